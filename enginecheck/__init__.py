@@ -1,0 +1,1 @@
+"""Turn a checkpoint into a loaded engine, or into every reason why not."""

@@ -1,0 +1,1 @@
+"""Plan -> Engine: kernel calls, their backends, sessions, and text in and out."""

@@ -1,0 +1,1 @@
+"""Bytes -> Checkpoint: sources, both containers, and weight formats."""

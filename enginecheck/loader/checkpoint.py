@@ -1,0 +1,60 @@
+"""An opened checkpoint: its headers and config, and the way to its files. No weight has been read."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+from enginecheck.refusals import Findings
+
+Progress = Callable[[str, int, int], None]
+"""Told of long work: what is being done, how much of it is done, and of how much."""
+
+
+class TensorInfo(NamedTuple):
+    """Where a tensor lies.
+
+    `shape` is row-major, outermost axis first, in GGUF too. `format` is the container's own name for the type ("BF16",
+    "Q4_K", "I32"), or the name of a quantisation scheme. A tensor in a scheme has the name and shape of the float
+    weight that it stands for, and `parts` holds the stored tensors by role.
+    """
+
+    name: str
+    format: str
+    shape: tuple[int, ...]
+    file: int  # an index into Checkpoint.files
+    offset: int  # from the start of the file
+    nbytes: int
+    parts: "Mapping[str, TensorInfo] | None" = None
+
+
+class Files(Protocol):
+    """The folder, hub repository or URL that a checkpoint's files are in."""
+
+    def read(self, name: str) -> bytes | None:
+        """A small file such as `tokenizer.json`, whole; None if it is not there."""
+
+    def exists(self, name: str) -> bool:
+        """Whether a file is there."""
+
+    def read_range(self, name: str, offset: int, size: int) -> bytes:
+        """Exactly `size` bytes of a file."""
+
+    def local_path(self, name: str, progress: Progress | None = None) -> str:
+        """A path to the file on this machine. A remote file is downloaded first."""
+
+
+@dataclass
+class Checkpoint:
+    """What the headers say.
+
+    `config` is config.json for safetensors (None if there is none) and the metadata for GGUF, where a long array is a
+    Sequence that is decoded on first use. `findings` holds what opening found, such as ignored files.
+    """
+
+    name: str
+    container: Literal["safetensors", "gguf"]
+    config: Mapping[str, Any] | None
+    tensors: dict[str, TensorInfo]
+    files: Sequence[str]
+    folder: Files
+    findings: Findings = field(default_factory=Findings)

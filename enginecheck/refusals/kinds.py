@@ -1,0 +1,213 @@
+"""The kinds of reason for which a target does not compute a checkpoint."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar
+
+from enginecheck.refusals.catalogue import catalogue
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """One reason. Two refusals are equal when their kind and its own fields are.
+
+    `code` is stable and documented, `key` is the config key or tensor that shows the need, and `detail` says what the
+    kind's own fields cannot, such as how many knock-on faults were folded into this one.
+    """
+
+    default_code: ClassVar[str] = ""
+
+    code: str = field(default="", kw_only=True, compare=False)
+    key: str | None = field(default=None, kw_only=True, compare=False)
+    detail: str = field(default="", kw_only=True, compare=False)
+
+    def __post_init__(self) -> None:
+        if not self.code:
+            object.__setattr__(self, "code", self.default_code)
+        if self.key is None:
+            object.__setattr__(self, "key", getattr(self, "tensor", None))
+
+    @property
+    def kind(self) -> str:
+        """The name of the class."""
+        return type(self).__name__
+
+    @property
+    def remedy(self) -> str:
+        """What the user can do about it."""
+        entry = catalogue().get(self.code)
+        return entry.remedy if entry else ""
+
+    @property
+    def message(self) -> str:
+        """The need in words, without the kind, the layer and the key."""
+        return ": ".join(part for part in (self._subject(), self.detail) if part)
+
+    def _subject(self) -> str:
+        return ""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The refusal as JSON holds it."""
+        values = ((each.name, getattr(self, each.name)) for each in fields(self))
+        own = {name: list(value) if isinstance(value, tuple) else value for name, value in values}
+        return {"kind": self.kind, **own, "message": self.message, "remedy": self.remedy}
+
+    def __str__(self) -> str:
+        layer = getattr(self, "layer", None)
+        where = "" if layer is None else f" in layer {layer}"
+        shown_by = f" ({self.key})" if self.key and self.key not in self.message else ""
+        return f"{self.kind}{where}: {self.message}{shown_by}"
+
+
+@dataclass(frozen=True)
+class _InLayer(Refusal):
+    """`layer` is None for what lies outside the layers, such as the final norm."""
+
+    layer: int | None
+    what: str
+
+    def _subject(self) -> str:
+        return self.what
+
+
+@dataclass(frozen=True)
+class _OfTensor(Refusal):
+    tensor: str
+
+    def _subject(self) -> str:
+        return self.tensor
+
+
+@dataclass(frozen=True)
+class Mixer(_InLayer):
+    """A token mixer that the target has no unit for."""
+
+    default_code = "mixer.unknown"
+
+
+@dataclass(frozen=True)
+class Ffn(_InLayer):
+    """A feed-forward block that the target has no unit for."""
+
+    default_code = "ffn.unknown"
+
+
+@dataclass(frozen=True)
+class Norm(_InLayer):
+    """A norm, or a place for one, that the target does not apply."""
+
+    default_code = "norm.unknown"
+
+
+@dataclass(frozen=True)
+class Attention(_InLayer):
+    """A variant that the target's attention unit does not compute."""
+
+    default_code = "attention.unknown"
+
+
+@dataclass(frozen=True)
+class EmbeddingScale(Refusal):
+    """A scaled token embedding."""
+
+    default_code = "embedding.scale"
+
+    @property
+    def message(self) -> str:
+        return self.detail or "a scaled token embedding"
+
+
+@dataclass(frozen=True)
+class LogitSoftcap(Refusal):
+    """Soft-capped logits."""
+
+    default_code = "head.softcap"
+
+    @property
+    def message(self) -> str:
+        return self.detail or "soft-capped logits"
+
+
+@dataclass(frozen=True)
+class MissingTensor(_OfTensor):
+    """A tensor that the program reads and the checkpoint lacks."""
+
+    default_code = "tensor.missing"
+
+
+@dataclass(frozen=True)
+class Format(_OfTensor):
+    """A storage format that no unit of the target reads."""
+
+    default_code = "tensor.format"
+
+    format: str
+
+    def _subject(self) -> str:
+        return f"{self.tensor} is stored as {self.format}"
+
+
+@dataclass(frozen=True)
+class Program(Refusal):
+    """A program that cannot be built or lowered."""
+
+    default_code = "program.unknown"
+
+    why: str
+
+    def _subject(self) -> str:
+        return self.why
+
+
+@dataclass(frozen=True)
+class Shape(_OfTensor):
+    """A tensor of another shape than the program reads. Shapes are row-major, outermost axis first, in GGUF too."""
+
+    default_code = "tensor.shape"
+
+    expected: tuple[int, ...]
+    found: tuple[int, ...]
+
+    def _subject(self) -> str:
+        return f"{self.tensor} is {list(self.found)}, not {list(self.expected)}"
+
+
+@dataclass(frozen=True)
+class UnreadTensor(_OfTensor):
+    """A tensor that nothing reads: a term that the engine would leave out."""
+
+    default_code = "tensor.unread"
+
+
+@dataclass(frozen=True)
+class Values(_OfTensor):
+    """Weights that are not finite."""
+
+    default_code = "tensor.values"
+
+    what: str
+
+    def _subject(self) -> str:
+        return f"{self.tensor} holds {self.what}"
+
+
+@dataclass(frozen=True)
+class Limit(Refusal):
+    """More of something than the target holds. `has` is the target's figure and `needs` the checkpoint's."""
+
+    default_code = "limit.exceeded"
+
+    what: str
+    has: int
+    needs: int
+
+    def _subject(self) -> str:
+        return f"{self.what}: needs {self.needs:,}, the target has {self.has:,}"
+
+
+KINDS: dict[str, type[Refusal]] = {
+    kind.__name__: kind
+    for kind in (
+        *(Program, Mixer, Ffn, Norm, Attention, EmbeddingScale, LogitSoftcap),
+        *(MissingTensor, Shape, UnreadTensor, Format, Values, Limit),
+    )
+}

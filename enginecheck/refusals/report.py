@@ -1,0 +1,135 @@
+"""The outcome of a check, and the two exceptions that stand for a negative one."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from enginecheck.refusals.kinds import Refusal
+
+SCHEMA = 1
+
+
+class CheckpointError(Exception):
+    """The source is absent, damaged, incomplete or no checkpoint. The message names the cause."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning (something that may hurt) or a note (only for the record)."""
+
+    code: str
+    message: str
+    key: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The notice as JSON holds it."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass
+class Findings:
+    """What the stages of a check have found so far."""
+
+    refusals: list[Refusal] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    notes: list[Notice] = field(default_factory=list)
+
+    def refuse(self, refusal: Refusal) -> None:
+        """Record a refusal."""
+        self.refusals.append(refusal)
+
+    def warn(self, code: str, message: str, key: str | None = None) -> None:
+        """Record something that may hurt. A publisher's stock checkpoint must give no warning."""
+        self.warnings.append(Notice(code, message, key))
+
+    def note(self, code: str, message: str, key: str | None = None) -> None:
+        """Record something harmless."""
+        self.notes.append(Notice(code, message, key))
+
+    def extend(self, other: "Findings") -> None:
+        """Take over another stage's findings."""
+        self.refusals += other.refusals
+        self.warnings += other.warnings
+        self.notes += other.notes
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a checkpoint is. A field is None where the check did not get far enough to know."""
+
+    name: str
+    container: str
+    parameters: int
+    bytes: int
+    formats: Mapping[str, int]  # parameters stored in each format, the commonest first
+    family: str | None = None
+    layers: int | None = None
+    context: int | None = None
+    vocabulary: int | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """The verdict on one source for one target, with every reason."""
+
+    source: str
+    target: str
+    refusals: tuple[Refusal, ...] = ()
+    warnings: tuple[Notice, ...] = ()
+    notes: tuple[Notice, ...] = ()
+    error: str | None = None
+    model: Model | None = None
+    unchecked: tuple[str, ...] = ()  # what this check did not look at, in words
+    waived: tuple[Refusal | Notice, ...] = ()  # what `ignore` took out of the refusals and warnings
+
+    @property
+    def verdict(self) -> str:
+        """One of "admitted", "refused" and "unreadable"."""
+        return "unreadable" if self.error is not None else "refused" if self.refusals else "admitted"
+
+    @property
+    def admitted(self) -> bool:
+        """Whether the target computes this model."""
+        return self.verdict == "admitted"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as `--format json` prints it."""
+        return {
+            "schema": SCHEMA,
+            "source": self.source,
+            "target": self.target,
+            "verdict": self.verdict,
+            "refusals": [refusal.to_dict() for refusal in self.refusals],
+            "warnings": [warning.to_dict() for warning in self.warnings],
+            "notes": [note.to_dict() for note in self.notes],
+            "error": self.error,
+            "model": asdict(self.model) if self.model else None,
+            "unchecked": list(self.unchecked),
+            "waived": [waiver.to_dict() for waiver in self.waived],
+        }
+
+
+class Refused(Exception):
+    """The target does not compute the model. `refusals` holds every reason."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+        self.refusals = report.refusals
+
+    def __str__(self) -> str:
+        return f"target {self.report.target} refuses {self.report.source}:" + "".join(_first_of_each(self.refusals))
+
+
+def _first_of_each(refusals: Iterable[Refusal], most: int = 20) -> Iterable[str]:
+    groups: dict[tuple[str, str], list[Refusal]] = {}
+    for refusal in refusals:
+        groups.setdefault((refusal.kind, refusal.message), []).append(refusal)
+    for first, *rest in list(groups.values())[:most]:
+        line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(first))
+        yield f"\n  {line}" + (f", and in {len(rest)} more layers" if rest else "")
+    if len(groups) > most:
+        yield f"\n  and {len(groups) - most} more"
