@@ -181,7 +181,7 @@ class Attend:
 
 @dataclass(frozen=True)
 class State:
-    """`size` floats that a session carries from token to token, zero at first. `index` is its place in Routine.states."""
+    """`size` floats that a session carries along, zero at first. `index` is its place in Routine.states."""
 
     index: int
     size: int
