@@ -26,7 +26,7 @@ class Stored(Protocol):
         """[rows, bytes a row], C-contiguous, in ggml's layout of `format`; None for a scheme of several tensors."""
 
     def decode(self, rows: slice | NDArray[np.integer]) -> NDArray[np.float32]:
-        """The chosen rows as [count, columns]."""
+        """The chosen rows as [count, columns]. The result may be a read-only view of the file."""
 
     def narrow(self, start: int, count: int) -> Self:
         """Some consecutive rows, without a copy."""
