@@ -1,0 +1,33 @@
+"""Chooses a backend by name."""
+
+from typing import Protocol
+
+from enginecheck.engine.backend import Backend
+from enginecheck.engine.calls import Routine
+from enginecheck.engine.numpy_backend.backend import NumpyBackend
+
+NAMES = ("auto", "numpy", "native")
+MOST_THREADS = 1024
+
+
+class Described(Backend, Protocol):
+    """A backend that says how it runs."""
+
+    detail: str  # such as "AVX2, 2 threads"
+    fallbacks: tuple[str, ...]  # the weight formats that it hands to NumPy
+
+
+def native_missing() -> str | None:
+    """Why there is no native library, or None if there is one."""
+    return "the native library was not built"
+
+
+def create(name: str, routine: Routine, threads: int | None) -> Described:
+    """A backend for `routine`. "auto" is the native one if it was built, and None is a thread for each usable core."""
+    if name not in NAMES:
+        raise ValueError(f"unknown backend {name!r}: choose from {', '.join(NAMES)}")
+    if threads is not None and (type(threads) is not int or not 1 <= threads <= MOST_THREADS):
+        raise ValueError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
+    if name == "native":
+        raise RuntimeError(f"the native backend is not available: {native_missing()}")
+    return NumpyBackend(routine)

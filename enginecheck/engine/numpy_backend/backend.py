@@ -1,0 +1,79 @@
+"""Runs a routine's calls one by one."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from enginecheck.engine import calls
+from enginecheck.engine.backend import Keep, Segment
+from enginecheck.engine.numpy_backend import matrices, mixers, rows
+from enginecheck.engine.numpy_backend.step import NumpyMemory, Step
+from enginecheck.engine.slots import Slots
+
+KERNELS: dict[type, Callable[[Any, Step], None]] = {
+    calls.Lookup: matrices.lookup,
+    calls.MatMul: matrices.matmul,
+    calls.BankMatMul: matrices.bank_matmul,
+    calls.Normalize: rows.normalize,
+    calls.Activate: rows.activate,
+    calls.Combine: rows.combine,
+    calls.Affine: rows.affine,
+    calls.Gather: rows.gather,
+    calls.Rotate: rows.rotate,
+    calls.Attend: mixers.attend,
+    calls.Convolve: mixers.convolve,
+    calls.DeltaRule: mixers.delta_rule,
+    calls.Scan: mixers.scan,
+    calls.Softmax: rows.softmax,
+    calls.Route: rows.route,
+    calls.Pick: rows.pick,
+    calls.Mix: rows.mix,
+    calls.KeepRows: rows.keep_rows,
+}
+
+
+def run(sequence: Iterable[calls.Call], step: Step) -> None:
+    with np.errstate(all="ignore"):  # exp overflows on purpose, and NaN in the weights shows in the logits
+        for call in sequence:
+            if step.rows:
+                KERNELS[type(call)](call, step)
+
+
+class NumpyBackend:
+    name = "numpy"
+    detail = f"NumPy {np.__version__}"
+    fallbacks: tuple[str, ...] = ()
+
+    def __init__(self, routine: calls.Routine) -> None:
+        self._routine = routine
+        self._slots = Slots(routine)
+
+    def array(self, buffer: calls.Buffer) -> NDArray[Any]:
+        return self._slots[buffer]
+
+    def memory(self) -> NumpyMemory:
+        return NumpyMemory(self._routine)
+
+    def step(self, segments: Sequence[Segment], keep: Keep) -> None:
+        step = Step(self._slots, segments, keep, count_rows(segments, self._routine.tokens))
+        for memory, start, span in step.sessions():
+            memory.reserve(start, start + span.stop - span.start)
+        run(self._routine.calls, step)
+        for memory, index, state in step.states:
+            memory.states[index] = state
+
+    def close(self) -> None:
+        self._routine = calls.Routine((), (), (), (), 0)
+        self._slots.clear()
+
+
+def count_rows(segments: Sequence[Segment], most: int) -> int:
+    """The rows of a step, which must fit the buffers."""
+    if any(segment.start < 0 or segment.count < 1 for segment in segments):
+        raise ValueError("a segment needs a position of 0 or more, and at least one token")
+    total = sum(segment.count for segment in segments)
+    if total > most:
+        raise ValueError(f"a step takes at most {most} tokens, not {total}")
+    return total

@@ -1,0 +1,89 @@
+"""The kernels that carry something from token to token."""
+
+import numpy as np
+
+from enginecheck.engine.calls import Attend, Convolve, DeltaRule, Floats, Scan
+from enginecheck.engine.numpy_backend.step import Step
+
+SCORES = 1 << 21  # the most attention scores that are held at once, unless one query alone has more
+
+
+def attend(call: Attend, step: Step) -> None:
+    q, out = step.split(call.q, call.heads), step.split(call.out, call.heads)
+    for memory, start, rows in step.sessions():
+        keys, values = memory.keys[call.cache.index], memory.values[call.cache.index]
+        end = start + rows.stop - rows.start
+        if call.k is not None and call.v is not None:
+            keys[:, start:end] = step.split(call.k, call.cache.heads)[rows].swapaxes(0, 1)
+            values[:, start:end] = step.split(call.v, call.cache.heads)[rows].swapaxes(0, 1)
+        stride = max(1, SCORES // (call.heads * end))
+        for first in range(0, end - start, stride):
+            some = slice(first, first + stride)
+            out[rows][some] = attention(call, q[rows][some], keys, values, start + first)
+
+
+def attention(call: Attend, q: Floats, keys: Floats, values: Floats, start: int) -> Floats:
+    """The result for queries [count, heads, size] at the positions from `start`."""
+    count, shared = len(q), call.cache.heads
+    p = np.arange(start, start + count)[:, None]
+    lowest = np.maximum(p - call.window + 1, 0) if call.window else np.zeros_like(p)
+    if call.chunk:
+        lowest = np.maximum(lowest, p - p % call.chunk)
+    seen = slice(lowest[0, 0], start + count)
+    j = np.arange(seen.start, seen.stop)
+
+    grouped = q.swapaxes(0, 1).reshape(shared, -1, q.shape[-1])
+    scores = (grouped @ keys[:, seen].swapaxes(1, 2)).reshape(call.heads, count, len(j))
+    scores *= call.scale
+    if call.softcap:
+        scores = call.softcap * np.tanh(scores / call.softcap)
+    if call.slopes is not None:
+        scores += call.slopes[:, None, None] * (j - p).astype(np.float32)
+    np.copyto(scores, -np.inf, where=(j > p) | (j < lowest))
+
+    sinks = np.float32(-np.inf) if call.sinks is None else call.sinks[:, None, None]
+    peak = np.maximum(scores.max(-1, keepdims=True), sinks)
+    weights = np.exp(scores - peak, out=scores)
+    weights /= weights.sum(-1, keepdims=True) + np.exp(sinks - peak)
+    out: Floats = weights.reshape(shared, -1, len(j)) @ values[:, seen]
+    return out.reshape(call.heads, count, -1).swapaxes(0, 1)
+
+
+def convolve(call: Convolve, step: Step) -> None:
+    for memory, _, rows in step.sessions():
+        count = rows.stop - rows.start
+        x = np.concatenate([memory.states[call.state.index].reshape(-1, call.x.width), step[call.x][rows]])
+        out = step[call.out][rows]
+        out[:] = 0 if call.bias is None else call.bias
+        for i, tap in enumerate(call.taps):
+            out += tap * x[i : i + count]
+        step.states.append((memory, call.state.index, x[count:].flatten()))
+
+
+def delta_rule(call: DeltaRule, step: Step) -> None:
+    heads = call.decay.width
+    q, k = (np.repeat(step.split(x, call.key_heads), heads // call.key_heads, axis=1) for x in (call.q, call.k))
+    v, out = step.split(call.v, heads), step.split(call.out, heads)
+    decay, beta = np.exp(step[call.decay]), step[call.beta]
+    for memory, _, rows in step.sessions():
+        state = memory.states[call.state.index].reshape(heads, k.shape[-1], v.shape[-1]).copy()
+        for t in range(rows.start, rows.stop):
+            state *= decay[t, :, None, None]
+            error = v[t, :, None] - k[t, :, None] @ state
+            state += k[t, :, :, None] * (beta[t, :, None, None] * error)
+            out[t] = (q[t, :, None] @ state)[:, 0]
+        step.states.append((memory, call.state.index, state.ravel()))
+
+
+def scan(call: Scan, step: Step) -> None:
+    heads = call.dt.width
+    b, c = (np.repeat(step.split(x, call.groups), heads // call.groups, axis=1) for x in (call.b, call.c))
+    x, dt, out = step.split(call.x, heads), step[call.dt], step.split(call.out, heads)
+    decay = np.exp(dt * call.a)
+    for memory, _, rows in step.sessions():
+        state = memory.states[call.state.index].reshape(heads, x.shape[-1], b.shape[-1]).copy()
+        for t in range(rows.start, rows.stop):
+            state *= decay[t, :, None, None]
+            state += (dt[t, :, None] * x[t])[:, :, None] * b[t, :, None]
+            out[t] = (state @ c[t, :, :, None])[..., 0] + call.d[:, None] * x[t]
+        step.states.append((memory, call.state.index, state.ravel()))

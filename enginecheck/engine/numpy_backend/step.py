@@ -1,0 +1,57 @@
+"""What the NumPy kernels work on: a session's memory, and one step's rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from enginecheck.engine.backend import Keep, Segment
+from enginecheck.engine.calls import Buffer, Floats, Routine
+from enginecheck.engine.slots import Slots, pages
+
+
+class NumpyMemory:
+    """A session's caches, each [heads, capacity, size], and its states."""
+
+    def __init__(self, routine: Routine) -> None:
+        self.keys = [np.empty((cache.heads, 0, cache.key_size), np.float32) for cache in routine.caches]
+        self.values = [np.empty((cache.heads, 0, cache.value_size), np.float32) for cache in routine.caches]
+        self.states = [np.zeros(state.size, np.float32) for state in routine.states]
+
+    def reserve(self, filled: int, length: int) -> None:
+        """Make room for `length` positions, and keep the first `filled`."""
+        for arrays in (self.keys, self.values):
+            for index, old in enumerate(arrays):
+                heads, capacity, size = old.shape
+                if capacity < length:
+                    capacity = max(length, capacity * 3 // 2, 64)
+                    new = pages(4 * heads * capacity * size).view(np.float32).reshape(heads, capacity, size)
+                    new[:, :filled] = old[:, :filled]
+                    arrays[index] = new
+
+
+@dataclass
+class Step:
+    """`rows` counts the rows in use. `states` collects new states, so that a step that fails changes none."""
+
+    slots: Slots
+    segments: Sequence[Segment]
+    keep: Keep
+    rows: int
+    states: list[tuple[NumpyMemory, int, Floats]] = field(default_factory=list)
+
+    def __getitem__(self, buffer: Buffer) -> NDArray[Any]:
+        return self.slots[buffer][: self.rows]
+
+    def split(self, buffer: Buffer, parts: int) -> NDArray[Any]:
+        """The buffer as [rows, parts, width / parts]."""
+        return self[buffer].reshape(self.rows, parts, buffer.width // parts)
+
+    def sessions(self) -> Iterator[tuple[NumpyMemory, int, slice]]:
+        """Each segment's memory, first position and rows."""
+        row = 0
+        for segment in self.segments:
+            yield cast(NumpyMemory, segment.memory), segment.start, slice(row, row + segment.count)
+            row += segment.count
