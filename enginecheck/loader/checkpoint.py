@@ -49,6 +49,7 @@ class Checkpoint:
 
     `config` is config.json for safetensors (None if there is none) and the metadata for GGUF, where a long array is a
     Sequence that is decoded on first use. `findings` holds what opening found, such as ignored files.
+    `types` gives the stored type of each GGUF key: "u32", "f32", "bool", "str", "array[i32]" and so on.
     """
 
     name: str
@@ -58,3 +59,4 @@ class Checkpoint:
     files: Sequence[str]
     folder: Files
     findings: Findings = field(default_factory=Findings)
+    types: Mapping[str, str] = field(default_factory=dict)

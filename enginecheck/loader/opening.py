@@ -1,0 +1,178 @@
+"""The ways in: a source becomes a Checkpoint, a config alone, or several sources."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from enginecheck.loader import limits
+from enginecheck.loader.checkpoint import Checkpoint, Progress
+from enginecheck.loader.folders import Folder, Head
+from enginecheck.loader.gguf_parts import gguf_models, open_gguf
+from enginecheck.loader.jsontext import parse_config, parse_file
+from enginecheck.loader.shards import (
+    ADAPTER,
+    is_index,
+    read_shards,
+    safetensors_models,
+    shards_of_file,
+    shards_of_index,
+)
+from enginecheck.loader.sniff import kind_of
+from enginecheck.loader.sources import Place, Source, locate
+from enginecheck.loader.wording import listed, shown
+from enginecheck.refusals import CheckpointError, Findings
+
+CONFIG = "config.json"
+_PICKLES = r"(?i)(model[^/]*\.bin|\.pth?|\.ckpt|\.pkl)$"
+_WEIGHTS = rf"{_PICKLES}|\.(safetensors|gguf|h5|msgpack|onnx)$"
+_PLAIN_STEM = r"(model|pytorch_model|adapter_model|consolidated|weights|config)(\..*)?"
+
+
+def open_checkpoint(
+    source: Source, *, config: Source | Mapping[str, Any] | None = None, progress: Progress | None = None
+) -> Checkpoint:
+    """Read and validate the headers of a file, folder, hub id, URL or Ollama model.
+
+    `config` takes the place of config.json. Whatever is no readable checkpoint raises CheckpointError.
+    """
+    place = locate(source)
+    folder, findings = place.folder, Findings()
+    head, kind = _identify(folder, place.file) if place.file else (None, "folder")
+    config_name = CONFIG
+    if head and kind == "json" and not _holds_index(folder, head):
+        config_name = CONFIG if head.name == "adapter_config.json" else head.name
+        head = None
+    if head and kind == "gguf":
+        return _gguf(place, head, config, progress)
+
+    values = _given_config(config, findings) if config is not None else _read_config(folder, config_name, findings)
+    if head is None:
+        head, kind = _identify(folder, _choose(folder, values))
+        if kind == "gguf":
+            return _gguf(place, head, config, progress)
+    shards = (shards_of_index if kind == "json" else shards_of_file)(folder, head.name, findings)
+    tensors = read_shards(folder, shards, head, findings, progress)
+    _note_ignored(folder, shards.files, values, findings)
+    return Checkpoint(_title(folder, head.name), "safetensors", values, tensors, shards.files, folder, findings)
+
+
+def open_config(source: Source) -> Checkpoint:
+    """A config with no tensors. A GGUF file has no config apart from its header, so it is opened whole."""
+    place = locate(source)
+    folder, findings, name = place.folder, Findings(), CONFIG
+    if place.file:
+        head, kind = _identify(folder, place.file)
+        if kind == "gguf":
+            return _gguf(place, head, None, None)
+        if kind == "json" and not is_index(head.name):
+            name = head.name
+    values = _read_config(folder, name, findings)
+    if values is not None:
+        return Checkpoint(_title(folder, name), "safetensors", values, {}, [], folder, findings)
+    if not place.file and gguf_models(folder.names() or ()) and not safetensors_models(folder):
+        return open_checkpoint(source)
+    raise folder.error(CONFIG, "cannot be read: no such file. Give a config.json, or a folder that has one.")
+
+
+def expand_source(source: Source) -> list[str]:
+    """One source for each model in a folder or repository of several GGUFs; otherwise the source itself."""
+    try:
+        place = locate(source)
+        models = [] if place.file else gguf_models(place.folder.names() or ())
+        if len(models) > 1 and not safetensors_models(place.folder):
+            return [place.folder.where(name) for name in models]
+    except CheckpointError:
+        pass  # opening it gives the same error, as that source's verdict
+    return [source if isinstance(source, str) else source.__fspath__()]
+
+
+def _identify(folder: Folder, name: str) -> tuple[Head, str]:
+    head = folder.head(name)
+    if head is None:
+        raise folder.error(name, "cannot be read: no such file.")
+    with folder.blaming(name):
+        return head, kind_of(head)
+
+
+def _holds_index(folder: Folder, head: Head) -> bool:
+    """Whether a JSON file is an index, as against a config. Anything else is an error."""
+    if is_index(head.name) or head.name in (CONFIG, "adapter_config.json"):
+        return is_index(head.name)
+    with folder.blaming(head.name):
+        keys = parse_file(folder.read(head.name) or b"", head.name, Findings()).keys()
+    if keys.isdisjoint(("weight_map", "model_type", "architectures")):
+        said = f" It holds {shown(head.data.decode(errors='replace').strip())}" if head.size < 200 else ""
+        raise folder.error(head.name, f"is JSON, but neither a checkpoint, its index nor its config.{said}")
+    return "weight_map" in keys
+
+
+def _choose(folder: Folder, config: Mapping[str, Any] | None) -> str:
+    """The file that a folder stands for."""
+    named = (config or {}).get("transformers_weights")
+    if isinstance(named, str):  # transformers then looks at no other file
+        return named
+    names = folder.names()
+    models = safetensors_models(folder) or gguf_models(names or ())
+    if len(models) == 1:
+        return models[0]
+    if models:
+        raise folder.error("", f"holds {len(models)} checkpoints: {listed(models, 40)}. Name one of them.")
+    pickles = [name for name in names or () if re.search(_PICKLES, name)]
+    if pickles:
+        found = (
+            f"only PyTorch pickles ({listed(pickles, 3)}). enginecheck never unpickles: convert them to safetensors."
+        )
+    elif names is None:
+        found = "no model.safetensors and no index that can be read, and it cannot be listed. Name the weights' file."
+    else:
+        hint = (
+            "To judge the config alone, use --config-only." if config is not None else "Name the checkpoint's folder."
+        )
+        found = f"no safetensors or GGUF file. {hint}"
+    raise folder.error("", f"holds {found}")
+
+
+def _gguf(place: Place, head: Head, config: object, progress: Progress | None) -> Checkpoint:
+    checkpoint = open_gguf(place.folder, head, progress)
+    checkpoint.name = place.title or checkpoint.name
+    if config is not None:
+        checkpoint.findings.warn("file.config-unused", "the given config was not used: a GGUF file holds its own")
+    if not place.file:
+        _note_ignored(place.folder, checkpoint.files, None, checkpoint.findings)
+    return checkpoint
+
+
+def _read_config(folder: Folder, name: str, findings: Findings) -> dict[str, Any] | None:
+    data = folder.read(name, limits.CONFIG)
+    with folder.blaming(name):
+        return None if data is None else parse_config(data, name, findings)
+
+
+def _given_config(config: Source | Mapping[str, Any], findings: Findings) -> Mapping[str, Any]:
+    if isinstance(config, Mapping):
+        return dict(config)
+    folder, name, _ = locate(config)
+    values = _read_config(folder, name or CONFIG, findings)
+    if values is None:
+        raise folder.error(name or CONFIG, "cannot be read: no such file.")
+    return values
+
+
+def _note_ignored(folder: Folder, used: Sequence[str], config: Mapping[str, Any] | None, findings: Findings) -> None:
+    """Say which other weights lie beside the checked ones."""
+    others = sorted(set(folder.names() or ()).difference(used))
+    ignored = [name for name in others if "/" not in name and re.search(_WEIGHTS, name)]
+    if ignored:
+        findings.note("file.ignored", f"ignored {listed(ignored, 10)}", ignored[0])
+    if config is not None and ADAPTER in ignored and "adapter_config.json" in others:
+        message = f"{ADAPTER} was not applied, but transformers applies it where peft is installed"
+        findings.warn("file.adapter-beside", message, ADAPTER)
+    named = (config or {}).get("transformers_weights")
+    if isinstance(named, str) and named not in used and not (is_index(named) and len(used) > 1):
+        message = f"transformers would load {shown(named)} instead, as transformers_weights says"
+        findings.warn("file.shadowed", message, "transformers_weights")
+
+
+def _title(folder: Folder, name: str) -> str:
+    stem = re.sub(r"(-[0-9]+-of-[0-9]+)?\.(safetensors.*|json)$", "", name)
+    return shown(folder.label if not stem or re.fullmatch(_PLAIN_STEM, stem) else stem)

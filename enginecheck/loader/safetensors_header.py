@@ -1,0 +1,191 @@
+"""One safetensors file's header, held to the rules of the safetensors package."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import repeat
+from math import prod
+from operator import sub
+from typing import Any, NamedTuple, NoReturn
+
+from enginecheck.loader import limits
+from enginecheck.loader.checkpoint import TensorInfo
+from enginecheck.loader.folders import Damaged, Folder, Head, truncated
+from enginecheck.loader.formats.types import SAFETENSORS_BITS
+from enginecheck.loader.jsontext import Pairs, parse_object
+from enginecheck.loader.wording import shown
+
+_METADATA = "__metadata__"
+_REMEDY = "Download or export it again."
+_NUMBER = r"(0|[1-9][0-9]{0,17}+)"
+_ENTRY = (
+    r'"([ !#-\[\]-~]*+)": ?\{("dtype": ?"[A-Z0-9_]{1,32}+", ?"shape": ?\[[0-9, ]{0,200}+\]), ?'
+    rf'"data_offsets": ?\[{_NUMBER}, ?{_NUMBER}\]\}}'
+)
+
+
+class _Kind(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int | None  # None for an unknown dtype, or values that do not fill whole bytes
+
+
+class _Table(NamedTuple):
+    """The header by columns, so that a hundred thousand tensors are checked without a Python loop."""
+
+    names: Sequence[str]
+    kinds: Sequence[_Kind]
+    begins: list[int]
+    ends: list[int]
+
+
+def read_safetensors(folder: Folder, head: Head, file: int) -> dict[str, TensorInfo]:
+    """The tensors of a file, which is number `file` of its checkpoint."""
+    length = int.from_bytes(head.data[:8], "little")
+    start = 8 + length
+    if length > limits.SAFETENSORS_HEADER:
+        limit = limits.SAFETENSORS_HEADER
+        raise Damaged(f"declares a header of {length:,} bytes, over the limit of {limit:,}. {_REMEDY}")
+    if start > head.size:
+        raise truncated(start, head.size, at_least=True)
+    try:
+        text = folder.prefix(head, start)[8:].decode()
+        table = _usual_table(text) or _any_table(text)
+    except ValueError as error:
+        raise Damaged(f"has a header that is not valid JSON: {shown(error)}. {_REMEDY}") from None
+    if not table.names:
+        _check_end(start, head.size)
+        return {}
+
+    dtypes, shapes, needed = zip(*table.kinds, strict=True)
+    sizes = tuple(map(sub, table.ends, table.begins))
+    if sizes != needed:
+        _check_sizes(table)
+    in_order = table.begins[0] == 0 and table.begins[1:] == table.ends[:-1]
+    _check_end(start + (table.ends[-1] if in_order else _check_tiling(table)), head.size)
+
+    rows = zip(table.names, dtypes, shapes, repeat(file), map(start.__add__, table.begins), sizes, repeat(None))
+    tensors = dict(zip(table.names, map(tuple.__new__, repeat(TensorInfo), rows), strict=True))
+    if len(tensors) < len(table.names):
+        _unique([(name, None) for name in table.names])
+    return tensors
+
+
+def _usual_table(text: str) -> _Table | None:
+    """The table of a header spelled as the usual writers spell it, at less than the cost of parsing it as JSON."""
+    pieces = re.split(_ENTRY, text, maxsplit=limits.JSON_VALUES // 8)
+    names = pieces[1::5]
+    if not names or not set(pieces[5:-1:5]) <= {",", ", "} or _METADATA in names:
+        return None
+    try:
+        # With one stand-in for the run of entries, what is left must be the outer object and its metadata.
+        rest = _parse(f'{pieces[0]}"":0{pieces[-1]}')
+        _check_metadata(rest.pop(_METADATA, None))
+        kinds = list(map(_spelled_kind, pieces[2::5]))
+    except (ValueError, Damaged):
+        return None
+    return _Table(names, kinds, list(map(int, pieces[3::5])), list(map(int, pieces[4::5]))) if rest == {"": 0} else None
+
+
+@lru_cache(maxsize=1024)
+def _spelled_kind(text: str) -> _Kind:
+    return _kind("", json.loads(f"{{{text}}}"))
+
+
+def _any_table(text: str) -> _Table:
+    header = _parse(text)
+    _check_metadata(header.pop(_METADATA, None))
+    kinds = [_kind(name, entry) for name, entry in header.items()]
+    begins, ends = [], []
+    for name, entry in header.items():
+        offsets = entry.get("data_offsets")
+        if not _are_sizes(offsets) or len(offsets) != 2:
+            _malformed(name, "data_offsets that are not two whole numbers")
+        begins.append(offsets[0])
+        ends.append(offsets[1])
+    return _Table(list(header), kinds, begins, ends)
+
+
+def _parse(text: str) -> dict[str, Any]:
+    return parse_object(text, _unique, parse_constant=_no_constant)
+
+
+def _no_constant(word: str) -> NoReturn:
+    raise ValueError(f"it holds {word}")
+
+
+def _unique(pairs: Pairs) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        seen = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise Damaged(f"has a duplicate name: {shown(key)} is in its header twice. {_REMEDY}")
+            seen.add(key)
+    return value
+
+
+def _check_metadata(metadata: object) -> None:
+    if metadata is not None and not (isinstance(metadata, dict) and all(type(v) is str for v in metadata.values())):
+        raise Damaged(f"has {_METADATA} that is not a map of strings, which safetensors rejects. {_REMEDY}")
+
+
+def _kind(name: str, entry: object) -> _Kind:
+    if not name.isascii() and re.search("[\ud800-\udfff]", name):
+        _malformed(name, "a name that is not Unicode")
+    if not isinstance(entry, dict) or not isinstance(entry.get("dtype"), str):
+        _malformed(name, "no dtype")
+    dtype, shape = entry["dtype"], entry.get("shape", "")
+    if not _are_sizes(shape):
+        _malformed(name, "a shape that is not a list of whole numbers")
+    if len(shape) > limits.AXES:
+        _malformed(name, f"{len(shape):,} axes, over the limit of {limits.AXES}")
+    if prod(filter(None, shape)) >> 63:
+        _malformed(name, "a shape too large for any file")
+    if dtype not in SAFETENSORS_BITS:
+        return _Kind(shown(dtype, 40), tuple(shape), None)
+    nbytes, spare = divmod(prod(shape) * SAFETENSORS_BITS[dtype], 8)
+    return _Kind(dtype, tuple(shape), None if spare else nbytes)
+
+
+def _are_sizes(values: object) -> bool:
+    return isinstance(values, list) and all(type(value) is int and 0 <= value < 1 << 64 for value in values)
+
+
+def _malformed(name: str, what: str) -> NoReturn:
+    raise Damaged(f"is damaged: tensor {shown(name)} has {what}. {_REMEDY}")
+
+
+def _check_sizes(table: _Table) -> None:
+    for name, (dtype, shape, nbytes), begin, end in zip(*table, strict=True):
+        if end < begin:
+            _malformed(name, f"a range that ends at {end}, before it begins at {begin}")
+        if dtype in SAFETENSORS_BITS and end - begin != nbytes:
+            need = "does not fill whole bytes" if nbytes is None else f"needs {nbytes}"
+            _malformed(name, f"a range of {end - begin} bytes, but {dtype} of shape {list(shape)} {need}")
+
+
+def _check_tiling(table: _Table) -> int:
+    """Where the data ends, if the ranges cover it exactly once."""
+    position, last, hole = 0, "", None
+    for begin, end, name in sorted(zip(table.begins, table.ends, table.names, strict=True)):
+        if begin < position:
+            raise Damaged(f"is damaged: the ranges of tensors {shown(last)} and {shown(name)} overlap. {_REMEDY}")
+        # A range that has moved leaves a hole too, but the overlap is the better account of it.
+        if begin > position and not hole:
+            hole = name, f"a hole of {begin - position} bytes before it, which safetensors rejects"
+        position, last = end, name
+    if hole:
+        _malformed(*hole)
+    return position
+
+
+def _check_end(expected: int, actual: int) -> None:
+    if actual < expected:
+        raise truncated(expected, actual)
+    if actual > expected:
+        raise Damaged(
+            f"has {actual - expected} trailing bytes that belong to no tensor, which safetensors rejects: "
+            f"expected {expected} bytes, found {actual}. {_REMEDY}"
+        )

@@ -1,0 +1,74 @@
+"""What a file is, by its content: the name decides nothing."""
+
+import re
+from typing import Literal
+
+from enginecheck.loader.folders import Damaged, Head
+
+_AGAIN = "Download or copy it again."
+_UNPACK = "Unpack it first."
+_CONVERT = "Convert the model to safetensors or GGUF."
+_PICKLE = f"enginecheck never unpickles, since that can run code. {_CONVERT}"
+_TEXT = rb"(\xef\xbb\xbf)?\s*"
+
+_STRANGERS = (
+    (
+        _TEXT + rb"version https://(git-lfs|hawser)",
+        "a Git LFS pointer, not the file itself. Run `git lfs pull`, or download the file.",
+    ),
+    (rb"# xet version", "a Xet pointer, not the file itself. Download the file."),
+    (rb"(/|(\.\./)*\.git/)annex/objects/", "a git-annex pointer, not the file itself. Run `git annex get`."),
+    (
+        rb"(?i)" + _TEXT + rb"<(!doctype|html|head|body|!--|meta|script|title)",
+        "an HTML page, such as a login or error page saved in the file's place. Download the file from its direct link.",
+    ),
+    (_TEXT + rb"<(\?xml|Error>)", f"an XML document, such as a server's error message. {_AGAIN}"),
+    (rb"(?s)PK\x03\x04.{26}[^\x00]{0,255}?\.pkl", f"a PyTorch zip archive of pickles. {_PICKLE}"),
+    (rb"PK(\x03\x04|\x05\x06)", f"a zip archive, as PyTorch saves its pickles. {_PICKLE} Unpack any other archive."),
+    (rb"\x80[\x02-\x05]", f"a Python pickle, as older PyTorch saves. {_PICKLE}"),
+    (rb"lmgg", f"in the old GGML container, which came before GGUF. {_CONVERT}"),
+    (rb"fmgg", f"in the old GGMF container of GGML, which came before GGUF. {_CONVERT}"),
+    (rb"tjgg", f"in the old GGJT container of GGML, which came before GGUF. {_CONVERT}"),
+    (rb"algg", f"a LoRA adapter in the old GGLA container of GGML, which came before GGUF. {_CONVERT}"),
+    (rb"FUGG", "a byte-swapped, big-endian GGUF file. Use a little-endian build of the model."),
+    (rb"\x00\x05\x16\x07", "a macOS resource fork (AppleDouble). Give the file whose name lacks the `._`."),
+    (rb"\x89HDF", f"an HDF5 file, as Keras saves. {_CONVERT}"),
+    (rb"\x93NUMPY", f"a NumPy array. {_CONVERT}"),
+    (rb"(?s)\x08[\x03-\x0f]\x12.(pytorch|onnx|tf2onnx)", f"an ONNX model. {_CONVERT}"),
+    (rb"\x1f\x8b\x08", f"a gzip archive. {_UNPACK}"),
+    (rb"\x28\xb5\x2f\xfd", f"a zstd archive. {_UNPACK}"),
+    (rb"\xfd7zXZ|7z\xbc\xaf|BZh[1-9]1AY|Rar!", f"a compressed archive. {_UNPACK}"),
+    (rb"(?s).{257}ustar", f"a tar archive. {_UNPACK}"),
+    (rb"\x7fELF|MZqFpD", "a program, not a checkpoint. If it is a llamafile, unzip the GGUF file from it."),
+    (rb"\x00{16}", f"zeros where a header should be, as an unfinished download leaves it. {_AGAIN}"),
+)
+
+
+def kind_of(head: Head) -> Literal["gguf", "safetensors", "json"]:
+    """The container, or `Damaged` with what the file is instead."""
+    data = head.data
+    if data.startswith(b"GGUF"):
+        return "gguf"
+    # No text has the zero bytes of a length's upper half.
+    plausible = data[4:8] == bytes(4) and any(data[:4])
+    if plausible and data[8:].lstrip(b" \t\r\n")[:1] == b"{":
+        return "safetensors"
+    name_strangers(data)
+    if re.match(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\x00]*\{", data) and not plausible:
+        return "json"
+    if head.size <= 8:
+        raise Damaged(f"is truncated: expected more than 8 bytes, found {head.size}. {_AGAIN}")
+    if plausible or data[8:10] == b'{"':
+        return "safetensors"  # its reader says what is wrong
+    if re.fullmatch(rb"[\t\r\n -~]+", data[:200]):
+        raise Damaged(f"is text, not a safetensors or GGUF checkpoint. It begins {data[:60].decode()!r}.")
+    raise Damaged(f"is not a safetensors or GGUF checkpoint: it begins with the bytes {data[:8].hex(' ')}.")
+
+
+def name_strangers(data: bytes) -> None:
+    """Raise `Damaged` for the things that often stand in a file's place."""
+    if not data:
+        raise Damaged(f"is empty (0 bytes): truncated, or never written. {_AGAIN}")
+    for pattern, what in _STRANGERS:
+        if re.match(pattern, data[:1024]):
+            raise Damaged(f"is {what}")
