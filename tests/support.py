@@ -1,5 +1,6 @@
 """Fixtures, their recorded logits, and edited copies of them. Nothing here needs torch or llama.cpp."""
 
+import copy
 import json
 import re
 from dataclasses import dataclass
@@ -110,7 +111,7 @@ def read_config(name):
 
 def edited(config, changes):
     """A copy of `config` with `changes` applied. A dotted key such as "text_config.head_dim" reaches inside."""
-    config = json.loads(json.dumps(config))
+    config = copy.deepcopy(config)
     for dotted, value in changes.items():
         *parents, key = dotted.split(".")
         table = config
@@ -119,7 +120,7 @@ def edited(config, changes):
         if value is REMOVE:
             table.pop(key, None)
         else:
-            table[key] = value
+            table[key] = copy.deepcopy(value)
     return config
 
 

@@ -1,0 +1,196 @@
+"""Sweep config.json against live transformers: `python -m tests.oracle.sweep [--make] [NAME...]`."""
+
+import argparse
+import gc
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import transformers
+
+from fixtures import make, reference
+from fixtures.recipe import Recipe, read_recipe, recipe_names
+from fixtures.shrink import VOCABULARY
+from tests import faults, support
+from tests.oracle import judge
+from tests.oracle.judge import Outcome, Result
+from tests.oracle.mutants import THRESHOLD, mutants
+
+# Three single tokens reach, cross and leave the length at which a rope changes.
+PREFIX = THRESHOLD - 1
+DECODED = PREFIX + 3
+IDS = reference.token_ids(VOCABULARY)
+
+
+def causal_model_types():
+    """Every model type that AutoModelForCausalLM knows."""
+    return list(transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
+
+
+def sweep_model_type(model_type, backend="numpy"):
+    """Sweep 1 for one type: its result, or None if transformers cannot build it tiny."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        try:
+            _checkpoint(model_type, folder, seed=1)
+        except Exception:  # whatever a constructor raises over sizes that do not fit together
+            return None
+        ours = judge.answer(folder, IDS, IDS[:DECODED], PREFIX, backend)
+        model, loading = _load(folder)
+        return _judge(model_type, ours, model, loading)
+
+
+def sweep_config(name, backend="numpy", only=""):
+    """Sweep 2 for one fixture, or for a model type that has none: a result for each mutant.
+
+    For a variant such as llama-yarn, only the keys in which it differs from its family's fixture are changed.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "model"
+        recipe = _checkpoint(name, folder)
+        config = json.loads((folder / "config.json").read_text())
+        model, loading = reference.load(folder)
+        seen, results = set(), []
+        for edit in [{}, *_own_edits(name, config, mutants(config, model))]:
+            text = json.dumps(support.edited(config, edit))
+            label = judge.describe(edit) or "unchanged"
+            if text not in seen and only in label:
+                seen.add(text)
+                (folder / "config.json").write_text(text)
+                results += _try_mutant(label, folder, recipe, loading["unexpected_keys"], backend)
+        return results
+
+
+def _own_edits(name, config, edits):
+    family = name.rpartition("-")[0]
+    if not support.fixture(family).exists():
+        return edits
+    base = support.read_config(family)
+    base, own = (each.get("text_config") or each for each in (base, config))
+    differing = {key for key in own if own[key] != base.get(key)}
+    return [edit for edit in edits if len(edit) == 1 and differing & set(next(iter(edit)).split("."))]
+
+
+def _checkpoint(name, folder, seed=None):
+    """Put the fixture of this name in `folder`, or a checkpoint made for the occasion, and return its recipe."""
+    recipe = read_recipe(name) if name in recipe_names() else Recipe(name, name)
+    if seed is None and support.fixture(name).exists():
+        support.copy_safetensors(name, folder)
+    else:
+        make.save_checkpoint(Recipe(**vars(recipe) | {"seed": seed or 0}), folder)
+    return recipe
+
+
+def _try_mutant(label, folder, recipe, always_unexpected, backend):
+    """The mutant over the fixture's tensors, and where it needs other tensors, over those as well."""
+    ours = judge.answer(folder, IDS, IDS[:DECODED], PREFIX, backend)
+    model, loading = _load(folder)
+    result = _judge(label, ours, model, loading)
+    if model is None or not (_lost(loading) or loading["unexpected_keys"] - always_unexpected):
+        return [result]
+    stale = [result._replace(label=f"{label} (old tensors)")] if judge.defects([result]) else []
+    with tempfile.TemporaryDirectory() as scratch:
+        rebuilt = Path(scratch)
+        try:
+            config = transformers.AutoConfig.from_pretrained(folder)
+            reference.build(config, recipe.architecture, recipe.seed, recipe.scales).save_pretrained(rebuilt)
+        except Exception as error:
+            return stale or [Result(label, Outcome.REJECTED, judge.in_short(error))]
+        shutil.copyfile(folder / "config.json", rebuilt / "config.json")
+        ours = judge.answer(rebuilt, IDS, IDS[:DECODED], PREFIX, backend)
+        return [*stale, _judge(label, ours, *_load(rebuilt))]
+
+
+def _load(folder):
+    """As `reference.load`, or None and the error."""
+    try:
+        return reference.load(folder)
+    except Exception as error:
+        return None, error.with_traceback(None)
+
+
+def _lost(loading):
+    return sorted(loading["missing_keys"]) + sorted(key for key, *_ in loading["mismatched_keys"])
+
+
+def _judge(label, ours, model, loading):
+    if model is None:
+        # The tensors on disk are tiny, so a model that is not cannot be theirs.
+        admitted = Outcome.WRONG if isinstance(loading, reference.TooLarge) else Outcome.LENIENT
+        return judge.without_reference(label, ours, judge.in_short(loading), admitted)
+    if lost := _lost(loading):
+        return judge.without_reference(label, ours, f"transformers lacks or cannot use {lost[0]}", Outcome.WRONG)
+    decoded, has_cache = None, True
+    if ours.logits is not None:
+        try:
+            decoded = reference.decoded(model, IDS[:DECODED], PREFIX)
+            has_cache = decoded is not None
+        except Exception:  # a config that breaks only transformers' cache is judged by its single pass
+            pass
+    try:
+        logits = reference.single_pass(model, IDS)
+    except Exception as error:
+        return judge.without_reference(label, ours, judge.in_short(error))
+    if not np.isfinite(logits).all():
+        return judge.without_reference(label, ours, "transformers' logits are not finite")
+    decoded = decoded if has_cache else logits[PREFIX - 1 : DECODED]
+    return judge.compare(label, ours, logits, decoded, support.tolerance(model.state_dict()))
+
+
+def prepare():
+    """Set the process up for sweeping."""
+    reference.quiet()
+    gc.freeze()  # the collector would otherwise walk all of torch and transformers again and again
+
+
+def _arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="fixtures or model types (default: every fixture)")
+    parser.add_argument("--make", action="store_true", help="first make the fixtures from their recipes")
+    parser.add_argument("--types", action="store_true", help="run sweep 1, by default over every causal model type")
+    parser.add_argument("--tensors", action="store_true", help="run sweep 3 too")
+    parser.add_argument("--only", default="", metavar="TEXT", help="try only the mutants whose label holds this")
+    parser.add_argument("--lenient", action="store_true", help="also list what is admitted but fails in transformers")
+    parser.add_argument("--backend", default="numpy", choices=support.BACKENDS)
+    return parser.parse_args()
+
+
+def main():
+    """The command line. It exits 1 on a false admit or a crash."""
+    options = _arguments()
+    prepare()
+    shown = [Outcome.CRASH, Outcome.WRONG, Outcome.REFUSED, *([Outcome.LENIENT] if options.lenient else [])]
+    if options.types:
+        results = {name: sweep_model_type(name, options.backend) for name in options.names or causal_model_types()}
+        print("not built tiny:", *(name for name, result in results.items() if result is None))
+        results = [result for result in results.values() if result]
+        print(judge.table("model types", results, shown, width=120))
+        return 1 if judge.defects(results) else 0
+    names = options.names or support.fixture_names()
+    failed = make.make_all(names) if options.make else []
+    for name in [name for name in names if name not in failed]:
+        results = sweep_config(name, options.backend, options.only)
+        if options.tensors:
+            results += _tensor_faults(name)
+        if results and results[0].label == "unchanged" and results[0].outcome is not Outcome.MATCH:
+            results = results[:1]  # the mutants would only repeat it
+        print(judge.table(name, results, shown), flush=True)
+        failed += judge.defects(results)
+    return 1 if failed else 0
+
+
+def _tensor_faults(name):
+    with tempfile.TemporaryDirectory() as scratch:
+        return [
+            Result(spelling, Outcome.WRONG, fault)
+            for spelling in support.SPELLINGS
+            if support.fixture(name, spelling).exists()
+            for fault in faults.unnamed(name, spelling, Path(scratch), every_pattern=True)
+        ]
+
+
+if __name__ == "__main__":
+    sys.exit(main())
