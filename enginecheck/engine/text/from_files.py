@@ -1,0 +1,219 @@
+"""The tokenizer that transformers' AutoTokenizer builds from the files beside a safetensors checkpoint."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer, models
+
+from enginecheck.engine.text.classes import DEFAULT_TOKENS, PLAIN, SENTENCEPIECE_CLASSES, pick_class, set_up
+from enginecheck.engine.text.errors import TextError
+from enginecheck.engine.text.from_sentencepiece import SentencePieceModel
+from enginecheck.engine.text.gguf_tokens import CONTROL, USER_DEFINED
+from enginecheck.engine.text.lexicon import CHANNEL_MARKS, SPACE, Lexicon, from_letters, single_byte
+from enginecheck.loader.checkpoint import Checkpoint
+from enginecheck.loader.vocabulary import SideFiles, declared_stops, tokenizer_file
+
+_SETTINGS = "tokenizer_config.json"
+_ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def read_files(checkpoint: Checkpoint) -> Lexicon:
+    """The tokenizer of a checkpoint for which `obstacle` found nothing."""
+    files = SideFiles(checkpoint.folder)
+    source = tokenizer_file(checkpoint.folder) or "tokenizer.json"
+    settings = files.table(_SETTINGS)
+    if "added_tokens_decoder" not in settings:
+        settings |= files.table("special_tokens_map.json")
+    if files.damaged:  # these decide how text is encoded, so going on without them would be a guess
+        raise TextError(next(iter(files.damaged.values())))
+    with _blaming(_SETTINGS):
+        listed = _listed_tokens(settings, files)
+    with _blaming(source):
+        tokenizer, name, defaults, own = _open(checkpoint, source, settings, listed)
+        in_file = tokenizer.get_added_tokens_decoder()
+    with _blaming(_SETTINGS):
+        named = {key: value for key, value in (defaults | settings).items() if _names_a_token(key, value)}
+        names = {key: _token(value).content for key, value in named.items()}
+        if name != PLAIN:
+            set_up(tokenizer, name, settings, names.get("unk_token"))
+        # A class's default that the vocabulary lacks is not the checkpoint's choice of a stop token.
+        eos = names.get("eos_token")
+        stops_at_eos = eos is not None and ("eos_token" in settings or tokenizer.token_to_id(eos) is not None)
+        # tokenizer.json's own entries win over the older lists beside it.
+        listed = in_file | listed if "added_tokens_decoder" in settings else listed | in_file
+        _add_tokens(tokenizer, [listed[token] for token in sorted(listed)], named, settings, own)
+        prefix, suffix = _surroundings(tokenizer, source, name, settings, names)
+    stops = {*declared_stops(checkpoint, files), *([tokenizer.token_to_id(eos)] if stops_at_eos else [])}
+    added = tokenizer.get_added_tokens_decoder()
+    with _blaming(source):
+        piece, pads_start = _pieces(tokenizer)
+
+    def encode(text: str) -> list[int]:
+        with _blaming(source):
+            return list(tokenizer.encode(text, add_special_tokens=False).ids)
+
+    template, fault = _template(files, settings)
+    return Lexicon(
+        encode=encode,
+        piece=piece,
+        size=max([tokenizer.get_vocab_size(with_added_tokens=False), *(token + 1 for token in added)]),
+        added={token: each.content for token, each in added.items()},
+        control=frozenset(token for token, each in added.items() if each.special and each.content not in CHANNEL_MARKS),
+        prefix=prefix,
+        suffix=suffix,
+        pads_start=pads_start,
+        stop_ids=frozenset(stops - {None}),
+        names=names,
+        template=template,
+        template_fault=fault,
+        damaged=files.damaged,
+    )
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """`tokenizers` reports bad data as a bare Exception, or as a Rust panic, which is not even that."""
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise TextError(f"{name} cannot be used: {error!s:.300}") from error
+
+
+def _open(
+    checkpoint: Checkpoint, source: str, settings: Mapping[str, Any], listed: Mapping[int, Any]
+) -> tuple[Any, str, dict[str, Any], list[Any]]:
+    """The bare tokenizer, its class, its default special tokens, and the further tokens that its file asks for."""
+    data = checkpoint.folder.read(source) or b""
+    if data.startswith(b"version https://git-lfs"):
+        raise TextError("it is a Git LFS pointer; run `git lfs pull`")
+    name = pick_class(checkpoint.config or {}, settings, source == "vocab.json" or b'"ByteLevel"' in data)
+    if source == "tokenizer.json":
+        tokenizer = Tokenizer.from_buffer(data.removeprefix(b"\xef\xbb\xbf"))
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        name = name if isinstance(tokenizer.model, models.BPE) else PLAIN
+    elif source == "vocab.json":
+        if name == PLAIN or name in SENTENCEPIECE_CLASSES:
+            raise TextError(f"{_SETTINGS} names no known tokenizer_class to say how text is cut into words")
+        lines = (checkpoint.folder.read("merges.txt") or b"").decode().replace("\r\n", "\n").split("\n")
+        merges = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
+        tokenizer = Tokenizer(models.BPE(json.loads(data), merges))
+    else:
+        model = SentencePieceModel(data)
+        if name in SENTENCEPIECE_CLASSES:
+            return model.for_class(), name, DEFAULT_TOKENS[name], model.added(CONTROL, USER_DEFINED)
+        renamed = {token: each.content for token, each in listed.items()}
+        tokenizer = model.plain(renamed, bool(settings.get("legacy", True)))
+        for each in listed.values():
+            each.normalized = False  # or the space that the normalizer puts first would become part of the token
+        return tokenizer, PLAIN, model.names, model.added(CONTROL)
+    return tokenizer, name, DEFAULT_TOKENS.get(name, {}), []
+
+
+def _names_a_token(key: str, value: object) -> bool:
+    return key.endswith("_token") and isinstance(value, str | dict) and bool(value)
+
+
+def _token(value: Any, **flags: bool) -> Any:
+    if isinstance(value, str):
+        return AddedToken(value, **flags)
+    return AddedToken(value["content"], **{flag: value[flag] for flag in _FLAGS if flag in value} | flags)
+
+
+def _listed_tokens(settings: Mapping[str, Any], files: SideFiles) -> dict[int, Any]:
+    """The added tokens that the files beside the tokenizer list by id."""
+    if "added_tokens_decoder" in settings:
+        return {int(token): _token(value) for token, value in settings["added_tokens_decoder"].items()}
+    special = {_token(settings[role]).content for role in _ROLES if settings.get(role)}
+    special |= {each.content for each in _extra_tokens(settings)}
+    return {
+        int(token): AddedToken(text, normalized=text not in special, special=text in special)
+        for text, token in files.table("added_tokens.json").items()
+    }
+
+
+def _extra_tokens(settings: Mapping[str, Any]) -> list[Any]:
+    extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
+    return [_token(value, special=True) for value in (extra.values() if isinstance(extra, dict) else extra)]
+
+
+def _add_tokens(
+    tokenizer: Any, listed: list[Any], named: Mapping[str, Any], settings: Mapping[str, Any], own: list[Any]
+) -> None:
+    order = [*(role for role in _ROLES if role in named), *(key for key in named if key not in _ROLES)]
+    specials = [_token(named[key], special=True) for key in order]
+    tokens = {each.content: each for each in listed}
+    for each in (*specials, *own, *_extra_tokens(settings)):
+        tokens.setdefault(each.content, each)
+    for each in specials:
+        tokens[each.content].special = True
+    tokenizer.add_tokens(list(tokens.values()))
+    tokenizer.encode_special_tokens = bool(settings.get("split_special_tokens"))
+
+
+def _surroundings(
+    tokenizer: Any, source: str, name: str, settings: Mapping[str, Any], names: Mapping[str, str]
+) -> tuple[list[int], list[int]]:
+    """The ids that go before and after a text."""
+    if name in ("GPTNeoXTokenizer", "CodeLlamaTokenizer") or tokenizer.post_processor is None:
+        # Beside a tokenizer.json, transformers ignores add_bos_token and add_eos_token.
+        wanted = {"add_bos_token": name == "CodeLlamaTokenizer", **({} if source == "tokenizer.json" else settings)}
+        prefix, suffix = (
+            [tokenizer.token_to_id(names[role])] if wanted.get(f"add_{role}") and role in names else []
+            for role in ("bos_token", "eos_token")
+        )
+        return prefix, suffix
+    probe = tokenizer.encode("", add_special_tokens=False)
+    probe.pad(1, pad_id=0xFFFFFFFF)  # stands for the text, since no word is sure to be in every vocabulary
+    ids = tokenizer.post_processor.process(probe).ids
+    at = ids.index(0xFFFFFFFF)
+    return ids[:at], ids[at + 1 :]
+
+
+def _pieces(tokenizer: Any) -> tuple[Callable[[int], bytes], bool]:
+    """Find out from the decoder's answers what it makes of a token inside a text, and of a space at the start."""
+    join = tokenizer.decoder.decode if tokenizer.decoder else " ".join
+    byte_level, byte_fallback = join(["Ã©"]) == "é", join(["<0x41>"]) == "A"
+    before = len(join(["a"]))
+    after = len(join(["a", "a"])) - before
+
+    def inside(text: str) -> str:
+        whole = str(join(["a", text, "a"]))
+        return whole[before : len(whole) - after]
+
+    def piece(token: int) -> bytes:
+        text = tokenizer.id_to_token(token) if token < 1 << 32 else None
+        if text is None:
+            return b""
+        if byte_level:
+            return from_letters(text)
+        return (byte_fallback and single_byte(text)) or inside(text).encode()
+
+    return piece, inside(SPACE + "a") != join([SPACE + "a"])
+
+
+def _template(files: SideFiles, settings: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """The chat template, or why the one that the checkpoint has is unusable."""
+    source = "chat_template.jinja"
+    template: Any = files.text(source)
+    if template is None and source not in files.damaged:
+        source, template = _SETTINGS, settings.get("chat_template")
+    if template is None and source not in files.damaged:
+        source = "chat_template.json"
+        template = files.table(source).get("chat_template")
+    if source in files.damaged:
+        return None, files.damaged.pop(source)
+    if isinstance(template, list) and template:
+        template = {str(each.get("name")): each.get("template") for each in template if isinstance(each, dict)}
+    if isinstance(template, dict):
+        if "default" not in template:
+            return None, f"none of the chat templates in {source} is named 'default'"
+        template = template["default"]
+    if template and not isinstance(template, str):
+        return None, f"the chat template in {source} is not a string"
+    return template or None, None

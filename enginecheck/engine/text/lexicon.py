@@ -1,0 +1,55 @@
+"""What a Codec needs of a tokenizer, whichever container it came from."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+SPACE = "▁"
+"""How SentencePiece writes a space."""
+
+CHANNEL_MARKS = ("<|channel|>", "<|message|>", "<|start|>", "<|constrain|>")
+"""Control tokens that stay in generated text, because gpt-oss's reasoning and answer would run together without."""
+
+_BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f]{2})>")
+_VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_INVISIBLE = sorted(set(range(0x100)) - set(_VISIBLE))
+_LETTER_OF_BYTE = {byte: chr(byte) for byte in _VISIBLE} | {byte: chr(0x100 + n) for n, byte in enumerate(_INVISIBLE)}
+_BYTE_OF_LETTER = {letter: byte for byte, letter in _LETTER_OF_BYTE.items()}
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    """A tokenizer, and what its checkpoint says of special tokens."""
+
+    encode: Callable[[str], list[int]]  # without `prefix` and `suffix`
+    piece: Callable[[int], bytes]  # a token's bytes in the middle of a text; empty for an id that is no token
+    size: int  # one more than the highest id
+    added: Mapping[int, str]  # tokens that are found in text before it is cut into words
+    control: frozenset[int]  # those of them that generated text leaves out
+    prefix: list[int]
+    suffix: list[int]
+    pads_start: bool  # whether encoding puts a space before the text, which decoding takes off
+    stop_ids: frozenset[int]
+    names: Mapping[str, str]  # `bos_token` and the like, for the chat template
+    template: str | None
+    template_fault: str | None = None  # why there is no template, where the checkpoint meant to have one
+    damaged: Mapping[str, str] = field(default_factory=dict)  # files that were passed over, and why
+
+
+def to_letters(text: str) -> str:
+    """Text as byte-level BPE spells it: a printable letter for each byte."""
+    return text.encode().decode("latin-1").translate(_LETTER_OF_BYTE)
+
+
+def from_letters(token: str) -> bytes:
+    """The bytes of a byte-level token. A token with a letter outside that alphabet stands for itself."""
+    try:
+        return bytes(_BYTE_OF_LETTER[letter] for letter in token)
+    except KeyError:
+        return token.encode(errors="replace")
+
+
+def single_byte(token: str) -> bytes | None:
+    """The byte that a token such as <0x0A> stands for."""
+    match = _BYTE_TOKEN.fullmatch(token)
+    return bytes.fromhex(match[1]) if match else None

@@ -1,0 +1,163 @@
+"""Chat templates, rendered as transformers renders them, in jinja2's sandbox and on a budget.
+
+The sandbox keeps a template away from Python's internals, but lets it loop and allocate without end. So every loop,
+call, filter and operator, and everything that a template builds or writes, is counted against a Budget.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from datetime import datetime
+from functools import cache, wraps
+from types import GeneratorType
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError, TemplateSyntaxError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+from jinja2.visitor import NodeTransformer
+
+from enginecheck.engine.text.budget import STEP, Budget
+from enginecheck.engine.text.errors import TextError
+
+LONGEST_TEMPLATE = 1 << 18
+
+_budget: ContextVar[Budget] = ContextVar("budget")
+
+
+class ChatTemplate:
+    """A compiled template. `names` holds the special tokens that it may use, such as `bos_token`."""
+
+    def __init__(self, source: str, names: Mapping[str, str]) -> None:
+        if len(source) > LONGEST_TEMPLATE:
+            raise TextError(f"the chat template has {len(source):,} characters, and the limit is {LONGEST_TEMPLATE:,}")
+        try:
+            tree = _Metering().visit(_sandbox().parse(source))
+            self._template = _sandbox().from_string(tree.set_environment(_sandbox()))
+        except TemplateSyntaxError as error:
+            raise TextError(f"the chat template does not parse: line {error.lineno}: {error.message!s:.200}") from error
+        except Exception as error:  # Python's compiler has limits of its own, on nesting for one
+            raise TextError(f"the chat template does not compile: {error!s:.200}") from error
+        self._names = {**names, "tools": None, "documents": None}
+
+    def render(self, messages: Sequence[Mapping[str, Any]], *, add_generation_prompt: bool = True) -> str:
+        """The conversation as the text that the model reads."""
+        before = _budget.set(Budget(messages))
+        try:
+            text = self._template.render(self._names, messages=messages, add_generation_prompt=add_generation_prompt)
+            return _made(text)
+        except Exception as error:  # a template is a program, and can raise whatever Python's operators do
+            raise TextError(f"the chat template does not render: {error!s:.300}") from error
+        finally:
+            _budget.reset(before)
+
+
+def _made(value: Any) -> Any:
+    return _budget.get().made(value)
+
+
+def _turns(items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        _budget.get().spend(STEP)
+        yield item
+
+
+def _foreseen(operation: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
+    """Check an operation whose subject is its first argument. Gives the arguments, with lazy ones spelled out."""
+    budget = _budget.get()
+    budget.spend(STEP)
+    if operation in ("join", "sum", "fromkeys"):
+        arguments = [budget.made(list(each)) if isinstance(each, GeneratorType) else each for each in arguments]
+    if arguments:
+        budget.foresee(operation, arguments[0], [*arguments[1:], *options.values()])
+    return list(arguments)
+
+
+def _metered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    hidden = int(hasattr(function, "jinja_pass_arg"))  # jinja2 passes some filters its context first
+
+    @wraps(function)
+    def metered(*arguments: Any, **options: Any) -> Any:
+        result = function(*arguments[:hidden], *_foreseen(name, arguments[hidden:], options), **options)
+        return _turns(result) if isinstance(result, GeneratorType) else _made(result)
+
+    return metered
+
+
+class _Metering(NodeTransformer):
+    """Puts counting filters where the sandbox has no hook."""
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        node = super().generic_visit(node)
+        if isinstance(node, nodes.For):
+            node.iter = _through("(turns)", node.iter)
+        elif isinstance(node, nodes.Output | nodes.Concat):
+            node.nodes = [_through("(made)", child) for child in node.nodes]
+        builds = isinstance(node, nodes.List | nodes.Dict | nodes.Concat)
+        builds |= isinstance(node, nodes.Tuple) and node.ctx == "load"
+        builds |= isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)
+        return _through("(made)", node) if builds else node
+
+
+def _through(name: str, node: nodes.Node) -> nodes.Filter:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+
+
+class _Generation(Extension):
+    """`{% generation %}` marks the assistant's text for training, and changes nothing in it."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+
+
+class _Namespace(Namespace):
+    """A namespace that does not spell out what it holds, which no budget has weighed as a whole."""
+
+    def __repr__(self) -> str:
+        return "<Namespace>"
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset(("+", "*", "**", "%"))
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        _budget.get().foresee(operator, left, [right])
+        return _made(super().call_binop(context, operator, left, right))
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
+        given = {name: value for name, value in options.items() if name not in ("_loop_vars", "_block_vars")}
+        subject = getattr(method, "__self__", None)
+        _, *checked = _foreseen(str(getattr(method, "__name__", "")), [subject, *arguments], given)
+        return _made(super().call(context, function, *checked, **options))
+
+
+def _raise_exception(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _tojson(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    """Unlike jinja2's own, this keeps the order of keys and escapes nothing for HTML."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+@cache
+def _sandbox() -> _Sandbox:
+    # The optimizer would run parts of a template while it compiles, outside any budget.
+    sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[_Generation, loopcontrols])
+    filters: dict[str, Any] = {**sandbox.filters, "tojson": _tojson}
+    sandbox.filters = {name: _metered(name, function) for name, function in filters.items()}
+    sandbox.filters |= {"(made)": _made, "(turns)": _turns}
+    del sandbox.globals["lipsum"]
+    sandbox.globals["namespace"] = _Namespace
+    sandbox.globals["raise_exception"] = _raise_exception
+    sandbox.globals["strftime_now"] = lambda format: datetime.now().strftime(format)
+    return sandbox

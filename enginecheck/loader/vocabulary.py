@@ -1,0 +1,137 @@
+"""What can be told of a checkpoint's tokenizer without parsing it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from enginecheck.loader.checkpoint import Checkpoint, Files
+from enginecheck.refusals import CheckpointError, Notice
+
+MODEL_KEY = "tokenizer.ggml.model"
+PRE_KEY = "tokenizer.ggml.pre"
+TOKENS_KEY = "tokenizer.ggml.tokens"
+STOP_KEYS = tuple(f"tokenizer.ggml.{role}_token_id" for role in ("eos", "eot", "eom"))
+
+
+class PreTokenizer(NamedTuple):
+    """What a value of `tokenizer.ggml.pre` stands for."""
+
+    split: str  # the patterns that cut text into words
+    whole_words: bool = False  # a word that is a token skips the merges
+    add_bos: bool = False  # unless the metadata says otherwise
+    raw: bool = False  # merges work on characters, with ▁ for a space, instead of on bytes
+
+
+_NAMES = {
+    PreTokenizer("default"): "default",
+    PreTokenizer("gpt2"): "gpt-2 phi-2 jina-es jina-de gigachat jina-v2-es jina-v2-de a.x-4.0 mellum modern-bert mpt"
+    " jina-v1-en jina-v2-code roberta-bpe olmo jais trillion granite-docling exaone4",
+    PreTokenizer("starcoder"): "starcoder refact command-r smollm codeshell exaone minerva-7b mellum2",
+    PreTokenizer("llama3", True, True): "llama3 llama-v3 llama-bpe falcon3 falcon-h1 midm-2.0 jina-v5-nano lfm2",
+    PreTokenizer("llama3", True): "glm4 glm5",
+    PreTokenizer("llama3"): "dbrx smaug-bpe chatglm-bpe",
+    PreTokenizer("qwen2"): "qwen2 deepseek-r1-qwen kormo f2llmv2 domyn-edge megrez stablelm2 hunyuan solar-open grok-2"
+    " bailingmoe bailingmoe2 llada-moe",
+    PreTokenizer("deepseek-v3"): "deepseek-v3 hunyuan-dense hy_v4 joyai-llm",
+    PreTokenizer("bloom"): "bloom poro-chat gpt3-finnish",
+    PreTokenizer("tekken", True, True): "tekken pixtral",
+    PreTokenizer("tekken-num3", True, True): "tekken-num3",
+    PreTokenizer("gpt-4o"): "gpt-4o llama4 kanana2 talkie minimax-m2",
+    PreTokenizer("gpt-4o", True): "inkling2 granite-embed-multi-97m",
+    PreTokenizer("aya"): "tiny_aya cohere2moe",
+    PreTokenizer("youtu", True): "youtu",
+    PreTokenizer("minicpm5", True): "minicpm5",
+    PreTokenizer("gemma4", raw=True): "gemma4 granite-embed-multi-311m",
+    PreTokenizer("lines", raw=True): "sarvam-moe domyn-small",
+}
+_OWN_SPLIT = (
+    "afmoe deepseek-coder deepseek-llm exaone-moe falcon jais-2 k2-horizon kimi-k2 laguna qwen35 seed-coder spark2_5"
+    " ufakzeka viking"
+)
+PRE_TOKENIZERS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+PRE_TOKENIZERS |= {name: PreTokenizer(name) for name in _OWN_SPLIT.split()}
+
+ABSENT = "text.no-tokenizer"
+UNUSABLE = "text.tokenizer-unusable"
+
+
+def tokenizer_file(folder: Files) -> str | None:
+    """The file that defines a safetensors checkpoint's tokenizer."""
+    for names in (("tokenizer.json",), ("vocab.json", "merges.txt"), ("tokenizer.model",)):
+        if all(map(folder.exists, names)):
+            return names[0]
+    return None
+
+
+def obstacle(checkpoint: Checkpoint) -> Notice | None:
+    """Why the checkpoint takes no text, if its headers and the names of its files show a reason."""
+    if checkpoint.container != "gguf":
+        if tokenizer_file(checkpoint.folder):
+            return None
+        return Notice(ABSENT, "no tokenizer.json, vocab.json with merges.txt, or tokenizer.model is beside the weights")
+    metadata = checkpoint.config or {}
+    model, pre = metadata.get(MODEL_KEY), metadata.get(PRE_KEY)
+    if model in (None, "none", "no_vocab"):
+        return Notice(ABSENT, "the metadata holds no tokenizer", MODEL_KEY)
+    if model not in ("llama", "gpt2", "gemma4"):
+        return Notice(UNUSABLE, f"{MODEL_KEY} is {model!r:.60}, a kind of tokenizer that is not supported", MODEL_KEY)
+    if model == "gpt2" and pre in (None, ""):
+        return Notice(
+            "text.pre-tokenizer-missing", f"the BPE tokenizer has no {PRE_KEY} to say how text is cut", PRE_KEY
+        )
+    if model == "gpt2" and not (isinstance(pre, str) and pre in PRE_TOKENIZERS):
+        return Notice("text.pre-tokenizer-unknown", f"{PRE_KEY} is {pre!r:.60}, an unknown pre-tokenizer", PRE_KEY)
+    for key in (TOKENS_KEY,) if model == "llama" or pre == "kimi-k2" else (TOKENS_KEY, "tokenizer.ggml.merges"):
+        if key not in metadata:
+            return Notice(UNUSABLE, f"the tokenizer has no {key}", key)
+    return None
+
+
+class SideFiles:
+    """Reads the small files beside the weights. A damaged one counts as absent, and `damaged` tells why."""
+
+    def __init__(self, folder: Files) -> None:
+        self._folder = folder
+        self.damaged: dict[str, str] = {}
+
+    def text(self, name: str) -> str | None:
+        """A UTF-8 file, with line ends as Python's text mode gives them."""
+        try:
+            data = self._folder.read(name)
+            return None if data is None else data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        except (CheckpointError, OSError, UnicodeError) as error:
+            self.damaged[name] = f"{name} cannot be read: {error}"
+            return None
+
+    def table(self, name: str) -> dict[str, Any]:
+        """A file that holds a JSON object; empty if there is none."""
+        text = self.text(name)
+        try:
+            value = {} if text is None else json.loads(text)
+        except (ValueError, RecursionError) as error:
+            self.damaged[name] = f"{name} is not valid JSON: {error}"
+            return {}
+        if not isinstance(value, dict):
+            self.damaged[name] = f"{name} holds no JSON object"
+            return {}
+        return value
+
+
+def declared_stops(checkpoint: Checkpoint, files: SideFiles) -> dict[int, str]:
+    """The ids that the configs or the metadata give as stop tokens, each with the first place that gives it."""
+    config = checkpoint.config or {}
+    if checkpoint.container == "gguf":
+        places = {key: config.get(key) for key in STOP_KEYS}
+    else:
+        tables = {
+            "config.json": config,
+            "config.json's text_config": config.get("text_config"),
+            "generation_config.json": files.table("generation_config.json"),
+        }
+        places = {name: table.get("eos_token_id") for name, table in tables.items() if isinstance(table, Mapping)}
+    stops: dict[int, str] = {}
+    for place, value in places.items():
+        for token in value if isinstance(value, list | tuple) else [value]:
+            if type(token) is int and token >= 0:
+                stops.setdefault(token, place)
+    return stops
