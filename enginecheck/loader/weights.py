@@ -5,14 +5,27 @@ import os
 import sys
 import threading
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.loader.checkpoint import Checkpoint, Progress, TensorInfo
+from enginecheck.loader.folders import HEAD, Damaged, Folder, Head, LocalFolder
 from enginecheck.loader.formats.blocks import Blocks
+from enginecheck.loader.formats.layout import Parts
+from enginecheck.loader.formats.mxfp4 import Mxfp4
+from enginecheck.loader.formats.scaled import Scaled
+from enginecheck.loader.gguf_header import read_gguf
+from enginecheck.loader.safetensors_header import read_safetensors
 from enginecheck.loader.stored import Stored
+from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError
+
+
+class _Mapped(NamedTuple):
+    data: NDArray[np.uint8]
+    header: dict[str, TensorInfo] | None  # None where the checkpoint was not read from headers
 
 
 class Weights:
@@ -21,13 +34,18 @@ class Weights:
     def __init__(self, checkpoint: Checkpoint, progress: Progress | None = None) -> None:
         self._checkpoint = checkpoint
         self._progress = progress
-        self._mapped: dict[int, NDArray[np.uint8]] = {}
+        self._mapped: dict[int, _Mapped] = {}
         self._lock = threading.Lock()
 
     def __getitem__(self, name: str) -> Stored:
         """The tensor as a matrix. A scalar or a vector is one row."""
         info = self._checkpoint.tensors[name]
-        return self._blocks(info)
+        if not isinstance(info.parts, Parts):
+            return self._blocks(info)
+        parts = {role: self._blocks(part) for role, part in info.parts.items()}
+        if info.format == "MXFP4":
+            return Mxfp4.of(parts, info.shape)
+        return Scaled.of(info.name, info.parts.layout, parts, info.shape)
 
     def __contains__(self, name: object) -> bool:
         return name in self._checkpoint.tensors
@@ -48,24 +66,37 @@ class Weights:
             self._mapped.clear()
 
     def _blocks(self, info: TensorInfo) -> Blocks:
+        data, header = self._file(info.file)
+        end = info.offset + info.nbytes
+        if end > len(data) or (header is not None and header.get(info.name) != info._replace(file=0)):
+            raise self._changed(info.file, f"no longer holds {shown(info.name)} as it did.")
         rows, columns = prod(info.shape[:-1]), info.shape[-1] if info.shape else 1
-        data, end = self._file(info.file), info.offset + info.nbytes
-        if end > len(data):
-            raise CheckpointError(
-                f"{self._checkpoint.files[info.file]} was truncated after its header was read: "
-                f"{info.name} ends at byte {end:,}, and the file has {len(data):,}"
-            )
         return Blocks(info.format, data[info.offset : end].reshape(rows, info.nbytes // max(rows, 1)), columns)
 
-    def _file(self, file: int) -> NDArray[np.uint8]:
+    def _file(self, file: int) -> _Mapped:
         with self._lock:
             if file not in self._mapped:
-                name = self._checkpoint.files[file]
+                name, folder = self._checkpoint.files[file], self._checkpoint.folder
+                path = folder.local_path(name, self._progress)
                 try:
-                    self._mapped[file] = _map(self._checkpoint.folder.local_path(name, self._progress))
+                    data = _map(path)
+                    header = _header(self._checkpoint.container, path, data) if isinstance(folder, Folder) else None
                 except OSError as error:
-                    raise CheckpointError(f"{name} cannot be mapped: {error.strerror or error}") from error
+                    raise CheckpointError(f"{shown(name)} cannot be mapped: {error.strerror or error}") from error
+                except Damaged as fault:
+                    raise self._changed(file, str(fault)) from None
+                self._mapped[file] = _Mapped(data, header)
             return self._mapped[file]
+
+    def _changed(self, file: int, fault: str) -> CheckpointError:
+        return CheckpointError(f"{shown(self._checkpoint.files[file])} has changed since it was checked: it {fault}")
+
+
+def _header(container: str, path: str, data: NDArray[np.uint8]) -> dict[str, TensorInfo]:
+    """The file's tensors as they are now. It may have been replaced, or downloaded, since its header was checked."""
+    directory, name = os.path.split(path)
+    folder, head = LocalFolder(directory, name), Head(name, data[:HEAD].tobytes(), len(data))
+    return read_gguf(folder, head).tensors if container == "gguf" else read_safetensors(folder, head, 0)
 
 
 def _map(path: str) -> NDArray[np.uint8]:

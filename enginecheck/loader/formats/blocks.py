@@ -3,16 +3,18 @@
 import mmap
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS, GGML_BY_NAME
+from enginecheck.loader.formats.types import FLOATS, FP8_TYPES, GGML_BLOCKS, GGML_BY_NAME
 
 Rows = slice | NDArray[np.integer]
 
 _NUMPY_TYPES = {"F32": "<f4", "F16": "<f2", "F64": "<f8", "I8": "i1", "I16": "<i2", "I32": "<i4", "I64": "<i8"}
+_BYTE_FLOATS = (*FP8_TYPES, "F8_E8M0")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +59,31 @@ def decode(format: str, raw: NDArray[np.uint8], columns: int) -> NDArray[np.floa
     if raw.size == 0:
         return np.zeros((len(raw), columns), np.float32)
     if format == "BF16":
-        return np.left_shift(raw.view("<u2"), 16, dtype=np.uint32).view(np.float32)
+        wide: NDArray[np.uint32] = np.left_shift(raw.view("<u2"), 16, dtype=np.uint32)
+        return wide.view(np.float32)
     with np.errstate(all="ignore"):
         if format in _NUMPY_TYPES:
             return np.require(raw.view(_NUMPY_TYPES[format]), np.float32, "A")
+        if format in _BYTE_FLOATS:
+            return _byte_values(format).take(raw)
         if format not in GGML_BLOCKS:
             raise ValueError(f"{format} cannot be decoded")
         from gguf import GGMLQuantizationType, dequantize
 
         return dequantize(raw, GGMLQuantizationType[format])
+
+
+@cache
+def _byte_values(format: str) -> NDArray[np.float32]:
+    """The value of each byte in a float format of eight bits."""
+    byte = np.arange(256, dtype=np.uint16)
+    if format == "F8_E5M2":  # the upper half of a float16
+        return (byte << 8).view(np.float16).astype(np.float32)
+    if format == "F8_E8M0":
+        return np.where(byte == 255, np.nan, np.exp2(byte - 127.0)).astype(np.float32)
+    # E4M3 fits into a float16 whose exponent is biased by 8 more. It has no infinity, and one NaN of each sign.
+    values = ((byte & 0x80) << 8 | (byte & 0x7F) << 7).view(np.float16).astype(np.float32) * 256
+    return np.where(byte & 0x7F == 0x7F, np.float32("nan"), values)
 
 
 def require_rows(rows: int, start: int, count: int) -> None:

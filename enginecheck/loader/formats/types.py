@@ -63,6 +63,8 @@ SAFETENSORS_BITS: dict[str, int] = {
 
 FLOATS = ("F32", "F16", "BF16", "F64")
 
+FP8_TYPES = ("F8_E4M3", "F8_E5M2")
+
 GGML_BLOCKS = (
     *("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"),
     *("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS"),

@@ -1,0 +1,97 @@
+"""Finds the quantisation scheme that a checkpoint declares, in its config or in a file beside it."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from enginecheck.loader.checkpoint import Checkpoint
+from enginecheck.loader.formats import methods
+from enginecheck.loader.formats.compressed import compressed_tensors
+from enginecheck.loader.formats.layout import Invalid, Scheme, Unsupported
+from enginecheck.loader.formats.settings import Settings
+from enginecheck.refusals import Findings, Program
+
+INVALID = "invalid"
+"""The name of a scheme whose block has already been refused."""
+
+_METHODS: dict[str, Callable[[Settings], Scheme]] = {
+    "awq": methods.awq,
+    "compressed-tensors": compressed_tensors,
+    "fbgemm_fp8": methods.fbgemm_fp8,
+    "fp8": methods.fp8,
+    "gptq": methods.gptq,
+    "modelopt": methods.modelopt,
+    "mxfp4": methods.mxfp4,
+}
+_SIDE_FILES = {"hf_quant_config.json": "modelopt", "quantize_config.json": "gptq", "quant_config.json": "awq"}
+
+
+def declared_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats_only: bool) -> Scheme | None:
+    """The scheme of the first of the config's `blocks`, or else of a side file. Faults in it go to the findings."""
+    config, findings = checkpoint.config or {}, checkpoint.findings
+    key, values = next(iter(blocks.items()), ("", None))
+    mlx = next((each for name, each in blocks.items() if name.endswith("quantization")), None)
+    if isinstance(mlx, Mapping) and "bits" in mlx and not floats_only:  # MLX keeps the block of the model it came from
+        return Scheme("MLX", "quantization", bits=_bits(mlx))
+    found = Findings()
+    try:
+        method = ""
+        if not key or key.endswith("quantization"):  # transformers does not read the latter
+            if floats_only:
+                return None
+            key, values, method = _side_file(checkpoint)
+            if not key:
+                return None
+        block = Settings(values, key, found)
+        method = _method(block, method)
+        if method == "fp8" and config.get("expert_dtype") == "fp4":
+            raise Unsupported("FP8 with FP4 experts")
+        if method not in _METHODS:
+            raise Unsupported(method)
+        scheme = _METHODS[method](block)
+    except Unsupported as error:  # one refusal by name says all, so what was found in the block so far is dropped
+        return Scheme(str(error)[:80], key, bits=_bits(values))
+    except Invalid as error:
+        where, reason = error.args
+        findings.refuse(Program(f"{where} {reason}", code="quant.setting", key=where))
+        return Scheme(INVALID, key, bits=_bits(values))
+    findings.extend(found)
+    if method == "modelopt":
+        findings.note("quant.modelopt", "transformers does not read ModelOpt's scales; the engine applies them", key)
+    elif not key.endswith("quantization_config"):
+        message = f"the quantisation is declared only in {key}, which transformers does not read"
+        findings.warn("quant.unread-by-transformers", message, key)
+    return scheme
+
+
+def _side_file(checkpoint: Checkpoint) -> tuple[str, object, str]:
+    for name, method in _SIDE_FILES.items():
+        if (data := checkpoint.folder.read(name)) is None:
+            continue
+        try:
+            values = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise Invalid(name, f"is not valid JSON ({error})") from error
+        if method == "modelopt" and isinstance(values, dict):
+            values = values.get("quantization", values)
+        return name, values, method
+    return "", None, ""
+
+
+def _method(block: Settings, default: str) -> str:
+    if block.get("load_in_4bit") or block.get("load_in_8bit"):
+        return "bitsandbytes"
+    # Taken as written: transformers skips "GPTQ" as an unknown method.
+    method = block.typed("quant_method", default or ("modelopt" if "quant_algo" in block.values else ""))
+    if method:
+        return "NVFP4" if method == "nvfp4" else method
+    if block.values.keys() >= {"bits", "group_size"} and not block.values.keys() & {"desc_act", "sym", "zero_point"}:
+        return "MLX"
+    raise Invalid(block.key, "has no quant_method")
+
+
+def _bits(values: Any) -> int:
+    if not isinstance(values, Mapping):
+        return 4
+    bits = 8 if values.get("load_in_8bit") else values.get("bits")
+    return bits if isinstance(bits, int) and 1 <= bits <= 8 else 4

@@ -1,0 +1,161 @@
+"""The quantisation block of each `quant_method` that can be decoded, other than compressed-tensors."""
+
+from enginecheck.loader.formats.layout import BY_CHANNEL, BY_TENSOR, Layout, Layouts, Scheme, Unsupported
+from enginecheck.loader.formats.patterns import Matcher, by_boundary, by_expression, by_wildcard
+from enginecheck.loader.formats.settings import Settings
+
+# How the weights were found, or which kernel a loader should pick. Neither changes what the stored tensors mean.
+_INTEGER_RECIPE = frozenset(
+    """
+    act_group_aware backend batch_size cache_block_outputs damp_auto_increment damp_percent dataset disable_exllama
+    do_fuse exllama_config fuse_max_seq_len hyb_act max_input_length meta model_file_base_name model_name_or_path
+    model_seqlen module_name_preceding_first_block modules_to_fuse mse pad_token_id static_groups sym tokenizer
+    true_sequential use_cuda_fp16 use_exllama zero_point amp autoround_version enable_minmax_tuning
+    enable_norm_bias_tuning enable_quanted_input gradient_accumulate_steps iters low_gpu_mem_usage lr minmax_lr nsamples
+    provider scale_dtype seqlen train_bs
+    """.split()  # noqa: SIM905
+)
+AUTO_FP8 = Layout("FP8", BY_TENSOR, scale="weight_scale")
+"""AutoFP8 and vLLM write this under the method "fp8", where transformers looks for weight_scale_inv."""
+
+_MODELOPT_TILES = {"fp8": BY_TENSOR, "fp8_per_channel_per_token": BY_CHANNEL, "fp8_pb_wo": (128, 128)}
+
+
+def fp8(block: Settings) -> Scheme:
+    """DeepSeek's and transformers' FP8, by block or by tensor, and AutoFP8's."""
+    if block.word("expert_dtype", "fp8", ("fp8", "fp4")) == "fp4":
+        raise Unsupported("FP8 with FP4 experts")
+    block.word("fmt", "e4m3", ("e4m3", "e4m3fn", "float8_e4m3fn", "e5m2", "float8_e5m2"))
+    block.word("scale_fmt", "float", ("float", "ue8m0"))
+    block.word("activation_scheme", "dynamic", ("dynamic", "static"))
+    block.note_activations("activation_scheme")
+    if tile := block.tile("weight_block_size"):
+        spellings = [(tile, scale) for scale in ("weight_scale_inv", "scale")]
+    else:
+        default = [] if "weight_block_size" in block.values else [(128, 128)]
+        spellings = [(tile, "weight_scale_inv") for tile in (*default, BY_TENSOR, BY_CHANNEL)]
+        spellings += [(BY_TENSOR, "qscale_weight"), (AUTO_FP8.tile, AUTO_FP8.scale)]
+    layouts = tuple(Layout("FP8", tile, scale=scale) for tile, scale in spellings)
+    kept = _kept(block, "ignored_layers" if block.get("modules_to_not_convert") is None else "modules_to_not_convert")
+    recipe = ("dequantize", "modules_to_convert", "ignored_layers", "kv_cache_scheme")
+    block.close((*recipe, "weight_per_tensor", "act_per_tensor"))
+    return _scheme("FP8", block, layouts, kept)
+
+
+def fbgemm_fp8(block: Settings) -> Scheme:
+    """Meta's FP8, by channel."""
+    block.note_activations("activation_scale_ub")
+    kept = _kept(block, default=("lm_head",))
+    block.close(("activation_scale_ub",))
+    return _scheme("FP8", block, (Layout("FP8", BY_CHANNEL),), kept)._replace(strict=True)
+
+
+def mxfp4(block: Settings) -> Scheme:
+    """The experts of gpt_oss."""
+    kept = _kept(block)
+    block.close(("dequantize",))
+    return _scheme("MXFP4", block, (Layout("MXFP4", (1, 32), bits=4),), kept)
+
+
+def modelopt(block: Settings) -> Scheme:
+    """NVIDIA's ModelOpt, from config.json or hf_quant_config.json. `quant_algo` rules; the groups only repeat it."""
+    algorithm = block.word("quant_algo", "")
+    if algorithm and algorithm not in _MODELOPT_TILES:
+        raise Unsupported(algorithm.upper() if "fp4" in algorithm else f"ModelOpt {algorithm.upper()}")
+    if not algorithm and block.get("config_groups"):
+        raise Unsupported("ModelOpt without a quant_algo")
+    if algorithm != "fp8_pb_wo":
+        block.note_activations("quant_algo")
+    kept = by_wildcard(block.names("ignore") + block.names("exclude_modules"), block.path("ignore"))
+    block.close(("config_groups", "producer", "quant_library", "kv_cache_scheme", "kv_cache_quant_algo", "group_size"))
+    layouts = (Layout("FP8", _MODELOPT_TILES[algorithm], squeezed=True),) if algorithm else ()
+    return _scheme("FP8", block, layouts, kept)
+
+
+def awq(block: Settings) -> Scheme:
+    """AutoAWQ's GEMM layout. `w_bit` and `q_group_size` are its spellings in quant_config.json."""
+    version = block.word("version", block.word("format", block.word("checkpoint_format", "gemm")))
+    if block.get("backend") == "llm-awq":
+        version = "llm-awq"
+    bits = block.typed("bits", block.typed("w_bit", 4))
+    if version != "gemm" or bits != 4:
+        raise Unsupported(f"AWQ {version}" if bits == 4 else f"AWQ of {bits} bits")
+    group = block.group("group_size", block.typed("q_group_size", 128))
+    block.forbid("desc_act", "reorders columns, which AWQ's layout cannot record")
+    return _integers("AWQ", block, Layout("AWQ", (1, group), 4, "scales", packed=True, zeros=True))
+
+
+def gptq(block: Settings) -> Scheme:
+    """GPTQ, as AutoGPTQ, Optimum and GPTQModel write it."""
+    version = block.word("checkpoint_format", block.word("format", "gptq"))
+    if block.get("is_marlin_format"):
+        version = "marlin"
+    if version not in ("gptq", "gptq_v2"):
+        raise Unsupported(f"GPTQ {version}")
+    if block.get("bits") is None:
+        raise block.invalid("bits", "but GPTQ has no default for it")
+    base = Layout("GPTQ", (1, 128), 4, "scales", packed=True, zeros=True, zeros_less_one=version == "gptq")
+    return _integers("GPTQ", block, _overridden(base, block))
+
+
+def _overridden(base: Layout, block: Settings) -> Layout:
+    bits = block.typed("bits", base.bits)
+    if bits not in ((2, 3, 4, 8) if base.format == "GPTQ" else (4,)):
+        raise Unsupported(f"{base.format} of {bits} bits")
+    tile = (1, block.group("group_size", base.tile[1] or -1))
+    return base._replace(bits=bits, tile=tile, reordered=block.typed("desc_act", base.reordered))
+
+
+def _integers(name: str, block: Settings, layout: Layout) -> Scheme:
+    """What GPTQ and AWQ share: which modules are quantised, and GPTQModel's overrides for some of them."""
+    if (word := block.word("pack_dtype", "int32")) != "int32":
+        raise Unsupported(f"{name} packed in {word}")
+    block.word("method", name.lower(), (name.lower(),))
+    block.word("data_type", "int", ("int",))
+    block.forbid("rotation", "rotates the weights")
+    block.forbid("adapter", "adds an adapter to the quantised weights")
+    kept, head = _kept(block), block.typed("lm_head", False)
+    stack = block.get("block_name_to_quantize")
+    inside = f"{stack}." if isinstance(stack, str) and name == "GPTQ" else ""
+    chosen = block.get("modules_in_block_to_quantize", [])
+    if not (isinstance(chosen, list) and all(isinstance(each, list) for each in chosen)):
+        raise block.invalid("modules_in_block_to_quantize", "not a list of lists of names")
+    endings = tuple(str(ending) for each in chosen for ending in each) or ("",)
+    overrides = _dynamic(block.inner("dynamic"), layout)
+    block.close(_INTEGER_RECIPE)
+    usual = (layout,)
+
+    def layouts(module: str) -> Layouts:
+        if module.endswith("lm_head"):
+            wanted = head
+        else:
+            wanted = inside in module and module.endswith(endings) and not kept(module)
+        if wanted:
+            for matches, special in overrides:
+                if matches(module):
+                    return special
+        return usual if wanted else ()
+
+    return Scheme(name, block.key, layouts, strict=True)
+
+
+def _dynamic(block: Settings, base: Layout) -> list[tuple[Matcher, Layouts]]:
+    """The first pattern that matches decides: "-:" leaves a module in floats, any other overrides settings."""
+    overrides: list[tuple[Matcher, Layouts]] = []
+    for pattern in block.values:
+        matches = by_expression([pattern.removeprefix("-:").removeprefix("+:")], block.key)
+        if pattern.startswith("-:"):
+            overrides.append((matches, ()))
+        else:
+            special = block.inner(pattern)
+            overrides.append((matches, (_overridden(base, special),)))
+            special.close(_INTEGER_RECIPE)
+    return overrides
+
+
+def _kept(block: Settings, name: str = "modules_to_not_convert", default: tuple[str, ...] = ()) -> Matcher:
+    return by_boundary(default if block.get(name) is None else block.names(name), block.path(name))
+
+
+def _scheme(name: str, block: Settings, layouts: Layouts, kept: Matcher) -> Scheme:
+    return Scheme(name, block.key, lambda module: () if kept(module) else layouts)

@@ -1,0 +1,148 @@
+"""The tensors that each layout stores for one module, and how the stored ones differ from them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from enginecheck.loader.checkpoint import TensorInfo
+from enginecheck.loader.formats.layout import BY_TENSOR, Layout, Layouts
+from enginecheck.loader.formats.types import FLOATS, FP8_TYPES
+
+Dims = tuple[int, ...]
+Module = Mapping[str, TensorInfo]
+"""A module's tensors, by the last piece of their names."""
+
+_WORDS = ("I32",)
+_INDICES = ("I32", "I64")
+
+
+class Part(NamedTuple):
+    """One expected tensor. The first of `shapes` is the usual one; with none, any shape will do."""
+
+    role: str
+    formats: tuple[str, ...]
+    shapes: tuple[Dims, ...] = ()
+    optional: bool = False
+
+
+class Fault(NamedTuple):
+    """A part that is "missing", is "stray", or has the wrong "rank", "format" or "shape"."""
+
+    what: str
+    piece: str
+    part: Part | None = None
+
+
+class Fit(NamedTuple):
+    """How a module fits a layout. `shape` is that of the float weight, and `roles` pairs each role with its piece."""
+
+    layout: Layout
+    shape: Dims
+    roles: tuple[tuple[str, str], ...]
+    faults: tuple[Fault, ...]
+
+
+def best_fit(layouts: Layouts, module: Module, stacked: bool) -> Fit:
+    """The first of the layouts with the fewest faults. A `stacked` module is a bank of experts."""
+    return min((_fit(layout, module, stacked) for layout in layouts), key=lambda fit: len(fit.faults))
+
+
+def values_of(layout: Layout) -> tuple[str, Part]:
+    """The piece that holds the values, and its formats."""
+    if layout.format == "MXFP4":
+        return "blocks", Part("values", ("U8",))
+    if layout.packed:
+        return "weight_packed" if layout.format == "PACKED_INT" else "qweight", Part("values", _WORDS)
+    return "weight", Part("values", FP8_TYPES if layout.format == "FP8" else ("I8",))
+
+
+def _fit(layout: Layout, module: Module, stacked: bool) -> Fit:
+    piece, values = values_of(layout)
+    if piece not in module:
+        return Fit(layout, (), (), (Fault("missing", piece),))
+    stored = module[piece].shape
+    rank = 4 if layout.format == "MXFP4" else 3 if stacked else 2
+    if len(stored) != rank or 0 in stored:
+        return Fit(layout, stored, (), (Fault("rank", piece),))
+    shape, expected = _EXPECTED.get(layout.format, _row_major)(layout, stored, module)
+    expected[piece] = expected[piece]._replace(formats=values.formats)
+    faults = [Fault("stray", name) for name in module if name not in expected]
+    for name, part in expected.items():
+        if name not in module:
+            faults += [] if part.optional else [Fault("missing", name)]
+        elif module[name].format not in part.formats:
+            faults.append(Fault("format", name, part))
+        elif module[name].shape not in part.shapes:
+            faults.append(Fault("shape", name, part))
+    roles = tuple((part.role, name) for name, part in expected.items() if name in module)
+    return Fit(layout, shape, roles, tuple(faults))
+
+
+def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, Part]]:
+    """FP8 and the integers of compressed-tensors."""
+    *bank, rows, width = stored
+    columns = _packed_columns(layout, width, module) if layout.packed else width
+    shape = (*bank, rows, columns)
+    down, across = _tiles(rows, layout.tile[0]), _tiles(columns, layout.tile[1])
+    grids: tuple[Dims, ...] = ((*bank, down, across),)
+    if layout.tile == BY_TENSOR:
+        grids = ((*bank, 1), tuple(bank), *grids)
+    elif layout.squeezed:
+        grids += ((down,) if across == 1 else (down, across), (down, 1, across, 1))
+    exponents = ("U8", "F8_E8M0") if layout.scale in ("weight_scale_inv", "scale") else ()
+    expected = {
+        values_of(layout)[0]: Part("values", (), (stored,)),
+        layout.scale: Part("scales", (*FLOATS, *exponents), grids),
+    }
+    if layout.packed:
+        expected["weight_shape"] = Part("shape", _INDICES, ((len(shape),),))
+    if layout.zeros and layout.packed and layout.tile[0] == 1:
+        expected["weight_zero_point"] = Part("zeros", _WORDS, ((_words(rows, layout.bits), across),))
+    elif layout.zeros:
+        expected["weight_zero_point"] = Part("zeros", ("I8",), grids)
+    if layout.reordered:
+        expected["weight_g_idx"] = Part("order", _INDICES, ((columns,),))
+    return shape, expected
+
+
+def _packed_columns(layout: Layout, words: int, module: Module) -> int:
+    """The last word of a row may be part empty; the number of groups then gives the width."""
+    most, scales = words * 32 // layout.bits, module.get(layout.scale)
+    columns = scales.shape[-1] * layout.tile[1] if scales and scales.shape else 0
+    return columns if columns and _words(columns, layout.bits) == words else most
+
+
+def _column_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, Part]]:
+    """GPTQ packs the values along the input and AWQ along the output. Both pack the zeros along the output."""
+    if layout.format == "GPTQ":
+        rows, columns = stored[1], stored[0] * 32 // layout.bits
+    else:
+        rows, columns = stored[1] * 32 // layout.bits, stored[0]
+    groups = _tiles(columns, layout.tile[1])
+    expected = {
+        "qweight": Part("values", (), (stored,)),
+        "scales": Part("scales", FLOATS, ((groups, rows),)),
+        "qzeros": Part("zeros", _WORDS, ((groups, _words(rows, layout.bits)),)),
+    }
+    if layout.format == "GPTQ":
+        expected["g_idx"] = Part("order", _INDICES, ((columns,),), optional=not layout.reordered)
+    return (rows, columns), expected
+
+
+def _mxfp4(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, Part]]:
+    experts, rows, blocks, _ = stored
+    expected = {
+        "blocks": Part("values", (), ((experts, rows, blocks, 16),)),
+        "scales": Part("scales", ("U8",), ((experts, rows, blocks),)),
+    }
+    return (experts, rows, blocks * 32), expected
+
+
+_EXPECTED = {"GPTQ": _column_major, "AWQ": _column_major, "MXFP4": _mxfp4}
+
+
+def _tiles(size: int, side: int) -> int:
+    return -(-size // side) if side else 1
+
+
+def _words(count: int, bits: int) -> int:
+    return -(-count * bits // 32)
