@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress
 from enginecheck.loader.wording import shown
-from enginecheck.refusals import CheckpointError
+from enginecheck.refusals import CheckpointError, Findings
 
 T = TypeVar("T")
 
@@ -39,6 +39,11 @@ def truncated(expected: int, actual: int, *, at_least: bool = False) -> Damaged:
 def is_inside(name: str) -> bool:
     """Whether a relative name stays in its folder, on every system and in a URL."""
     return name.isprintable() and not re.search(r"^/|^[A-Za-z]:|\\|(^|/)\.\.(/|$)|^$", name)
+
+
+def has_file_ending(name: str) -> bool:
+    """Whether a name that we cannot look up is a file's, as against a folder's or a repository's."""
+    return name.lower().endswith((".safetensors", ".gguf", ".json", ".bin", ".pt", ".pth", ".ckpt", ".onnx"))
 
 
 class Folder(ABC):
@@ -104,6 +109,15 @@ class Folder(ABC):
         """Names come from indexes and configs, which anyone may have written."""
         if not is_inside(name):
             raise CheckpointError(f"The file name '{shown(name)}' leads outside the checkpoint's folder.")
+
+
+class Place(NamedTuple):
+    """Where a source is. `file` is empty for the folder itself; `title` overrides the name that the files suggest."""
+
+    folder: Folder
+    file: str = ""
+    title: str = ""
+    findings: Findings | None = None
 
 
 class LocalFolder(Folder):

@@ -7,6 +7,8 @@ GGUF_HEADER = 256 * MIB
 CONFIG = 32 * MIB
 SMALL_FILE = 256 * MIB  # an index, a tokenizer
 
+UNRANGED = 16 * MIB  # how far we read to reach an offset, from a server that ignores ranges
+
 TENSORS = 2_000_000  # in a checkpoint
 GGUF_TENSORS = 262_144  # in one file
 FILES = 10_000  # shards or parts

@@ -1,12 +1,13 @@
 """The ways in: a source becomes a Checkpoint, a config alone, or several sources."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Checkpoint, Progress
-from enginecheck.loader.folders import Folder, Head
+from enginecheck.loader.folders import Folder, Head, Place
 from enginecheck.loader.gguf_parts import gguf_models, open_gguf
 from enginecheck.loader.jsontext import parse_config, parse_file
 from enginecheck.loader.shards import (
@@ -18,7 +19,7 @@ from enginecheck.loader.shards import (
     shards_of_index,
 )
 from enginecheck.loader.sniff import kind_of
-from enginecheck.loader.sources import Place, Source, locate
+from enginecheck.loader.sources import Source, locate
 from enginecheck.loader.wording import listed, shown
 from enginecheck.refusals import CheckpointError, Findings
 
@@ -36,12 +37,15 @@ def open_checkpoint(
     `config` takes the place of config.json. Whatever is no readable checkpoint raises CheckpointError.
     """
     place = locate(source)
-    folder, findings = place.folder, Findings()
+    folder, findings = place.folder, place.findings or Findings()
     head, kind = _identify(folder, place.file) if place.file else (None, "folder")
     config_name = CONFIG
     if head and kind == "json" and not _holds_index(folder, head):
         config_name = CONFIG if head.name == "adapter_config.json" else head.name
         head = None
+    # A config.json beside GGUF files has no say, so it may be absent or broken.
+    if head is None and _ggufs(folder):
+        head, kind = _identify(folder, _choose(folder, None))
     if head and kind == "gguf":
         return _gguf(place, head, config, progress)
 
@@ -59,31 +63,35 @@ def open_checkpoint(
 def open_config(source: Source) -> Checkpoint:
     """A config with no tensors. A GGUF file has no config apart from its header, so it is opened whole."""
     place = locate(source)
-    folder, findings, name = place.folder, Findings(), CONFIG
-    if place.file:
-        head, kind = _identify(folder, place.file)
+    folder, findings, name = place.folder, place.findings or Findings(), CONFIG
+    if place.file or _ggufs(folder):
+        head, kind = _identify(folder, place.file or _choose(folder, None))
         if kind == "gguf":
             return _gguf(place, head, None, None)
         if kind == "json" and not is_index(head.name):
             name = head.name
     values = _read_config(folder, name, findings)
-    if values is not None:
-        return Checkpoint(_title(folder, name), "safetensors", values, {}, [], folder, findings)
-    if not place.file and gguf_models(folder.names() or ()) and not safetensors_models(folder):
-        return open_checkpoint(source)
-    raise folder.error(CONFIG, "cannot be read: no such file. Give a config.json, or a folder that has one.")
+    if values is None:
+        raise folder.error(CONFIG, "cannot be read: no such file. Give a config.json, or a folder that has one.")
+    return Checkpoint(_title(folder, name), "safetensors", values, {}, [], folder, findings)
 
 
 def expand_source(source: Source) -> list[str]:
     """One source for each model in a folder or repository of several GGUFs; otherwise the source itself."""
     try:
         place = locate(source)
-        models = [] if place.file else gguf_models(place.folder.names() or ())
-        if len(models) > 1 and not safetensors_models(place.folder):
+        models = [] if place.file else _ggufs(place.folder)
+        if len(models) > 1:
             return [place.folder.where(name) for name in models]
     except CheckpointError:
         pass  # opening it gives the same error, as that source's verdict
-    return [source if isinstance(source, str) else source.__fspath__()]
+    return [os.fsdecode(source)]
+
+
+def _ggufs(folder: Folder) -> list[str]:
+    """The GGUF models that a folder stands for: none, if it has safetensors."""
+    models = gguf_models(folder.names() or ())
+    return [] if not models or safetensors_models(folder) else models
 
 
 def _identify(folder: Folder, name: str) -> tuple[Head, str]:
@@ -135,6 +143,7 @@ def _choose(folder: Folder, config: Mapping[str, Any] | None) -> str:
 def _gguf(place: Place, head: Head, config: object, progress: Progress | None) -> Checkpoint:
     checkpoint = open_gguf(place.folder, head, progress)
     checkpoint.name = place.title or checkpoint.name
+    checkpoint.findings = place.findings or checkpoint.findings
     if config is not None:
         checkpoint.findings.warn("file.config-unused", "the given config was not used: a GGUF file holds its own")
     if not place.file:
@@ -151,7 +160,7 @@ def _read_config(folder: Folder, name: str, findings: Findings) -> dict[str, Any
 def _given_config(config: Source | Mapping[str, Any], findings: Findings) -> Mapping[str, Any]:
     if isinstance(config, Mapping):
         return dict(config)
-    folder, name, _ = locate(config)
+    folder, name, *_ = locate(config)
     values = _read_config(folder, name or CONFIG, findings)
     if values is None:
         raise folder.error(name or CONFIG, "cannot be read: no such file.")

@@ -24,7 +24,7 @@ class Shards(NamedTuple):
     """The files, and the index that lists them if there is one."""
 
     files: list[str]
-    index: str | None = None
+    index_name: str | None = None
     weight_map: dict[str, str] | None = None
 
 
@@ -178,4 +178,5 @@ def _compare(shards: Shards, weight_map: dict[str, str], tensors: dict[str, Tens
     }
     for fault, names in faults.items():
         if names:
-            findings.warn("file.index-differs", f"{shown(shards.index)} {fault.format(listed(names, 3))}", shards.index)
+            message = f"{shown(shards.index_name)} {fault.format(listed(names, 3))}"
+            findings.warn("file.index-differs", message, shards.index_name)

@@ -20,7 +20,7 @@ _STRANGERS = (
     (rb"(/|(\.\./)*\.git/)annex/objects/", "a git-annex pointer, not the file itself. Run `git annex get`."),
     (
         rb"(?i)" + _TEXT + rb"<(!doctype|html|head|body|!--|meta|script|title)",
-        "an HTML page, such as a login or error page saved in the file's place. Download the file from its direct link.",
+        "an HTML page, such as a login or error page saved in its place. Download the file from its direct link.",
     ),
     (_TEXT + rb"<(\?xml|Error>)", f"an XML document, such as a server's error message. {_AGAIN}"),
     (rb"(?s)PK\x03\x04.{26}[^\x00]{0,255}?\.pkl", f"a PyTorch zip archive of pickles. {_PICKLE}"),

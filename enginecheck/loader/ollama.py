@@ -1,0 +1,66 @@
+"""A model in the local Ollama store, where a manifest names blobs by their digests."""
+
+import os
+import re
+from contextlib import suppress
+from typing import Any
+
+from enginecheck.loader import limits
+from enginecheck.loader.folders import Damaged, LocalFolder, Place
+from enginecheck.loader.jsontext import parse_file
+from enginecheck.loader.wording import shown
+from enginecheck.refusals import CheckpointError, Findings, Program
+
+_STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models", "/var/lib/ollama/models")
+_NAME = r"(?a)(?:(?:(\w[\w.:-]*)/)?(\w[\w.-]*)/)?(\w[\w.-]*)(?::(\w[\w.-]*))?"
+_DEFAULTS = ("registry.ollama.ai", "library", "", "latest")
+_LAYER = "application/vnd.ollama.image."
+
+
+def locate_ollama(name: str) -> Place:
+    """The GGUF blob of `[host/][namespace/]name[:tag]`."""
+    found = re.fullmatch(_NAME, name)
+    if not found:
+        raise CheckpointError(f"ollama://{shown(name)} is not of the form ollama://name:tag.")
+    parts = [part or default for part, default in zip(found.groups(), _DEFAULTS, strict=True)]
+    chosen = os.environ.get("OLLAMA_MODELS")
+    stores = [os.path.expanduser(store) for store in ([chosen] if chosen else _STORES)]
+    for store in stores:
+        parent, tag = os.path.split(_spelled_as_stored(os.path.join(store, "manifests"), parts))
+        manifests = LocalFolder(parent)
+        if (data := manifests.read(tag, limits.CONFIG)) is not None:
+            with manifests.blaming(tag):
+                return _place(store, name, parse_file(data, tag, Findings()))
+    raise CheckpointError(
+        f"ollama://{name} is not in the store {shown(stores[0])}. Run `ollama pull {name}`, or set OLLAMA_MODELS."
+    )
+
+
+def _spelled_as_stored(path: str, parts: list[str]) -> str:
+    """Ollama matches names without regard to case."""
+    for part in parts:
+        with suppress(OSError):
+            present = os.listdir(path)
+            part = part if part in present else next((each for each in present if each.lower() == part.lower()), part)
+        path = os.path.join(path, part)
+    return path
+
+
+def _place(store: str, name: str, manifest: dict[str, Any]) -> Place:
+    layers = manifest.get("layers")
+    digests: dict[str, list[str]] = {}
+    for layer in layers if isinstance(layers, list) else ():
+        if isinstance(layer, dict):
+            digests.setdefault(str(layer.get("mediaType")).removeprefix(_LAYER), []).append(str(layer.get("digest")))
+    models = digests.get("model", [])
+    if len(models) != 1:
+        raise Damaged(f"lists {len(models)} GGUF models, not one. A cloud model has no weights on this machine.")
+    if not re.fullmatch(r"sha256[:-][0-9a-fA-F]{64}", models[0]):
+        raise Damaged(f"gives the malformed digest {shown(models[0])}. Pull the model again.")
+    findings = Findings()
+    if "adapter" in digests:
+        why = "Ollama applies a LoRA adapter to this model, and the engine would leave it out"
+        findings.refuse(Program(why, code="file.ollama-adapter"))
+    if "projector" in digests:
+        findings.note("file.ignored", "ignored the model's multimodal projector")
+    return Place(LocalFolder(os.path.join(store, "blobs")), models[0].replace(":", "-"), name, findings)

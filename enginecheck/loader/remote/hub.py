@@ -1,0 +1,197 @@
+"""A model repository on the Hugging Face hub, pinned to one commit and backed by the hub's own cache."""
+
+import os
+import re
+from collections.abc import Sequence
+from urllib.parse import SplitResult, quote, unquote
+
+from enginecheck.loader import limits
+from enginecheck.loader.checkpoint import Progress
+from enginecheck.loader.folders import HEAD, Damaged, Head, LocalFolder, Place, has_file_ending, is_inside
+from enginecheck.loader.jsontext import parse_object
+from enginecheck.loader.remote.hub_cache import COMMIT, Repository
+from enginecheck.loader.remote.urls import WebFolder, locate_url
+from enginecheck.loader.remote.web import TIMEOUT, Client, Rejected, Unreachable, origin
+from enginecheck.loader.wording import shown
+from enginecheck.refusals import CheckpointError, Findings
+
+_PUBLIC = "https://huggingface.co"
+_ID = r"(?a:(\w[\w.-]*/\w[\w.-]*))"
+_REVISION = r"(refs/(?:pr|convert)/[^/]+|[^/]+)"
+_LOG_IN = "If the repository is private or gated, get access and run `hf auth login`, or set HF_TOKEN."
+
+
+def _endpoint() -> str:
+    return (os.environ.get("HF_ENDPOINT") or _PUBLIC).rstrip("/")
+
+
+def _token() -> str | None:
+    from huggingface_hub import constants, get_token
+
+    try:
+        return None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
+    except (OSError, ValueError):  # a public repository needs none
+        return None
+
+
+def locate_id(text: str) -> Place:
+    """`org/name@revision/path`, where the revision and the path are optional."""
+    found = re.fullmatch(rf"{_ID}(?:@{_REVISION})?(?:/(.*))?", text)
+    if not found:
+        raise CheckpointError(f"hf://{shown(text)} is not of the form hf://org/name[@revision][/file].")
+    return _locate(_endpoint(), _token(), found[1], unquote(found[2] or "main"), found[3] or "")
+
+
+def locate_address(url: SplitResult) -> Place:
+    """An http(s) URL, which may be one of the hub's."""
+    address = f"{url.scheme}://{url.netloc}{url.path}"
+    address = re.sub(r"^https://(hf\.co|www\.huggingface\.co)/", f"{_PUBLIC}/", address)
+    # The token belongs to the configured hub, even where that is not the public one.
+    token = _token() if origin(address) == origin(_endpoint()) else None
+    for endpoint in (_endpoint(), _PUBLIC):
+        found = re.fullmatch(rf"{re.escape(endpoint)}/{_ID}(?:/(?:resolve|blob|tree)/{_REVISION}(.*)|/?)", address)
+        if found and (found[2] or not has_file_ending(found[1])):
+            return _locate(endpoint, token, found[1], unquote(found[2] or "main"), unquote(found[3] or ""))
+    return locate_url(url, f"Bearer {token}" if token and origin(address) == origin(url.geturl()) else None)
+
+
+def _locate(endpoint: str, token: str | None, name: str, revision: str, path: str) -> Place:
+    from huggingface_hub import constants
+
+    path = path.strip("/")
+    repository = Repository(endpoint, token, name, revision)
+    if not is_inside(revision) or (path and not is_inside(path)):
+        raise CheckpointError(f"{shown(repository.source(path))} leads outside the repository.")
+    client = Client(f"Bearer {token}" if token else None, max(TIMEOUT, constants.HF_HUB_DOWNLOAD_TIMEOUT))
+    cached, findings, failure = repository.cached_commit(), Findings(), ""
+    try:
+        if constants.HF_HUB_OFFLINE:
+            raise Unreachable("cannot be fetched: HF_HUB_OFFLINE is set.")
+        # With a copy at hand, a silent network is not worth a long wait.
+        commit, listing = _pin(repository, client._replace(timeout=TIMEOUT) if cached else client, path)
+    except Damaged as fault:
+        if not cached or not isinstance(fault, Unreachable):
+            raise CheckpointError(f"{shown(repository.source(path))} {fault}") from None
+        commit, listing, failure = cached, repository.cached_files(cached), str(fault)
+        findings.note("file.offline", f"the hub was not reached; the cached commit {cached[:12]} was checked")
+
+    if listing is None:
+        is_file = has_file_ending(path)
+    else:
+        is_file = bool(path) and not any(each.startswith(f"{path}/") for each in listing)
+    parent, _, file = path.rpartition("/") if is_file else (path, "", "")
+    folder = HubFolder(repository, commit, f"{parent}/" if parent else "", listing, client)
+    if failure:
+        folder.go_offline(failure, file)
+    return Place(folder, file, findings=findings)
+
+
+def _pin(repository: Repository, client: Client, path: str) -> tuple[str, list[str] | None]:
+    """The commit that the revision names now, and its files. Some mirrors serve only files, and cannot list them."""
+    endpoint, _, name, revision = repository
+    quoted = quote(revision, safe="")
+    try:
+        info = parse_object(client.whole(f"{endpoint}/api/models/{name}/revision/{quoted}", limits.CONFIG).decode())
+        if re.fullmatch(COMMIT, info["sha"]):
+            return info["sha"], sorted(filter(is_inside, (str(each["rfilename"]) for each in info["siblings"])))
+    except (Rejected, ValueError, KeyError, TypeError):
+        pass
+    probe = quote(path if has_file_ending(path) else f"{path}/config.json".lstrip("/"))
+    try:
+        commit = client.first_header(f"{endpoint}/{name}/resolve/{quoted}/{probe}", "X-Repo-Commit") or ""
+    except Rejected as rejection:
+        if rejection.status not in (405, 501):
+            raise Damaged(
+                f"was not found: no such file here, and no such repository, revision or file on the hub, or access "
+                f"is denied ({rejection.answer}). {_LOG_IN}"
+            ) from None
+        commit = ""
+    return commit if re.fullmatch(COMMIT, commit) else revision, None
+
+
+class HubFolder(WebFolder):
+    """One folder of one commit. A file that is in the cache is read from there."""
+
+    def __init__(
+        self, repository: Repository, commit: str, prefix: str, listing: Sequence[str] | None, client: Client
+    ) -> None:
+        root = f"{repository.endpoint}/{repository.name}/resolve/{quote(commit, safe='')}/"
+        super().__init__(root + quote(prefix), client)
+        self.label = f"{repository.name.partition('/')[2]}/{prefix}".rstrip("/")
+        self._repository = repository
+        self._commit = commit
+        self._prefix = prefix
+        self._cache = LocalFolder(os.path.join(repository.snapshot(commit), prefix))
+        self._listing = listing and [name.removeprefix(prefix) for name in listing if name.startswith(prefix)]
+        self._failure = ""
+        self._needed: tuple[str, ...] = ()
+        self._only_read: list[str] = []
+
+    def go_offline(self, failure: str, given: str) -> None:
+        """The listing is the cache's, so a file that the verdict rests on may exist though it is not listed."""
+        self._failure = failure
+        self._needed = (given, "config.json")
+
+    def where(self, name: str) -> str:
+        return self._repository.source(self._prefix + name)
+
+    def error(self, name: str, fault: object) -> CheckpointError:
+        if self._failure and not name:  # what the folder seems to lack may only be missing from the cache
+            fault = f"{self._failure} Its copy in the hub cache {fault}"
+        return super().error(name, fault)
+
+    def names(self) -> Sequence[str] | None:
+        return self._listing
+
+    def exists(self, name: str) -> bool:
+        if self._listing is not None:
+            return name in self._listing
+        return self._cache.exists(name) or super().exists(name)
+
+    def head(self, name: str, size: int = HEAD) -> Head | None:
+        if self._cache.exists(name):
+            return self._cache.head(name, size)
+        return super().head(name, size) if self._may_fetch(name) else None
+
+    def read(self, name: str, most: int = limits.SMALL_FILE) -> bytes | None:
+        if self._cache.exists(name):
+            return self._cache.read(name, most)
+        data = super().read(name, most) if self._may_fetch(name) else None
+        if data is not None:
+            self._only_read.append(name)
+            self._keep_what_was_read()
+        return data
+
+    def read_range(self, name: str, offset: int, size: int) -> bytes:
+        if self._cache.exists(name):
+            return self._cache.read_range(name, offset, size)
+        return super().read_range(name, offset, size)
+
+    def local_path(self, name: str, progress: Progress | None = None) -> str:
+        if self._cache.exists(name):
+            self._downloads[name] = self._cache.local_path(name)
+        elif not self._may_fetch(name):
+            raise self.error(name, "cannot be read: no such file.")
+        elif not re.fullmatch(COMMIT, self._commit):  # the hub's cache has no place for an unknown commit
+            return super().local_path(name, progress)
+        else:
+            with self.blaming(name):
+                self._downloads[name] = self._repository.download(self._commit, self._prefix + name, progress)
+        self._keep_what_was_read()
+        return self._downloads[name]
+
+    def _keep_what_was_read(self) -> None:
+        """A check writes nothing. Once weights are kept, so are config and tokenizer, for the next load offline."""
+        while self._downloads and self._only_read and re.fullmatch(COMMIT, self._commit):
+            try:
+                self._repository.download(self._commit, self._prefix + self._only_read.pop(), None)
+            except (Damaged, IndexError):  # we have its content already; or another thread took the last one
+                return
+
+    def _may_fetch(self, name: str) -> bool:
+        if self._failure and (name in self._needed or name.endswith((".safetensors", ".gguf"))):
+            raise self.error(name, f"is not in the hub cache, and {self._failure}")
+        return self._listing is None or name in self._listing
+
+    def _denied(self, rejection: Rejected, *, needed: bool) -> None:
+        raise Damaged(f"{rejection} {_LOG_IN}")

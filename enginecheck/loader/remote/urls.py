@@ -1,0 +1,162 @@
+"""A folder on a web server."""
+
+import base64
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+from urllib.parse import SplitResult, quote, unquote
+
+from enginecheck.loader import limits
+from enginecheck.loader.checkpoint import Progress
+from enginecheck.loader.folders import HEAD, Damaged, Folder, Head, Place, has_file_ending, truncated
+from enginecheck.loader.remote.web import Client, Rejected, Version, require_same
+from enginecheck.loader.wording import shown
+
+T = TypeVar("T")
+
+_SIDE_BY_SIDE = 16
+
+
+class WebFolder(Folder):
+    """Files under one address, read by ranges. `given` is the file that the user named, and `address` its whole URL."""
+
+    def __init__(self, base: str, client: Client, given: str = "", address: str = "") -> None:
+        self.label = unquote(base.rstrip("/").rpartition("/")[2])
+        self._base = base
+        self._client = client
+        self._addresses = {given: address} if given else {}
+        self._versions: dict[str, Version] = {}
+        self._downloads: dict[str, str] = {}
+
+    def where(self, name: str) -> str:
+        return self._base + quote(name)
+
+    def names(self) -> Sequence[str] | None:
+        return None
+
+    def each(self, work: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
+        pool = ThreadPoolExecutor(_SIDE_BY_SIDE, "enginecheck-fetch")
+        try:
+            yield from pool.map(work, names)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def exists(self, name: str) -> bool:
+        return self._if_there(name, lambda: self._part(name, 0, 1), needed=False) is not None
+
+    def head(self, name: str, size: int = HEAD) -> Head | None:
+        data = self._if_there(name, lambda: self._part(name, 0, size), needed=True)
+        if data is None:
+            return None
+        head = Head(name, data, self._versions[name].size)
+        return head._replace(data=self.prefix(head, min(size, head.size)))
+
+    def read(self, name: str, most: int = limits.SMALL_FILE) -> bytes | None:
+        needed = name == "config.json" or name in self._addresses
+        return self._if_there(name, lambda: self._client.whole(self._url(name), most), needed=needed)
+
+    def read_range(self, name: str, offset: int, size: int) -> bytes:
+        data = bytearray()
+        with self.blaming(name):
+            while len(data) < size:
+                known = self._versions.get(name)
+                if known and offset + size > known.size:
+                    raise truncated(offset + size, known.size, at_least=True)
+                part = self._part(name, offset + len(data), size - len(data))
+                if not part:
+                    raise Damaged("cannot be fetched: its server gives no bytes for a range.")
+                data += part
+        return bytes(data)
+
+    def local_path(self, name: str, progress: Progress | None = None) -> str:
+        if name not in self._downloads:
+            if name not in self._versions and self.head(name, 1) is None:
+                raise self.error(name, "cannot be read: no such file.")
+            with self.blaming(name):
+                self._downloads[name] = self._download(name, self._versions[name], progress)
+        return self._downloads[name]
+
+    def _url(self, name: str) -> str:
+        if name in self._addresses:
+            return self._addresses[name]
+        self.require_inside(name)
+        return self._base + quote(name)
+
+    def _part(self, name: str, offset: int, size: int) -> bytes:
+        try:
+            data, version = self._client.part(self._url(name), offset, size)
+        except Rejected as rejection:
+            if rejection.status != 416 or offset:
+                raise
+            data, version = b"", Version(0, "")  # an empty file has no range at all
+        require_same(self._versions.setdefault(name, version), version)
+        return data
+
+    def _if_there(self, name: str, fetch: Callable[[], bytes], *, needed: bool) -> bytes | None:
+        with self.blaming(name):
+            try:
+                return fetch()
+            except Rejected as rejection:
+                if rejection.status in (404, 410):
+                    return None
+                if rejection.denied:
+                    self._denied(rejection, needed=needed)
+                    return None
+                raise
+
+    def _denied(self, rejection: Rejected, *, needed: bool) -> None:
+        """Object stores deny a file that is not there, so for an optional file that means absent."""
+        if needed:
+            raise rejection
+
+    def _download(self, name: str, version: Version, progress: Progress | None) -> str:
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(os.path.join("~", ".cache"))
+        cache = os.path.join(home, "enginecheck", "downloads")
+        path = os.path.join(cache, hashlib.sha256(ascii((self._url(name), *version)).encode()).hexdigest())
+        # Without a tag, nothing shows that an earlier download is still the file on the server.
+        if version.tag and os.path.isfile(path) and os.path.getsize(path) == version.size:
+            return path
+        try:
+            os.makedirs(cache, exist_ok=True)
+            with tempfile.TemporaryDirectory(suffix=".partial", dir=cache) as scratch:
+                with open(os.path.join(scratch, "file"), "wb") as file:
+
+                    def write(chunk: bytes) -> None:
+                        try:
+                            file.write(chunk)
+                        except OSError as error:  # which the client would take for a fault of the network
+                            raise _cannot_save(cache, error) from None
+                        if progress:
+                            progress(f"Downloading {shown(name)}", file.tell(), version.size)
+
+                    self._client.stream(self._url(name), version, write)
+                os.replace(file.name, path)
+        except OSError as error:
+            raise _cannot_save(cache, error) from None
+        return path
+
+
+def _cannot_save(cache: str, error: OSError) -> Damaged:
+    return Damaged(f"cannot be saved in {shown(cache)}: {error.strerror}. Set XDG_CACHE_HOME to another folder.")
+
+
+def locate_url(url: SplitResult, authorization: str | None = None) -> Place:
+    """The file or folder at a URL. Messages show neither its password nor its query, which may be a signature."""
+    if url.username is not None:
+        pair = f"{unquote(url.username)}:{unquote(url.password or '')}"
+        authorization = f"Basic {base64.b64encode(pair.encode(errors='replace')).decode()}"
+    client = Client(authorization)
+    site = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+    parent, _, last = url.path.rpartition("/")
+    name = unquote(last)
+    folder = WebFolder(f"{site}{parent}/", client, name, f"{site}{url.path}{'?' if url.query else ''}{url.query}")
+    if name and not has_file_ending(name):
+        head = folder.head(name, 64)
+        if head is None or head.data.lstrip().startswith(b"<"):  # perhaps the page that lists a folder
+            inner = WebFolder(f"{site}{url.path}/", client)
+            if inner.exists("config.json"):
+                return Place(inner)
+    return Place(folder, name)

@@ -1,0 +1,236 @@
+"""HTTP with retries, in which no answer is read further than was asked and credentials stay with their host."""
+
+import http.client
+import re
+import socket
+import ssl
+import string
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple, TypeVar
+from urllib.error import URLError
+from urllib.parse import quote, urljoin, urlsplit
+
+from enginecheck.loader import limits
+from enginecheck.loader.folders import Damaged
+from enginecheck.loader.wording import shown
+from enginecheck.version import __version__
+
+T = TypeVar("T")
+Response = http.client.HTTPResponse
+
+TIMEOUT = 20.0  # seconds of silence
+PAUSES = (0.2, 0.5, 1.0, 2.0)  # between attempts
+_LONGEST_PAUSE = 30.0
+_SLOWEST = 4096  # bytes a second; a server that drips would otherwise hold us for ever
+_REDIRECTS = 10
+_PASSING = {408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524}
+
+
+class Unreachable(Damaged):
+    """The network or the server failed."""
+
+
+class Rejected(Damaged):
+    """The server answered with an error that another attempt would not mend."""
+
+    def __init__(self, response: Response) -> None:
+        self.status = response.status
+        self.denied = self.status in (401, 403)
+        said = response.headers.get("X-Error-Message") or response.reason
+        self.answer = f"HTTP {self.status} {shown(said)}".strip().rstrip(".")
+        super().__init__(f"cannot be fetched: {'access is denied' if self.denied else 'an error'} ({self.answer}).")
+
+
+class _Passing(Exception):
+    def __init__(self, why: str, pause: float = 0) -> None:
+        super().__init__(why)
+        self.pause = pause
+
+
+class Version(NamedTuple):
+    """What tells one content of a file from another. `tag` is empty where the server gives none."""
+
+    size: int
+    tag: str
+
+
+def origin(url: str) -> tuple[str, str | None, int | None]:
+    """Scheme, host and port."""
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+class Client(NamedTuple):
+    """`authorization` goes to the origin of the URL that was asked for, and never follows a redirect away from it."""
+
+    authorization: str | None = None
+    timeout: float = TIMEOUT
+
+    def request(self, url: str, use: Callable[[Response], T], span: str | None = None) -> T:
+        """What `use` makes of a successful answer. A passing fault, also one inside `use`, starts it again."""
+        return self._persist(lambda: self._attempt("GET", url, span, use))
+
+    def first_header(self, url: str, name: str) -> str | None:
+        """A header of the origin's own answer to HEAD, even where that is a redirect to another host."""
+        return self._persist(lambda: self._attempt("HEAD", url, None, lambda response: response.headers.get(name)))
+
+    def whole(self, url: str, most: int) -> bytes:
+        """A body of at most `most` bytes."""
+
+        def use(response: Response) -> bytes:
+            if (response.length or 0) > most or len(data := b"".join(self._chunks(response, most + 1))) > most:
+                raise Damaged(f"is over the limit of {most:,} bytes for such a file.")
+            return data
+
+        return self.request(url, use)
+
+    def part(self, url: str, offset: int, size: int) -> tuple[bytes, Version]:
+        """Some bytes from `offset`: `size` of them, unless the file ends or the server gives less at a time."""
+
+        def use(response: Response) -> tuple[bytes, Version]:
+            start, total = _extent(response, offset)
+            if offset - start > limits.UNRANGED:
+                raise Damaged("cannot be checked from here: its server ignores range requests. Download it first.")
+            # A body of unknown length is measured by reading it, if it is small.
+            wanted = offset - start + size if total is not None else limits.UNRANGED + 1
+            data = b"".join(self._chunks(response, wanted))
+            if total is None and (start or len(data) == wanted):
+                raise Damaged("cannot be checked from here: its server gives neither ranges nor a size. Download it.")
+            return data[offset - start :][:size], Version(len(data) if total is None else total, _tag(response))
+
+        return self.request(url, use, f"{offset}-{offset + size - 1}")
+
+    def stream(self, url: str, version: Version, write: Callable[[bytes], object]) -> None:
+        """Pass on a whole file, going on from where a fault broke it off."""
+        done = 0
+
+        def use(response: Response) -> None:
+            nonlocal done
+            position, total = _extent(response, done)
+            require_same(version, Version(version.size if total is None else total, _tag(response)))
+            before = done
+            try:
+                for chunk in self._chunks(response, version.size - position):
+                    write(chunk[max(done - position, 0) :])
+                    position += len(chunk)
+                    done = max(done, position)
+            except (OSError, http.client.HTTPException, _Passing):
+                if done - before < limits.MIB:  # real progress earns a fresh set of attempts
+                    raise
+            if done == before:
+                raise _Passing("the answer broke off")
+
+        while done < version.size:
+            self._persist(lambda: self._attempt("GET", url, f"{done}-", use))
+
+    def _persist(self, attempt: Callable[[], T]) -> T:
+        pauses, started = iter(PAUSES), time.monotonic()
+        while True:
+            try:
+                return attempt()
+            except (OSError, http.client.HTTPException, _Passing) as error:
+                cause = error.reason if isinstance(error, URLError) else error
+                lasting = isinstance(cause, ssl.SSLCertVerificationError) or (
+                    isinstance(cause, socket.gaierror) and cause.errno != socket.EAI_AGAIN
+                )
+                pause = next(pauses, None)
+                if lasting or pause is None or time.monotonic() - started > 2 * self.timeout:
+                    why = shown(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__)
+                    raise Unreachable(f"cannot be fetched: network failure ({why}). Try again later.") from None
+                time.sleep(max(pause, min(getattr(error, "pause", 0), _LONGEST_PAUSE)))
+
+    def _attempt(self, method: str, url: str, span: str | None, use: Callable[[Response], T]) -> T:
+        headers = {"User-Agent": f"enginecheck/{__version__}", "Accept-Encoding": "identity"}
+        if span:
+            headers["Range"] = f"bytes={span}"
+        if self.authorization:
+            headers["Authorization"] = self.authorization
+        for _ in range(_REDIRECTS):
+            with self._send(method, url, headers) as response:
+                if response.status not in (301, 302, 303, 307, 308):
+                    _require_success(response)
+                    return use(response)
+                following = _redirected(url, response.headers.get("Location", ""))
+                if origin(following) != origin(url):
+                    if method == "HEAD":
+                        return use(response)
+                    headers.pop("Authorization", None)
+                url = following
+        raise Damaged("cannot be fetched: its server redirects without end.")
+
+    def _send(self, method: str, url: str, headers: dict[str, str]) -> Response:
+        # Only these handlers: urllib's others would follow redirects themselves, to other schemes too.
+        opener = urllib.request.OpenerDirector()
+        opener.add_handler(urllib.request.ProxyHandler())
+        opener.add_handler(urllib.request.HTTPHandler())
+        opener.add_handler(urllib.request.UnknownHandler())
+        if url.lower().startswith("https:"):
+            opener.add_handler(urllib.request.HTTPSHandler(context=_tls()))
+        try:
+            request = urllib.request.Request(quote(url, safe=string.punctuation), headers=headers, method=method)
+            response: Response = opener.open(request, timeout=self.timeout)
+        except (ValueError, http.client.InvalidURL):  # their text may quote a credential
+            raise Damaged("cannot be fetched: its address or the token is malformed.") from None
+        return response
+
+    def _chunks(self, response: Response, most: int) -> Iterator[bytes]:
+        started, done = time.monotonic(), 0
+        while done < most:
+            chunk = response.read1(min(most - done, limits.MIB))
+            if not chunk:
+                if response.length:
+                    raise _Passing("the answer broke off")
+                return
+            done += len(chunk)
+            if time.monotonic() - started > self.timeout + done / _SLOWEST:
+                raise _Passing("the server is too slow")
+            yield chunk
+
+
+def require_same(before: Version, now: Version) -> None:
+    """What was checked must be what is read later."""
+    if before.size != now.size or (before.tag and now.tag and before.tag != now.tag):
+        raise Damaged("changed on its server while it was being read. Try again.")
+
+
+def _tag(response: Response) -> str:
+    return (response.headers.get("ETag") or response.headers.get("Last-Modified") or "").removeprefix("W/")
+
+
+def _require_success(response: Response) -> None:
+    if response.status in _PASSING:
+        wait = response.headers.get("Retry-After", "")
+        raise _Passing(f"HTTP {response.status} {response.reason}", float(wait) if wait.isdecimal() else 0)
+    if response.status not in (200, 206):
+        raise Rejected(response)
+    if response.headers.get("Content-Encoding", "identity").lower() not in ("identity", ""):
+        raise Damaged("cannot be checked from here: its server compresses it unasked. Download it first.")
+
+
+def _redirected(url: str, location: str) -> str:
+    try:
+        following = urljoin(url, location)
+        scheme = origin(following)[0]
+    except ValueError:
+        scheme = ""
+    if scheme not in ("https", origin(url)[0]):
+        raise Damaged("cannot be fetched: its server redirects to an address that is malformed or less secure.")
+    return following
+
+
+def _extent(response: Response, offset: int) -> tuple[int, int | None]:
+    """Where in the file the body starts, and the size of the file."""
+    if response.status == 200:
+        return 0, response.length
+    found = re.fullmatch(r"bytes ([0-9]{1,19})-[0-9]{1,19}/([0-9]{1,19})", response.headers.get("Content-Range", ""))
+    if not found or int(found[1]) > offset:
+        raise Damaged("cannot be checked from here: its server answers with a wrong range. Download it first.")
+    return int(found[1]), int(found[2])
