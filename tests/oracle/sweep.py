@@ -61,6 +61,8 @@ def sweep_config(name, backend="numpy", only=""):
                 seen.add(text)
                 (folder / "config.json").write_text(text)
                 results += _try_mutant(label, folder, recipe, loading["unexpected_keys"], backend)
+                if not edit and results[0].outcome is not Outcome.MATCH:
+                    break  # the mutants would only repeat it
         return results
 
 
@@ -175,8 +177,6 @@ def main():
         results = sweep_config(name, options.backend, options.only)
         if options.tensors:
             results += _tensor_faults(name)
-        if results and results[0].label == "unchanged" and results[0].outcome is not Outcome.MATCH:
-            results = results[:1]  # the mutants would only repeat it
         print(judge.table(name, results, shown), flush=True)
         failed += judge.defects(results)
     return 1 if failed else 0
