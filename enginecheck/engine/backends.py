@@ -4,6 +4,9 @@ from typing import Protocol
 
 from enginecheck.engine.backend import Backend
 from enginecheck.engine.calls import Routine
+from enginecheck.engine.native import library
+from enginecheck.engine.native.backend import NativeBackend
+from enginecheck.engine.native.cores import usable_cores
 from enginecheck.engine.numpy_backend.backend import NumpyBackend
 
 NAMES = ("auto", "numpy", "native")
@@ -19,7 +22,8 @@ class Described(Backend, Protocol):
 
 def native_missing() -> str | None:
     """Why there is no native library, or None if there is one."""
-    return "the native library was not built"
+    loaded = library.load()
+    return loaded if isinstance(loaded, str) else None
 
 
 def create(name: str, routine: Routine, threads: int | None) -> Described:
@@ -28,6 +32,10 @@ def create(name: str, routine: Routine, threads: int | None) -> Described:
         raise ValueError(f"unknown backend {name!r}: choose from {', '.join(NAMES)}")
     if threads is not None and (type(threads) is not int or not 1 <= threads <= MOST_THREADS):
         raise ValueError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
-    if name == "native":
-        raise RuntimeError(f"the native backend is not available: {native_missing()}")
+    if name != "numpy":
+        loaded = library.load()
+        if not isinstance(loaded, str):
+            return NativeBackend(loaded, routine, threads or usable_cores())
+        if name == "native":
+            raise RuntimeError(f"the native backend is not available: {loaded}")
     return NumpyBackend(routine)

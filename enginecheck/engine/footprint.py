@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable
 
+PANEL = 16  # the native backend pads a head's values to a multiple of this
 SCRATCH_BYTES = 16 << 20  # decoded weights, prepared inputs and attention scores
 
 
-def position_bytes(caches: Iterable[tuple[int, int, int]]) -> int:
-    """What one position of a session takes, for caches given as (heads, key size, value size), in float32."""
-    return 4 * sum(heads * (key_size + value_size) for heads, key_size, value_size in caches)
+def position_bytes(caches: Iterable[tuple[int, int, int]], half: bool = False) -> int:
+    """What one position of a session takes, for caches given as (heads, key size, value size).
+
+    `half` is a float16 cache, which the native backend keeps if it multiplies by a matrix in a ggml block format.
+    """
+    values = sum(heads * (key_size + -(-value_size // PANEL) * PANEL) for heads, key_size, value_size in caches)
+    return values * (2 if half else 4)
 
 
 def working_bytes(widths: Iterable[int], tokens: int) -> int:

@@ -1,0 +1,1 @@
+"""The backend that replays a step in a C library."""

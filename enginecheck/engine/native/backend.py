@@ -1,0 +1,112 @@
+"""Records a routine once, and replays it for each step."""
+
+import weakref
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, cast, get_args
+
+from numpy.typing import NDArray
+
+from enginecheck.engine.backend import Keep, Segment
+from enginecheck.engine.calls import Buffer, Call, Lookup, Routine
+from enginecheck.engine.native import words
+from enginecheck.engine.native.library import Library
+from enginecheck.engine.native.memory import Layout, NativeMemory
+from enginecheck.engine.native.recorder import Recorder, readable, separate, weights
+from enginecheck.engine.numpy_backend.backend import count_rows, run
+from enginecheck.engine.numpy_backend.step import Step
+from enginecheck.engine.slots import Slots
+
+FLOATS = ("F32", "F16", "BF16")
+KEEP = {keep: number for number, keep in enumerate(get_args(Keep))}
+INSTRUCTION_BYTES = 16
+
+# A step of more than LONG_ROWS rows returns to Python after every LONG_CALLS calls, so that Ctrl-C gets through.
+LONG_ROWS = 32
+LONG_CALLS = 32
+
+
+class NativeBackend:
+    """`instruction_set` is one of the library's, and the best by default."""
+
+    name = "native"
+
+    def __init__(self, library: Library, routine: Routine, threads: int, instruction_set: str | None = None) -> None:
+        instruction_set = instruction_set or library.instruction_sets[0]
+        if instruction_set not in library.instruction_sets:
+            raise ValueError(f"this CPU runs {', '.join(library.instruction_sets)}, not {instruction_set}")
+        self.detail = f"{instruction_set}, {threads} thread{'s' * (threads > 1)}"
+        parts = [part for call in routine.calls for part in separate(call, library)]
+        left = (matrix for call, native in parts if not native for matrix in weights(call))
+        self.fallbacks = tuple(sorted({matrix.format for matrix in left if not readable(matrix, library)}))
+        products = (call for call, native in parts if native and not isinstance(call, Lookup))
+        rounded = any(matrix.format not in FLOATS for call in products for matrix in weights(call))
+
+        self._library, self._tokens = library, routine.tokens
+        self._slots = Slots(routine)
+        self._layout = Layout(routine, half=rounded)
+        self._recorder: Recorder | None = Recorder(library, self._slots, self._layout)
+        self._runs: list[range | list[Call]] = []  # a range of the instructions, or calls for NumPy
+        instructions: list[int] = []
+        for native, group in groupby(parts, lambda part: part[1]):
+            sequence, first = [call for call, _ in group], len(instructions) // 2
+            if native:
+                instructions += (word for call in sequence for word in self._recorder.instruction(call))
+            self._runs.append(range(first, first + len(sequence)) if native else sequence)
+        self._instructions = words.record(*instructions)
+        self._start = words.address(self._instructions)
+
+        self._machine = library.open(
+            instruction_set.encode(), threads, self._tokens, self._start, len(instructions) // 2
+        )
+        if not self._machine:
+            raise MemoryError("the system has no room for the native backend's scratch memory")
+        self._close = weakref.finalize(self, library.close, self._machine)
+        self._close.atexit = False  # a daemon thread may still be in a step then
+
+    def array(self, buffer: Buffer) -> NDArray[Any]:
+        return self._slots[buffer]
+
+    def memory(self) -> NativeMemory:
+        return NativeMemory(self._layout)
+
+    def step(self, segments: Sequence[Segment], keep: Keep) -> None:
+        if not self._close.alive:
+            raise RuntimeError("the backend is closed")
+        rows = count_rows(segments, self._tokens)
+        memories = [cast(NativeMemory, segment.memory) for segment in segments]
+        fields: list[int] = []
+        row = 0
+        for memory, (_, start, count) in zip(memories, segments, strict=True):
+            if getattr(memory, "layout", None) is not self._layout:
+                raise ValueError("a segment's memory belongs to another backend")
+            memory.reserve(start + count)
+            fields += (words.address(memory.table), words.address(memory.states), start, count, row)
+            row += count
+        table = words.record(*fields)
+        step = words.record(rows, KEEP[keep], self._layout.half, len(segments), words.address(table))
+
+        # Only a step that returns to Python midway can be cut short, and then it must leave the states as they were.
+        in_parts = rows > LONG_ROWS or len(self._runs) > 1
+        saved = [(memory, memory.states.copy()) for memory in memories if in_parts]
+        try:
+            self._replay(step, segments, keep, LONG_CALLS if rows > LONG_ROWS else len(self._instructions))
+        except BaseException:
+            for memory, states in saved:
+                memory.states[:] = states
+            raise
+
+    def _replay(self, step: words.Record, segments: Sequence[Segment], keep: Keep, stride: int) -> None:
+        for part in self._runs:
+            if isinstance(part, range):
+                for first in part[::stride]:
+                    start, count = self._start + first * INSTRUCTION_BYTES, min(stride, part.stop - first)
+                    self._library.run(self._machine, words.address(step), start, count)
+            else:
+                run(part, Step(self._slots, segments, keep, int(step[0])))
+
+    def close(self) -> None:
+        self._close()
+        self._recorder = None
+        self._runs = []
+        self._slots.clear()

@@ -1,0 +1,48 @@
+// The calls of engine/calls.py, which defines what each computes.
+//
+// Python reads each declaration's text and fills the fields by name, so every field is eight bytes: an Int, a double
+// or a pointer. None is NULL, a string is a C string, and a tuple is a count followed by its items.
+#pragma once
+
+#include <stdint.h>
+
+typedef int64_t Int;
+
+_Static_assert(sizeof(void *) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "needs a 64-bit little-endian CPU");
+
+typedef struct { float *data; Int width; } Buffer;
+typedef struct { const uint8_t *data; Int format, rows, columns, stride; } Matrix;
+typedef struct { const Buffer *out; const Matrix *matrix; const float *bias; } Product;
+typedef struct { Int offset, heads, key_size, value_size; } Cache;  // `offset` is in bytes from the start of a page
+typedef struct { Int offset, size; } State;                         // in floats, among a session's states
+
+typedef struct { Int count; const Buffer *items[]; } Buffers;
+typedef struct { Int count; const Matrix *items[]; } Matrices;
+typedef struct { Int count; const Product *items[]; } Products;
+
+#define CALL(Name, ...) \
+    typedef struct { __VA_ARGS__ } Name; \
+    __attribute__((unused)) static const char Name##_declaration[] = #Name ": " #__VA_ARGS__;
+
+CALL(Lookup, const Buffer *out, *ids; const Matrix *table;)
+CALL(MatMul, const Buffer *x; const Products *products;)
+CALL(BankMatMul, const Buffer *out, *x, *ids; const Matrices *bank; const float *bias;)
+CALL(Normalize, const Buffer *out, *x; Int size, centered; double eps; const float *gain, *bias;)
+CALL(Activate, const Buffer *out, *x, *times; const char *function; double a, b;)
+CALL(Combine, const Buffer *out, *x, *y; const char *op;)
+CALL(Affine, const Buffer *out, *x; const float *scale, *shift;)
+CALL(Gather, const Buffer *out; const Buffers *sources; const int32_t *index;)
+CALL(Rotate, const Buffer *out, *x, *table; Int size, adjacent;)
+CALL(Attend, const Buffer *out, *q, *k, *v; const Cache *cache; Int heads, window, chunk; double scale, softcap;
+     const float *sinks, *slopes;)
+CALL(Convolve, const Buffer *out, *x; const float *taps, *bias; const State *state;)
+CALL(DeltaRule, const Buffer *out, *q, *k, *v, *decay, *beta; Int key_heads; const State *state;)
+CALL(Scan, const Buffer *out, *x, *dt, *b, *c; const float *a, *d; Int groups; const State *state;)
+CALL(Softmax, const Buffer *out, *x;)
+CALL(Route, const Buffer *out, *scores; const float *bias; Int groups, keep, group_top;)
+CALL(Pick, const Buffer *out, *x, *ids; Int normalize; double eps;)
+CALL(Mix, const Buffer *out, *x, *weights;)
+CALL(KeepRows, const Buffer *out, *x;)
+
+static inline float *row_of(const Buffer *buffer, Int row) { return buffer->data + row * buffer->width; }
+static inline int32_t *ids_of(const Buffer *buffer, Int row) { return (int32_t *)row_of(buffer, row); }

@@ -1,0 +1,30 @@
+// Every kernel, compiled once for each instruction set.
+#pragma once
+
+#include "attention.h"
+#include "matrices.h"
+#include "recurrent.h"
+#include "routing.h"
+#include "rows.h"
+
+static const Kernel KERNELS[] = {
+    {Lookup_declaration, .row = lookup},
+    {MatMul_declaration, .whole = matmul, .room = matmul_room},
+    {BankMatMul_declaration, .whole = bank_matmul, .room = bank_room},
+    {Normalize_declaration, .row = normalize},
+    {Activate_declaration, .row = activate},
+    {Combine_declaration, .row = combine},
+    {Affine_declaration, .row = affine},
+    {Gather_declaration, .row = gather},
+    {Rotate_declaration, .row = rotate},
+    {Attend_declaration, .whole = attend, .room = attend_room},
+    {Convolve_declaration, .whole = convolve},
+    {DeltaRule_declaration, .whole = delta_rule},
+    {Scan_declaration, .whole = scan},
+    {Softmax_declaration, .row = softmax},
+    {Route_declaration, .whole = route, .room = route_room},
+    {Pick_declaration, .row = pick},
+    {Mix_declaration, .row = mix},
+    {KeepRows_declaration, .whole = keep_rows},
+    {NULL},
+};

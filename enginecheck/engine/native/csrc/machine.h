@@ -1,0 +1,45 @@
+// What kernels are given, and how an instruction set lists them.
+#pragma once
+
+#include <stdbool.h>
+
+#include "library.h"
+#include "pool.h"
+
+enum {
+    PANEL = 16,   // the matrix rows, or cached positions, that are multiplied side by side
+    CHUNK = 256,  // the matrix columns that are unpacked at once
+    PAGE = 256,   // the positions in a page of the cache; native/memory.py agrees
+};
+
+// A kernel has `whole`, or else `row` if its rows are independent. Then the call's first field is its output.
+typedef struct {
+    const char *declaration;
+    void (*row)(const void *call, Int row);
+    void (*whole)(const void *call, const Machine *machine);
+    Int (*room)(const void *call, const Machine *machine);  // the bytes of scratch that it needs, if any
+} Kernel;
+
+typedef struct {
+    const char *name;
+    const Kernel *kernels;
+    const char *const *formats;
+} InstructionSet;
+
+struct Machine {
+    const InstructionSet *set;
+    Pool *pool;
+    Int threads, tokens;
+    char *scratch;
+    Step *step;
+};
+
+extern const InstructionSet portable_set, avx2_set, neon_set, neon_dot_set;
+
+static inline Int least(Int a, Int b) { return a < b ? a : b; }
+static inline Int most(Int a, Int b) { return a > b ? a : b; }
+static inline Int pieces(Int count, Int size) { return (count + size - 1) / size; }
+static inline Int round_up(Int count, Int size) { return pieces(count, size) * size; }
+
+// Like pool_run, but on this thread alone if the job touches so few `values` that sharing it would cost more.
+void share(const Machine *machine, Task *task, const void *context, Int count, Int values);

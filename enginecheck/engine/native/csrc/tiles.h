@@ -1,0 +1,130 @@
+// The innermost loops: a panel of weights times a few tokens, with the sums in registers.
+//
+// A token's sums are formed in one order, whatever the size of its tile, so they do not depend on the other tokens.
+#pragma once
+
+#include "formats.h"
+
+enum { TILE = 6, INTEGER_TILE = 4, GROUPS = CHUNK / 32 };
+
+// out[t, i] = the sum over k of w[k, i] * x[t, k], for i under PANEL.
+typedef struct {
+    const void *w;
+    const float *x;
+    float *out;
+    Int depth, x_stride, out_stride;
+    bool add;  // to what `out` holds
+} Tile;
+
+INLINE void float_tile_of(const Tile *tile, int tokens, bool half) {
+    vf sums[TILE][ACROSS];
+    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++) sums[t][a] = splat(0);
+    const char *w = tile->w;
+    const float *x = tile->x;
+    _Pragma("GCC unroll 2") for (Int k = tile->depth; k > 0; k--, x++, w += PANEL * (half ? 2 : 4)) {
+        __builtin_prefetch(w + 2048);  // for attention, whose panels come from memory
+        vf weights[ACROSS];
+        UNROLL for (int a = 0; a < ACROSS; a++)
+            weights[a] = half ? load_halves((const uint16_t *)w + a * LANES) : load((const float *)w + a * LANES);
+        UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++)
+            sums[t][a] = multiply_add(weights[a], splat(x[t * tile->x_stride]), sums[t][a]);
+    }
+    const Tile to = *tile;
+    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++) {
+        float *out = to.out + t * to.out_stride + a * LANES;
+        store(out, to.add ? load(out) + sums[t][a] : sums[t][a]);
+    }
+}
+
+// `half` says that `w` is float16.
+static void float_tile(const Tile *tile, Int tokens, bool half) {
+#define CASE(n) case n: half ? float_tile_of(tile, n, true) : float_tile_of(tile, n, false); break;
+    switch (tokens) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) }
+#undef CASE
+}
+
+// Thirty-two of a token's values as scale * q, with the sums of all of them and of each sixteen.
+typedef struct { int8_t q[32]; float scale, sum, part_sums[2]; } Rounded;
+
+static void round_to_bytes(const float *x, Rounded *out) {
+    enum { VECTORS = 32 / LANES };
+    typedef uint8_t bytes __attribute__((vector_size(32)));
+    typedef uint32_t words __attribute__((vector_size(128)));
+    vf peaks = splat(0), sums[2] = {splat(0), splat(0)};
+    UNROLL for (int i = 0; i < VECTORS; i++) peaks = larger(peaks, magnitude(load(x + i * LANES)));
+    float peak = largest_of(peaks), inverse = peak > 1e-36f ? 127 / peak : 0;
+    union { vf parts[VECTORS]; words all; } rounded;
+    UNROLL for (int i = 0; i < VECTORS; i++) {
+        rounded.parts[i] = multiply_add(load(x + i * LANES), splat(inverse), splat(ROUNDER));
+        sums[2 * i / VECTORS] += rounded.parts[i] - ROUNDER;
+    }
+    bytes q = __builtin_convertvector(rounded.all, bytes);
+    memcpy(out->q, &q, sizeof q);
+    float first = sum_of(sums[0]), second = sum_of(sums[1]);
+    out->scale = peak / 127 + 0 * (first + second);  // NaN if a value is not finite
+    out->sum = out->scale * (first + second);
+    out->part_sums[0] = out->scale * first;
+    out->part_sums[1] = out->scale * second;
+}
+
+// sums[t][a] += w[a * GROUPS] · x[t * GROUPS].
+INLINE void add_group(vf sums[][ACROSS], const Group *w, int across, const Rounded *x, int tokens, int bits, int parts) {
+    const int words = 8 / parts, run = dot_run(bits) < words ? dot_run(bits) : words;
+#define EACH UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < across; a++)
+    UNROLL for (int part = 0; part < parts; part++) {
+        vi whole[INTEGER_TILE][ACROSS], narrow[INTEGER_TILE][ACROSS];
+        EACH whole[t][a] = (vi){0};
+        UNROLL for (int i = 0; i < words; i++) EACH {
+            uint32_t four;
+            memcpy(&four, x[t * GROUPS].q + 4 * (part * words + i), 4);
+            vi before = i % run ? narrow[t][a] : (vi){0};
+            narrow[t][a] = dot_bytes(before, w[a * GROUPS].q[part * words + i], four + (vu){0}, bits);
+            if (i % run == run - 1) whole[t][a] += settle(narrow[t][a], bits);
+        }
+        EACH {
+            const Group *group = &w[a * GROUPS];
+            const Rounded *token = &x[t * GROUPS];
+            vf sum = multiply_add(floats(whole[t][a]), group->scale[part] * token->scale, sums[t][a]);
+            float total = parts == 1 ? token->sum : token->part_sums[part];
+            sums[t][a] = bits == 8 ? sum : multiply_add(group->offset[part], splat(total), sum);
+        }
+    }
+#undef EACH
+}
+
+INLINE void integer_tile(const Group *panel, Int groups, const Rounded *x, float *out, int tokens, int bits, int parts) {
+    vf sums[INTEGER_TILE][ACROSS];
+    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++) sums[t][a] = splat(0);
+    for (Int g = 0; g < groups; g++) add_group(sums, panel + g, ACROSS, x + g, tokens, bits, parts);
+    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++)
+        store(out + t * PANEL + a * LANES, load(out + t * PANEL + a * LANES) + sums[t][a]);
+}
+
+// out[tokens][PANEL] += an unpacked panel of `columns` columns times x[tokens][a chunk].
+typedef void Tiles(const void *panel, Int columns, const void *x, Int tokens, float *out);
+
+// The panel is float[columns][PANEL].
+static void float_tiles(const void *panel, Int columns, const void *x, Int tokens, float *out) {
+    for (Int t = 0, count; t < tokens; t += count) {
+        Int left = tokens - t;
+        count = left >= 2 * TILE ? TILE : left > TILE ? left / 2 : left;  // a tile of one or two tokens is slow
+        Tile tile = {panel, (const float *)x + t * CHUNK, out + t * PANEL, columns, CHUNK, PANEL, true};
+        float_tile(&tile, count, false);
+    }
+}
+
+// The panel is Group[ACROSS][GROUPS].
+#define INTEGER_TILES(bits, parts) \
+    static void tiles_##bits##_##parts(const void *panel, Int columns, const void *x, Int tokens, float *out) { \
+        const Rounded *rounded = x; \
+        Int t = 0; \
+        for (; t + INTEGER_TILE <= tokens; t += INTEGER_TILE) \
+            integer_tile(panel, columns / 32, rounded + t * GROUPS, out + t * PANEL, INTEGER_TILE, bits, parts); \
+        for (; t < tokens; t++) integer_tile(panel, columns / 32, rounded + t * GROUPS, out + t * PANEL, 1, bits, parts); \
+    }
+
+INTEGER_TILES(4, 1)
+INTEGER_TILES(5, 1)
+INTEGER_TILES(8, 1)
+INTEGER_TILES(4, 2)
+INTEGER_TILES(6, 2)

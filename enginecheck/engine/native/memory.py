@@ -1,0 +1,41 @@
+"""A session's caches and states, as the C kernels expect them."""
+
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from enginecheck.engine.calls import Routine
+from enginecheck.engine.footprint import PANEL, position_bytes
+from enginecheck.engine.native import words
+from enginecheck.engine.slots import pages
+
+PAGE = 256  # as in csrc/machine.h
+
+
+class Layout:
+    """Where each cache starts in a page, in bytes, and each state in a session's states, in floats."""
+
+    def __init__(self, routine: Routine, half: bool) -> None:
+        self.half = half
+        sizes = (PAGE * position_bytes([(c.heads, c.key_size, c.value_size)], half) for c in routine.caches)
+        *self.caches, self.page_bytes = accumulate(sizes, initial=0)
+        *self.states, self.state_floats = accumulate((-(-s.size // PANEL) * PANEL for s in routine.states), initial=0)
+
+
+class NativeMemory:
+    """A page holds PAGE positions of every cache, so that growing copies nothing."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.states = pages(4 * layout.state_floats)
+        self._pages: list[NDArray[np.uint8]] = []
+        self.table = words.record()
+
+    def reserve(self, length: int) -> None:
+        """Make room for `length` positions, or raise MemoryError and change nothing."""
+        missing = -(-length // PAGE) - len(self.table)
+        if missing > 0 and self.layout.page_bytes:
+            new = [pages(self.layout.page_bytes) for _ in range(missing)]
+            self._pages += new
+            self.table = np.concatenate([self.table, words.record(*map(words.address, new))])

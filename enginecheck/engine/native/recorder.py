@@ -1,0 +1,91 @@
+"""Turns a routine's calls into the structs of csrc/calls.h."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from enginecheck.engine import calls
+from enginecheck.engine.native import words
+from enginecheck.engine.native.library import Library
+from enginecheck.engine.native.memory import Layout
+from enginecheck.engine.slots import Slots
+from enginecheck.loader.stored import Stored
+
+
+def weights(call: calls.Call) -> tuple[Stored, ...]:
+    match call:
+        case calls.Lookup():
+            return (call.table,)
+        case calls.MatMul():
+            return tuple(product.matrix for product in call.products)
+        case calls.BankMatMul():
+            return call.bank
+    return ()
+
+
+def readable(matrix: Stored, library: Library) -> bool:
+    return matrix.format in library.formats and matrix.raw is not None
+
+
+def separate(call: calls.Call, library: Library) -> Iterator[tuple[calls.Call, bool]]:
+    """The call, in two if only some of its products can run natively, each part with whether it can."""
+    if isinstance(call, calls.MatMul):
+        for native in (True, False):
+            if products := tuple(each for each in call.products if readable(each.matrix, library) == native):
+                yield replace(call, products=products), native
+    else:
+        yield call, all(readable(matrix, library) for matrix in weights(call))
+
+
+class Recorder:
+    """Keeps alive everything that its records point to."""
+
+    def __init__(self, library: Library, slots: Slots, layout: Layout) -> None:
+        self._library, self._slots, self._layout = library, slots, layout
+        self._kept: list[NDArray[Any]] = []
+        self._buffers: dict[int, int] = {}
+
+    def instruction(self, call: calls.Call) -> tuple[int, int]:
+        """The kernel's number and the address of the call's struct."""
+        name = type(call).__name__
+        kernel = self._library.kernels.get(name)
+        if kernel is None or kernel.fields.keys() != {field.name for field in fields(call)}:
+            raise RuntimeError(f"the native library has no kernel for this version's {name}: build it again")
+        values = ((getattr(call, field), double) for field, double in kernel.fields.items())
+        return kernel.number, self._struct(*(words.double(v) if double else self._word(v) for v, double in values))
+
+    def _keep(self, array: NDArray[Any]) -> int:
+        self._kept.append(array)
+        return words.address(array)
+
+    def _struct(self, *values: int) -> int:
+        return self._keep(words.record(*values))
+
+    def _word(self, value: Any) -> int:
+        match value:
+            case None:
+                return 0
+            case calls.Buffer(slot, width):
+                if slot not in self._buffers:
+                    self._buffers[slot] = self._struct(self._keep(self._slots[value]), width)
+                return self._buffers[slot]
+            case int() | np.integer() | np.bool_():
+                return min(int(value), 1 << 62)  # a window may be of any length
+            case str():
+                return self._keep(np.frombuffer(value.encode() + b"\0", np.uint8))
+            case np.ndarray():
+                return self._keep(np.require(value, np.int32 if value.dtype.kind in "iu" else np.float32, "CA"))
+            case tuple():
+                return self._struct(len(value), *map(self._word, value))
+            case calls.Product(out, matrix, bias):
+                return self._struct(self._word(out), self._word(matrix), self._word(bias))
+            case calls.Cache(index, heads, key_size, value_size):
+                return self._struct(self._layout.caches[index], heads, key_size, value_size)
+            case calls.State(index, size):
+                return self._struct(self._layout.states[index], size)
+        raw = np.ascontiguousarray(value.raw)
+        number = self._library.formats[value.format]
+        return self._struct(self._keep(raw), number, value.rows, value.columns, raw.shape[1])

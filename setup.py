@@ -1,0 +1,31 @@
+"""Builds the native backend's C library. Without a compiler the install goes on, and the engine runs on NumPy."""
+
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+SOURCES = Path("enginecheck/engine/native/csrc")
+
+# Contraction is off so that a sum rounds alike wherever the compiler inlines it.
+FLAGS = ["-std=gnu11", "-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-pthread"]
+
+
+class BuildLibrary(build_ext):
+    """The library is loaded with ctypes: it needs no Python headers, and its name is not that of a module."""
+
+    def get_ext_filename(self, fullname):
+        return str(Path(*fullname.split("."))) + ".lib.so"
+
+
+library = Extension(
+    "enginecheck.engine.native.kernels",
+    sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
+    depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
+    extra_compile_args=FLAGS,
+    extra_link_args=["-pthread"],
+    libraries=["m"],
+    optional=True,
+)
+
+setup(ext_modules=[library], cmdclass={"build_ext": BuildLibrary}, options={"bdist_wheel": {"py_limited_api": "cp311"}})
