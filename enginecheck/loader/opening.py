@@ -54,17 +54,22 @@ def open_checkpoint(
         head, kind = _identify(folder, _choose(folder, values))
         if kind == "gguf":
             return _gguf(place, head, config, progress)
+        if kind == "json" and not _holds_index(folder, head):
+            raise folder.error(head.name, "is a config, where weights should be.")
     shards = (shards_of_index if kind == "json" else shards_of_file)(folder, head.name, findings)
     tensors = read_shards(folder, shards, head, findings, progress)
     _note_ignored(folder, shards.files, values, findings)
-    return Checkpoint(_title(folder, head.name), "safetensors", values, tensors, shards.files, folder, findings)
+    title = _title(folder, shards.index_name or head.name)
+    return Checkpoint(title, "safetensors", values, tensors, shards.files, folder, findings)
 
 
 def open_config(source: Source) -> Checkpoint:
     """A config with no tensors. A GGUF file has no config apart from its header, so it is opened whole."""
     place = locate(source)
     folder, findings, name = place.folder, place.findings or Findings(), CONFIG
-    if place.file or _ggufs(folder):
+    if place.file.endswith(".json") and not is_index(place.file):
+        name = place.file
+    elif place.file or _ggufs(folder):
         head, kind = _identify(folder, place.file or _choose(folder, None))
         if kind == "gguf":
             return _gguf(place, head, None, None)
@@ -72,7 +77,7 @@ def open_config(source: Source) -> Checkpoint:
             name = head.name
     values = _read_config(folder, name, findings)
     if values is None:
-        raise folder.error(CONFIG, "cannot be read: no such file. Give a config.json, or a folder that has one.")
+        raise folder.error(name, "cannot be read: no such file. Give a config.json, or a folder that has one.")
     return Checkpoint(_title(folder, name), "safetensors", values, {}, [], folder, findings)
 
 

@@ -60,15 +60,12 @@ def read_safetensors(folder: Folder, head: Head, file: int) -> dict[str, TensorI
 
     dtypes, shapes, needed = zip(*table.kinds, strict=True)
     sizes = tuple(map(sub, table.ends, table.begins))
-    if sizes != needed:
-        _check_sizes(table)
-    in_order = table.begins[0] == 0 and table.begins[1:] == table.ends[:-1]
-    _check_end(start + (table.ends[-1] if in_order else _check_tiling(table)), head.size)
-
     rows = zip(table.names, dtypes, shapes, repeat(file), map(start.__add__, table.begins), sizes, repeat(None))
     tensors = dict(zip(table.names, map(tuple.__new__, repeat(TensorInfo), rows), strict=True))
     if len(tensors) < len(table.names):
         _unique([(name, None) for name in table.names])
+    in_order = table.begins[0] == 0 and table.begins[1:] == table.ends[:-1]
+    _check_end(start + (table.ends[-1] if in_order and sizes == needed else _check_ranges(table)), head.size)
     return tensors
 
 
@@ -108,7 +105,10 @@ def _any_table(text: str) -> _Table:
 
 
 def _parse(text: str) -> dict[str, Any]:
-    return parse_object(text, _unique, parse_constant=_no_constant)
+    header = parse_object(text, _unique, parse_constant=_no_constant)
+    if re.search(r"\\u[dD]", text) and re.search("[\ud800-\udfff]", json.dumps(header, ensure_ascii=False)):
+        raise ValueError("it holds half of a surrogate pair, which is not Unicode")
+    return header
 
 
 def _no_constant(word: str) -> NoReturn:
@@ -132,8 +132,6 @@ def _check_metadata(metadata: object) -> None:
 
 
 def _kind(name: str, entry: object) -> _Kind:
-    if not name.isascii() and re.search("[\ud800-\udfff]", name):
-        _malformed(name, "a name that is not Unicode")
     if not isinstance(entry, dict) or not isinstance(entry.get("dtype"), str):
         _malformed(name, "no dtype")
     dtype, shape = entry["dtype"], entry.get("shape", "")
@@ -159,23 +157,24 @@ def _malformed(name: str, what: str) -> NoReturn:
 
 def _check_sizes(table: _Table) -> None:
     for name, (dtype, shape, nbytes), begin, end in zip(*table, strict=True):
-        if end < begin:
-            _malformed(name, f"a range that ends at {end}, before it begins at {begin}")
         if dtype in SAFETENSORS_BITS and end - begin != nbytes:
             need = "does not fill whole bytes" if nbytes is None else f"needs {nbytes}"
             _malformed(name, f"a range of {end - begin} bytes, but {dtype} of shape {list(shape)} {need}")
 
 
-def _check_tiling(table: _Table) -> int:
-    """Where the data ends, if the ranges cover it exactly once."""
+def _check_ranges(table: _Table) -> int:
+    """Where the data ends, if the ranges fit their tensors and cover it exactly once."""
     position, last, hole = 0, "", None
     for begin, end, name in sorted(zip(table.begins, table.ends, table.names, strict=True)):
+        if end < begin:
+            _malformed(name, f"a range that ends at {end}, before it begins at {begin}")
         if begin < position:
             raise Damaged(f"is damaged: the ranges of tensors {shown(last)} and {shown(name)} overlap. {_REMEDY}")
         # A range that has moved leaves a hole too, but the overlap is the better account of it.
         if begin > position and not hole:
             hole = name, f"a hole of {begin - position} bytes before it, which safetensors rejects"
         position, last = end, name
+    _check_sizes(table)
     if hole:
         _malformed(*hole)
     return position

@@ -154,7 +154,7 @@ def locate_url(url: SplitResult, authorization: str | None = None) -> Place:
     name = unquote(last)
     folder = WebFolder(f"{site}{parent}/", client, name, f"{site}{url.path}{'?' if url.query else ''}{url.query}")
     if name and not has_file_ending(name):
-        head = folder.head(name, 64)
+        head = folder.head(name, 64) if folder.exists(name) else None
         if head is None or head.data.lstrip().startswith(b"<"):  # perhaps the page that lists a folder
             inner = WebFolder(f"{site}{url.path}/", client)
             if inner.exists("config.json"):
