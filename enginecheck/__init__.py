@@ -1,1 +1,45 @@
-"""Turn a checkpoint into a loaded engine, or into every reason why not."""
+"""Turn a checkpoint into a loaded engine, or into every reason why not.
+
+Names are imported on first use, so that a plain check pays neither for NumPy nor for the engine.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from enginecheck.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from enginecheck.checks.loading import load as load
+    from enginecheck.checks.verdict import check as check
+    from enginecheck.engine.engine import ContextFull as ContextFull
+    from enginecheck.engine.engine import Engine as Engine
+    from enginecheck.engine.engine import Session as Session
+    from enginecheck.engine.text.errors import TextError as TextError
+    from enginecheck.lowering import *  # noqa: F403
+    from enginecheck.program import *  # noqa: F403
+    from enginecheck.program.interpreter import interpret as interpret
+    from enginecheck.refusals import *  # noqa: F403
+
+_NAMES = {
+    "checks.loading": "load",
+    "checks.verdict": "check",
+    "engine.engine": "ContextFull Engine Session",
+    "engine.text.errors": "TextError",
+    "lowering": "Plan Target TargetError load_target lower",
+    "program": "Graph Mask Rope Routing ShapeError Temperature TracedTensor Tracer trace",
+    "program.interpreter": "interpret",
+    "refusals": "Attention CheckpointError EmbeddingScale Ffn Format Limit LogitSoftcap MissingTensor Mixer Model Norm "
+    "Notice Program Refusal Refused Report Shape UnreadTensor Values",
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'enginecheck' has no attribute {name!r}")
+        return getattr(import_module(f"enginecheck.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

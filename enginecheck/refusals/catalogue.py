@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -9,19 +10,26 @@ _FOLDER = os.path.join(os.path.dirname(__file__), "codes")
 
 
 class Entry(NamedTuple):
-    """One code. `kind` is a Refusal's class name, "warning" or "note"."""
+    """One code. `kind` is a Refusal's class name, "warning" or "note".
+
+    A feature also has `what`, its name in a refusal, and `keys`, the config keys that can show it, likeliest first.
+    """
 
     code: str
     kind: str
     meaning: str
     remedy: str = ""
+    what: str = ""
+    keys: Sequence[str] = ()
 
 
 @cache
 def table(name: str) -> dict[str, Entry]:
-    """The entries of `codes/<name>.toml`."""
+    """The entries of `codes/<name>.toml`. Its table `defaults` has the fields that an entry leaves out."""
     with open(os.path.join(_FOLDER, f"{name}.toml"), "rb") as file:
-        return {code: Entry(code, **fields) for code, fields in tomllib.load(file).items()}
+        entries = tomllib.load(file)
+    shared = entries.pop("defaults", {})
+    return {code: Entry(code, **shared | fields) for code, fields in entries.items()}
 
 
 @cache

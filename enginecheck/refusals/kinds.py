@@ -201,7 +201,9 @@ class Limit(Refusal):
     needs: int
 
     def _subject(self) -> str:
-        return f"{self.what}: needs {self.needs:,}, the target has {self.has:,}"
+        if self.code == "limit.multiple":
+            return f"{self.what}: {self.needs:,} is no multiple of {self.has:,}"
+        return f"{self.what}: needs {self.needs:,}, and the limit is {self.has:,}"
 
 
 KINDS: dict[str, type[Refusal]] = {

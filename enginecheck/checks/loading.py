@@ -1,0 +1,52 @@
+"""`load`: check a source, and make an engine of what is admitted."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from enginecheck.checks.text import check_text
+from enginecheck.checks.verdict import ConfigLike, Source, examine
+from enginecheck.loader import Progress
+from enginecheck.lowering import load_target
+from enginecheck.lowering.target import TargetLike
+from enginecheck.refusals import Refused
+
+if TYPE_CHECKING:
+    from enginecheck.engine.engine import Engine
+
+
+def load(
+    source: Source,
+    backend: str = "auto",
+    threads: int | None = None,
+    *,
+    target: TargetLike = "builtin",
+    context: int | None = None,
+    config: ConfigLike = None,
+    ignore: Iterable[str] = (),
+    progress: Progress | None = None,
+) -> "Engine":
+    """An engine that computes the model in `source`. It takes `check`'s options, and raises Refused with its reasons.
+
+    The model must pass `builtin` as well as `target`, since it is the builtin engine that runs it.
+    """
+    from enginecheck.engine.engine import Engine
+    from enginecheck.engine.text.codec import Codec
+    from enginecheck.loader.weights import Weights
+
+    asked, builtin = load_target(target), load_target("builtin")
+    examined = examine(source, context, config, ignore, progress=progress)
+    report = examined.report(asked)
+    if report.admitted and asked is not builtin:
+        report = examined.report(builtin)
+    if not report.admitted or not examined.plan:
+        raise Refused(report)
+    checkpoint = examined.checkpoint
+    weights = Weights(checkpoint, progress)
+    try:
+        weights.fetch()
+        codec = check_text(checkpoint, examined.plan.graph.output.size(), examined.findings)
+        return Engine(
+            examined.plan, weights, examined.report(asked), lambda: codec or Codec(checkpoint), backend, threads
+        )
+    finally:
+        weights.close()

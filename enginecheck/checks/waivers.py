@@ -1,0 +1,32 @@
+"""What `ignore` may take out of a verdict: a warning, an unknown key or an unread tensor, and never a missing unit."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+from enginecheck.refusals import Notice, Refusal, UnreadTensor
+
+Finding = TypeVar("Finding", Refusal, Notice)
+
+
+class Waivers:
+    """Patterns in shell style. A warning is named by its code or key, and a refusal only by its key or tensor."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.patterns = (patterns,) if isinstance(patterns, str) else tuple(patterns)
+
+    def covers(self, finding: Refusal | Notice) -> bool:
+        """Whether a finding is waived."""
+        names: tuple[str | None, ...] = ()
+        if isinstance(finding, Notice):
+            names = finding.code, finding.key
+        elif isinstance(finding, UnreadTensor) and finding.code == UnreadTensor.default_code and not finding.detail:
+            names = (finding.tensor,)
+        elif finding.code == "program.unknown-key":
+            names = (finding.key,)
+        return any(name == each or fnmatchcase(name, each) for each in self.patterns for name in names if name)
+
+    def split(self, findings: Iterable[Finding]) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
+        """Those that stand, and those that are waived."""
+        findings = tuple(findings)
+        return tuple(each for each in findings if not self.covers(each)), tuple(filter(self.covers, findings))

@@ -1,0 +1,80 @@
+"""Plan -> Routine. A plan's graph is what its units expand into, so that compiling the ops compiles the units."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from enginecheck.engine import calls
+from enginecheck.engine.allocation import allocate
+from enginecheck.engine.calls import Buffer, Routine
+from enginecheck.engine.emitter import Emitter, Positional
+from enginecheck.engine.recipes import RECIPES, activate, width
+from enginecheck.engine.views import Views
+from enginecheck.lowering import Plan
+from enginecheck.lowering.units.stream import Block, Embedding
+from enginecheck.program import ACTIVATIONS
+from enginecheck.program import TracedTensor as Node
+
+
+class Compiled(NamedTuple):
+    """A routine, the buffers to fill before a step, and the one to read after it."""
+
+    routine: Routine
+    ids: Buffer
+    positional: tuple[Positional, ...]
+    logits: Buffer
+
+
+def compile_plan(plan: Plan, views: Views, tokens: int) -> Compiled:
+    """The calls of one step over at most `tokens` tokens."""
+    e = Emitter(views)
+    ids = e.values[plan.steps[0].input] = e.buffer(1, integer=True)
+    # What follows the last block works on each token alone, and so only on those whose logits are wanted.
+    last = [step.output for step in plan.steps if isinstance(step.unit, Block | Embedding)][-1]
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in plan.graph:
+        for each in node.inputs:
+            users[each].append(node)
+    gates = {node for node in users if node and node.op in ACTIVATIONS and _only_gates(node, users[node])}
+    for node in plan.graph:
+        if node.constant or node in e.values or node in gates:
+            continue
+        if node.op == "linear":
+            _products(e, [each for each in users[node.inputs[0]] if each.op == "linear"])
+        elif gate := next((each for each in node.inputs if each in gates), None):
+            other = node.inputs[node.inputs[0] is gate]
+            e.values[node] = activate(e, e.values[gate.inputs[0]], gate.op, e.values[other])
+        else:
+            e.values[node] = RECIPES[node.op](e, node)
+        if node is last:
+            e.values[node] = e.call(calls.KeepRows, width(node), e.values[node])
+
+    logits = e.values[plan.graph.output]
+    program, widths, slot = allocate(e.calls, [ids, logits, *(each.buffer for each in e.positional.values())])
+    routine = Routine(program, widths, tuple(e.caches.values()), tuple(e.states), tokens)
+    positional = tuple(Positional(slot[buffer], fill) for buffer, fill in e.positional.values())
+    return Compiled(routine, slot[ids], positional, slot[logits])
+
+
+def _only_gates(activation: Node, users: list[Node]) -> bool:
+    """Whether the activation is only multiplied by one other buffer, which its kernel can do in the same pass."""
+    if len(users) != 1 or users[0].op != "mul":
+        return False
+    other = users[0].inputs[users[0].inputs[0] is activation]
+    return not other.constant and other.shape == activation.shape and other.op not in ACTIVATIONS
+
+
+def _products(e: Emitter, nodes: list[Node]) -> None:
+    """All projections of one input in one call. Those that pick rows of the same stored matrix share its product."""
+    x = e.values[nodes[0].inputs[0]]
+    found = {node: e.views.matrices(node.inputs[1]) for node in nodes}
+    batches: dict[Buffer, dict[object, calls.Product]] = defaultdict(dict)
+    results = {}
+    for node, matrices in found.items():
+        (matrix,), (bias, scale) = matrices.items, map(e.views.optional, node.inputs[2:])
+        direct = matrices.rows is None and scale is None
+        product = calls.Product(e.buffer(matrix.rows), matrix, bias if direct else None)
+        product = batches[e.reordered(x, matrices)].setdefault(node if direct else id(matrix), product)
+        results[node] = product.out, scale, None if direct else bias
+    e.calls += [calls.MatMul(source, tuple(products.values())) for source, products in batches.items()]
+    for node, (out, scale, bias) in results.items():
+        e.values[node] = e.affine(e.gather(out, found[node].rows), scale, bias)

@@ -1,0 +1,215 @@
+"""Each op that a unit expands into, as kernel calls. This is all that the backends know of the units."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from enginecheck.engine import calls
+from enginecheck.engine.calls import Buffer, Floats
+from enginecheck.engine.emitter import Emitter, row
+from enginecheck.engine.views import Matrices
+from enginecheck.lowering.admission import is_transposed
+from enginecheck.program import ACTIVATIONS, Mask, Rope
+from enginecheck.program import TracedTensor as Node
+from enginecheck.program.positional import frequencies, rotations, temperatures
+
+
+def width(node: Node) -> int:
+    """The number of a node's values for one token."""
+    return math.prod(node.size(axis) for axis in range(1, node.rank))
+
+
+def _buffers(e: Emitter, node: Node, count: int = 1) -> list[Buffer]:
+    return [e.values[each] for each in node.inputs[:count]]
+
+
+def activate(e: Emitter, x: Buffer, function: str, times: Buffer | None = None) -> Buffer:
+    """An activation, and the product that follows it in a gate."""
+    kernel = ("swish", 1.702) if function == "quick_gelu" else (function,)
+    return e.call(calls.Activate, x.width, x, *kernel, times=times)
+
+
+def _activation(e: Emitter, node: Node) -> Buffer:
+    return activate(e, e.values[node.inputs[0]], node.op)
+
+
+def _bounded(e: Emitter, node: Node) -> Buffer:
+    return e.call(calls.Activate, width(node), *_buffers(e, node), node.op, *node.attrs.values())
+
+
+def _combine(e: Emitter, node: Node) -> Buffer:
+    x, y = sorted(node.inputs, key=lambda each: (each.constant, each.constant or -width(each)))
+    if y.constant:
+        return e.affine(e.values[x], **{"scale" if node.op == "mul" else "shift": e.views.vector(y)})
+    return e.call(calls.Combine, width(node), e.values[x], e.values[y], node.op)
+
+
+def _norm(e: Emitter, node: Node) -> Buffer:
+    gain, bias = (row(e.views.optional(each), width(node)) for each in (*node.inputs[1:], None)[:2])
+    settings = (node.size(), node.attrs["eps"], node.op == "layer_norm")
+    return e.call(calls.Normalize, width(node), *_buffers(e, node), *settings, gain, bias)
+
+
+def _embed(e: Emitter, node: Node) -> Buffer:
+    (table,), _, columns = e.views.matrices(node.inputs[1])
+    key = (node.inputs[0], id(table))
+    if key not in e.shared:  # each layer may take its own columns of one table
+        e.shared[key] = e.call(calls.Lookup, table.columns, *_buffers(e, node), table)
+    return e.gather(e.shared[key], columns)
+
+
+def _positions(e: Emitter, node: Node) -> Buffer:
+    offset = node.attrs["offset"]
+    return e.by_position(node, 1, lambda positions, _: positions[:, None] + offset, integer=True)
+
+
+def _rope_table(rope: Rope, divisors: Floats | None) -> Callable[[NDArray[np.int64], int], Floats]:
+    fixed = None if rope.scaling in ("dynamic", "longrope") else frequencies(rope, divisors, 0)
+
+    def fill(positions: NDArray[np.int64], length: int) -> Floats:
+        return rotations(frequencies(rope, divisors, length) if fixed is None else fixed, rope.magnitude, positions)
+
+    return fill
+
+
+def _rope(e: Emitter, node: Node) -> Buffer:
+    rope, divisors = node.attrs["rope"], node.inputs[1]
+    key = (rope, divisors)
+    if key not in e.positional:
+        e.by_position(key, rope.dims, _rope_table(rope, e.views.optional(divisors)))
+    return e.call(calls.Rotate, width(node), *_buffers(e, node), e.positional[key].buffer, node.size(), rope.adjacent)
+
+
+def _temperature(e: Emitter, node: Node) -> Buffer:
+    setting = node.attrs["temperature"]
+    factors = e.by_position(setting, 1, lambda positions, _: temperatures(setting, positions)[:, None])
+    return e.call(calls.Combine, width(node), *_buffers(e, node), factors, "mul")
+
+
+def _reach(mask: Mask) -> dict[str, int]:
+    return {"window": mask.window or 0, "chunk": mask.chunk or 0}
+
+
+def _attend(e: Emitter, node: Node) -> Buffer:
+    q, k, v, sinks = node.inputs
+    cache, new = e.cache((k, v), k.size(-2), k.size(), v.size())
+    fresh = (e.values[k], e.values[v]) if new else (None, None)
+    attrs = node.attrs
+    options: dict[str, Any] = {**_reach(attrs["mask"]), "softcap": attrs["softcap"] or 0.0}
+    options |= {"sinks": e.views.optional(sinks), "slopes": row(attrs["slopes"] or None, q.size(-2))}
+    return e.call(calls.Attend, width(node), e.values[q], *fresh, cache, q.size(-2), attrs["scale"], **options)
+
+
+def _latent_attend(e: Emitter, node: Node) -> Buffer:
+    q, q_rope, latent, k_rope = _buffers(e, node, 4)
+    keys, values = node.inputs[4:]
+    heads = node.size(-2)
+    options: dict[str, Any] = {"heads": heads, "scale": node.attrs["scale"], **_reach(node.attrs["mask"])}
+    attend = partial(e.call, calls.Attend, **options)
+    if is_transposed(keys) or e.views.is_float(keys):
+        # With the key matrix on the queries' side, the cache holds the latent alone, as one head for all.
+        cache, _ = e.cache(node, 1, latent.width + k_rope.width, latent.width)
+        q = e.join(e.bank(q, None, e.views.matrices(keys.t())), q_rope, heads)
+        mixed = attend(heads * latent.width, q, e.join(latent, k_rope, 1), latent, cache)
+        return e.bank(mixed, None, e.views.matrices(values))
+    # Quantised rows cannot be read as columns, so that here each head's keys and values are made and cached.
+    cache, _ = e.cache(node, heads, keys.size(1) + k_rope.width, values.size(1))
+    k, v = (e.bank(latent, None, e.views.matrices(each)) for each in (keys, values))
+    return attend(width(node), e.join(q, q_rope, heads), e.join(k, k_rope, heads, shared=True), v, cache)
+
+
+def _causal_conv(e: Emitter, node: Node) -> Buffer:
+    taps = np.ascontiguousarray(e.views.vector(node.inputs[1]).T)
+    state = e.state((len(taps) - 1) * width(node))
+    return e.call(calls.Convolve, width(node), *_buffers(e, node), taps, e.views.optional(node.inputs[2]), state)
+
+
+def _delta_rule(e: Emitter, node: Node) -> Buffer:
+    q, k, v, decay, beta = _buffers(e, node, 5)
+    heads, size = node.inputs[1].size(-2), node.inputs[1].size()
+
+    def unit_length(x: Buffer, factor: float) -> Buffer:
+        gain = row(factor / math.sqrt(size), x.width)
+        return e.call(calls.Normalize, x.width, x, size, node.attrs["eps"] / size, False, gain, None)
+
+    q, k = unit_length(q, 1 / math.sqrt(size)), unit_length(k, 1.0)
+    return e.call(calls.DeltaRule, v.width, q, k, v, decay, beta, heads, e.state(size * v.width))
+
+
+def _scan(e: Emitter, node: Node) -> Buffer:
+    b, (a, d) = node.inputs[2], map(e.views.vector, node.inputs[4:])
+    state = e.state(width(node) * b.size())
+    return e.call(calls.Scan, width(node), *_buffers(e, node, 4), a, d, b.size(-2), state)
+
+
+def _route(e: Emitter, node: Node) -> Buffer:
+    """Gives the chosen experts' weights, and leaves their ids in `shared`."""
+    (logits,), routing = _buffers(e, node), node.attrs["routing"]
+    bias, scales = map(e.views.optional, node.inputs[1:])
+    scores = (
+        e.call(calls.Softmax, logits.width, logits) if routing.scoring == "softmax" else activate(e, logits, "sigmoid")
+    )
+    # Logits order the experts as their scores do, and do not round to ties where a sigmoid saturates.
+    ranked = logits if bias is None and routing.groups == 1 else scores
+    ids = e.shared[node] = e.call(
+        calls.Route, routing.top, ranked, bias, routing.groups, routing.keep, routing.group_top
+    )
+    weights = e.call(calls.Pick, routing.top, scores, ids, routing.normalize, routing.eps)
+    if scales is not None:
+        each = e.call(calls.Pick, routing.top, e.affine(scores, 0.0, scales), ids, False)
+        weights = e.call(calls.Combine, routing.top, weights, each, "mul")
+    return e.affine(weights, None if routing.scale == 1 else routing.scale)
+
+
+def _experts(e: Emitter, node: Node) -> Buffer:
+    x, weights = _buffers(e, node, 2)
+    ids, attrs = e.shared[node.inputs[1]], node.attrs
+    gate, up, down = (each and e.views.matrices(each) for each in node.inputs[2:5])
+    gate_bias, up_bias, down_bias = map(e.views.optional, node.inputs[5:])
+    if attrs["weigh_input"]:
+        copies = e.gather(x, np.tile(np.arange(x.width), ids.width))
+        x = e.call(calls.Combine, copies.width, copies, weights, "mul")
+    if gate and gate.items is up.items and gate.rows is not None and up.rows is not None and up.columns is gate.columns:
+        # Interleaved halves of one bank: one product serves both.
+        both = e.bank(x, ids, gate._replace(rows=None), _interleaved(gate, gate_bias, up, up_bias))
+        opening, hidden = (e.gather(both, each.rows, ids.width) for each in (gate, up))
+    else:
+        opening, hidden = gate and e.bank(x, ids, gate, gate_bias), e.bank(x, ids, up, up_bias)
+    if (limit := attrs["limit"]) is not None:
+        hidden = e.call(calls.Activate, hidden.width, hidden, "clamp", -limit, limit)
+        opening = opening and e.call(calls.Activate, opening.width, opening, "clamp", -math.inf, limit)
+    hidden = e.affine(hidden, None, attrs["up_shift"] or None)
+    hidden = activate(e, opening, attrs["activation"], hidden) if opening else activate(e, hidden, attrs["activation"])
+    return e.call(
+        calls.Mix, width(node), e.bank(hidden, ids, down, down_bias), None if attrs["weigh_input"] else weights
+    )
+
+
+def _interleaved(gate: Matrices, gate_bias: Floats | None, up: Matrices, up_bias: Floats | None) -> Floats | None:
+    spread = [each for each in (gate.spread(gate_bias), up.spread(up_bias)) if each is not None]
+    return np.sum(spread, axis=0) if spread else None
+
+
+RECIPES: dict[str, Callable[[Emitter, Node], Buffer]] = {
+    **dict.fromkeys(ACTIVATIONS, _activation),
+    **dict.fromkeys(("softcap", "clamp"), _bounded),
+    **dict.fromkeys(("add", "mul"), _combine),
+    **dict.fromkeys(("rms_norm", "layer_norm"), _norm),
+    "reshape": lambda e, node: e.values[node.inputs[0]],
+    "scale": lambda e, node: e.affine(e.values[node.inputs[0]], node.attrs["factor"]),
+    "embed": _embed,
+    "positions": _positions,
+    "rope": _rope,
+    "temperature": _temperature,
+    "attend": _attend,
+    "latent_attend": _latent_attend,
+    "causal_conv": _causal_conv,
+    "delta_rule": _delta_rule,
+    "scan": _scan,
+    "route": _route,
+    "experts": _experts,
+}

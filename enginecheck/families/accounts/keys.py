@@ -1,0 +1,140 @@
+"""The Keys account: what is left of a config after the family has read it."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from enginecheck.families import spelling
+from enginecheck.families.builder import Builder
+from enginecheck.families.config import Config
+from enginecheck.program import Graph
+from enginecheck.refusals import Attention, Findings, Program
+
+INERT = re.compile(
+    r"_.*|.*(dropout|pdrop|_token_id|_token_ids|_token_index|_loss_coef|_implementation)|output_.*|initializer_range"
+    r"|model_type|architectures|auto_map|transformers_version|dtype|torch_dtype|use_cache|return_dict|pretraining_tp"
+    r"|id2label|label2id|problem_type|chunk_size_feed_forward|is_encoder_decoder|(vision|audio)_config"
+    r"|(quantization|compression)(_config)?"
+)
+"""Keys that any config may have and that do not change the logits, or that another account covers."""
+
+_CLASSIFIER = re.compile(r"For(Sequence|Token)Classification$|ForQuestionAnswering$|RewardModel$")
+_MODEL_CLASSES = ("AutoModel", "AutoModelForCausalLM", "AutoModelForImageTextToText", "AutoModelForSeq2SeqLM")
+_CLASS_ENDING = re.compile(r"(Text)?(ForCausalLM|LMHeadModel|ForConditionalGeneration|Model)$")
+_OTHER_TOWERS = ("vision.", "audio.", "mm.")
+_GGUF_NAMESPACES = ("general.", "tokenizer.", "quantize.", "split.", "imatrix.")
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    """Some names and a count of the rest."""
+    names = list(names)
+    return ", ".join(name[:80] for name in names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def unread_keys(config: Config, inert: Collection[str], findings: Findings) -> None:
+    """The reference does not read them either, so they are only noted."""
+    stray = [key for key in config.values if key not in config.read and not config.knows(key)]
+    stray = [config.prefix + key for key in stray if key not in inert and not INERT.fullmatch(key)]
+    if stray:
+        findings.note("config.unread-keys", f"transformers does not read {listing(stray)}")
+
+
+def unread_rope_keys(m: Builder) -> None:
+    """Other engines may act on what transformers passes over in a rope block."""
+    for block in m.blocks:
+        for key, value in block.values.items():
+            if key not in block.read and value is not None:
+                message = f"transformers ignores {block.prefix}{key[:80]}, and other engines may apply it"
+                m.findings.warn("config.rope-key", message, block.prefix + key)
+
+
+def cache_keys(m: Builder, graph: Graph) -> None:
+    """transformers builds its cache from these keys in every family, also where the family's masks ignore them."""
+    c = m.config
+    stray = {key: c.get(key) for key in _CACHE_KEYS if c.given(key) and not c.knows(key)}
+    for key in ("per_layer_config", "kv_sharing_modes"):
+        if stray.get(key):
+            why = f"{c.path(key)} sets layers apart, which this family is not known to support"
+            m.findings.refuse(Program(why, code="program.stray-key", key=c.path(key)))
+    if c.knows("layer_types"):
+        return
+    masks = {m.tracer.layers.get(node): node.attrs["mask"] for node in graph if "mask" in node.attrs}
+    kinds = stray.get("layer_types")
+    if kinds is not None and not (isinstance(kinds, list) and len(kinds) == m.depth):
+        m.findings.refuse(
+            Program(
+                str(c.invalid("layer_types", f"a list of {m.depth}")),
+                code="program.stray-key",
+                key=c.path("layer_types"),
+            )
+        )
+        return
+    for layer, mask in masks.items():
+        kind = kinds[layer] if kinds and layer is not None else None
+        trimming = [key for each, key in _TRIMS.items() if kind in (None, each) and stray.get(key) is not None]
+        if trimming:
+            kept = stray[key := trimming[0]]
+            if isinstance(kept, int) and kept >= min(m.context, mask.window or m.context):
+                continue
+            what = f"a cache trimmed to {str(kept)[:20]} tokens, under a mask that is not"
+        elif kind in (None, "full_attention", "attention") or (kind == "sliding_attention" and mask.window):
+            continue
+        else:
+            key, what = "layer_types", f"a cache for {str(kind)[:40]}, which this family does not have"
+        m.findings.refuse(Attention(layer, what, code="attention.trimmed-cache", key=c.path(key)))
+
+
+_TRIMS = {"sliding_attention": "sliding_window", "chunked_attention": "attention_chunk_size"}
+_CACHE_KEYS = ("layer_types", *_TRIMS.values(), "per_layer_config", "kv_sharing_modes")
+
+
+def _squashed(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower()).removesuffix("text")
+
+
+def classes(config: Mapping[str, Any], own: Iterable[str], findings: Findings) -> None:
+    """The classes that a config names must be its family's. `own` has the starts of their names."""
+    own = {_squashed(name) for name in own}
+    named, mapped = config.get("architectures"), config.get("auto_map")
+    for name in named if isinstance(named, list) else ():
+        if isinstance(name, str) and _CLASSIFIER.search(name):
+            findings.refuse(classifier(f"its class is {name[:80]}", "architectures"))
+        elif isinstance(name, str) and _squashed(_CLASS_ENDING.sub("", name)) not in own and not mapped:
+            message = f"architectures names {name[:80]}; transformers goes by model_type, and other engines do not"
+            findings.warn("config.other-class", message, "architectures")
+    for auto, path in mapped.items() if isinstance(mapped, Mapping) else ():
+        if auto in _MODEL_CLASSES:
+            name = str(path).rpartition(".")[2]
+            if _squashed(_CLASS_ENDING.sub("", name)) in own:
+                findings.note(
+                    "config.own-code", "auto_map names the family's own class; its code is not run", "auto_map"
+                )
+            else:
+                why = f"auto_map names the class {name[:80]}, whose code may compute anything"
+                findings.refuse(Program(why, code="program.custom-code", key="auto_map"))
+
+
+def classifier(because: str, key: str) -> Program:
+    """The refusal of a model that gives scores and no tokens."""
+    return Program(
+        "a classifier or reward model, not a language model", code="program.classifier", key=key, detail=because
+    )
+
+
+def gguf_keys(m: Builder, metadata: Mapping[str, Any]) -> None:
+    """llama.cpp has a great many keys that change a model, so that one which the family does not know refuses."""
+    c = m.config
+    inert = {*spelling.INERT, *(m.gguf.inert if m.gguf else ())}
+    for key in ("num_experts", "num_experts_per_tok", "n_group", "topk_group"):
+        if c.given(key) and c.values[spelling.KEYS[key] or key] == 0:
+            c.count(key)
+    for key in c.values:
+        if key not in c.read and key not in inert and not key.startswith(_OTHER_TOWERS):
+            why = f"the key {c.prefix}{key[:120]} is not known, and may change the model"
+            m.findings.refuse(Program(why, code="program.unknown-key", key=c.prefix + key))
+    others = [key for key in metadata if not key.startswith((c.prefix, *_GGUF_NAMESPACES))]
+    if rotated := [key for key in others if key.startswith("prism.hadamard.")]:
+        why = f"weights stored under a Hadamard rotation ({listing(rotated, 3)})"
+        m.findings.refuse(Program(why, code="program.rotated-weights", key=rotated[0]))
+    if stray := [key for key in others if key not in rotated]:
+        m.findings.note("config.unread-keys", f"llama.cpp does not read {listing(stray)} for this architecture")

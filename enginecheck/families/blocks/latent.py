@@ -1,0 +1,76 @@
+"""Latent attention, as DeepSeek introduced it."""
+
+from dataclasses import replace
+
+from enginecheck.families.blocks.attention import mask
+from enginecheck.families.blocks.rope import Rotary, gguf_factor, parameters, rope, yarn_magnitude
+from enginecheck.families.blocks.stream import norm
+from enginecheck.families.builder import Builder
+from enginecheck.families.family import Norms
+from enginecheck.program import TracedTensor
+
+
+def yarn_score_scale(m: Builder) -> float:
+    """The factor by which `mscale_all_dim` raises the scores, under any rope but the default."""
+    p = parameters(m)
+    weight = p.number("mscale_all_dim", 0.0) if p.text("rope_type") != "default" else 0
+    return yarn_magnitude(p.positive("factor"), weight) ** 2 if weight else 1.0
+
+
+def _gguf_rope(m: Builder, size: int) -> tuple[Rotary, float]:
+    """The rope and the factor on the scores. llama.cpp derives both from the magnitude and a log multiplier."""
+    c = m.config
+    rotary, factor, weight = rope(m, size, adjacent=True), gguf_factor(m), c.number("rope_log_multiplier") / 0.1
+    magnitude = rotary.rope.magnitude
+    if rotary.rope.scaling == "yarn" and weight:
+        magnitude = c.number("rope_attn_factor")
+    boost = magnitude if rotary.rope.scaling == "yarn" else magnitude * yarn_magnitude(factor)
+    if factor < 1:
+        raise c.invalid("rope_factor", "at least 1")
+    return rotary._replace(rope=replace(rotary.rope, magnitude=magnitude)), (
+        boost * yarn_magnitude(factor, weight)
+    ) ** 2
+
+
+def latent_attention(
+    m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool, q_rank: int | None, boost: float | None = None
+) -> TracedTensor:
+    """One block. `boost` is the factor on the scores, where it is not YaRN's."""
+    c = m.config
+    count, rank, turned = c.size("num_attention_heads"), c.size("kv_lora_rank"), c.size("qk_rope_head_dim")
+    if m.gguf:
+        absorbed = bool(c.count("key_length_mla") and c.count("value_length_mla"))
+        plain = c.count("key_length_mla" if absorbed else "head_dim", least=turned + 1) - turned
+        value = c.size("value_length_mla" if absorbed else "v_head_dim")
+        cached = {"head_dim": rank + turned, "v_head_dim": rank, "num_key_value_heads": 1}
+        for key, wanted in (cached if absorbed else {"num_key_value_heads": count}).items():
+            if c.size(key, count) != wanted:
+                raise c.invalid(key, str(wanted))
+        rotary, boost = _gguf_rope(m, turned)
+        # The inner norms have the model's epsilon in llama.cpp, and a fixed one in transformers.
+        inner = m.family.norms
+    else:
+        if c.size("num_key_value_heads", count) > count or count // c.size("num_key_value_heads", count) != 1:
+            raise c.invalid("num_key_value_heads", f"the number of heads, {count}")
+        absorbed, plain, value = False, c.size("qk_nope_head_dim"), c.size("v_head_dim")
+        rotary, inner = rope(m, turned, adjacent), Norms(eps=1e-6)
+        boost = yarn_score_scale(m) if boost is None else boost
+
+    source = (
+        x
+        if q_rank is None
+        else norm(m, m.linear(x, "self_attn.q_a_proj", q_rank, bias), "self_attn.q_a_layernorm", inner)
+    )
+    to_q = m.projection(f"self_attn.{'q' if q_rank is None else 'q_b'}_proj", count * (plain + turned), source.size())
+    q, q_rope = (each(source).split_heads(count) for each in to_q.split(plain, turned, groups=count))
+    to_latent, to_k = m.projection("self_attn.kv_a_proj_with_mqa", rank + turned, bias=bias).split(rank, turned)
+    latent = norm(m, to_latent(x), "self_attn.kv_a_layernorm", inner)
+    if absorbed:
+        keys = m.weight("self_attn.k_b_proj.weight", count, rank, plain).t()
+        values = m.weight("self_attn.v_b_proj.weight", count, value, rank)
+    else:
+        both = m.weight("self_attn.kv_b_proj.weight", count * (plain + value), rank).reshape(count, plain + value, rank)
+        keys, values = both.narrow(1, 0, plain), both.narrow(1, plain, value)
+    scale = boost * (plain + turned) ** -0.5
+    y = q.latent_attend(rotary(q_rope), latent, rotary(to_k(x).split_heads(1)), keys, values, scale, mask(m))
+    return m.linear(y.merge_heads(), "self_attn.o_proj", m.hidden, bias)

@@ -1,0 +1,47 @@
+"""Which families there are. A family's module is imported when a checkpoint asks for it."""
+
+import os
+from importlib import import_module
+
+from enginecheck.families.family import Family, Wrapper
+
+_HYPHENATED = {"gpt_sw3": "gpt-sw3"}
+
+FAMILIES: dict[str, str] = {
+    _HYPHENATED.get(name[:-3], name[:-3]): f"enginecheck.families.known.{name[:-3]}"
+    for name in sorted(os.listdir(os.path.join(os.path.dirname(__file__), "known")))
+    if name.endswith(".py") and not name.startswith("_")
+}
+"""The module of each `model_type`."""
+
+_ARCHITECTURES = {
+    **{name: name for name in ("llama", "qwen2", "qwen3", "smollm3", "gemma", "gemma2", "phi3", "granite", "olmo2")},
+    **{name: name for name in ("cohere2", "starcoder2", "gpt2", "glm4", "lfm2", "mamba2")},
+    "deepseek2": "deepseek_v3",
+    "gemma3": "gemma3_text",
+    "gemma4": "gemma4_text",
+    "glm4moe": "glm4_moe",
+    "gpt-oss": "gpt_oss",
+    "gptneox": "gpt_neox",
+    "llama4": "llama4_text",
+    "mistral3": "ministral3",
+    "qwen2moe": "qwen2_moe",
+    "qwen35": "qwen3_5_text",
+    "qwen35moe": "qwen3_5_moe_text",
+    "qwen3moe": "qwen3_moe",
+    "qwen3next": "qwen3_next",
+}
+ARCHITECTURES: dict[str, str] = {name: family for name, family in _ARCHITECTURES.items() if family in FAMILIES}
+"""The `model_type` whose module has each GGUF `general.architecture`."""
+
+
+def declaration(model_type: str) -> Family | Wrapper:
+    """The declaration of a `model_type` in FAMILIES."""
+    found: Family | Wrapper = import_module(FAMILIES[model_type]).FAMILY
+    return found
+
+
+def text_family(model_type: str) -> Family:
+    """The family of a `model_type`, or that of its text model if it is a wrapper."""
+    found = declaration(model_type)
+    return text_family(found.text) if isinstance(found, Wrapper) else found

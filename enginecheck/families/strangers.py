@@ -1,0 +1,119 @@
+"""What to say of a checkpoint that no family covers: what it is, or what it looks like."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from enginecheck.families.accounts.tensors import pattern
+from enginecheck.families.builder import Builder
+from enginecheck.families.config import Config, ConfigError, GgufConfig
+from enginecheck.families.family import Family
+from enginecheck.families.registry import ARCHITECTURES, FAMILIES, declaration
+from enginecheck.loader import Checkpoint
+from enginecheck.program import Graph, ShapeError
+from enginecheck.refusals import Program
+
+_SIGNS = {
+    "an encoder and a decoder": r"encoder_attn|EncDecAttention|crossattention|cross_attn_",
+    "an encoder": r"^(\w+\.)?encoder\.layer\.",
+    "latent attention": r"kv_a_proj|attn_kv_a",
+    "a sparse-attention indexer": r"indexer",
+    "recurrent layers": r"A_log|ssm_a$|time_decay|time_mix",
+    "fused QKV": r"qkv|query_key_value|c_attn",
+    "separate Q, K and V": r"k_proj|attn_k\.",
+    "a QK norm": r"[._]k_(layer)?norm",
+    "experts": r"experts|_exps",
+    "a gated FFN": r"gate_proj|gate_up_proj|ffn_gate[._]|\.w3\.",
+    "a vision tower": r"vision|visual|patch_embed",
+}
+_COMMONEST = ("llama", "qwen2", "qwen3", "mistral", "qwen3_moe", "mixtral", "deepseek_v3", "gemma2", "gpt2")
+_LAYER = re.compile(r"\.(\d{1,6})\.")
+
+
+def not_a_model(checkpoint: Checkpoint) -> Program | None:
+    """The refusal of a sound file that holds something other than a model."""
+    config = checkpoint.config or {}
+    gguf = checkpoint.container == "gguf"
+    kind = config.get("general.type") if gguf else None
+    lora = any("lora_" in name for name, _ in zip(checkpoint.tensors, range(8), strict=False))
+    if kind == "adapter" or "peft_type" in config or (lora and not config):
+        base = config.get("general.base_model.0.name") if gguf else _adapter_base(checkpoint)
+        why = f"a LoRA adapter{f' for {str(base)[:200]}' if base else ''}, not a whole model: merge it into its base"
+        return Program(why, code="program.adapter")
+    if gguf and (kind == "mmproj" or config.get("general.architecture") == "clip"):
+        return Program("a multimodal projector (mmproj), not a language model", code="program.not-a-model")
+    if kind == "imatrix":
+        return Program("an importance matrix, not a model", code="program.not-a-model")
+    if gguf and not checkpoint.tensors:
+        return Program("a vocabulary-only GGUF, with no tensors", code="program.not-a-model")
+    return None
+
+
+def _adapter_base(checkpoint: Checkpoint) -> Any:
+    try:
+        config = checkpoint.config or json.loads(checkpoint.folder.read("adapter_config.json") or b"{}")
+        return config.get("base_model_name_or_path")
+    except (ValueError, AttributeError, RecursionError):
+        return None
+
+
+def unknown(checkpoint: Checkpoint, name: object) -> Program:
+    """The refusal of a checkpoint with no config, or with a family that is not known."""
+    key = "general.architecture" if checkpoint.container == "gguf" else "model_type"
+    patterns = {pattern(each) for each in checkpoint.tensors}
+    signs = [sign for sign, regex in _SIGNS.items() if any(re.search(regex, each) for each in patterns)]
+    hints = []
+    if depth := len({found[1] for each in checkpoint.tensors if (found := _LAYER.search(each))}):
+        hints.append(f"the tensors suggest {depth} layers{' with ' if signs else ''}{', '.join(signs)}")
+    if nearest := _nearest(checkpoint, str(name)[:80], patterns):
+        hints.append(f"the nearest known family is {nearest}")
+    if checkpoint.config is None:
+        why = "there is no config.json (--config supplies one)"
+        return Program(why, code="program.no-config", detail="; ".join(hints))
+    why = f"the config has no {key}" if name is None else f"the family {str(name)[:80]!r} is not known"
+    return Program(why, code="program.unknown-family", key=key, detail="; ".join(hints))
+
+
+def _nearest(checkpoint: Checkpoint, name: str, patterns: set[str]) -> str | None:
+    """The family that would read the most of these tensors, or failing those, of these keys."""
+    from difflib import SequenceMatcher
+
+    config = checkpoint.config or {}
+    inner = config.get("text_config")
+    config = inner if isinstance(inner, Mapping) else config
+    stored = {_within_body(each) for each in patterns}
+    rated = []
+    for each in ARCHITECTURES if checkpoint.container == "gguf" else FAMILIES:
+        model_type = ARCHITECTURES[each] if checkpoint.container == "gguf" else each
+        family = declaration(model_type)
+        if isinstance(family, Family):
+            tensors = _overlap(stored, _reads(checkpoint, family, config, name)) if stored else 0
+            keys = _overlap(set(config), set(family.defaults))
+            likeness = SequenceMatcher(None, name, each).ratio()
+            fame = -_COMMONEST.index(model_type) if model_type in _COMMONEST else -len(_COMMONEST)
+            rated.append((round(tensors, 2), likeness if likeness > 0.7 else 0, round(keys, 1), fame, each))
+    best = max(rated)
+    return best[-1] if best[0] >= 0.25 or (not stored and (best[1] or best[2] >= 0.2)) else None
+
+
+def _within_body(name: str) -> str:
+    return re.sub(r"^((model|language_model|transformer)\.)+", "", name)
+
+
+def _overlap(a: set[str], b: set[str]) -> float:
+    return len(a & b) / max(len(a | b), 1)
+
+
+def _reads(checkpoint: Checkpoint, family: Family, values: Mapping[str, Any], name: str) -> set[str]:
+    """The patterns that a few layers of the family would read, under the checkpoint's own switches."""
+    switches = {key: value for key, value in values.items() if isinstance(value, bool)}
+    config = Config(switches, family.defaults, "", family.keys, family.aliases)
+    if checkpoint.container == "gguf" and family.gguf:
+        config = GgufConfig(values, checkpoint.types, name, family)
+    try:
+        m = Builder(family, config, checkpoint.tensors, vocabulary=1)
+        m.most_layers = 6
+        return {_within_body(pattern(each)) for each in Graph(family.forward(m)).weights}
+    except (ConfigError, ShapeError):
+        return set()

@@ -1,0 +1,136 @@
+"""The Features account: hold what a plan's units need against what a target lists."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from enginecheck.loader import TensorInfo
+from enginecheck.loader.formats.types import FLOATS
+from enginecheck.lowering.descent import Step
+from enginecheck.lowering.target import Target
+from enginecheck.lowering.units.base import Need, Unit, leaf, name_of
+from enginecheck.lowering.units.stream import Block, Branch, Embedding
+from enginecheck.program import Graph
+from enginecheck.program import TracedTensor as Node
+from enginecheck.program.graph import stored
+from enginecheck.refusals import Format, Limit, Refusal
+from enginecheck.refusals.features import features, in_layer
+
+# The inputs of an op that an engine reads in their stored format. It decodes every other weight once, as a vector.
+_ROLES = {
+    "embed": ("embedding", (1,)),
+    "linear": ("matrix", (1,)),
+    "experts": ("matrix", (2, 3, 4)),
+    "latent_attend": ("matrix", (4, 5)),
+}
+
+
+def needs(unit: Unit) -> list[Need]:
+    """What a unit and all those inside it need."""
+    return [need for part in unit.parts() for need in part.needs()]
+
+
+def feature_refusals(steps: Iterable[Step], target: Target, keys: Collection[str] = ()) -> list[Refusal]:
+    """One refusal a layer for each feature that the target lacks. `keys` are the config keys that the family read."""
+    refusals: dict[Refusal, None] = {}
+    for step in steps:
+        lacking = [need for need in needs(step.unit) if need.code not in target.features]
+        for need in _without_knock_ons(step.unit, lacking, target) if lacking else ():
+            feature = features()[need.code]
+            key = next((key for name in feature.keys for key in keys if f".{key}".endswith(f".{name}")), None)
+            shown_by = key or (name_of(need.weight) if need.weight else None)
+            refusals.setdefault(in_layer(need.code, step.layer, feature.what.format(need.figure), shown_by))
+    return list(refusals)
+
+
+def _without_knock_ons(unit: Unit, lacking: list[Need], target: Target) -> list[Need]:
+    """Where a whole unit is missing, its variants go without saying."""
+    missing = {need.code for need in lacking if need.code.endswith(".unit")}
+    if not missing or not isinstance(unit, Block):
+        return lacking
+    kept = [need for need in unit.needs() if not (need.code == "experts.shared" and "experts.unit" in missing)]
+    for part in unit.parts():
+        if isinstance(part, Branch):
+            around = [each for norm in (part.before, part.after, unit.norm) if norm for each in norm.needs()]
+            inside = needs(part.core)
+            absent = [need for need in inside if need.code in missing]
+            shared = "experts.unit" in missing and any(need.code == "experts.shared" for need in unit.needs())
+            kept += [*part.needs(), *around, *(absent if absent or shared else inside)]
+    return [need for need in kept if need.code not in target.features]
+
+
+def limit_refusals(steps: Sequence[Step], target: Target, context: int | None) -> list[Refusal]:
+    """The sizes that are beyond the target's limits, or no multiple of what it requires."""
+    refusals: list[Refusal] = []
+    for step in steps:
+        if isinstance(step.unit, Embedding) and step.unit.positions and context:
+            learned = step.unit.positions.size(0) - step.unit.offset
+            if context > learned:
+                key = name_of(step.unit.positions)
+                refusals.append(Limit("learned positions", learned, context, code="limit.positions", key=key))
+    if not (target.limits or target.multiples):
+        return refusals
+    for name, values in sizes(steps, context).items():
+        what = name.replace("_", " ")
+        if max(values) > target.limits.get(name, max(values)):
+            refusals.append(Limit(what, target.limits[name], max(values), code=f"limit.{name.replace('_', '-')}"))
+        multiple = target.multiples.get(name, 1)
+        refusals += [
+            Limit(what, multiple, value, code="limit.multiple") for value in sorted(values) if value % multiple
+        ]
+    return refusals
+
+
+def sizes(steps: Sequence[Step], context: int | None) -> dict[str, set[int]]:
+    """Every value that each limited size takes."""
+    found = {"layers": {len({step.layer for step in steps} - {None})}} | ({"context": {context}} if context else {})
+    for step in steps:
+        for part in step.unit.parts():
+            for name, value in part.sizes().items():
+                found.setdefault(name, set()).add(value)
+        if isinstance(width := step.output.shape[-1], int) and isinstance(step.unit, Block):
+            found.setdefault("hidden_size", set()).add(width)
+    return found
+
+
+def roles(graph: Graph) -> Iterator[tuple[str, Sequence[str], bool]]:
+    """The stored tensors by role, and whether they are read transposed. A tied embedding has two roles."""
+    seen: set[Node] = set()
+    for node in graph.nodes:
+        role, places = _ROLES.get(node.op, ("", ()))
+        for place in places:
+            if weight := node.inputs[place]:
+                seen.add(leaf(weight))
+                # Latent attention has a form for either orientation of its keys.
+                flipped = is_transposed(weight) and (node.op, place) != ("latent_attend", 4)
+                yield role, stored(leaf(weight))[0], flipped
+    for node in graph.nodes:
+        if not node.inputs and node not in seen:
+            yield "vector", stored(node)[0], False
+
+
+def is_transposed(node: Node) -> bool:
+    """Whether a view has the stored tensor's last two axes swapped."""
+    flipped = False
+    while node.inputs:
+        flipped ^= node.op == "transpose"
+        node = node.inputs[0]
+    return flipped
+
+
+def format_refusals(graph: Graph, tensors: Mapping[str, TensorInfo], target: Target, fold: int = 8) -> list[Refusal]:
+    """The tensors in a format that the target does not read in their role. More than `fold` of a format are one."""
+    unread: dict[str, dict[str, None]] = {}
+    for role, names, flipped in roles(graph):
+        # Blocks of a quantised row cannot be cut into columns without widening them.
+        allowed = target.formats[role].intersection(FLOATS) if flipped else target.formats[role]
+        for name in names:
+            info = tensors.get(name)
+            # A format that starts with "?" belongs to a scheme that is refused as a whole.
+            if info and info.format not in allowed and not info.format.startswith("?"):
+                unread.setdefault(info.format, {})[info.name] = None
+    refusals: list[Refusal] = []
+    for format, stored_so in unread.items():
+        if len(stored_so) > fold:
+            refusals.append(Format(next(iter(stored_so)), format, detail=f"so are {len(stored_so) - 1:,} more tensors"))
+        else:
+            refusals += [Format(name, format) for name in stored_so]
+    return refusals

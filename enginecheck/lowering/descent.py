@@ -1,0 +1,222 @@
+"""The descent along the residual stream, from a program's output to its input.
+
+Like a parser, it recovers from what it cannot match: it records a refusal and goes on at the next residual add.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from enginecheck.lowering.units.attention import Borrowed, LatentAttention, SelfAttention
+from enginecheck.lowering.units.base import Mismatch, operands, peel, peel_attr
+from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
+from enginecheck.lowering.units.parts import NORMS, Normalization
+from enginecheck.lowering.units.recurrent import DeltaNet, Mamba2, ShortConv
+from enginecheck.lowering.units.stream import (
+    Block,
+    Branch,
+    Core,
+    Embedding,
+    Head,
+    Mixer,
+    StreamNorm,
+    StreamScale,
+    StreamUnit,
+    is_learned_positions,
+)
+from enginecheck.program import Graph, ShapeError
+from enginecheck.program import TracedTensor as Node
+from enginecheck.program.graph import walk
+from enginecheck.refusals import Refusal
+from enginecheck.refusals.features import in_layer
+
+_Match = Callable[[Node], tuple[Core, Node]]
+
+# A block's main op decides its unit, and the code of a mismatch inside it. The first op that a block holds wins.
+_MAIN_OPS: dict[str, tuple[_Match, str]] = {
+    "attend": (SelfAttention.match, "attention.unknown"),
+    "latent_attend": (LatentAttention.match, "mixer.unknown"),
+    "delta_rule": (DeltaNet.match, "mixer.unknown"),
+    "scan": (Mamba2.match, "mixer.unknown"),
+    "causal_conv": (ShortConv.match, "mixer.unknown"),
+    "experts": (Experts.match, "ffn.unknown"),
+    "add": (PerLayerInput.match, "ffn.unknown"),
+    "linear": (FeedForward.match, "ffn.unknown"),
+}
+_MOST_BRANCHES = 4
+
+
+@dataclass(frozen=True)
+class Step:
+    """A unit on the stream, and the nodes that it takes and gives. `layer` is None before and after the layers."""
+
+    layer: int | None
+    unit: StreamUnit
+    input: Node
+    output: Node
+
+
+@dataclass(frozen=True)
+class _Gap:
+    mismatch: Mismatch
+    output: Node
+
+
+def descend(graph: Graph) -> tuple[list[Step], list[Refusal]]:
+    """The units of a canonical graph, first to last, and a refusal for each stretch that is none."""
+    found: list[tuple[StreamUnit, Node, Node] | _Gap] = []
+    node, final = graph.output, True
+    while node.op != "input":
+        try:
+            unit, source = _match(node, final, node is graph.output)
+            _verify(unit, source, node)
+            found.append((unit, source, node))
+            final = final and not isinstance(unit, Block)
+        except Mismatch as mismatch:
+            found.append(_Gap(mismatch, node))
+            if node.constant:
+                break
+            source = _stream_into(node)
+        node = source
+    steps, refusals = _number(found[::-1], graph)
+    return steps, refusals + _foreign_inputs(steps)
+
+
+def _stream_into(node: Node) -> Node:
+    """Of an add, the operand that the other one was computed from."""
+    varying: list[Node] = [each for each in node.inputs if each and not each.constant]
+    return (min if node.op == "add" else max)(varying, key=lambda each: each.depth)
+
+
+def _beside(add: Node, stream: Node) -> Node:
+    other: Node = add.inputs[add.inputs[0] is stream]
+    return other
+
+
+def _match(node: Node, final: bool, last: bool) -> tuple[StreamUnit, Node]:
+    if node.constant:
+        raise Mismatch(node, "program.unlowered")
+    if peel(node, "scale")[0].op == "embed" or (node.op == "add" and any(map(is_learned_positions, node.inputs))):
+        return Embedding.match(node)
+    if node.op == "add" and not any(each.constant for each in node.inputs):
+        stream = _stream_into(node)
+        return _block(_beside(node, stream), stream, residual=True), stream
+    if node.op in NORMS:
+        norm, source = Normalization.peel(node)
+        if norm:
+            return StreamNorm(norm, final), source
+    if last and peel(peel(node, "softcap")[0], "scale")[0].op == "linear":
+        head, source = Head.match(node)
+        if source.op in (*NORMS, "add", "scale", "embed", "input"):
+            return head, source
+    if node.op == "scale":
+        return StreamScale(node.attrs["factor"]), node.inputs[0]
+    if node.op == "mul" and any(each.constant and each.shape == (1,) for each in node.inputs):
+        factor, source = operands(node, "mul", lambda each: each.constant)
+        return StreamScale(factor), source
+    if node.op in ("linear", "experts"):
+        stream = _stream_into(node)
+        while stream.op not in ("input", "add", "embed"):
+            stream = _stream_into(stream)
+        return _block(node, stream, residual=False), stream
+    raise Mismatch(node, "program.unlowered")
+
+
+def _block(node: Node, stream: Node, residual: bool) -> Block:
+    inner, scale = peel_attr(node, "scale", "factor")
+    norm, inner = Normalization.peel(inner)
+    if inner.op != "add":
+        return Block((_branch(node, stream),), residual=residual)
+    terms: list[Node] = []
+    while inner.op == "add" and inner.depth > stream.depth and len(terms) < _MOST_BRANCHES:
+        inner, term = sorted(inner.inputs, key=lambda each: each.op != "add")
+        terms.append(term)
+    return Block(tuple(_branch(term, stream) for term in (inner, *terms[::-1])), norm, scale, residual)
+
+
+def _branch(top: Node, stream: Node) -> Branch:
+    node, scale = peel_attr(top, "scale", "factor")
+    after, node = Normalization.peel(node) if node is not stream else (None, node)
+    match, code = _main_op(node, stream)
+    try:
+        if match is None:
+            raise Mismatch(node)
+        core, x = match(node)
+        x, input_scale = peel_attr(x, "scale", "factor") if x is not stream else (x, None)
+        before, x = Normalization.peel(x) if x is not stream else (None, x)
+        if x is not stream:
+            raise Mismatch(x)
+    except Mismatch as mismatch:
+        raise Mismatch(mismatch.node, "norm.unknown" if mismatch.node.op in NORMS else code) from None
+    except ShapeError:
+        raise Mismatch(node, code) from None
+    return Branch(before, input_scale, core, after, scale)
+
+
+def _main_op(node: Node, stream: Node) -> tuple[_Match | None, str]:
+    """The entry for the ops between two nodes. An add from beside the stream counts too: it marks a per-layer input."""
+    ops: set[str] = set()
+    pending, seen = [node], {node, stream, None}
+    for each in pending:
+        if each is not stream and not each.constant:
+            ops.add(each.op)
+            if each.depth > stream.depth or each.op == "scale":
+                pending += [inner for inner in each.inputs if inner not in seen]
+                seen.update(each.inputs)
+    return next((entry for op, entry in _MAIN_OPS.items() if op in ops), (None, "program.unlowered"))
+
+
+def _verify(unit: StreamUnit, source: Node, traced: Node) -> None:
+    """Nodes are interned, so that one comparison covers every op, input and attribute below."""
+    try:
+        expanded = unit.expand(source)
+    except ShapeError:
+        expanded = source
+    if expanded is not traced:
+        known = set(walk(expanded))
+        first = next((each for each in walk(traced) if each not in known and not each.constant), traced)
+        raise Mismatch(first, _main_op(_beside(traced, source), source)[1] if traced.op == "add" else "")
+
+
+def _number(found: list[tuple[StreamUnit, Node, Node] | _Gap], graph: Graph) -> tuple[list[Step], list[Refusal]]:
+    """Give each unit its layer: the traced one, or else a count in which each mixer, or FFN after an FFN, is new."""
+    traced = graph.output.tracer.layers
+    steps: list[Step] = []
+    refusals: list[Refusal] = []
+    count, after_mixer = -1, False
+    for entry in found:
+        output = entry.output if isinstance(entry, _Gap) else entry[2]
+        if isinstance(entry, _Gap):
+            in_block, mixes = output.op == "add", entry.mismatch.code in ("attention.unknown", "mixer.unknown")
+        else:
+            in_block = isinstance(entry[0], Block)
+            mixes = in_block and any(isinstance(part, Mixer) for part in entry[0].parts())
+        if in_block:
+            count, after_mixer = count + (mixes or not after_mixer), mixes
+        layer = traced.get(output) if traced else count if in_block else None
+        if isinstance(entry, _Gap):
+            what = f"the op {entry.mismatch.node.op} where no unit has it"
+            refusals.append(in_layer(entry.mismatch.code or "program.unlowered", layer, what))
+        else:
+            steps.append(Step(layer, *entry))
+    return steps, refusals
+
+
+def _foreign_inputs(steps: list[Step]) -> list[Refusal]:
+    """What a unit takes from beside the stream is not covered by its expansion, so an earlier unit must make it."""
+    refusals = []
+    made: set[Any] = set()
+    for step in steps:
+        if isinstance(step.unit, Embedding):
+            made.add((step.input, step.output))
+        for branch in step.unit.branches if isinstance(step.unit, Block) else ():
+            core = branch.core
+            if isinstance(core, PerLayerInput) and (core.ids, core.embedded) not in made:
+                refusals.append(in_layer("ffn.unknown", step.layer, "a per-layer input that is not the embedding's"))
+            elif isinstance(core, SelfAttention):
+                x = branch.enter(step.input)
+                pair = (core.k.expand(x), core.v.expand(x))
+                if isinstance(core.k, Borrowed) and pair not in made:
+                    refusals.append(in_layer("attention.unknown", step.layer, "keys and values that no layer caches"))
+                made.add(pair)
+    return refusals

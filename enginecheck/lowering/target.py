@@ -1,0 +1,150 @@
+"""Targets: what an engine computes, as a strict TOML allow-list."""
+
+import os
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from enginecheck.loader.formats.types import DECODABLE, GGML_TYPES, SAFETENSORS_BITS
+from enginecheck.refusals.features import features
+
+SCHEMA = 1
+ROLES = ("embedding", "matrix", "vector")
+SIZES = ("experts", "ffn_size", "head_size", "heads", "hidden_size", "vocabulary")
+LIMITS = (*SIZES, "context", "layers", "memory")
+
+_FOLDER = os.path.join(os.path.dirname(__file__), "targets")
+_MOST_BYTES = 1 << 20
+
+
+class TargetError(ValueError):
+    """There is no such target, or its file is not valid. The message names the cause."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is not listed here is refused. `features` holds codes such as "attention.sliding-window"."""
+
+    name: str
+    description: str
+    features: frozenset[str]
+    formats: Mapping[str, frozenset[str]]
+    limits: Mapping[str, int] = field(default_factory=dict)
+    multiples: Mapping[str, int] = field(default_factory=dict)
+
+    def units(self) -> dict[str, list[str]]:
+        """The features as a target file lists them: each unit with its variants."""
+        return _by_unit([code for code in features() if code in self.features])
+
+
+TargetLike = str | os.PathLike[str] | Target
+
+
+def shipped() -> list[str]:
+    """The names of the targets that come with the package."""
+    return sorted(name.removesuffix(".toml") for name in os.listdir(_FOLDER) if name.endswith(".toml"))
+
+
+def shipped_path(name: str) -> str:
+    """The file of a target that comes with the package."""
+    return os.path.join(_FOLDER, f"{name}.toml")
+
+
+def load_target(target: TargetLike) -> Target:
+    """A shipped target by name, or a TOML file by path. A Target is returned as it is."""
+    if isinstance(target, Target):
+        return target
+    if isinstance(target, str) and target in shipped():
+        return _shipped(target)
+    return _read(os.fspath(target))
+
+
+@cache
+def _shipped(name: str) -> Target:
+    return _read(shipped_path(name))
+
+
+def _read(path: str) -> Target:
+    if not os.path.isfile(path):
+        raise TargetError(f"there is no target {path!r}: give one of {', '.join(shipped())}, or a TOML file")
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise ValueError(f"it is larger than {_MOST_BYTES} bytes")
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return _parse(tomllib.loads(text), os.path.splitext(os.path.basename(path))[0])
+    except RecursionError:
+        raise TargetError(f"target {path}: it is nested too deeply") from None
+    except (OSError, ValueError) as error:
+        raise TargetError(f"target {path}: {error}") from None
+
+
+def _parse(document: dict[str, Any], stem: str) -> Target:
+    if (schema := document.get("schema", SCHEMA)) != SCHEMA or type(schema) is not int:
+        raise ValueError(f"schema {schema!r} is not one that this release reads ({SCHEMA})")
+    _known(document, ("schema", "name", "description", "extends", "units", "formats", "limits", "multiples"), "key")
+    name, description, parent = (document.get(key, "") for key in ("name", "description", "extends"))
+    if not all(isinstance(text, str) for text in (name, description, parent)):
+        raise ValueError("name, description and extends must be strings")
+    _known([parent] if parent else [], shipped(), "target to extend")
+    base = _shipped(parent) if parent else Target("", "", frozenset(), dict.fromkeys(ROLES, frozenset()))
+
+    offered, units = _by_unit(features()), base.units()
+    for unit, variants in _table(document, "units", offered).items():
+        if variants is False:
+            units.pop(unit, None)
+        else:
+            units[unit] = _names(variants, offered[unit], f"units.{unit}")
+    codes = {f"{unit}.{variant}" for unit, variants in units.items() for variant in ("unit", *variants)}
+
+    all_formats = DECODABLE | SAFETENSORS_BITS.keys() | {each.name for each in GGML_TYPES.values()}
+    formats = dict(base.formats)
+    for role, names in _table(document, "formats", ROLES).items():
+        formats[role] = frozenset(_names(names, all_formats, f"formats.{role}"))
+    limits = {**base.limits, **_figures(document, "limits", LIMITS)}
+    multiples = {**base.multiples, **_figures(document, "multiples", SIZES)}
+    return Target(name or stem, description, frozenset(codes & features().keys()), formats, limits, multiples)
+
+
+def _by_unit(codes: Collection[str]) -> dict[str, list[str]]:
+    units: dict[str, list[str]] = {}
+    for code in codes:
+        unit, _, variant = code.partition(".")
+        units.setdefault(unit, []).extend([] if variant == "unit" else [variant])
+    return units
+
+
+def _known(names: Collection[str], allowed: Collection[str], what: str) -> None:
+    for name in names:
+        if name not in allowed:
+            from difflib import get_close_matches
+
+            near = get_close_matches(name[:100], allowed, 1)
+            hint = f"did you mean {near[0]!r}?" if near else f"there are {', '.join(sorted(allowed)) or 'none'}"
+            raise ValueError(f"unknown {what} {name[:100]!r}; {hint}")
+
+
+def _table(document: dict[str, Any], name: str, allowed: Collection[str]) -> dict[str, Any]:
+    table = document.get(name, {})
+    if not isinstance(table, dict):
+        raise ValueError(f"{name} must be a table")
+    _known(table, allowed, f"key in [{name}]")
+    return table
+
+
+def _names(value: object, allowed: Collection[str], where: str) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+        raise ValueError(f"{where} must be a list of strings")
+    _known(value, allowed, f"entry in {where}")
+    return value
+
+
+def _figures(document: dict[str, Any], name: str, allowed: Collection[str]) -> dict[str, int]:
+    table = _table(document, name, allowed)
+    for key, value in table.items():
+        if type(value) is not int or value < 1:
+            raise ValueError(f"{name}.{key} must be a whole number above 0, not {value!r}")
+    return table

@@ -1,0 +1,246 @@
+"""Softmax attention: grouped-query, and latent."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from enginecheck.lowering.units.base import Need, Unit, constant, leaf, operands, peel_attr, unwrap, view
+from enginecheck.lowering.units.parts import Linear, Normalization, Rotation, bias_needs, normed, scaled
+from enginecheck.program import Mask, Temperature
+from enginecheck.program import TracedTensor as Node
+
+
+@dataclass(frozen=True)
+class Heads(Unit):
+    """The way from a block's input to its queries, keys or values, in the order of the fields."""
+
+    projection: Linear
+    clip: float | None
+    factor: float | None
+    whole_norm: Normalization | None
+    count: int
+    head_norm: Normalization | None
+    rotation: Rotation | None
+    late_norm: Normalization | None
+    temperature: Temperature | None
+
+    @classmethod
+    def match(cls, node: Node) -> tuple[Self, Node]:
+        node, temperature = peel_attr(node, "temperature", "temperature")
+        late_norm, node = Normalization.peel(node) if node.inputs and node.inputs[0].op == "rope" else (None, node)
+        rotation, node = Rotation.peel(node)
+        head_norm, node = Normalization.peel(node)
+        count = node.size(-2)
+        whole_norm, node = Normalization.peel(unwrap(node, "reshape"))
+        node, factor = peel_attr(node, "scale", "factor")
+        node, clip = peel_attr(node, "clamp", "high")
+        projection, x = Linear.match(node)
+        return cls(projection, clip, factor, whole_norm, count, head_norm, rotation, late_norm, temperature), x
+
+    def expand(self, x: Node) -> Node:
+        x = self.projection.expand(x)
+        if self.clip is not None:
+            x = x.clamp(-self.clip, self.clip)
+        x = normed(self.head_norm, normed(self.whole_norm, scaled(self.factor, x)).split_heads(self.count))
+        x = normed(self.late_norm, self.rotation.expand(x) if self.rotation else x)
+        return x.temperature(self.temperature) if self.temperature else x
+
+    def needs(self) -> Iterator[Need]:
+        if self.clip is not None:
+            yield Need("attention.clip", self.clip)
+        if self.factor is not None:
+            yield Need("attention.projection-scale", self.factor)
+        if self.temperature:
+            yield Need("attention.temperature")
+
+    def qk_norm_needs(self) -> Iterator[Need]:
+        """What this path's norms need, when it leads to queries or keys."""
+        places = {"qk-norm": self.head_norm, "qk-norm-whole": self.whole_norm, "qk-norm-after-rope": self.late_norm}
+        for place, norm in places.items():
+            if norm:
+                yield Need(f"attention.{place}", weight=norm.gain)
+                if not norm.gain:
+                    yield Need("attention.qk-norm-weightless")
+                elif norm.gain.rank > 1:
+                    yield Need("attention.qk-norm-each-head", weight=norm.gain)
+
+    @property
+    def size(self) -> int:
+        """The width of one head."""
+        return self.projection.width // self.count
+
+
+@dataclass(frozen=True)
+class Borrowed(Unit):
+    """The keys or values that an earlier attention unit made and cached."""
+
+    node: Node
+
+    def expand(self, x: Node) -> Node:
+        return self.node
+
+    def needs(self) -> Iterator[Need]:
+        yield Need("attention.shared-kv")
+
+    @property
+    def count(self) -> int:
+        """The number of heads."""
+        return self.node.size(-2)
+
+
+def _mask_needs(mask: Mask) -> Iterator[Need]:
+    if not mask.causal:
+        yield Need("attention.bidirectional")
+    if mask.window is not None:
+        yield Need("attention.sliding-window", mask.window)
+    if mask.chunk is not None:
+        yield Need("attention.chunked", mask.chunk)
+
+
+@dataclass(frozen=True)
+class SelfAttention(Unit):
+    """Grouped-query attention. The sigmoid of `gate` multiplies the merged heads before `out`."""
+
+    q: Heads
+    k: Heads | Borrowed
+    v: Heads | Borrowed
+    scale: float
+    mask: Mask
+    softcap: float | None
+    sinks: Node | None
+    slopes: tuple[float, ...]
+    gate: Linear | None
+    out: Linear
+
+    @classmethod
+    def match(cls, node: Node) -> tuple[Self, Node]:
+        out, node = Linear.match(node)
+        gate = None
+        if node.op == "mul":
+            opening, node = operands(node, "mul", lambda each: each.op == "sigmoid")
+            gate, _ = Linear.match(opening.inputs[0])
+        node = unwrap(node, "reshape")
+        q, x = Heads.match(unwrap(node, "attend"))
+        k_node, v_node, sinks = node.inputs[1:]
+        k: Heads | Borrowed
+        v: Heads | Borrowed
+        if k_node.depth <= x.depth:
+            k, v = Borrowed(k_node), Borrowed(v_node)
+        else:
+            k, v = Heads.match(k_node)[0], Heads.match(v_node)[0]
+        scale, mask, softcap, slopes = (node.attrs[name] for name in ("scale", "mask", "softcap", "slopes"))
+        return cls(q, k, v, scale, mask, softcap, constant(sinks), slopes, gate, out), x
+
+    def expand(self, x: Node) -> Node:
+        q, k, v = self.q.expand(x), self.k.expand(x), self.v.expand(x)
+        y = q.attend(k, v, self.scale, self.mask, self.softcap, self.sinks, self.slopes).merge_heads()
+        return self.out.expand(y * self.gate.expand(x).sigmoid() if self.gate else y)
+
+    def needs(self) -> Iterator[Need]:
+        yield Need("attention.unit")
+        yield from _mask_needs(self.mask)
+        yield from self.q.qk_norm_needs()
+        own = [each.projection for each in (self.q, self.k, self.v) if isinstance(each, Heads)]
+        yield from bias_needs("attention.bias", *own, self.gate, self.out)
+        if isinstance(self.k, Heads) and isinstance(self.v, Heads):
+            yield from self._key_value_needs(self.k, self.v)
+        if self.k.count < self.q.count:
+            yield Need("attention.grouped", self.k.count)
+        if abs(self.scale * self.q.size**0.5 - 1) > 1e-6:
+            yield Need("attention.scale", self.scale)
+        if not self.q.rotation:
+            yield Need("attention.no-rope")
+        if self.softcap is not None:
+            yield Need("attention.softcap", self.softcap)
+        if self.sinks:
+            yield Need("attention.sinks", weight=self.sinks)
+        if self.slopes:
+            yield Need("attention.alibi")
+        if self.gate:
+            yield Need("attention.output-gate", weight=self.gate.weight)
+
+    def _key_value_needs(self, k: Heads, v: Heads) -> Iterator[Need]:
+        yield from k.qk_norm_needs()
+        if k.projection == v.projection:
+            yield Need("attention.keys-as-values")
+        weights = {each.projection.weight for each in (self.q, k, v)}
+        if len(set(map(leaf, weights))) < len(weights):
+            yield Need("attention.fused-qkv", weight=k.projection.weight)
+        if v.whole_norm or v.head_norm or v.late_norm:
+            yield Need("attention.value-norm")
+        if v.rotation or self.q.rotation != k.rotation:
+            yield Need("attention.uneven-rope")
+        if v.size != k.size:
+            yield Need("attention.value-size", v.size)
+
+    def sizes(self) -> dict[str, int]:
+        return {"head_size": self.q.size, "heads": self.q.count}
+
+    def describe(self) -> str:
+        return f"attention, {self.q.count} heads of {self.q.size}, {self.k.count} KV"
+
+
+@dataclass(frozen=True)
+class LatentAttention(Unit):
+    """Attention whose keys and values come from one low-rank vector a token, beside a shared rotated key."""
+
+    q_down: Linear | None
+    q_norm: Normalization | None
+    q: Heads
+    q_rope: Heads
+    latent: Linear
+    latent_norm: Normalization | None
+    latent_scale: float | None
+    k_rope: Heads
+    keys: Node
+    values: Node
+    scale: float
+    mask: Mask
+    out: Linear
+
+    @classmethod
+    def match(cls, node: Node) -> tuple[Self, Node]:
+        out, node = Linear.match(node)
+        node = unwrap(node, "reshape")
+        q, q_source = Heads.match(unwrap(node, "latent_attend"))
+        q_rope, latent_node, k_rope_node, keys, values = node.inputs[1:]
+        latent_node, latent_scale = peel_attr(latent_node, "scale", "factor")
+        latent_norm, latent_node = Normalization.peel(latent_node)
+        latent, x = Linear.match(latent_node)
+        q_norm, q_down = None, None
+        if q_source is not x:
+            q_norm, q_source = Normalization.peel(q_source)
+            q_down, _ = Linear.match(q_source)
+        query = (q_down, q_norm, q, Heads.match(q_rope)[0])
+        cached = (latent, latent_norm, latent_scale, Heads.match(k_rope_node)[0])
+        return cls(*query, *cached, view(keys), view(values), node.attrs["scale"], node.attrs["mask"], out), x
+
+    def expand(self, x: Node) -> Node:
+        source = normed(self.q_norm, self.q_down.expand(x)) if self.q_down else x
+        latent = scaled(self.latent_scale, normed(self.latent_norm, self.latent.expand(x)))
+        q, q_rope, k_rope = self.q.expand(source), self.q_rope.expand(source), self.k_rope.expand(x)
+        y = q.latent_attend(q_rope, latent, k_rope, self.keys, self.values, self.scale, self.mask)
+        return self.out.expand(y.merge_heads())
+
+    def needs(self) -> Iterator[Need]:
+        yield Need("latent-attention.unit")
+        yield from _mask_needs(self.mask)
+        heads = (self.q, self.q_rope, self.k_rope)
+        projections = (self.q_down, self.latent, self.out, *(each.projection for each in heads))
+        yield from bias_needs("latent-attention.bias", *projections)
+        for each in heads:
+            yield from each.qk_norm_needs()
+        if self.q_down:
+            yield Need("latent-attention.low-rank-query", self.q_down.width)
+        if self.latent_scale is not None:
+            yield Need("attention.projection-scale", self.latent_scale)
+        if self.q.rotation or self.q_rope.rotation != self.k_rope.rotation:
+            yield Need("attention.uneven-rope")
+        if not self.q_rope.rotation:
+            yield Need("attention.no-rope")
+
+    def sizes(self) -> dict[str, int]:
+        return {"head_size": self.q.size + self.q_rope.size, "heads": self.q.count}
+
+    def describe(self) -> str:
+        return f"latent attention, {self.q.count} heads of {self.q.size}+{self.q_rope.size}, rank {self.latent.width}"

@@ -1,0 +1,161 @@
+"""Feed-forward blocks: dense, a bank of experts, and the one that mixes in a per-layer embedding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from enginecheck.lowering.units.base import Need, Unit, constant, leaf, operands, peel_attr, unwrap, view
+from enginecheck.lowering.units.parts import Linear, Normalization, activation_need, bias_needs, normed, scaled
+from enginecheck.program import ACTIVATIONS, Routing
+from enginecheck.program import TracedTensor as Node
+
+
+@dataclass(frozen=True)
+class FeedForward(Unit):
+    """down(activation(gate) * up), or down(activation(up)) without a gate. The sigmoid of `opening` scales it all."""
+
+    gate: Linear | None
+    up: Linear
+    activation: str
+    down: Linear
+    opening: Linear | None = None
+
+    @classmethod
+    def match(cls, node: Node) -> tuple[Self, Node]:
+        opening = None
+        if node.op == "mul":
+            sigmoid, node = operands(node, "mul", lambda each: each.op == "sigmoid" and each.size() == 1)
+            opening, _ = Linear.match(sigmoid.inputs[0])
+        down, node = Linear.match(node)
+        if node.op != "mul":
+            up, x = Linear.match(unwrap(node, *ACTIVATIONS))
+            return cls(None, up, node.op, down, opening), x
+        activated, other = operands(node, "mul", lambda each: each.op in ACTIVATIONS)
+        gate, x = Linear.match(activated.inputs[0])
+        return cls(gate, Linear.match(other)[0], activated.op, down, opening), x
+
+    def expand(self, x: Node) -> Node:
+        y = self.up.expand(x)
+        y = self.down.expand(
+            self.gate.expand(x).activate(self.activation) * y if self.gate else y.activate(self.activation)
+        )
+        return y * self.opening.expand(x).sigmoid() if self.opening else y
+
+    def needs(self) -> Iterator[Need]:
+        yield Need("ffn.unit")
+        yield Need("ffn.gated" if self.gate else "ffn.plain")
+        yield activation_need(self.activation)
+        yield from bias_needs("ffn.bias", self.gate, self.up, self.down, self.opening)
+        if self.gate and leaf(self.gate.weight) is leaf(self.up.weight):
+            yield Need("ffn.fused-gate-up", weight=self.up.weight)
+        if self.opening:
+            yield Need("ffn.output-gate", weight=self.opening.weight)
+
+    def sizes(self) -> dict[str, int]:
+        return {"ffn_size": self.up.width}
+
+    def describe(self) -> str:
+        return f"{'gated' if self.gate else 'plain'} FFN of {self.up.width}, {self.activation}"
+
+
+@dataclass(frozen=True)
+class Experts(Unit):
+    """A router and a bank of FFNs. A router with a norm of its own reads the residual stream, not the block's input."""
+
+    router_norm: Normalization | None
+    router: Linear
+    routing: Routing
+    choice_bias: Node | None
+    scales: Node | None
+    banks: tuple[Node | None, Node, Node]
+    biases: tuple[Node | None, ...]
+    activation: str
+    limit: float | None
+    up_shift: float
+    weigh_input: bool
+
+    @classmethod
+    def match(cls, node: Node) -> tuple[Self, Node]:
+        x = unwrap(node, "experts")
+        route, gate, up, down, *biases = node.inputs[1:]
+        router, source = Linear.match(unwrap(route, "route"))
+        router_norm = None if source is x else Normalization.peel(source)[0]
+        choice = (route.attrs["routing"], constant(route.inputs[1]), constant(route.inputs[2]))
+        weights = ((gate and view(gate), view(up), view(down)), tuple(map(constant, biases)))
+        settings = (node.attrs[name] for name in ("activation", "limit", "up_shift", "weigh_input"))
+        return cls(router_norm, router, *choice, *weights, *settings), x
+
+    def expand(self, x: Node) -> Node:
+        source = self.router_norm.expand(x.inputs[0] if x.inputs else x) if self.router_norm else x
+        weights = self.router.expand(source).route(self.routing, self.choice_bias, self.scales)
+        return x.experts(weights, self.banks, self.biases, self.activation, self.limit, self.up_shift, self.weigh_input)
+
+    def needs(self) -> Iterator[Need]:
+        yield Need("experts.unit", self.router.width)
+        yield Need(f"experts.{self.routing.scoring}")
+        yield Need("experts.normalized" if self.routing.normalize else "experts.unnormalized")
+        yield activation_need(self.activation)
+        bias = self.router.bias or next(filter(None, self.biases), None)
+        variants = {
+            "plain": self.banks[0] is None,
+            "bias": bias,
+            "choice-bias": self.choice_bias,
+            "groups": self.routing.keep < self.routing.groups,
+            "scale": self.scales or self.routing.scale != 1,
+            "clamped": self.limit is not None or self.up_shift != 0,
+            "weighted-input": self.weigh_input,
+            "router-norm": self.router_norm and (self.router_norm.gain or True),
+        }
+        for name, shown in variants.items():
+            if shown:
+                yield Need(f"experts.{name}", weight=shown if isinstance(shown, Node) else None)
+
+    def sizes(self) -> dict[str, int]:
+        return {"experts": self.router.width, "ffn_size": self.banks[1].size(1)}
+
+    def describe(self) -> str:
+        return f"{self.routing.top} of {self.router.width} experts of {self.banks[1].size(1)}, {self.activation}"
+
+
+@dataclass(frozen=True)
+class PerLayerInput(Unit):
+    """A gated FFN whose `up` half is this layer's own embedding of the token, plus a projection of the first one."""
+
+    gate: Linear
+    activation: str
+    ids: Node
+    table: Node
+    table_scale: float | None
+    embedded: Node
+    projection: Linear
+    projection_scale: float | None
+    norm: Normalization | None
+    scale: float | None
+    down: Linear
+
+    @classmethod
+    def match(cls, node: Node) -> tuple[Self, Node]:
+        down, node = Linear.match(node)
+        activated, side = operands(node, "mul", lambda each: each.op in ACTIVATIONS)
+        gate, x = Linear.match(activated.inputs[0])
+        side, scale = peel_attr(side, "scale", "factor")
+        looked_up, projected = operands(side, "add", lambda each: peel_attr(each, "scale", "factor")[0].op == "embed")
+        looked_up, table_scale = peel_attr(looked_up, "scale", "factor")
+        norm, projected = Normalization.peel(projected)
+        projected, projection_scale = peel_attr(projected, "scale", "factor")
+        projection, embedded = Linear.match(projected)
+        own = (looked_up.inputs[0], view(looked_up.inputs[1], table=True), table_scale)
+        return cls(gate, activated.op, *own, embedded, projection, projection_scale, norm, scale, down), x
+
+    def expand(self, x: Node) -> Node:
+        projected = normed(self.norm, scaled(self.projection_scale, self.projection.expand(self.embedded)))
+        side = scaled(self.scale, projected + scaled(self.table_scale, self.ids.embed(self.table)))
+        return self.down.expand(self.gate.expand(x).activate(self.activation) * side)
+
+    def needs(self) -> Iterator[Need]:
+        yield Need("per-layer-input.unit")
+        yield activation_need(self.activation)
+        yield from bias_needs("ffn.bias", self.gate, self.projection, self.down)
+
+    def describe(self) -> str:
+        return f"per-layer input of {self.gate.width}"

@@ -1,0 +1,121 @@
+"""The small units that the larger ones are built from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from enginecheck.lowering.units.base import Need, Unit, constant, unwrap, view
+from enginecheck.program import Rope
+from enginecheck.program import TracedTensor as Node
+
+NORMS = ("rms_norm", "layer_norm")
+
+
+@dataclass(frozen=True)
+class Linear(Unit):
+    """A projection by a stored matrix."""
+
+    weight: Node
+    bias: Node | None = None
+    scale: Node | None = None
+
+    @classmethod
+    def match(cls, node: Node) -> tuple[Self, Node]:
+        x = unwrap(node, "linear")
+        weight, bias, scale = node.inputs[1:]
+        return cls(view(weight), constant(bias), constant(scale)), x
+
+    def expand(self, x: Node) -> Node:
+        return x.linear(self.weight, self.bias, self.scale)
+
+    def needs(self) -> Iterator[Need]:
+        if self.scale:
+            yield Need("block.weight-scale", weight=self.scale)
+
+    @property
+    def width(self) -> int:
+        """The number of outputs."""
+        return self.weight.size(0)
+
+
+def bias_needs(code: str, *projections: Linear | None) -> Iterator[Need]:
+    """One need, if any of the projections has a bias."""
+    if bias := next((each.bias for each in projections if each and each.bias), None):
+        yield Need(code, weight=bias)
+
+
+@dataclass(frozen=True)
+class Normalization(Unit):
+    """RMSNorm, or LayerNorm if `centered`."""
+
+    eps: float
+    gain: Node | None
+    centered: bool = False
+    bias: Node | None = None
+
+    @classmethod
+    def peel(cls, node: Node) -> tuple[Self | None, Node]:
+        if node.op not in NORMS:
+            return None, node
+        x, gain, *bias = node.inputs
+        return cls(node.attrs["eps"], constant(gain), bool(bias), *map(constant, bias)), x
+
+    def expand(self, x: Node) -> Node:
+        return x.layer_norm(self.gain, self.bias, self.eps) if self.centered else x.rms_norm(self.gain, self.eps)
+
+    def needs(self) -> Iterator[Need]:
+        yield Need("norm.layer" if self.centered else "norm.rms", weight=self.gain)
+
+    def describe(self) -> str:
+        return "LayerNorm" if self.centered else "RMSNorm"
+
+
+def normed(norm: Normalization | None, x: Node) -> Node:
+    """`x` through a norm that may be absent."""
+    return norm.expand(x) if norm else x
+
+
+def scaled(factor: float | None, x: Node) -> Node:
+    """`x` times a factor that may be absent."""
+    return x if factor is None else x * factor
+
+
+def weightless_needs(*norms: Normalization | None) -> Iterator[Need]:
+    """The need of the norms on the residual stream and around its blocks that have no gain."""
+    if any(norm and not norm.gain for norm in norms):
+        yield Need("norm.weightless")
+
+
+def activation_need(function: str) -> Need:
+    """The need of an FFN's activation."""
+    return Need(f"activation.{function.replace('_', '-')}")
+
+
+@dataclass(frozen=True)
+class Rotation(Unit):
+    """Rope on [tokens, heads, size]."""
+
+    rope: Rope
+    size: int
+    divisors: Node | None = None
+
+    @classmethod
+    def peel(cls, node: Node) -> tuple[Self | None, Node]:
+        if node.op != "rope":
+            return None, node
+        return cls(node.attrs["rope"], node.size(), constant(node.inputs[1])), node.inputs[0]
+
+    def expand(self, x: Node) -> Node:
+        return x.rope(self.rope, self.divisors)
+
+    def needs(self) -> Iterator[Need]:
+        rope = self.rope
+        yield Need("rope.adjacent" if rope.adjacent else "rope.halves")
+        if rope.dims < self.size or rope.turning is not None:
+            yield Need("rope.partial", rope.dims if rope.turning is None else 2 * rope.turning)
+        if rope.scaling != "none":
+            yield Need(f"rope.{rope.scaling}", rope.factor)
+        if self.divisors:
+            yield Need("rope.stored-factors", weight=self.divisors)
+        if rope.magnitude != 1 and rope.scaling not in ("yarn", "longrope"):
+            yield Need("rope.magnitude", rope.magnitude)

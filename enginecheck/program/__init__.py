@@ -1,0 +1,21 @@
+"""A model's program: traced tensors, their ops, and the Graph that holds them. Nothing here imports NumPy at first."""
+
+from enginecheck.program.attributes import Mask, Rope, Routing, Temperature
+from enginecheck.program.graph import Graph, trace
+from enginecheck.program.shapes import ACTIVATIONS, Dim, Dims, ShapeError
+from enginecheck.program.tensor import TracedTensor, Tracer
+
+__all__ = [
+    "ACTIVATIONS",
+    "Dim",
+    "Dims",
+    "Graph",
+    "Mask",
+    "Rope",
+    "Routing",
+    "ShapeError",
+    "Temperature",
+    "TracedTensor",
+    "Tracer",
+    "trace",
+]

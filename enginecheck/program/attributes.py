@@ -1,0 +1,87 @@
+"""The settings of the larger ops. Floats are rounded to float32, so that both containers' spellings compare equal."""
+
+import math
+import struct
+from dataclasses import dataclass
+from typing import Literal
+
+_FLOAT32 = struct.Struct("f")
+
+
+def float32(value: float) -> float:
+    """The nearest float32."""
+    try:
+        return float(_FLOAT32.unpack(_FLOAT32.pack(value))[0])
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+class _Rounded:
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, float):
+                object.__setattr__(self, name, float32(value))
+            elif isinstance(value, tuple):
+                object.__setattr__(self, name, tuple(map(float32, value)))
+
+
+@dataclass(frozen=True)
+class Rope(_Rounded):
+    """A rotation of each head's first `dims` values. Pair i turns by position * theta^(-2i / dims), then `scaling`:
+
+    - linear divides every frequency by `factor`.
+    - yarn and llama3 blend from the plain frequency to the divided one across `band`. For yarn that is a range of pair
+      numbers, and for llama3 of turns within `original` positions.
+    - dynamic raises theta once the length passes `original`.
+    - longrope divides by `short`, or by `long` once the length passes `original`.
+
+    Only the first `turning` pairs turn, if that is given. `magnitude` scales the rotated values.
+    """
+
+    dims: int
+    theta: float = 10000.0
+    adjacent: bool = False  # pair i is (2i, 2i + 1), not (i, i + dims / 2)
+    scaling: Literal["none", "linear", "yarn", "llama3", "dynamic", "longrope"] = "none"
+    factor: float = 1.0
+    original: int = 0
+    band: tuple[float, ...] = ()
+    short: tuple[float, ...] = ()
+    long: tuple[float, ...] = ()
+    turning: int | None = None
+    magnitude: float = 1.0
+
+
+@dataclass(frozen=True)
+class Mask:
+    """The keys that a query sees. A window counts the query's own position."""
+
+    causal: bool = True
+    window: int | None = None
+    chunk: int | None = None
+
+
+@dataclass(frozen=True)
+class Temperature(_Rounded):
+    """A factor on the query of 1 + beta * log(1 + floor((position + offset) / length))."""
+
+    beta: float
+    length: int
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Routing(_Rounded):
+    """Each token takes the `top` experts by score plus bias. Their weights are the scores alone, times `scale`.
+
+    With `groups`, only experts of the `keep` best groups take part, and a group's rating is the sum of its `group_top`
+    best values.
+    """
+
+    top: int
+    scoring: Literal["softmax", "sigmoid"] = "softmax"
+    normalize: bool = True  # the chosen scores are divided by their sum plus `eps`
+    eps: float = 0.0
+    scale: float = 1.0
+    groups: int = 1
+    keep: int = 1
+    group_top: int = 1

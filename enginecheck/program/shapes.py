@@ -1,0 +1,193 @@
+"""The shape that each op gives, and the shapes that it rejects.
+
+A rule takes its inputs' shapes (None for an absent optional input) and the op's attributes. A dimension is a number,
+or a name for a length that is not known until the program runs.
+"""
+
+from collections.abc import Callable
+from itertools import zip_longest
+from math import prod
+from typing import Any
+
+from enginecheck.program.attributes import Mask, Rope, Routing
+
+Dim = int | str
+Dims = tuple[Dim, ...]
+
+ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "quick_gelu", "relu", "relu2", "sigmoid", "tanh", "softplus")
+
+
+class ShapeError(ValueError):
+    """An op was traced on shapes that it does not accept."""
+
+
+def _require(condition: object, why: str) -> None:
+    if not condition:
+        raise ShapeError(why)
+
+
+def _number(dim: Dim) -> int:
+    if isinstance(dim, str):
+        raise ShapeError(f"the axis of length {dim} has no fixed size")
+    return dim
+
+
+def _same(x: Dims, **_: Any) -> Dims:
+    return x
+
+
+def _leaf(shape: Dims, **_: Any) -> Dims:
+    _require(all(isinstance(dim, str) or dim > 0 for dim in shape), f"{shape} has an axis that is not positive")
+    return shape
+
+
+def _broadcast(a: Dims, b: Dims) -> Dims:
+    if a == b:
+        return a
+    pairs = list(zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
+    _require(all(m == n or 1 in (m, n) for m, n in pairs), "they do not broadcast")
+    return tuple(n if m == 1 else m for m, n in pairs)
+
+
+def _matmul(a: Dims, b: Dims) -> Dims:
+    _require(a and b, "a scalar is no matrix")
+    _require(a[-1] == b[-2 if len(b) > 1 else 0], "the inner sizes differ")
+    return (*_broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def volume(shape: Dims) -> tuple[int, list[str]]:
+    """The product of the fixed dimensions, and the names of the others."""
+    return prod(dim for dim in shape if isinstance(dim, int)), sorted(dim for dim in shape if isinstance(dim, str))
+
+
+def _reshape(x: Dims, shape: Dims) -> Dims:
+    _require(volume(x) == volume(_leaf(shape)), f"{shape} holds another number of values")
+    return shape
+
+
+def _transpose(x: Dims, perm: tuple[int, ...]) -> Dims:
+    _require(sorted(perm) == list(range(len(x))), f"{perm} is no permutation of the axes")
+    return tuple(x[axis] for axis in perm)
+
+
+def _narrow(x: Dims, axis: int, start: int, length: int, groups: int) -> Dims:
+    size = _number(x[axis])
+    _require(groups > 0 and size % groups == 0, f"axis {axis} does not divide into {groups} groups")
+    _require(start >= 0 and 0 < length <= size // groups - start, f"{start}:{start + length} is outside axis {axis}")
+    return (*x[:axis], length * groups, *x[axis + 1 :])
+
+
+def _regroup(x: Dims, axis: int, groups: int, rows: int, columns: int) -> Dims:
+    sizes = (groups, rows, columns)
+    _require(min(sizes) > 0 and _number(x[axis]) % prod(sizes) == 0, f"axis {axis} does not divide into {sizes}")
+    return x
+
+
+def _norm(x: Dims, *terms: Dims | None, eps: float) -> Dims:
+    _require(x, "a scalar has no axis to normalise")
+    _require(all(term is None or (term and x[-len(term) :] == term) for term in terms), "the last axes differ")
+    _require(eps >= 0, f"eps is {eps}")
+    return x
+
+
+def _embed(ids: Dims, table: Dims) -> Dims:
+    _require(len(table) == 2, "the table is no matrix")
+    return (*ids, table[1])
+
+
+def _linear(x: Dims, weight: Dims, bias: Dims | None, scale: Dims | None) -> Dims:
+    _require(x and len(weight) == 2 and x[-1] == weight[1], "the weight is not [out, in]")
+    _require(bias in (None, weight[:1]) and scale in (None, (1,)), "the bias is not [out], or the scale not [1]")
+    return (*x[:-1], weight[0])
+
+
+def _by_head(*shapes: Dims, **_: Any) -> Dims:
+    _require(all(len(shape) >= 3 for shape in shapes), "the axes are not [..., tokens, heads, size]")
+    return shapes[0]
+
+
+def _rope(x: Dims, divisors: Dims | None, rope: Rope) -> Dims:
+    _require(0 < rope.dims <= _number(_by_head(x)[-1]) and rope.dims % 2 == 0, f"{rope.dims} values cannot be paired")
+    _require(divisors in (None, (rope.dims // 2,)), "there is not one divisor for each pair")
+    _require(rope.scaling != "longrope" or len(rope.short) == len(rope.long) == rope.dims // 2, "a factor is missing")
+    return x
+
+
+def _attend(q: Dims, k: Dims, v: Dims, sinks: Dims | None, mask: Mask, slopes: tuple[float, ...], **_: Any) -> Dims:
+    _by_head(q, k, v)
+    _require(q[:-3] == k[:-3] and k[:-1] == v[:-1] and q[-1] == k[-1], "queries, keys and values do not agree")
+    _require(q[-3] == k[-3] or mask == Mask(causal=False), "a mask needs as many keys as queries")
+    _require(_number(q[-2]) % _number(k[-2]) == 0, "the heads are no multiple of the key and value heads")
+    _require(sinks in (None, q[-2:-1]) and len(slopes) in (0, q[-2]), "there is not one sink or slope for each head")
+    return (*q[:-1], v[-1])
+
+
+def _latent_attend(q: Dims, q_rope: Dims, latent: Dims, k_rope: Dims, keys: Dims, values: Dims, **_: Any) -> Dims:
+    _by_head(q, q_rope, k_rope, keys, values)
+    _require(q[:-1] == q_rope[:-1] and k_rope == (*q[:-2], 1, q_rope[-1]), "the rotated parts do not agree")
+    _require(latent[:-1] == q[:-2] and keys == (*q[-2:], latent[-1]), "the keys are not [heads, size, rank]")
+    _require(values == (q[-2], values[1], latent[-1]), "the values are not [heads, size, rank]")
+    return (*q[:-1], values[1])
+
+
+def _causal_conv(x: Dims, taps: Dims, bias: Dims | None) -> Dims:
+    _require(len(x) >= 2 and len(taps) == 2 and taps[0] == x[-1], "the taps are not [channels, taps]")
+    _require(bias in (None, x[-1:]), "the bias is not [channels]")
+    return x
+
+
+def _delta_rule(q: Dims, k: Dims, v: Dims, decay: Dims, beta: Dims, eps: float) -> Dims:
+    _by_head(q, k, v)
+    _require(q == k and q[:-2] == v[:-2] and decay == beta == v[:-1], "the inputs do not agree")
+    _require(_number(v[-2]) % _number(k[-2]) == 0, "the value heads are no multiple of the key heads")
+    return v
+
+
+def _scan(x: Dims, dt: Dims, b: Dims, c: Dims, a: Dims, d: Dims) -> Dims:
+    _by_head(x, b, c)
+    _require(dt == x[:-1] and b == c and b[:-2] == x[:-2] and a == d == x[-2:-1], "the inputs do not agree")
+    _require(_number(x[-2]) % _number(b[-2]) == 0, "the heads are no multiple of the groups")
+    return x
+
+
+def _route(logits: Dims, bias: Dims | None, scales: Dims | None, routing: Routing) -> Dims:
+    _require(logits and bias in (None, logits[-1:]) and scales in (None, logits[-1:]), "the experts' counts differ")
+    size, rest = divmod(_number(logits[-1]), max(routing.groups, 1))
+    _require(not rest and 0 < routing.keep <= routing.groups and 0 < routing.group_top <= size, "the groups do not fit")
+    _require(0 < routing.top <= routing.keep * size, f"there are not {routing.top} experts to choose from")
+    return logits
+
+
+def _experts(
+    x: Dims, weights: Dims, gate: Dims | None, up: Dims, down: Dims, *biases: Dims | None, **attrs: Any
+) -> Dims:
+    _require(x and len(up) == 3 and up[2] == x[-1] and gate in (None, up), "a bank is not [experts, out, in]")
+    _require(down == (up[0], up[2], up[1]) and weights == (*x[:-1], up[0]), "the banks and the weights do not agree")
+    wanted = (gate and gate[:2], up[:2], down[:2])
+    _require(all(bias in (None, want) for bias, want in zip(biases, wanted, strict=True)), "a bias does not fit")
+    _require(attrs["activation"] in ACTIVATIONS, f"there is no activation {attrs['activation']!r}")
+    return x
+
+
+RULES: dict[str, Callable[..., Dims]] = {
+    **dict.fromkeys(("input", "weight", "stack", "constant"), _leaf),
+    **dict.fromkeys((*ACTIVATIONS, "neg", "exp", "scale", "shift", "softcap", "clamp", "softmax", "positions"), _same),
+    **dict.fromkeys(("add", "sub", "mul", "div"), _broadcast),
+    **dict.fromkeys(("rms_norm", "layer_norm"), _norm),
+    "matmul": _matmul,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "narrow": _narrow,
+    "regroup": _regroup,
+    "embed": _embed,
+    "linear": _linear,
+    "rope": _rope,
+    "temperature": _by_head,
+    "attend": _attend,
+    "latent_attend": _latent_attend,
+    "causal_conv": _causal_conv,
+    "delta_rule": _delta_rule,
+    "scan": _scan,
+    "route": _route,
+    "experts": _experts,
+}
