@@ -13,7 +13,7 @@ from enginecheck.loader.formats.types import FLOATS, FP8_TYPES, GGML_BLOCKS, GGM
 
 Rows = slice | NDArray[np.integer]
 
-_NUMPY_TYPES = {"F32": "<f4", "F16": "<f2", "F64": "<f8", "I8": "i1", "I16": "<i2", "I32": "<i4", "I64": "<i8"}
+_NUMPY_TYPES = {"F32": "<f4", "F64": "<f8", "I8": "i1", "I16": "<i2", "I32": "<i4", "I64": "<i8"}
 _BYTE_FLOATS = (*FP8_TYPES, "F8_E8M0")
 
 
@@ -62,6 +62,8 @@ def decode(format: str, raw: NDArray[np.uint8], columns: int) -> NDArray[np.floa
         wide: NDArray[np.uint32] = np.left_shift(raw.view("<u2"), 16, dtype=np.uint32)
         return wide.view(np.float32)
     with np.errstate(all="ignore"):
+        if format == "F16":
+            return _half_values().take(raw.view("<u2"))
         if format in _NUMPY_TYPES:
             return np.require(raw.view(_NUMPY_TYPES[format]), np.float32, "A")
         if format in _BYTE_FLOATS:
@@ -71,6 +73,12 @@ def decode(format: str, raw: NDArray[np.uint8], columns: int) -> NDArray[np.floa
         from gguf import GGMLQuantizationType, dequantize
 
         return dequantize(raw, GGMLQuantizationType[format])
+
+
+@cache
+def _half_values() -> NDArray[np.float32]:
+    """Every float16. Looking one up is quicker than NumPy's conversion."""
+    return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 @cache

@@ -119,7 +119,8 @@ class Folding:
             self._faults["bank", ""].append((weight, Format(weight, f"stacked {guess}", code="quant.scheme")))
         else:
             for fault in fit.faults:
-                self._faults[fault.what, fault.piece].append((weight, _refusal(fault, fit, weight, module, stacked)))
+                alike = fault.what, "any" if fault.what == "shape" else fault.piece
+                self._faults[alike].append((weight, _refusal(fault, fit, weight, module, stacked)))
         fold_refused(self._tensors, {weight: module}, guess, fit.layout.bits if fit else 8)
 
     def _require_quantised(self, floats: list[str]) -> None:
@@ -165,10 +166,12 @@ def _refusal(fault: Fault, fit: Fit, weight: str, module: Module, stacked: bool)
     if fault.what == "stray":
         return UnreadTensor(info.name, code="quant.stray-part", detail=f"{scheme}, as declared, has no such part")
     if fault.part is None:
-        detail = f"{scheme} has no layout for the shape {list(info.shape)}"
+        tiles = f" in tiles of {list(fit.layout.tile)}" if fault.what == "tiling" else ""
+        detail = f"{scheme} has no layout for the shape {list(fit.shape)}{tiles}"
         return Format(info.name, info.format, code="quant.part-format", detail=detail)
     if fault.what == "format":
         detail = f"{scheme} needs {' or '.join(fault.part.formats)}"
         return Format(info.name, info.format, code="quant.part-format", detail=detail)
-    detail = f"for {weight} of {list(fit.shape)} in {scheme}"
+    values = module[values_of(fit.layout)[0]]
+    detail = "" if values is info else f"to fit {values.name} of {list(values.shape)} in {scheme}"
     return Shape(info.name, fault.part.shapes[0], info.shape, code="quant.part-shape", detail=detail)

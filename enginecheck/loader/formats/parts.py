@@ -12,6 +12,7 @@ Module = Mapping[str, TensorInfo]
 """A module's tensors, by the last piece of their names."""
 
 _WORDS = ("I32",)
+_DEEPSEEK_SCALES = ("weight_scale_inv", "scale")
 _INDICES = ("I32", "I64")
 
 
@@ -25,7 +26,7 @@ class Part(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """A part that is "missing", is "stray", or has the wrong "rank", "format" or "shape"."""
+    """A part that is "missing", is "stray", or has the wrong "rank", "tiling", "format" or "shape"."""
 
     what: str
     piece: str
@@ -71,10 +72,20 @@ def _fit(layout: Layout, module: Module, stacked: bool) -> Fit:
             faults += [] if part.optional else [Fault("missing", name)]
         elif module[name].format not in part.formats:
             faults.append(Fault("format", name, part))
-        elif module[name].shape not in part.shapes:
+        elif module[name].shape not in part.shapes and not faults:  # after another fault, it may be a knock-on
             faults.append(Fault("shape", name, part))
+    if not faults and _badly_ragged(layout, shape):
+        faults.append(Fault("tiling", piece))
     roles = tuple((part.role, name) for name, part in expected.items() if name in module)
     return Fit(layout, shape, roles, tuple(faults))
+
+
+def _badly_ragged(layout: Layout, shape: Dims) -> bool:
+    """Whether the last tile is cut short where the scheme's own readers do not allow it."""
+    ragged = [side for size, side in zip(shape[-2:], layout.tile, strict=True) if side and size % side]
+    if layout.scale in _DEEPSEEK_SCALES:  # their kernels take only powers of two, and other code spreads tiles evenly
+        return any(side.bit_count() > 1 for side in ragged)
+    return bool(ragged) and layout.tile[0] == 1 and layout.format != "GPTQ"
 
 
 def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, Part]]:
@@ -88,7 +99,7 @@ def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict
         grids = ((*bank, 1), tuple(bank), *grids)
     elif layout.squeezed:
         grids += ((down,) if across == 1 else (down, across), (down, 1, across, 1))
-    exponents = ("U8", "F8_E8M0") if layout.scale in ("weight_scale_inv", "scale") else ()
+    exponents = ("U8", "F8_E8M0") if layout.scale in _DEEPSEEK_SCALES else ()
     expected = {
         values_of(layout)[0]: Part("values", (), (stored,)),
         layout.scale: Part("scales", (*FLOATS, *exponents), grids),
