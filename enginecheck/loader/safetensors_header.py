@@ -19,9 +19,13 @@ from enginecheck.loader.wording import shown
 _METADATA = "__metadata__"
 _REMEDY = "Download or export it again."
 _NUMBER = r"(0|[1-9][0-9]{0,17}+)"
-_ENTRY = (
-    r'"([ !#-\[\]-~]*+)": ?\{("dtype": ?"[A-Z0-9_]{1,32}+", ?"shape": ?\[[0-9, ]{0,200}+\]), ?'
-    rf'"data_offsets": ?\[{_NUMBER}, ?{_NUMBER}\]\}}'
+_NAME = r'"([ !#-\[\]-~]*+)": ?'
+_KIND = r'("dtype": ?"[A-Z0-9_]{1,32}+", ?"shape": ?\[[0-9, ]{0,200}+\])'
+_OFFSETS = rf'"data_offsets": ?\[{_NUMBER}, ?{_NUMBER}\]'
+# An entry as the safetensors package writes it, and with sorted keys as MLX does; the groups of kind, begin, end.
+_SPELLINGS = (
+    (rf"{_NAME}\{{{_KIND}, ?{_OFFSETS}\}}", (2, 3, 4)),
+    (rf"{_NAME}\{{{_OFFSETS}, ?{_KIND}\}}", (4, 2, 3)),
 )
 
 
@@ -64,25 +68,28 @@ def read_safetensors(folder: Folder, head: Head, file: int) -> dict[str, TensorI
     tensors = dict(zip(table.names, map(tuple.__new__, repeat(TensorInfo), rows), strict=True))
     if len(tensors) < len(table.names):
         _unique([(name, None) for name in table.names])
-    in_order = table.begins[0] == 0 and table.begins[1:] == table.ends[:-1]
-    _check_end(start + (table.ends[-1] if in_order and sizes == needed else _check_ranges(table)), head.size)
+    # Ranges that are not empty cover the data exactly once if each begins where another ends.
+    begins, ends = sorted(table.begins), sorted(table.ends)
+    sound = sizes == needed and all(sizes) and begins == [0, *ends[:-1]]
+    _check_end(start + (ends[-1] if sound else _check_ranges(table)), head.size)
     return tensors
 
 
 def _usual_table(text: str) -> _Table | None:
     """The table of a header spelled as the usual writers spell it, at less than the cost of parsing it as JSON."""
-    pieces = re.split(_ENTRY, text, maxsplit=limits.JSON_VALUES // 8)
-    names = pieces[1::5]
+    entry, groups = _SPELLINGS[text.find('"data_offsets"') < text.find('"shape"')]
+    pieces = re.split(entry, text, maxsplit=limits.JSON_VALUES // 8)
+    names, spelled, begins, ends = (pieces[group::5] for group in (1, *groups))
     if not names or not set(pieces[5:-1:5]) <= {",", ", "} or _METADATA in names:
         return None
     try:
         # With one stand-in for the run of entries, what is left must be the outer object and its metadata.
         rest = _parse(f'{pieces[0]}"":0{pieces[-1]}')
         _check_metadata(rest.pop(_METADATA, None))
-        kinds = list(map(_spelled_kind, pieces[2::5]))
+        kinds = list(map(_spelled_kind, spelled))
     except (ValueError, Damaged):
         return None
-    return _Table(names, kinds, list(map(int, pieces[3::5])), list(map(int, pieces[4::5]))) if rest == {"": 0} else None
+    return _Table(names, kinds, list(map(int, begins)), list(map(int, ends))) if rest == {"": 0} else None
 
 
 @lru_cache(maxsize=1024)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from operator import countOf
 from typing import NamedTuple
 
 from enginecheck.loader import limits
@@ -142,6 +143,8 @@ def read_shards(
 ) -> dict[str, TensorInfo]:
     """Every shard's tensors. `known` is a file whose start has been read already."""
     numbers = {name: number for number, name in enumerate(shards.files)}
+    weight_map = shards.weight_map or {}
+    agreed: list[int] = []  # for each shard, how many of its tensors the index puts there
 
     def read(name: str) -> dict[str, TensorInfo]:
         head = known if name == known.name else folder.head(name)
@@ -150,11 +153,13 @@ def read_shards(
                 raise _missing(folder, name, shards.files)
             if kind_of(head) != "safetensors":
                 raise Damaged("is not a safetensors file. Download or export it again.")
-            return read_safetensors(folder, head, numbers[name])
+            found = read_safetensors(folder, head, numbers[name])
+        agreed.append(countOf(map(weight_map.get, found), name))
+        return found
 
     tensors = gather(folder, shards.files, read, progress)
-    if shards.weight_map is not None:
-        _compare(shards, shards.weight_map, tensors, findings)
+    if weight_map and not sum(agreed) == len(weight_map) == len(tensors):
+        _compare(shards, weight_map, tensors, findings)
     return tensors
 
 
@@ -167,10 +172,7 @@ def _missing(folder: Folder, name: str, files: Sequence[str]) -> Damaged:
 
 def _compare(shards: Shards, weight_map: dict[str, str], tensors: dict[str, TensorInfo], findings: Findings) -> None:
     """transformers takes only file names from an index, so the headers decide; other loaders trust the map."""
-    files = shards.files
-    wrong = [name for name, info in tensors.items() if weight_map.get(name) != files[info.file]]
-    if not wrong and len(weight_map) == len(tensors):
-        return
+    wrong = [name for name, info in tensors.items() if weight_map.get(name) != shards.files[info.file]]
     faults = {
         "lists {}, which no shard holds": [name for name in weight_map if name not in tensors],
         "leaves out {}": [name for name in wrong if name not in weight_map],

@@ -1,5 +1,6 @@
 """Any bytes give a Checkpoint or a CheckpointError, in bounded memory."""
 
+import json
 import random
 import re
 import tracemalloc
@@ -42,9 +43,10 @@ def outcome(source, opener=open_checkpoint):
 def test_safetensors_headers_get_the_verdict_of_the_package(tmp_path):
     rng, data = random.Random(1), single(tmp_path).read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
+    spellings = data[8:start], json.dumps(json.loads(data[8:start]), sort_keys=True).encode()
     opened = 0
     for _ in range(ROUNDS):
-        as_text = raw_safetensors(mutate_text(data[8:start], rng), len(data) - start)
+        as_text = raw_safetensors(mutate_text(rng.choice(spellings), rng), len(data) - start)
         mutant = as_text if rng.random() < 0.8 else mutate_bytes(data, rng)
         checkpoint = outcome(put(tmp_path, mutant))
         try:

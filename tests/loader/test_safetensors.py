@@ -17,7 +17,7 @@ SOUND = {
     "metadata between": raw_safetensors({"a": entry(), "__metadata__": {}, "b": entry(8, 16)}, 16),
     "an entry quoted in metadata": raw_safetensors({"__metadata__": {"x": f'{{"b": {ONE}}}'}, "a": entry()}),
     "indented": raw_safetensors(json.dumps({"a": entry()}, indent=1)),
-    "sorted keys": raw_safetensors(json.dumps({"a": entry()}, sort_keys=True)),
+    "sorted keys": raw_safetensors(json.dumps({"a": entry(8, 24, (4,)), "b": entry()}, sort_keys=True), 24),
     "padded": raw_safetensors(f' {{"a":{ONE}}}   '),
     "out of order": raw_safetensors({"b": entry(8, 16), "a": entry()}, 16),
     "scalar and empty": raw_safetensors({"a": entry(0, 4, ()), "b": entry(4, 4, (0, 3)), "c": entry(4, 8, (1,))}),
@@ -33,6 +33,7 @@ SOUND = {
 DAMAGED = {
     "a and b overlap": raw_safetensors({"a": entry(), "b": entry(4, 12)}, 12),
     "b and c overlap": raw_safetensors({"b": entry(8, 16), "c": entry(8, 16)}, 16),
+    "a and empty overlap": raw_safetensors({"a": entry(), "empty": entry(4, 4, (0,))}),
     "tensor b has a hole of 4": raw_safetensors({"a": entry(), "b": entry(12, 20)}, 20),
     "tensor a has a hole of 8": raw_safetensors({"a": entry(8, 16)}, 16),
     "3 trailing bytes": raw_safetensors({"a": entry()}, 11),
