@@ -74,6 +74,6 @@ def _nucleus(weights: NDArray[np.float64], share: float) -> NDArray[np.intp]:
     heavy = weights[places]
     falling = np.sort(heavy)[::-1]
     count = min(int(np.searchsorted(np.cumsum(falling), share * total)) + 1, falling.size)
-    keep = heavy > falling[count - 1]
+    keep: NDArray[np.bool_] = heavy > falling[count - 1]
     keep[np.flatnonzero(heavy == falling[count - 1])[: count - np.count_nonzero(keep)]] = True
     return places[keep]

@@ -92,7 +92,7 @@ class Budget:
         elif operation == "**":
             if isinstance(subject, int) and isinstance(arguments[0], int) and abs(subject) > 1:
                 self._afford(STEP * subject.bit_length() * arguments[0])
-        elif operation in _FORMATTING and isinstance(subject, str | bytes):
+        elif operation in _FORMATTING:
             fields = _FORMAT_FIELD.findall(str(subject))
             # A width is a number in a field, or with `*` or a nested field, in an argument.
             nested = any("*" in field or field[1:].endswith("{") for field in fields)
@@ -106,8 +106,8 @@ class Budget:
     def _product(self, operation: str, subject: Any, arguments: list[Any]) -> int:
         if operation == "round":
             return max((STEP * abs(each) for each in arguments if isinstance(each, int)), default=0)
-        if operation == "replace" and len(arguments) >= 2 and isinstance(subject, str):
-            return subject.count(str(arguments[0])) * self.weigh(arguments[1])
+        if operation == "replace" and len(arguments) >= 2 and not isinstance(subject, bytes):
+            return str(subject).count(str(arguments[0])) * self.weigh(arguments[1])
         if operation == "join":
             counts = [len(each) for each in (subject, *arguments) if isinstance(each, Sized)]
             return counts[0] * max(counts[1:], default=0) * _ITEM if counts else 0

@@ -14,12 +14,14 @@ from enginecheck.engine.text.lexicon import SPACE
 PLAIN = "TokenizersBackend"
 
 _MODEL_TYPES = {
-    PLAIN: "aria beam flex_olmo glm glm4 glm4_moe glm4_moe_lite glm4v glm4v_moe got_ocr2 gpt_bigcode granite granitemoe"
-    " granitemoehybrid granitemoeshared kimi_k25 kimi_linear mimo_v2_flash minicpmv4_6 minicpmv4_7 olmo2 olmo3"
-    " olmo_hybrid persimmon stablelm ministral ministral3 mistral mistral3 mistral_large4 mixtral pixtral voxtral",
+    PLAIN: "aria beam bigbird_pegasus flex_olmo glm glm4 glm4_moe glm4_moe_lite glm4v glm4v_moe got_ocr2 gpt_bigcode"
+    " granite granitemoe granitemoehybrid granitemoeshared kimi_k25 kimi_linear mimo_v2_flash minicpmv4_6"
+    " minicpmv4_7 olmo2 olmo3 olmo_hybrid persimmon stablelm ministral ministral3 mistral mistral3 mistral_large4"
+    " mixtral pixtral voxtral xlm-roberta-xl",
     "GPT2Tokenizer": "codegen dbrx emu3 gpt2 gpt_neo gptj jais2 opt phi starcoder2",
     "Qwen2Tokenizer": "internvl ovis2 qwen2 qwen2_5_omni qwen2_5_vl qwen2_audio qwen2_moe qwen2_vl qwen3 qwen3_moe"
-    " qwen3_next qwen3_omni_moe qwen3_vl qwen3_vl_moe",
+    " qwen3_next qwen3_omni_moe qwen3_vl qwen3_vl_moe moss_transcribe_diarize dots3_note hunyuan_vl"
+    " llava_onevision1_5 qianfan_ocr lighton_ocr",
     "Qwen3_5Tokenizer": "qwen3_5 qwen3_5_moe qwen3_5_moe_text qwen3_5_text qwen4 qwen4_exp qwen4_moe qwen4_moe_text"
     " qwen4_text",
     "GemmaTokenizer": "gemma gemma2 gemma3 gemma3_text gemma3n gemma3n_text recurrent_gemma zaya",
@@ -98,7 +100,7 @@ def _sentencepiece_stages(name: str, settings: Mapping[str, Any]) -> tuple[Any, 
 
 
 def _byte_level_stages(name: str, settings: Mapping[str, Any]) -> tuple[Any, Any, Any]:
-    steps = [pre_tokenizers.Digits(individual_digits=True)] if name == "CohereTokenizer" else []
+    steps: list[Any] = [pre_tokenizers.Digits(individual_digits=True)] if name == "CohereTokenizer" else []
     if letters := _QWEN_LETTERS.get(name):
         words = rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?[{letters}]+|\p{{N}}"
         rest = rf" ?[^\s{letters}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"

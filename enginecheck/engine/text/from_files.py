@@ -16,6 +16,7 @@ from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.vocabulary import SideFiles, declared_stops, tokenizer_file
 
 _SETTINGS = "tokenizer_config.json"
+_LAST_ID = 0xFFFFFFFF
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
@@ -45,10 +46,10 @@ def read_files(checkpoint: Checkpoint) -> Lexicon:
         # tokenizer.json's own entries win over the older lists beside it.
         listed = in_file | listed if "added_tokens_decoder" in settings else listed | in_file
         _add_tokens(tokenizer, [listed[token] for token in sorted(listed)], named, settings, own)
-        prefix, suffix = _surroundings(tokenizer, source, name, settings, names)
     stops = {*declared_stops(checkpoint, files), *([tokenizer.token_to_id(eos)] if stops_at_eos else [])}
     added = tokenizer.get_added_tokens_decoder()
     with _blaming(source):
+        prefix, suffix = _surroundings(tokenizer, source, name, settings, names)
         piece, pads_start = _pieces(tokenizer)
 
     def encode(text: str) -> list[int]:
@@ -85,7 +86,7 @@ def _blaming(name: str) -> Iterator[None]:
 
 
 def _open(
-    checkpoint: Checkpoint, source: str, settings: Mapping[str, Any], listed: Mapping[int, Any]
+    checkpoint: Checkpoint, source: str, settings: Mapping[str, Any], listed: dict[int, Any]
 ) -> tuple[Any, str, dict[str, Any], list[Any]]:
     """The bare tokenizer, its class, its default special tokens, and the further tokens that its file asks for."""
     data = checkpoint.folder.read(source) or b""
@@ -101,7 +102,7 @@ def _open(
         if name == PLAIN or name in SENTENCEPIECE_CLASSES:
             raise TextError(f"{_SETTINGS} names no known tokenizer_class to say how text is cut into words")
         lines = (checkpoint.folder.read("merges.txt") or b"").decode().replace("\r\n", "\n").split("\n")
-        merges = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
+        merges: list[Any] = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
         tokenizer = Tokenizer(models.BPE(json.loads(data), merges))
     else:
         model = SentencePieceModel(data)
@@ -109,8 +110,8 @@ def _open(
             return model.for_class(), name, DEFAULT_TOKENS[name], model.added(CONTROL, USER_DEFINED)
         renamed = {token: each.content for token, each in listed.items()}
         tokenizer = model.plain(renamed, bool(settings.get("legacy", True)))
-        for each in listed.values():
-            each.normalized = False  # or the space that the normalizer puts first would become part of the token
+        if model.pads_start:  # the normalizer's space before a text must not become part of an added token
+            listed |= {token: _token(each.__getstate__(), normalized=False) for token, each in listed.items()}
         return tokenizer, PLAIN, model.names, model.added(CONTROL)
     return tokenizer, name, DEFAULT_TOKENS.get(name, {}), []
 
@@ -168,10 +169,10 @@ def _surroundings(
             for role in ("bos_token", "eos_token")
         )
         return prefix, suffix
-    probe = tokenizer.encode("", add_special_tokens=False)
-    probe.pad(1, pad_id=0xFFFFFFFF)  # stands for the text, since no word is sure to be in every vocabulary
+    # A stand-in for the text, since no word is sure to be in every vocabulary.
+    probe = Tokenizer(models.WordLevel({"text": _LAST_ID}, "text")).encode("text")
     ids = tokenizer.post_processor.process(probe).ids
-    at = ids.index(0xFFFFFFFF)
+    at = ids.index(_LAST_ID)
     return ids[:at], ids[at + 1 :]
 
 
@@ -187,7 +188,7 @@ def _pieces(tokenizer: Any) -> tuple[Callable[[int], bytes], bool]:
         return whole[before : len(whole) - after]
 
     def piece(token: int) -> bytes:
-        text = tokenizer.id_to_token(token) if token < 1 << 32 else None
+        text = tokenizer.id_to_token(token) if token <= _LAST_ID else None
         if text is None:
             return b""
         if byte_level:

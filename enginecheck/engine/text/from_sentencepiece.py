@@ -15,8 +15,8 @@ from enginecheck.engine.text.lexicon import SPACE
 # Field numbers in sentencepiece_model.proto, by message.
 _PIECE, _TRAINER, _NORMALIZER = 1, 2, 3
 _TEXT, _SCORE, _KIND = 1, 2, 3
-_ALGORITHM, _BYTE_FALLBACK = 3, 35
-_SPECIALS = {"unk_token": (40, 45, "<unk>"), "bos_token": (41, 46, "<s>"), "eos_token": (42, 47, "</s>")}
+_ALGORITHM, _BYTE_FALLBACK, _UNKNOWN_ID = 3, 35, 40
+_SPECIALS = {"unk_token": (_UNKNOWN_ID, 45, "<unk>"), "bos_token": (41, 46, "<s>"), "eos_token": (42, 47, "</s>")}
 _CHARACTER_MAP, _PADS_START, _SQUEEZES_SPACES, _ESCAPES_SPACES = 2, 3, 4, 5
 _UNIGRAM = 1
 _LONGEST_PIECE = 512
@@ -36,6 +36,7 @@ class SentencePieceModel:
             raise TextError("it is not a SentencePiece model") from None
         self._kinds = [piece.get(_KIND, NORMAL) for piece in pieces]
         self._ids = {text: token for token, text in enumerate(self._texts)}
+        self.pads_start = bool(self._normalizer.get(_PADS_START, True))
         self.names = {
             name: self._trainer[text].decode() if text in self._trainer else default
             for name, (token, text, default) in _SPECIALS.items()
@@ -63,8 +64,11 @@ class SentencePieceModel:
             for token, text in enumerate(self._texts)
         ]
         whole = [text for text, kind in zip(texts, self._kinds, strict=True) if kind == USER_DEFINED]
+        model: Any
         if unigram:
-            model = models.Unigram(list(zip(texts, self._scores, strict=True)), self._trainer.get(40, 0), fallback)
+            model = models.Unigram(
+                list(zip(texts, self._scores, strict=True)), self._trainer.get(_UNKNOWN_ID, 0), fallback
+            )
         else:
             ranks = {text: (-self._scores[n], n) for n, text in enumerate(texts) if self._kinds[n] == NORMAL}
             model = models.BPE(
@@ -76,9 +80,11 @@ class SentencePieceModel:
                 ignore_merges=bool(whole),
             )
         tokenizer = Tokenizer(model)
-        pads_start = bool(self._normalizer.get(_PADS_START, True))
+        pads_start = self.pads_start
         tokenizer.normalizer = normalizers.Sequence(list(self._normalizers(pads_start and legacy)))
-        steps = [pre_tokenizers.Metaspace(SPACE, "always" if legacy else "first", split=False)] if pads_start else []
+        steps: list[Any] = []
+        if pads_start:
+            steps.append(pre_tokenizers.Metaspace(SPACE, "always" if legacy else "first", split=False))
         if whole:
             pattern = "|".join(map(re.escape, sorted(whole, key=len, reverse=True)))
             steps.append(pre_tokenizers.Split(Regex(pattern), "isolated"))

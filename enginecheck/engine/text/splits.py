@@ -35,6 +35,7 @@ _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _DIGIT = r"\p{N}"
 _DIGITS = r"\p{N}{1,3}"
 _THOUSANDS = r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))"
+_AFTER_THOUSANDS = rf"\P{{N}}*+{_THOUSANDS}|\P{{N}}+"  # no cut before a number's first group
 _LINES = r"[^\n]+|\n+"
 _GPT2 = rf"'(?:[stmd]|[rv]e|ll)| ?\p{{L}}+| ?\p{{N}}+|{_SIGNS}|\s+(?!\S)|\s+"
 _BLOOM = r" ?[^(\s|.,!?…。，、।۔،)]+"
@@ -55,8 +56,8 @@ def _gpt4o(word: str, number: str) -> str:
 
 
 SPLITS: dict[str, tuple[str, ...]] = {
-    "afmoe": (_THOUSANDS, f"[{_AFMOE_SCRIPTS}]+", _DEEPSEEK),
-    "aya": (_THOUSANDS, _gpt4o(_ANY_CASE, _DIGITS)),
+    "afmoe": (_AFTER_THOUSANDS, f"[{_AFMOE_SCRIPTS}]+", _DEEPSEEK),
+    "aya": (_AFTER_THOUSANDS, _gpt4o(_ANY_CASE, _DIGITS)),
     "bloom": (_BLOOM,),
     "deepseek-coder": (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_SCRIPTS, _DIGIT),
     "deepseek-llm": (

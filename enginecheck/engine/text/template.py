@@ -48,7 +48,7 @@ class ChatTemplate:
         before = _budget.set(Budget(messages))
         try:
             text = self._template.render(self._names, messages=messages, add_generation_prompt=add_generation_prompt)
-            return _made(text)
+            return _budget.get().made(text)
         except Exception as error:  # a template is a program, and can raise whatever Python's operators do
             raise TextError(f"the chat template does not render: {error!s:.300}") from error
         finally:
@@ -70,9 +70,10 @@ def _foreseen(operation: str, arguments: Sequence[Any], options: Mapping[str, An
     budget = _budget.get()
     budget.spend(STEP)
     if operation in ("join", "sum", "fromkeys"):
-        arguments = [budget.made(list(each)) if isinstance(each, GeneratorType) else each for each in arguments]
+        arguments = [budget.made(list(each)) if isinstance(each, Iterator) else each for each in arguments]
     if arguments:
-        budget.foresee(operation, arguments[0], [*arguments[1:], *options.values()])
+        named = [options[name] for name in sorted(options, reverse=True)]  # `old` before `new`, as if by position
+        budget.foresee(operation, arguments[0], [*arguments[1:], *named])
     return list(arguments)
 
 
@@ -130,7 +131,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         _budget.get().foresee(operator, left, [right])
         return _made(super().call_binop(context, operator, left, right))
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
         given = {name: value for name, value in options.items() if name not in ("_loop_vars", "_block_vars")}
         subject = getattr(method, "__self__", None)
