@@ -1,5 +1,7 @@
 """A tiny Llama in each format, beside a float twin that holds the values which the quantised weights stand for."""
 
+from copy import deepcopy
+
 import gguf
 import numpy as np
 
@@ -116,7 +118,7 @@ def quantised_llama(scheme):
         parts, twin[name] = quantize(values) if name.endswith("_proj.weight") else ({"weight": values}, values)
         tensors |= {name.removesuffix("weight") + piece: part for piece, part in parts.items()}
     twin = {name: values.astype(np.float32) for name, values in twin.items()}
-    return config | {"quantization_config": block}, tensors, config, twin
+    return config | {"quantization_config": deepcopy(block)}, tensors, config, twin
 
 
 def safetensors_twins(scheme, folder):

@@ -1,0 +1,47 @@
+"""A model in each format is admitted, and computes what its float twin does."""
+
+import pytest
+
+import enginecheck
+from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS
+from tests.formats.files import write
+from tests.formats.twins import SCHEMES, gguf_twins, quantised_llama, safetensors_twins
+from tests.support import TOLERANCE, read_config, read_tensors, relative_error
+
+IDS = [1, 17, 5, 60, 33, 8, 41]
+
+
+def assert_same_logits(quantised, twin):
+    assert enginecheck.check(quantised).refusals == ()
+    with enginecheck.load(quantised, backend="numpy") as engine, enginecheck.load(twin, backend="numpy") as other:
+        assert relative_error(engine.logits(IDS), other.logits(IDS)) < TOLERANCE
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_safetensors_scheme(scheme, tmp_path):
+    assert_same_logits(*safetensors_twins(scheme, tmp_path))
+
+
+@pytest.mark.parametrize("format", [*FLOATS, *GGML_BLOCKS])
+def test_a_ggml_type(format, tmp_path):
+    assert_same_logits(*gguf_twins(format, tmp_path))
+
+
+def test_a_refused_scheme_has_no_knock_on_faults(tmp_path):
+    config, tensors, _, _ = quantised_llama("gptq")
+    config["quantization_config"]["checkpoint_format"] = "marlin"
+    (refusal,) = enginecheck.check(write(tmp_path, tensors, config)).refusals
+    assert (refusal.kind, refusal.format) == ("Format", "GPTQ marlin")
+
+
+def test_fp8_with_latent_attention_and_experts(tmp_path):
+    """As DeepSeek publishes it, with blocks that the matrices do not fill."""
+    block, quantize = SCHEMES["fp8-block"]
+    config, tensors, twin = read_config("deepseek_v3"), {}, {}
+    for name, values in read_tensors("deepseek_v3").items():
+        if "_proj" in name and values.ndim == 2:
+            parts, values = quantize(values)
+            tensors |= {name.removesuffix("weight") + piece: part for piece, part in parts.items()}
+        twin[name] = values.astype("float32")
+    quantised = write(tmp_path / "quantised", twin | tensors, config | {"quantization_config": block})
+    assert_same_logits(quantised, write(tmp_path / "twin", twin, config))
