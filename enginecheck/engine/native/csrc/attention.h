@@ -70,8 +70,8 @@ static void append(const void *context, Int head, Int thread) {
         const float *k = row_of(job->call->k, job->segment->row + t) + head * cache->key_size;
         const float *v = row_of(job->call->v, job->segment->row + t) + head * cache->value_size;
         put(job, cached(job, page, head, key_index(cache, slot)), k, cache->key_size, PANEL);
-        for (Int i = 0; i < cache->value_size; i += PANEL)
-            put(job, cached(job, page, head, value_index(cache, slot, i)), v + i, least(cache->value_size - i, PANEL), 1);
+        for (Int i = 0, size = cache->value_size; i < size; i += PANEL)
+            put(job, cached(job, page, head, value_index(cache, slot, i)), v + i, least(size - i, PANEL), 1);
     }
 }
 
@@ -89,7 +89,8 @@ static Int first_seen(const Attention *job, Int query) {
 }
 
 // Turn a query's products with the slots from `begin` to `end` of a page into weights.
-static void weigh(const Attention *job, Int head, Int query, Int page, Int begin, Int end, float *scores, Partial *out) {
+static void weigh(const Attention *job, Int head, Int query, Int page, Int begin, Int end, float *scores,
+                  Partial *out) {
     const Attend *call = job->call;
     Int p = position_of(job, query) - page * PAGE, first = first_seen(job, query) - page * PAGE;
     float scale = call->scale, cap = call->softcap, slope = call->slopes ? call->slopes[head_of(job, head, query)] : 0;
@@ -115,8 +116,13 @@ static void weigh(const Attention *job, Int head, Int query, Int page, Int begin
     out->sum = sum_of(sums);
 }
 
+static Ahead ahead_of(const Attention *job, const char *panel) {
+    return (Ahead){(const uint8_t *)panel + 4096, PANEL * (job->half ? 2 : 4)};
+}
+
 // The partials of one page for a tile of queries from `query`, whose rows are at `q`. False if none sees the page.
-static bool attend_page(const Attention *job, Int head, Int query, Int count, const float *q, Int page, char *partials) {
+static bool attend_page(const Attention *job, Int head, Int query, Int count, const float *q, Int page,
+                        char *partials) {
     const Cache *cache = job->call->cache;
     Int first = most(first_seen(job, query) - page * PAGE, 0), bytes = partial_bytes(cache);
     Int end = least(position_of(job, query + count - 1) + 1 - page * PAGE, PAGE), begin = first / PANEL * PANEL;
@@ -125,14 +131,16 @@ static bool attend_page(const Attention *job, Int head, Int query, Int count, co
     _Alignas(64) float scores[TILE * PAGE];
     for (Int slot = begin; slot < end; slot += PANEL) {
         const char *keys = cached(job, page, head, key_index(cache, slot));
-        float_tile(&(Tile){keys, q, scores + slot, cache->key_size, cache->key_size, PAGE, false}, count, job->half);
+        Tile tile = {keys, q, scores + slot, cache->key_size, cache->key_size, PAGE, ahead_of(job, keys)};
+        float_tile(&tile, count, job->half);
     }
     for (Int i = 0; i < count; i++)
         weigh(job, head, query + i, page, begin, end, scores + i * PAGE, (Partial *)(partials + i * bytes));
     for (Int i = 0; i < cache->value_size; i += PANEL) {
         const char *values = cached(job, page, head, value_index(cache, first, i));
         float *out = ((Partial *)partials)->values + i;
-        float_tile(&(Tile){values, scores + first, out, end - first, PAGE, bytes / 4, false}, count, job->half);
+        Tile tile = {values, scores + first, out, end - first, PAGE, bytes / 4, ahead_of(job, values)};
+        float_tile(&tile, count, job->half);
     }
     return true;
 }

@@ -57,6 +57,12 @@ INLINE vu look_up(const int8_t table[16], vu indices) {
     return (vu)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_16_bytes(table)), (__m256i)indices);
 }
 
+INLINE vu spread_bits(vu x, int i) {
+    vu order = ((vu){0, 4, 8, 12, 0, 4, 8, 12} + i / 2) * 0x01010101;
+    vu repeated = (vu)_mm256_shuffle_epi8((__m256i)(i % 2 ? x : x << 4), (__m256i)order);
+    return (vu)_mm256_min_epu8((__m256i)(repeated & 0x80402010), _mm256_set1_epi8(16));
+}
+
 INLINE __m256i add_pairs(__m256i x) { return _mm256_madd_epi16(x, _mm256_set1_epi16(1)); }
 
 // The instruction multiplies unsigned by signed bytes into 16-bit sums. Narrow weights can stay in those for a while.

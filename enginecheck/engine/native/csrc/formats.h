@@ -92,9 +92,9 @@ INLINE void coded_nibbles(const uint8_t *from, Int stride, const int8_t values[1
     UNROLL for (int i = 0; i < 8; i++) group->q[i] = look_up(values, group->q[i]);
 }
 
-// Bit i is the fifth bit of column i. The product spreads four bits over four bytes.
+// Bit i is the fifth bit of column i.
 INLINE void fifth_bits(vu bits, Group *group) {
-    UNROLL for (int i = 0; i < 8; i++) group->q[i] |= (bits >> 4 * i & 15) * 0x02040810 & 0x10101010;
+    UNROLL for (int i = 0; i < 8; i++) group->q[i] |= spread_bits(bits, i);
 }
 
 INLINE void unpack_Q4_0(const uint8_t *block, Int stride, Group *group) {
@@ -152,10 +152,11 @@ INLINE void unpack_MXFP4(const uint8_t *block, Int stride, Group *group) {
 
 // Thirty-two bytes, each with `bits` bits of the same column in several groups, go to bit `to` of those groups.
 INLINE void planes(const uint8_t *from, Int stride, int bits, int to, Group *groups, int apart) {
+    const int count = 8 / bits;
     UNROLL for (int side = 0; side < 2; side++) {
         vu words[4];
         load_words(from + 16 * side, stride, words);
-        UNROLL for (int g = 0; g < 8 / bits; g++)
+        UNROLL for (int g = 0; g < count; g++)
             UNROLL for (int i = 0; i < 4; i++) {
                 vu *q = &groups[g * apart].q[4 * side + i], plane = field(words[i], g * bits, bits, to);
                 *q = to ? *q | plane : plane;

@@ -34,5 +34,10 @@ INLINE void load_words(const uint8_t *from, Int stride, vu words[4]) {
 
 INLINE vu look_up(const int8_t table[16], vu indices) { return (vu)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)indices); }
 
+INLINE vu spread_bits(vu x, int i) {
+    uint8x16_t repeated = vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(((vu){0, 4, 8, 12} + i / 2) * 0x01010101));
+    return (vu)vtstq_u8(repeated, (uint8x16_t)vdupq_n_u32(0x08040201u << i % 2 * 4)) & 0x10101010;
+}
+
 INLINE int dot_run(int bits) { return 8; }
 INLINE vi settle(vi sums, int bits) { return sums; }

@@ -1,64 +1,66 @@
 // Walks over PANEL rows of a matrix, written once and compiled for each format.
+//
+// A panel's rows are read side by side, which the hardware does not foresee. So while one panel is worked on, the next
+// is fetched from its first byte to its last, at the same pace.
 #pragma once
 
 #include "tiles.h"
 
-// A panel's rows are read side by side, which the hardware does not foresee. So while one panel is read, the next is
-// fetched from its first byte to its last, at the same pace.
-INLINE const uint8_t *fetch(const uint8_t *ahead, int bytes) {
-    for (int i = 0; i < bytes; i += 64) __builtin_prefetch(ahead + i);
-    return ahead + bytes;
-}
-
-// Unpack up to CHUNK columns for `Tiles`. `ahead` is what to fetch meanwhile.
+// Unpack up to CHUNK columns for `Tiles`. Meanwhile it fetches half as many bytes as it reads, from `ahead`.
 typedef void Unpack(const uint8_t *rows, Int stride, Int columns, const uint8_t *ahead, void *panel);
 
-// out[PANEL] = whole rows times one token, whose chunks are `x_stride` bytes apart. The weights stay in registers.
-typedef void Single(const uint8_t *rows, Int stride, Int columns, const char *x, Int x_stride, float *out);
+// out[PANEL] = whole rows times one token. The weights stay in registers.
+typedef void Single(const uint8_t *rows, Int stride, Int columns, const char *x, float *out);
+
+// One token needs several vectors of rows in flight to hide the latency of its sums. Each runs SKEW columns behind the
+// one before, or rows whose length is a power of two would all compete for one set of the CPU's cache.
+enum { SKEW = 32 };
 
 #define FLOAT_WALKS(name, block) \
     static void panel_##name(const uint8_t *rows, Int stride, Int columns, const uint8_t *ahead, void *panel) { \
-        for (Int c = 0; c < columns; c += block, rows += 16) { \
-            ahead = fetch(ahead, 16 * PANEL); \
-            UNROLL for (int a = 0; a < ACROSS; a++) { \
+        for (int a = 0; a < ACROSS; a++) \
+            for (Int b = 0; b < pieces(columns, block); b++) { \
                 vf w[block]; \
-                unpack_##name(rows + a * LANES * stride, stride, w); \
-                UNROLL for (int i = 0; i < block; i++) store((float *)panel + (c + i) * PANEL + a * LANES, w[i]); \
+                ahead = fetch(ahead, 16 * LANES / 2); \
+                unpack_##name(rows + a * LANES * stride + 16 * b, stride, w); \
+                UNROLL for (int i = 0; i < block; i++) \
+                    store((float *)panel + (b * block + i) * PANEL + a * LANES, w[i]); \
             } \
-        } \
     } \
-    static void single_##name(const uint8_t *rows, Int stride, Int columns, const char *x, Int x_stride, float *out) { \
+    static void single_##name(const uint8_t *rows, Int stride, Int columns, const char *x, float *out) { \
         const uint8_t *ahead = rows + PANEL * stride; \
-        memset(out, 0, PANEL * sizeof(float)); \
-        for (; columns > 0; columns -= CHUNK, x += x_stride) { \
-            vf sums[ACROSS] = {0}; \
-            for (Int c = 0; c < least(columns, CHUNK); c += block, rows += 16) { \
-                ahead = fetch(ahead, 16 * PANEL); \
-                UNROLL for (int a = 0; a < ACROSS; a++) { \
-                    vf w[block]; \
-                    unpack_##name(rows + a * LANES * stride, stride, w); \
-                    UNROLL for (int i = 0; i < block; i++) \
-                        sums[a] = multiply_add(w[i], splat(((const float *)x)[c + i]), sums[a]); \
-                } \
+        vf sums[ACROSS]; \
+        UNROLL for (int a = 0; a < ACROSS; a++) store(out + a * LANES, sums[a] = splat(0)); \
+        for (size_t lead = 0; lead < (size_t)columns + (ACROSS - 1) * SKEW; lead += block) \
+            UNROLL for (int a = 0; a < ACROSS; a++) { \
+                size_t c = lead - a * SKEW; \
+                if (c >= (size_t)columns) continue; \
+                vf w[block]; \
+                ahead = fetch(ahead, 16 * LANES); \
+                unpack_##name(rows + a * LANES * stride + c * (16 / block), stride, w); \
+                UNROLL for (int i = 0; i < block; i++) \
+                    sums[a] = multiply_add(w[i], splat(((const float *)x)[c + i]), sums[a]); \
+                if (__builtin_expect((c + block) % CHUNK != 0, 1)) continue; \
+                store(out + a * LANES, load(out + a * LANES) + sums[a]); \
+                sums[a] = splat(0); \
             } \
-            UNROLL for (int a = 0; a < ACROSS; a++) store(out + a * LANES, load(out + a * LANES) + sums[a]); \
-        } \
+        UNROLL for (int a = 0; a < ACROSS; a++) store(out + a * LANES, load(out + a * LANES) + sums[a]); \
     }
 
 #define INTEGER_WALKS(name, block, bytes, bits, parts) \
     static void panel_##name(const uint8_t *rows, Int stride, Int columns, const uint8_t *ahead, void *panel) { \
         for (int a = 0; a < ACROSS; a++) \
             for (Int b = 0; b < columns / block; b++) { \
-                ahead = fetch(ahead, bytes * LANES); \
+                ahead = fetch(ahead, bytes * LANES / 2); \
                 unpack_##name(rows + a * LANES * stride + b * bytes, stride, (Group *)panel + a * GROUPS + b); \
             } \
     } \
-    static void single_##name(const uint8_t *rows, Int stride, Int columns, const char *x, Int x_stride, float *out) { \
+    static void single_##name(const uint8_t *rows, Int stride, Int columns, const char *x, float *out) { \
         for (int a = 0; a < ACROSS; a++) { \
             const uint8_t *at = rows + a * LANES * stride, *ahead = at + LANES * stride; \
+            const Rounded *token = (const Rounded *)x; \
             vf total = splat(0); \
             for (Int first = 0; first < columns; first += CHUNK) { \
-                const Rounded *token = (const Rounded *)(x + first / CHUNK * x_stride); \
                 vf sums[1][ACROSS] = {0}; \
                 for (Int b = least(columns - first, CHUNK) / block; b > 0; b--, at += bytes) { \
                     Group groups[block / 32]; \
@@ -98,19 +100,39 @@ typedef union {
     Group groups[ACROSS * GROUPS];
 } Panel;
 
-// Unpack the chunk from `column` of `count` rows from `row`. Returns its number of columns.
-static Int unpack_chunk(const Matrix *matrix, Int row, Int count, Int column, Panel *panel) {
+// Unpack `columns` columns, which start `offset` bytes into each of `count` rows from `row`.
+static void unpack_chunk(const Matrix *matrix, Int row, Int count, Int offset, Int columns, Panel *panel) {
     const Format *format = &FORMATS[matrix->format];
-    Int columns = least(matrix->columns - column, CHUNK), offset = column / format->block * format->bytes;
     const uint8_t *rows = matrix->data + row * matrix->stride;
     if (count == PANEL && columns % format->block == 0) {
         format->unpack(rows + offset, matrix->stride, columns, rows + PANEL * (matrix->stride + offset), panel);
     } else {  // at the matrix's edge, read from a padded copy
         uint8_t padded[PANEL * CHUNK * sizeof(float)];
         Int bytes = columns * format->bytes / format->block, stride = count > 1 ? round_up(bytes, 16) : 0;
-        memset(padded, 0, PANEL * stride + round_up(bytes, 16) * (count == 1));
+        memset(padded, 0, most(PANEL * stride, round_up(bytes, 16)));
         for (Int i = 0; i < count; i++) memcpy(padded + i * stride, rows + i * matrix->stride + offset, bytes);
         format->unpack(padded, stride, columns, padded, panel);
     }
-    return columns;
+}
+
+static Int chunk_bytes(const Format *format) { return CHUNK / format->block * format->bytes; }
+
+// sums[tokens][PANEL] = `count` rows from `row` times x[chunk][tokens][the chunk's values].
+static void multiply_rows(const Matrix *matrix, Int row, Int count, const char *x, Int x_stride, Int tokens,
+                          float *sums) {
+    const Format *format = &FORMATS[matrix->format];
+    const uint8_t *rows = matrix->data + row * matrix->stride;
+    if (tokens == 1 && count == PANEL && matrix->columns % format->block == 0) {
+        format->single(rows, matrix->stride, matrix->columns, x, sums);
+        return;
+    }
+    memset(sums, 0, tokens * PANEL * sizeof(float));
+    Int bytes = chunk_bytes(format);
+    for (Int left = matrix->columns, offset = 0; left > 0; left -= CHUNK, offset += bytes) {
+        Panel panel;
+        Int columns = least(left, CHUNK), half = PANEL / 2 * least(bytes, matrix->stride - offset);
+        unpack_chunk(matrix, row, count, offset, columns, &panel);
+        format->tiles(&panel, columns, x, tokens, sums, rows + PANEL * (matrix->stride + offset) + half, half);
+        x += x_stride;
+    }
 }

@@ -12,5 +12,5 @@ void pool_close(Pool *pool);
 // Call before a series of jobs. It starts the threads, at first and again in a forked child.
 void pool_start(Pool *pool);
 
-// Run tasks 0 to count - 1, and return when all are done. The caller is thread 0. A thread mostly gets consecutive tasks.
+// Run tasks 0 to count - 1, and wait for them. The caller is thread 0. A thread mostly gets consecutive tasks.
 void pool_run(Pool *pool, Task *task, const void *context, Int count);

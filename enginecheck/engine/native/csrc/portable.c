@@ -51,6 +51,8 @@ INLINE vu look_up(const int8_t table[16], vu indices) {
     return indices;
 }
 
+INLINE vu spread_bits(vu x, int i) { return (x >> 4 * i & 15) * 0x02040810 & 0x10101010; }
+
 INLINE shorts even_bytes(vu x) { return (shorts)((unsigned_shorts)x << 8) >> 8; }
 INLINE vi add_pairs(vi x) { return ((vi)((vu)x << 16) >> 16) + (x >> 16); }
 

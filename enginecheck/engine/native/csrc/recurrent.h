@@ -10,7 +10,8 @@ typedef struct {
 } Run;
 
 // `work` is the number of values that one token touches.
-static void each_segment(const Machine *machine, const void *call, const State *state, Task *task, Int tasks, Int work) {
+static void each_segment(const Machine *machine, const void *call, const State *state, Task *task, Int tasks,
+                         Int work) {
     for (Int i = 0; i < machine->step->segment_count; i++) {
         const Segment *segment = &machine->step->segments[i];
         Run run = {call, segment->states + state->offset, segment->row, segment->count};
@@ -103,7 +104,8 @@ static void scan_head(const void *context, Int head, Int thread) {
             float x = row_of(call->x, row)[i], *state = run->state + i * width;
             vf sums = splat(0);
             for (Int j = 0; j < width; j += LANES) {
-                vf s = multiply_add(splat(dt * x), load_some(b + j, width - j), decay * load_some(state + j, width - j));
+                vf kept = decay * load_some(state + j, width - j);
+                vf s = multiply_add(splat(dt * x), load_some(b + j, width - j), kept);
                 store_some(state + j, s, width - j);
                 sums = multiply_add(s, load_some(c + j, width - j), sums);
             }

@@ -62,8 +62,12 @@ static void combine(const void *record, Int row) {
     float *out = row_of(call->out, row);
     bool add = !strcmp(call->op, "add");
     Int run = call->x->width / call->y->width;
-    if (run == 1) OVER(call->x->width) PUT(out, add ? GET(x) + GET(y) : GET(x) * GET(y));
-    else for (Int j = 0; j < call->y->width; j++, x += run, out += run) OVER(run) PUT(out, add ? GET(x) + y[j] : GET(x) * y[j]);
+    if (run == 1) {
+        OVER(call->x->width) PUT(out, add ? GET(x) + GET(y) : GET(x) * GET(y));
+        return;
+    }
+    for (Int j = 0; j < call->y->width; j++, x += run, out += run)
+        OVER(run) PUT(out, add ? GET(x) + y[j] : GET(x) * y[j]);
 }
 
 static void affine(const void *record, Int row) {

@@ -7,13 +7,22 @@
 
 enum { TILE = 6, INTEGER_TILE = 4, GROUPS = CHUNK / 32 };
 
+// Memory to fetch into the CPU's cache during a loop, `pace` bytes in each round.
+typedef struct { const uint8_t *at; Int pace; } Ahead;
+
+INLINE const uint8_t *fetch(const uint8_t *at, Int bytes) {
+    for (Int i = 0; i < bytes; i += 64) __builtin_prefetch(at + i);
+    return at + bytes;
+}
+
 // out[t, i] = the sum over k of w[k, i] * x[t, k], for i under PANEL.
 typedef struct {
     const void *w;
     const float *x;
     float *out;
     Int depth, x_stride, out_stride;
-    bool add;  // to what `out` holds
+    Ahead ahead;  // a round is one k, and the pace is at most 64
+    bool add;     // to what `out` holds
 } Tile;
 
 INLINE void float_tile_of(const Tile *tile, int tokens, bool half) {
@@ -21,8 +30,9 @@ INLINE void float_tile_of(const Tile *tile, int tokens, bool half) {
     UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++) sums[t][a] = splat(0);
     const char *w = tile->w;
     const float *x = tile->x;
+    const uint8_t *ahead = tile->ahead.at;
     _Pragma("GCC unroll 2") for (Int k = tile->depth; k > 0; k--, x++, w += PANEL * (half ? 2 : 4)) {
-        __builtin_prefetch(w + 2048);  // for attention, whose panels come from memory
+        __builtin_prefetch(ahead += tile->ahead.pace);
         vf weights[ACROSS];
         UNROLL for (int a = 0; a < ACROSS; a++)
             weights[a] = half ? load_halves((const uint16_t *)w + a * LANES) : load((const float *)w + a * LANES);
@@ -68,7 +78,8 @@ static void round_to_bytes(const float *x, Rounded *out) {
 }
 
 // sums[t][a] += w[a * GROUPS] · x[t * GROUPS].
-INLINE void add_group(vf sums[][ACROSS], const Group *w, int across, const Rounded *x, int tokens, int bits, int parts) {
+INLINE void add_group(vf sums[][ACROSS], const Group *w, int across, const Rounded *x, int tokens, int bits,
+                      int parts) {
     const int words = 8 / parts, run = dot_run(bits) < words ? dot_run(bits) : words;
 #define EACH UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < across; a++)
     UNROLL for (int part = 0; part < parts; part++) {
@@ -92,35 +103,46 @@ INLINE void add_group(vf sums[][ACROSS], const Group *w, int across, const Round
 #undef EACH
 }
 
-INLINE void integer_tile(const Group *panel, Int groups, const Rounded *x, float *out, int tokens, int bits, int parts) {
+INLINE void integer_tile(const Group *panel, Int groups, const Rounded *x, float *out, Ahead *ahead, int tokens,
+                         int bits, int parts) {
     vf sums[INTEGER_TILE][ACROSS];
     UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++) sums[t][a] = splat(0);
-    for (Int g = 0; g < groups; g++) add_group(sums, panel + g, ACROSS, x + g, tokens, bits, parts);
+    for (Int g = 0; g < groups; g++) {
+        ahead->at = fetch(ahead->at, ahead->pace);
+        add_group(sums, panel + g, ACROSS, x + g, tokens, bits, parts);
+    }
     UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++)
         store(out + t * PANEL + a * LANES, load(out + t * PANEL + a * LANES) + sums[t][a]);
 }
 
 // out[tokens][PANEL] += an unpacked panel of `columns` columns times x[tokens][a chunk].
-typedef void Tiles(const void *panel, Int columns, const void *x, Int tokens, float *out);
+// Meanwhile it fetches `bytes` from `next`.
+typedef void Tiles(const void *panel, Int columns, const void *x, Int tokens, float *out, const uint8_t *next,
+                   Int bytes);
 
 // The panel is float[columns][PANEL].
-static void float_tiles(const void *panel, Int columns, const void *x, Int tokens, float *out) {
-    for (Int t = 0, count; t < tokens; t += count) {
+static void float_tiles(const void *panel, Int columns, const void *x, Int tokens, float *out, const uint8_t *next,
+                        Int bytes) {
+    Ahead ahead = {next, pieces(bytes, columns * pieces(tokens, TILE))};
+    for (Int t = 0, count; t < tokens; t += count, ahead.at += columns * ahead.pace) {
         Int left = tokens - t;
         count = left >= 2 * TILE ? TILE : left > TILE ? left / 2 : left;  // a tile of one or two tokens is slow
-        Tile tile = {panel, (const float *)x + t * CHUNK, out + t * PANEL, columns, CHUNK, PANEL, true};
+        Tile tile = {panel, (const float *)x + t * CHUNK, out + t * PANEL, columns, CHUNK, PANEL, ahead, true};
         float_tile(&tile, count, false);
     }
 }
 
+#define TILES_OF(size, bits, parts) \
+    for (; t + size <= tokens; t += size) \
+        integer_tile(panel, groups, (const Rounded *)x + t * GROUPS, out + t * PANEL, &ahead, size, bits, parts);
+
 // The panel is Group[ACROSS][GROUPS].
 #define INTEGER_TILES(bits, parts) \
-    static void tiles_##bits##_##parts(const void *panel, Int columns, const void *x, Int tokens, float *out) { \
-        const Rounded *rounded = x; \
-        Int t = 0; \
-        for (; t + INTEGER_TILE <= tokens; t += INTEGER_TILE) \
-            integer_tile(panel, columns / 32, rounded + t * GROUPS, out + t * PANEL, INTEGER_TILE, bits, parts); \
-        for (; t < tokens; t++) integer_tile(panel, columns / 32, rounded + t * GROUPS, out + t * PANEL, 1, bits, parts); \
+    static void tiles_##bits##_##parts(const void *panel, Int columns, const void *x, Int tokens, float *out, \
+                                       const uint8_t *next, Int bytes) { \
+        Int t = 0, groups = columns / 32; \
+        Ahead ahead = {next, pieces(bytes, groups * pieces(tokens, INTEGER_TILE))}; \
+        TILES_OF(INTEGER_TILE, bits, parts) TILES_OF(2, bits, parts) TILES_OF(1, bits, parts) \
     }
 
 INTEGER_TILES(4, 1)

@@ -35,6 +35,9 @@ INLINE void load_words(const uint8_t *from, Int stride, vu words[4]);
 // table[i] for each byte i, which is under 16.
 INLINE vu look_up(const int8_t table[16], vu indices);
 
+// Bits 4i to 4i + 3 of each lane, one in each of its bytes, as 0 or 16.
+INLINE vu spread_bits(vu x, int i);
+
 // Add to each lane of `sums` the four products of its bytes in `w` and `x`. The bytes of `x` are signed, and not -128.
 // Those of `w` are signed if `bits` is 8, and else under 2^bits. The sums start at zero and may be in a narrower form,
 // which holds dot_run(bits) calls, and which `settle` turns into 32-bit integers.
