@@ -1,27 +1,29 @@
-"""Mixtures of experts: the router, and the bank in each of the ways that it is stored."""
+"""Mixtures of experts: the router, the bank in each of the ways that it is stored, and the shared experts."""
 
 from typing import Literal
 
-from enginecheck.families.blocks.ffn import activation
+from enginecheck.families.blocks.ffn import activation, gated_ffn
 from enginecheck.families.builder import Builder
 from enginecheck.program import Routing, TracedTensor
 
 Banks = tuple[TracedTensor | None, TracedTensor, TracedTensor]
+Scoring = Literal["softmax", "sigmoid"]
 
 
 def routing(
     m: Builder,
-    scoring: Literal["softmax", "sigmoid"] = "softmax",
+    scoring: Scoring = "softmax",
     *,
     normalize: bool = True,
     eps: float = 0.0,
     scale: float = 1.0,
     grouped: bool = False,
     group_top: int = 2,
+    top: int | None = None,
 ) -> Routing:
     """How experts are chosen. llama.cpp acts on a GGUF's groups in every architecture."""
     c = m.config
-    count, top = c.size("num_experts"), c.size("num_experts_per_tok")
+    count, top = c.size("num_experts"), top or c.size("num_experts_per_tok")
     if top > count:
         raise c.invalid("num_experts_per_tok", f"at most the {count} experts")
     if grouped or m.gguf:
@@ -34,6 +36,22 @@ def routing(
             if keep < groups:
                 return Routing(top, scoring, normalize, eps, scale, groups, keep, group_top)
     return Routing(top, scoring, normalize, eps, scale)
+
+
+def routing_by_logits(m: Builder, scoring: Scoring, normalize: bool) -> Routing:
+    """The routing of a family in which llama.cpp would rank a GGUF's groups by logits, and not by scores."""
+    how = routing(m, scoring, normalize=normalize)
+    if how.groups > 1:
+        m.refuse("ffn.unknown", "groups of experts ranked by their logits", "n_group")
+    return how
+
+
+def expert_width(m: Builder) -> int:
+    """One expert's width. Where a GGUF states none, the chosen experts together are as wide as a dense FFN."""
+    c = m.config
+    if m.gguf and not c.count("moe_intermediate_size"):
+        return max(c.size("intermediate_size") // c.size("num_experts_per_tok"), 1)
+    return c.size("moe_intermediate_size")
 
 
 def banks(m: Builder, width: int, module: str = "mlp.experts", gated: bool = True) -> Banks:
@@ -49,9 +67,19 @@ def banks(m: Builder, width: int, module: str = "mlp.experts", gated: bool = Tru
 
     down = bank("down", m.hidden, width)
     if gated and (m.has(f"{module}.gate_up_proj.weight") if m.gguf else stacked):
-        both = bank("gate_up", 2 * width, m.hidden)
-        return both.narrow(1, 0, width), both.narrow(1, width, width), down
+        return *halves(bank("gate_up", 2 * width, m.hidden)), down
     return bank("gate", width, m.hidden) if gated else None, bank("up", width, m.hidden), down
+
+
+def halves(bank: TracedTensor) -> tuple[TracedTensor, TracedTensor]:
+    """Gate and up, from a bank in which each expert has the one above the other."""
+    width = bank.size(1) // 2
+    return bank.narrow(1, 0, width), bank.narrow(1, width, width)
+
+
+def stored_as(m: Builder, *roles: str) -> str:
+    """Of the names under which transformers loads one tensor, that which is stored, or else the first."""
+    return next(filter(m.has, roles), roles[0])
 
 
 def experts(
@@ -60,12 +88,64 @@ def experts(
     how: Routing,
     width: int,
     *,
-    choice_bias: bool = False,
+    choice_bias: bool | TracedTensor = False,
     gated: bool = True,
     function: str | None = None,
+    module: str = "mlp",
 ) -> TracedTensor:
-    """The routed experts of one layer. A family adds its shared experts to this."""
+    """The routed experts of one layer. `choice_bias` is the tensor, or whether there is one under its usual name."""
     count = m.config.size("num_experts")
-    bias = m.weight("mlp.gate.e_score_correction_bias", count) if choice_bias else None
-    weights = m.linear(x, "mlp.gate", count).route(how, bias)
-    return x.experts(weights, banks(m, width, gated=gated), activation=function or activation(m))
+    if choice_bias is True:
+        choice_bias = m.weight(f"{module}.gate.e_score_correction_bias", count)
+    weights = m.linear(x, f"{module}.gate", count).route(how, choice_bias or None)
+    return x.experts(weights, banks(m, width, f"{module}.experts", gated), activation=function or activation(m))
+
+
+def _left_empty(m: Builder, module: str) -> None:
+    """transformers builds and saves an FFN of no width, which adds nothing."""
+    for name, shape in {"gate": (0, m.hidden), "up": (0, m.hidden), "down": (m.hidden, 0)}.items():
+        if m.has(role := f"{module}.{name}_proj.weight"):
+            m.inert[m.name(role)] = shape
+
+
+def with_shared(
+    m: Builder, x: TracedTensor, routed: TracedTensor, width: int, module: str = "mlp.shared_experts"
+) -> TracedTensor:
+    """The routed experts plus the shared ones, which are one FFN of `width`. That may be 0."""
+    if width:
+        return routed + gated_ffn(m, x, module=module, width=width)
+    _left_empty(m, module)
+    return routed
+
+
+GATED_SHARED_KEYS = {"shared_expert_intermediate_size": "expert_shared_feed_forward_length"}
+GATED_SHARED_DEFAULTS = {"shared_expert_intermediate_size": 0, "moe_intermediate_size": 0}
+GATED_SHARED_NAMES = {
+    **{f"mlp.shared_expert.{name}_proj": f"ffn_{name}_shexp" for name in ("gate", "up", "down")},
+    "mlp.shared_expert_gate": "ffn_gate_inp_shexp",
+}
+
+
+def experts_with_gated_shared(m: Builder, x: TracedTensor, normalize: bool = True) -> TracedTensor:
+    """Qwen's block: softmax-routed experts, and a shared one behind a sigmoid. A `Gguf` needs the tables above."""
+    c = m.config
+    routed = experts(m, x, routing(m, normalize=normalize), expert_width(m))
+    width = c.count("shared_expert_intermediate_size") or (c.size("intermediate_size") if m.gguf else 0)
+    role = "mlp.shared_expert_gate.weight"
+    if not width:
+        m.inert[m.name(role)] = (1, m.hidden)
+        return with_shared(m, x, routed, 0, "mlp.shared_expert")
+    # ggml does not tell a vector from a matrix of one row, and converters have written both.
+    flat = m.gguf and not (m.has(role) and len(m.tensors[m.name(role)].shape) == 2)
+    opening = m.weight(role, m.hidden).reshape(1, m.hidden) if flat else m.weight(role, 1, m.hidden)
+    return routed + gated_ffn(m, x, module="mlp.shared_expert", width=width) * x.linear(opening).sigmoid()
+
+
+def is_sparse(m: Builder) -> bool:
+    """Whether the current layer has experts, by Qwen's two keys. In GGUF every layer has."""
+    c = m.config
+    if m.gguf:
+        c.get("intermediate_size")
+        return True
+    dense = c.items("mlp_only_layers") if c.get("mlp_only_layers") is not None else ()
+    return m.layer not in dense and c.count("num_experts") > 0 and (m.layer + 1) % c.size("decoder_sparse_step") == 0
