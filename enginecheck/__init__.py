@@ -28,8 +28,8 @@ _NAMES = {
     "lowering": "Plan Target TargetError load_target lower",
     "program": "Graph Mask Rope Routing ShapeError Temperature TracedTensor Tracer trace",
     "program.interpreter": "interpret",
-    "refusals": "Attention CheckpointError EmbeddingScale Ffn Format Limit LogitSoftcap MissingTensor Mixer Model Norm "
-    "Notice Program Refusal Refused Report Shape UnreadTensor Values",
+    "refusals": "Attention CheckpointError EmbeddingScale Ffn Format Limit LogitSoftcap Memory MissingTensor Mixer "
+    "Model Norm Notice Program Refusal Refused Report Shape UnreadTensor Values",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -1,6 +1,7 @@
 """`load`: check a source, and make an engine of what is admitted."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from enginecheck.checks.text import check_text
@@ -23,6 +24,8 @@ def load(
     context: int | None = None,
     config: ConfigLike = None,
     ignore: Iterable[str] = (),
+    deep: bool = False,
+    memory: int | str | None = None,
     progress: Progress | None = None,
 ) -> "Engine":
     """An engine that computes the model in `source`. It takes `check`'s options, and raises Refused with its reasons.
@@ -34,7 +37,7 @@ def load(
     from enginecheck.loader.weights import Weights
 
     asked, builtin = load_target(target), load_target("builtin")
-    examined = examine(source, context, config, ignore, progress=progress)
+    examined = examine(source, context, config, ignore, progress=progress, deep=deep, memory=memory)
     report = examined.report(asked)
     if report.admitted and asked is not builtin:
         report = examined.report(builtin)
@@ -48,5 +51,7 @@ def load(
         return Engine(
             examined.plan, weights, examined.report(asked), lambda: codec or Codec(checkpoint), backend, threads
         )
+    except Refused as refused:  # a device with too little memory
+        raise Refused(replace(report, refusals=refused.refusals)) from None
     finally:
         weights.close()

@@ -3,21 +3,26 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
-from enginecheck.checks.text import check_text_headers
+from enginecheck.checks import fit, tying
+from enginecheck.checks.text import check_text, check_text_headers
 from enginecheck.checks.waivers import Waivers
 from enginecheck.families import Traced, trace_checkpoint
+from enginecheck.families.config import MOST
 from enginecheck.loader import Checkpoint, Progress, open_checkpoint, open_config
 from enginecheck.loader.formats.schemes import fold_quantized
+from enginecheck.loader.vocabulary import ABSENT, SideFiles, declared_stops
 from enginecheck.lowering import Plan, Target, load_target
 from enginecheck.lowering.admission import feature_refusals, format_refusals, limit_refusals
 from enginecheck.lowering.plan import draft
 from enginecheck.lowering.target import TargetLike
-from enginecheck.refusals import Findings, Model, Report
+from enginecheck.refusals import Findings, Memory, Model, Report
 from enginecheck.refusals.kinds import KINDS
+from enginecheck.refusals.sizes import parse_size
 
 Source = str | os.PathLike[str]
 ConfigLike = Source | Mapping[str, Any] | None
@@ -36,27 +41,37 @@ class Examined:
     findings: Findings
     waivers: Waivers
     unchecked: list[str]
+    memory: int | None = None  # the caller's limit
 
-    def refusals_by(self, target: Target) -> Findings:
-        """What `target` lacks for this model."""
-        found = Findings()
+    def report(self, target: Target) -> Report:
+        """The verdict for one target."""
+        found, memory = Findings(), self.estimate(target)
         if self.plan:
             found.refusals += feature_refusals(self.plan.steps, target, self.traced.keys)
             found.refusals += limit_refusals(self.plan.steps, target, self.plan.context)
             found.refusals += format_refusals(self.plan.graph, self.traced.tensors, target)
-        return found
-
-    def report(self, target: Target) -> Report:
-        """The verdict for one target."""
-        found = self.refusals_by(target)
+        if memory and (too_much := fit.refusal(memory)):
+            found.refuse(too_much)
         found.extend(self.findings)
         refusals, waived = self.waivers.split(
             sorted(dict.fromkeys(found.refusals), key=lambda each: _ORDER[type(each)])
         )
         warnings, muted = self.waivers.split(dict.fromkeys(found.warnings))
         notes = tuple(dict.fromkeys(found.notes))
-        model, unchecked = self.model(), tuple(self.unchecked)
-        return Report(self.source, target.name, refusals, warnings, notes, None, model, unchecked, waived + muted)
+        model, unchecked = self.model(), (*self.unchecked, *(["memory"] if self.plan and not memory else []))
+        return Report(
+            self.source, target.name, refusals, warnings, notes, None, model, unchecked, waived + muted, memory
+        )
+
+    def estimate(self, target: Target) -> Memory | None:
+        """The memory that it takes. A config alone does not tell that of a quantised model."""
+        config = self.checkpoint.config or {}
+        if not self.plan or (not self.checkpoint.tensors and any("quantization" in key for key in config)):
+            return None
+        limits = [limit for limit in (self.memory, target.limits.get("memory")) if limit]
+        float_bytes = 4 if (config.get("dtype") or config.get("torch_dtype")) == "float32" else 2
+        tokenizer = not any(note.code == ABSENT for note in self.findings.notes)
+        return fit.estimate(self.plan, self.traced.tensors, float_bytes, tokenizer, min(limits, default=None))
 
     def model(self) -> Model:
         """What the checkpoint is."""
@@ -87,12 +102,21 @@ def examine(
     ignore: Iterable[str] = (),
     config_only: bool = False,
     progress: Progress | None = None,
+    deep: bool = False,
+    memory: int | str | None = None,
 ) -> Examined:
     """Read a source's headers, and trace and lower its program. Raises CheckpointError if it is unreadable."""
-    if context is not None and (type(context) is not int or context < 1):
+    if context is not None and (type(context) is not int or not 1 <= context <= MOST):
         raise ValueError(f"context must be a whole number above 0, not {context!r}")
-    waivers = Waivers(ignore)
-    checkpoint = open_config(source) if config_only else open_checkpoint(source, config=config, progress=progress)
+    if config_only and deep:
+        raise ValueError("a deep check reads the weights, which a check of the config alone does not have")
+    waivers, limit = Waivers(ignore), None if memory is None else parse_size(memory)
+    if not config_only:
+        checkpoint = open_checkpoint(source, config=config, progress=progress)
+    elif isinstance(config, Mapping):
+        checkpoint = replace(open_config(source), config=config)
+    else:
+        checkpoint = open_config(config or source)
     fold_quantized(checkpoint)
     traced = trace_checkpoint(checkpoint, context, config_only, waivers.covers)
     findings, plan = Findings(), None
@@ -106,8 +130,30 @@ def examine(
             findings.warn("config.long-context", message)
         if not config_only:
             check_text_headers(checkpoint, traced.graph.output.size(), findings)
-    unchecked = ["tensors (only the config was seen)"] if config_only else ["weight values (--deep)"]
-    return Examined(os.fspath(source), checkpoint, traced, plan, findings, waivers, unchecked)
+    unchecked = ["tensors (only the config was seen)"] if config_only else [] if deep else ["weight values (--deep)"]
+    examined = Examined(os.fspath(source), checkpoint, traced, plan, findings, waivers, unchecked, limit)
+    if deep:
+        _look_deep(examined, progress)
+    elif traced.tied_copy and tying.seem_to_differ(checkpoint, *(traced.tensors[name] for name in traced.tied_copy)):
+        tying.warn(traced.tied_copy[0], findings)
+    return examined
+
+
+def _look_deep(examined: Examined, progress: Progress | None) -> None:
+    from enginecheck.checks.values import Scan
+    from enginecheck.loader.weights import Weights
+
+    checkpoint, traced, findings = examined.checkpoint, examined.traced, examined.findings
+    with closing(Weights(checkpoint, progress)) as weights:
+        scan = Scan(weights, traced, findings)
+        scan.values(progress)
+        if traced.tied_copy and scan.differ(*traced.tied_copy):
+            tying.warn(traced.tied_copy[0], findings)
+        if examined.plan:
+            codec = check_text(checkpoint, examined.plan.graph.output.size(), findings)
+            stops = codec.stop_ids if codec else declared_stops(checkpoint, SideFiles(checkpoint.folder))
+            scan.stop_rows(examined.plan, stops)
+            scan.norm_gains(examined.plan)
 
 
 def check(
@@ -116,7 +162,9 @@ def check(
     context: int | None = None,
     config: ConfigLike = None,
     ignore: Iterable[str] = (),
+    deep: bool = False,
     *,
+    memory: int | str | None = None,
     config_only: bool = False,
     progress: Progress | None = None,
 ) -> Report:
@@ -125,4 +173,4 @@ def check(
     Raises CheckpointError for what is no readable checkpoint, and TargetError for what is no valid target.
     """
     allowed = load_target(target)
-    return examine(source, context, config, ignore, config_only, progress).report(allowed)
+    return examine(source, context, config, ignore, config_only, progress, deep, memory).report(allowed)

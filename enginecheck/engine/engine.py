@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from enginecheck.engine import backends
 from enginecheck.engine.backend import Keep, Segment
 from enginecheck.engine.compiler import compile_plan
+from enginecheck.engine.footprint import step_tokens
 from enginecheck.engine.sampling import Sampler
 from enginecheck.engine.views import Views
 from enginecheck.loader.weights import Weights
@@ -19,8 +20,6 @@ from enginecheck.refusals import Report
 
 if TYPE_CHECKING:
     from enginecheck.engine.text.codec import Codec
-
-STEP_TOKENS = 256  # a longer input goes through in steps of this many
 
 Ids = Sequence[int] | NDArray[np.integer]
 Logits = NDArray[np.float32]
@@ -65,7 +64,7 @@ class Engine:
         self.vocabulary = plan.graph.output.size()
         self._codec = codec
         self._lock = threading.Lock()
-        compiled = compile_plan(plan, Views(weights), min(STEP_TOKENS, max(self.context, 16)))
+        compiled = compile_plan(plan, Views(weights), step_tokens(self.context))
         self._tokens, self._ids, self._logits = compiled.routine.tokens, compiled.ids, compiled.logits
         self._positional = compiled.positional
         self._backend: backends.Described | None = backends.create(backend, compiled.routine, threads)

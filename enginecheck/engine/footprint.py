@@ -18,3 +18,8 @@ def position_bytes(caches: Iterable[tuple[int, int, int]], half: bool = False) -
 def working_bytes(widths: Iterable[int], tokens: int) -> int:
     """What a step of `tokens` rows takes at most, for buffers of these widths."""
     return 4 * tokens * sum(widths) + SCRATCH_BYTES
+
+
+def step_tokens(context: int) -> int:
+    """The most tokens in one step. A longer input goes through in several."""
+    return min(256, max(context, 16))

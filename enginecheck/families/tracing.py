@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sized
 from dataclasses import dataclass, field, replace
 
-from enginecheck.families.accounts import keys, tensors, tying
+from enginecheck.families.accounts import keys, tensors
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.family import Family, Wrapper
@@ -25,6 +25,7 @@ class Traced:
     layers: int | None = None
     vocabulary: int | None = None
     limit: int | None = None  # the model's own context
+    tied_copy: tuple[str, str] | None = None  # a stored head, and the embedding that the config ties it to
 
 
 def trace_checkpoint(
@@ -34,7 +35,7 @@ def trace_checkpoint(
     waived: Callable[[Refusal], bool] = lambda _: False,
 ) -> Traced:
     """Trace a checkpoint. Unread tensors that are `waived` are reported one by one, and never folded with others."""
-    traced = Traced()
+    traced = Traced(tensors=checkpoint.tensors)
     gguf = checkpoint.container == "gguf"
     name = (checkpoint.config or {}).get("general.architecture" if gguf else "model_type")
     known = isinstance(name, str) and name in (ARCHITECTURES if gguf else FAMILIES)
@@ -57,7 +58,7 @@ def trace_checkpoint(
             keys.unread_keys(m.config, m.family.inert, m.findings)
         if not config_only:
             tensors.account(m, graph, waived)
-            _tied_copy(checkpoint, m)
+            traced.tied_copy = m.tied_copy
     except ConfigError as error:
         traced.findings.refuse(Program(str(error), code=error.code, key=error.key))
     except ShapeError as error:
@@ -113,9 +114,3 @@ def _unwrap(wrapper: Wrapper, outer: Config, findings: Findings) -> tuple[Family
     left_out, classes = {**family.left_out, **wrapper.left_out}, (model_type, *family.classes)
     family = replace(family, bodies=wrapper.bodies, heads=wrapper.heads, left_out=left_out, classes=classes)
     return family, Config(inner, family.defaults, "text_config.", family.keys, family.aliases)
-
-
-def _tied_copy(checkpoint: Checkpoint, m: Builder) -> None:
-    if m.tied_copy and tying.differ(checkpoint, *(m.tensors[name] for name in m.tied_copy)):
-        message = f"tie_word_embeddings is true, but the stored {m.tied_copy[0]} differs from the embedding and is used"
-        m.findings.warn("config.tied-head-differs", message, "tie_word_embeddings")

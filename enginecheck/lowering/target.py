@@ -9,6 +9,7 @@ from typing import Any
 
 from enginecheck.loader.formats.types import DECODABLE, GGML_TYPES, SAFETENSORS_BITS
 from enginecheck.refusals.features import features
+from enginecheck.refusals.sizes import parse_size
 
 SCHEMA = 1
 ROLES = ("embedding", "matrix", "vector")
@@ -144,6 +145,8 @@ def _names(value: object, allowed: Collection[str], where: str) -> list[str]:
 
 def _figures(document: dict[str, Any], name: str, allowed: Collection[str]) -> dict[str, int]:
     table = _table(document, name, allowed)
+    if isinstance(table.get("memory"), str):
+        table["memory"] = parse_size(table["memory"])
     for key, value in table.items():
         if type(value) is not int or value < 1:
             raise ValueError(f"{name}.{key} must be a whole number above 0, not {value!r}")

@@ -57,7 +57,13 @@ def _matmul(a: Dims, b: Dims) -> Dims:
 
 def volume(shape: Dims) -> tuple[int, list[str]]:
     """The product of the fixed dimensions, and the names of the others."""
-    return prod(dim for dim in shape if isinstance(dim, int)), sorted(dim for dim in shape if isinstance(dim, str))
+    size, names = 1, []
+    for dim in shape:
+        if isinstance(dim, str):
+            names.append(dim)
+        else:
+            size *= dim
+    return size, sorted(names)
 
 
 def _reshape(x: Dims, shape: Dims) -> Dims:

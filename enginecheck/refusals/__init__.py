@@ -16,7 +16,7 @@ from enginecheck.refusals.kinds import (
     UnreadTensor,
     Values,
 )
-from enginecheck.refusals.report import CheckpointError, Findings, Model, Notice, Refused, Report
+from enginecheck.refusals.report import CheckpointError, Findings, Memory, Model, Notice, Refused, Report
 
 __all__ = [
     "Attention",
@@ -27,6 +27,7 @@ __all__ = [
     "Format",
     "Limit",
     "LogitSoftcap",
+    "Memory",
     "MissingTensor",
     "Mixer",
     "Model",

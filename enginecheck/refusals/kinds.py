@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from enginecheck.refusals.catalogue import catalogue
+from enginecheck.refusals.sizes import in_bytes
 
 
 @dataclass(frozen=True)
@@ -203,6 +204,8 @@ class Limit(Refusal):
     def _subject(self) -> str:
         if self.code == "limit.multiple":
             return f"{self.what}: {self.needs:,} is no multiple of {self.has:,}"
+        if self.code == "limit.memory":
+            return f"{self.what}: needs {in_bytes(self.needs)}, and the limit is {in_bytes(self.has)}"
         return f"{self.what}: needs {self.needs:,}, and the limit is {self.has:,}"
 
 

@@ -72,6 +72,23 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Memory:
+    """The bytes that the builtin engine takes for one session that has filled `context`."""
+
+    weights: int
+    cache: int
+    working: int  # a step's buffers, the tokenizer and the engine's own code
+    context: int
+    limit: int | None = None
+    longest_context: int | None = None  # that fits in `limit`; 0 if none does
+
+    @property
+    def total(self) -> int:
+        """The peak."""
+        return self.weights + self.cache + self.working
+
+
+@dataclass(frozen=True)
 class Report:
     """The verdict on one source for one target, with every reason."""
 
@@ -84,6 +101,7 @@ class Report:
     model: Model | None = None
     unchecked: tuple[str, ...] = ()  # what this check did not look at, in words
     waived: tuple[Refusal | Notice, ...] = ()  # what `ignore` took out of the refusals and warnings
+    memory: Memory | None = None
 
     @property
     def verdict(self) -> str:
@@ -107,6 +125,7 @@ class Report:
             "notes": [note.to_dict() for note in self.notes],
             "error": self.error,
             "model": asdict(self.model) if self.model else None,
+            "memory": {**asdict(self.memory), "total": self.memory.total} if self.memory else None,
             "unchecked": list(self.unchecked),
             "waived": [waiver.to_dict() for waiver in self.waived],
         }

@@ -1,0 +1,94 @@
+"""Will it fit: the memory that the builtin engine takes for a model, worked out from its headers."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from enginecheck.loader import TensorInfo
+from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME
+from enginecheck.lowering import Plan
+from enginecheck.lowering.admission import is_transposed, roles
+from enginecheck.lowering.units.base import name_of
+from enginecheck.program import TracedTensor
+from enginecheck.program.shapes import volume
+from enginecheck.refusals import Limit, Memory
+
+_LIVE = 3  # buffers of one width that a step holds at once
+_RUNTIME = 30 << 20  # NumPy, the tokenizer library and the engine's own code
+_TOKEN_BYTES = 900  # one entry of a parsed vocabulary
+
+
+def estimate(
+    plan: Plan, tensors: Mapping[str, TensorInfo], float_bytes: int, tokenizer: bool, limit: int | None
+) -> Memory:
+    """What one session takes once it has filled the plan's context. A value that is not stored takes `float_bytes`."""
+    from enginecheck.engine import footprint
+
+    graph, context = plan.graph, plan.context or 0
+    weights = sum(
+        [
+            tensors[name].nbytes if name in tensors else float_bytes * volume(shape)[0]
+            for name, shape in graph.weights.items()
+        ]
+    )
+    # The logits are as wide as the vocabulary, and are made for the last token alone.
+    end = plan.steps[-1].input.depth if plan.steps else 0
+    nodes = [node for node in graph if 0 < node.depth <= end and node.op != "reshape"]
+    widths = Counter([width for node in nodes for width in _widths(node)])
+    live = [width * min(count, _LIVE) for width, count in widths.items()]
+    working = footprint.working_bytes(live, footprint.step_tokens(context)) + _RUNTIME
+    working += _TOKEN_BYTES * graph.output.size() if tokenizer else 0
+
+    matrices = {info.format for role, names, _ in roles(graph) if role == "matrix" and (info := tensors.get(names[0]))}
+    half = any(format in GGML_BY_NAME for format in matrices.difference(FLOATS))
+    position, states = footprint.position_bytes(_caches(nodes, tensors), half), 4 * sum(map(_state, nodes))
+    room = None if limit is None else limit - weights - working - states
+    longest = None if room is None else 0 if room < 0 else room // position if position else context
+    return Memory(weights, position * context + states, working, context, limit, longest)
+
+
+def _caches(nodes: Iterable[TracedTensor], tensors: Mapping[str, TensorInfo]) -> Iterable[tuple[int, int, int]]:
+    """The heads, key size and value size of each cache. Layers that share keys and values share one."""
+    caches: dict[object, tuple[int, int, int]] = {}
+    for node in nodes:
+        if node.op == "attend":
+            k, v = node.inputs[1:3]
+            caches[k, v] = k.size(-2), k.size(), v.size()
+        elif node.op == "latent_attend":
+            latent, turned, keys, values = node.inputs[2:]
+            info = tensors.get(name_of(keys) or "")
+            if is_transposed(keys) or not info or info.format in FLOATS:
+                caches[node] = 1, latent.size() + turned.size(), latent.size()
+            else:
+                caches[node] = node.size(-2), keys.size(1) + turned.size(), values.size(1)
+    return caches.values()
+
+
+def _width(node: TracedTensor) -> int:
+    return volume(node.shape)[0]
+
+
+def _widths(node: TracedTensor) -> list[int]:
+    if node.op == "experts":
+        picks, up = node.inputs[1].attrs["routing"].top, node.inputs[3]
+        return [*[picks * up.size(1)] * _LIVE, picks * up.size(2), up.size(2)]
+    if node.op == "latent_attend":
+        return [*[node.size(-2) * node.inputs[2].size()] * _LIVE, _width(node)]
+    return [_width(node)]
+
+
+def _state(node: TracedTensor) -> int:
+    """The floats that a recurrent op carries from token to token."""
+    if node.op == "causal_conv":
+        return _width(node) * int(node.inputs[1].size() - 1)
+    if node.op in ("delta_rule", "scan"):
+        return _width(node) * int(node.inputs[1 if node.op == "delta_rule" else 2].size())
+    return 0
+
+
+def refusal(memory: Memory) -> Limit | None:
+    """The refusal of a model that needs more than its limit."""
+    if memory.limit is None or memory.total <= memory.limit:
+        return None
+    fits = memory.longest_context
+    detail = f"the longest context that fits is {fits:,}" if fits else "no context fits"
+    return Limit("memory", memory.limit, memory.total, code="limit.memory", detail=detail)

@@ -1,0 +1,118 @@
+"""`--deep`: what only the weights' values can show. They are streamed, and never held."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from enginecheck.families import Traced
+from enginecheck.families.accounts.keys import listing
+from enginecheck.loader import Progress
+from enginecheck.loader.formats.scan import count_nonfinite, is_all_zero
+from enginecheck.loader.formats.types import DECODABLE
+from enginecheck.loader.stored import Stored
+from enginecheck.loader.weights import Weights
+from enginecheck.lowering import Plan
+from enginecheck.lowering.units.base import name_of
+from enginecheck.lowering.units.stream import Block, Embedding, Head
+from enginecheck.refusals import Findings, Values
+
+_MOST_LISTED = 20  # a diverged run spoils every tensor
+_SAMPLED_ROWS = 256
+_UNTRAINED = 0.01  # of a typical row's length
+_BYTES_AT_ONCE = 64 << 20  # between two reports of progress
+
+
+class Scan:
+    """One checkpoint's readable weights, by the names that its program has."""
+
+    def __init__(self, weights: Weights, traced: Traced, findings: Findings) -> None:
+        self._weights, self._findings = weights, findings
+        # Buffers and parts that are left out may hold anything, such as a mask of -inf.
+        names = traced.graph.weights if traced.graph else traced.tensors
+        found = ((name, traced.tensors.get(name)) for name in names)
+        self._tensors = {name: info for name, info in found if info and info.format in DECODABLE and info.nbytes}
+        self._shapes = traced.graph.weights if traced.graph else {}
+
+    def _sound(self, name: str | None) -> Stored | None:
+        info = self._tensors.get(name or "")
+        return self._weights[info.name] if info and info.shape == self._shapes.get(name or "") else None
+
+    def values(self, progress: Progress | None) -> None:
+        """Refuse NaN and Inf, and warn of matrices that are all zero."""
+        done, total = 0, sum(info.nbytes for info in self._tensors.values())
+        spoiled, empty = [], []
+        for info in sorted(self._tensors.values(), key=lambda info: (info.file, info.offset)):
+            tensor, nan, inf = self._weights[info.name], 0, 0
+            for piece in _pieces(tensor, info.nbytes):
+                counts = count_nonfinite(piece)
+                nan, inf = nan + counts[0], inf + counts[1]
+                if progress:
+                    progress("Checking weights", done := done + info.nbytes * piece.rows // tensor.rows, total)
+            if nan or inf:
+                what = " and ".join(f"{count:,} {kind}" for count, kind in ((nan, "NaN"), (inf, "Inf")) if count)
+                spoiled.append(Values(info.name, what))
+            elif len(info.shape) > 1 and is_all_zero(tensor):
+                empty.append(info.name)
+            tensor.release()
+        if progress:
+            progress("Checking weights", total, total)
+        if rest := spoiled[_MOST_LISTED:]:
+            spoiled[_MOST_LISTED:] = [Values(rest[0].tensor, rest[0].what, detail=f"so do {len(rest) - 1:,} more")]
+        self._findings.refusals += spoiled
+        for name in empty[:_MOST_LISTED]:
+            self._findings.warn("values.all-zero", f"{name} is all zero", name)
+        if others := empty[_MOST_LISTED:]:
+            self._findings.warn("values.all-zero", f"also all zero: {listing(others, 2)}")
+
+    def stop_rows(self, plan: Plan, stops: Collection[int]) -> None:
+        """Warn of a stop token whose row is far shorter than the others, as one that was added and never trained is."""
+        ends = [step.unit for step in plan.steps]
+        nodes = [unit.table for unit in ends if isinstance(unit, Embedding)]
+        nodes += [unit.projection.weight for unit in ends if isinstance(unit, Head)]
+        for name in dict.fromkeys(map(name_of, nodes)):
+            if table := self._sound(name):
+                sample = np.linspace(0, table.rows - 1, _SAMPLED_ROWS).astype(np.intp)
+                typical = np.median(np.linalg.norm(table.decode(sample), axis=1))
+                for token in sorted(token for token in stops if 0 <= token < table.rows):
+                    if np.linalg.norm(table.decode(slice(token, token + 1))) < _UNTRAINED * typical:
+                        message = f"the row of the stop token {token} in {name} is next to zero, as if never trained"
+                        self._findings.warn("values.untrained-stop-token", message, name)
+                table.release()
+
+    def norm_gains(self, plan: Plan) -> None:
+        """Warn if most of the blocks' gains lie around 0 or around 2, where a lost or a doubled "1 + w" puts them."""
+        branches = [branch for step in plan.steps if isinstance(step.unit, Block) for branch in step.unit.branches]
+        gains = {norm.gain for branch in branches if (norm := branch.before or branch.after) and norm.gain}
+        shifted: dict[str, list[str]] = {"0": [], "2": []}
+        for gain in gains:
+            if tensor := self._sound(name := name_of(gain)):
+                values = tensor.decode(slice(None)) + gain.attrs.get("amount", 0)
+                if (values < 0).mean() > 0.3 or not values.any():
+                    shifted["0"].append(str(name))
+                elif 1.7 < values.mean() < 2.4 and (values > 1).mean() > 0.95:
+                    shifted["2"].append(str(name))
+        for around, names in shifted.items():
+            if len(names) > 0.75 * len(gains):
+                message = f"norm gains lie around {around}, as if shifted by one: {listing(sorted(names), 2)}"
+                self._findings.warn("values.shifted-norms", message, min(names))
+
+    def differ(self, a: str, b: str) -> bool:
+        """Whether two tensors of one shape hold different values."""
+        first, second = self._sound(a), self._sound(b)
+        if not first or not second:
+            return False
+        step = max(1, (1 << 20) // first.columns)
+        for start in range(0, first.rows, step):
+            pieces = [each.narrow(start, min(step, first.rows - start)) for each in (first, second)]
+            equal = np.array_equal(pieces[0].decode(slice(None)), pieces[1].decode(slice(None)), equal_nan=True)
+            for piece in pieces:
+                piece.release()
+            if not equal:
+                return True
+        return False
+
+
+def _pieces(tensor: Stored, nbytes: int) -> Iterator[Stored]:
+    step = max(1, tensor.rows * _BYTES_AT_ONCE // nbytes)
+    for start in range(0, tensor.rows, step):
+        yield tensor.narrow(start, min(step, tensor.rows - start))
