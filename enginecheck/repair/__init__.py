@@ -1,0 +1,1 @@
+"""From refusal to fix: rewrites, distillation and checkpoint writers."""
