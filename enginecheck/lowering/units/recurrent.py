@@ -100,7 +100,6 @@ class Mamba2(Unit):
     b: Convolved
     c: Convolved
     step: Linear
-    step_limits: tuple[float, float] | None
     rate: Node
     skip: Node
     gate: Linear
@@ -120,14 +119,11 @@ class Mamba2(Unit):
         unwrap(node, "scan")
         x_node, dt, b_node, c_node, rate, skip = node.inputs
         x, b, c = (Convolved.match(each)[0] for each in (x_node, b_node, c_node))
-        dt, clamp = peel(dt, "clamp")
-        limits = (clamp.attrs["low"], clamp.attrs["high"]) if clamp else None
         step, _ = Linear.match(unwrap(dt, "softplus"))
-        return cls(x, b, c, step, limits, constant(rate), constant(skip), gate, norm, groups, out), source
+        return cls(x, b, c, step, constant(rate), constant(skip), gate, norm, groups, out), source
 
     def expand(self, x: Node) -> Node:
         dt = self.step.expand(x).softplus()
-        dt = dt.clamp(*self.step_limits) if self.step_limits else dt
         y = self.x.expand(x).scan(dt, self.b.expand(x), self.c.expand(x), self.rate, self.skip)
         y = y.merge_heads() * self.gate.expand(x).silu()
         y = (
@@ -143,8 +139,6 @@ class Mamba2(Unit):
         yield from bias_needs("mamba2.bias", *(each.projection for each in inputs), self.gate, self.out)
         for function in {each.activation for each in inputs} - {"silu"}:
             yield Need("mamba2.activation", function)
-        if self.step_limits:
-            yield Need("mamba2.step-limits")
         if self.norm_groups:
             yield Need("mamba2.grouped-norm", self.norm_groups)
         if not self.norm:

@@ -1,0 +1,7 @@
+"""Qwen3.5 with experts and its vision tower."""
+
+from dataclasses import replace
+
+from enginecheck.families.known import qwen3_5
+
+FAMILY = replace(qwen3_5.FAMILY, text="qwen3_5_moe_text")
