@@ -32,3 +32,9 @@ def window_if(m: Builder, sliding: bool) -> int | None:
     """The window of a layer that slides, and None for one that does not."""
     m.config.get("sliding_window")  # read either way: a config may name a window that no layer has
     return m.config.size("sliding_window") if sliding else None
+
+
+def patterned_window(m: Builder, period: int) -> int | None:
+    """The current layer's window by `slides`, in a family whose GGUF has no windows if it states none."""
+    sliding = slides(m, period)
+    return window_if(m, sliding and not (m.gguf and m.config.count("sliding_window") == 0))

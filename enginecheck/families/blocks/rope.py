@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from enginecheck.families.blocks.layers import FULL, SLIDING
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError
 from enginecheck.program import Rope, TracedTensor
@@ -30,11 +31,17 @@ def head_size(m: Builder) -> int:
     return m.config.size("head_dim", even) if m.config.knows("head_dim") else even
 
 
-def rope(m: Builder, size: int | None = None, adjacent: bool = False, partial: bool = False) -> Rotary:
+def rope(
+    m: Builder,
+    size: int | None = None,
+    adjacent: bool = False,
+    partial: bool = False,
+    renamed: Mapping[str, str] | None = None,
+) -> Rotary:
     """The model's one rope, for heads of `size`. Only a `partial` family acts on `partial_rotary_factor`."""
     key = ("rope", size or head_size(m), adjacent, partial)
     if key not in m.memo:
-        read = from_gguf(m, key[1]) if m.gguf else from_block(m, parameters(m), key[1], partial)
+        read = from_gguf(m, key[1]) if m.gguf else from_block(m, parameters(m, renamed), key[1], partial)
         m.memo[key] = read._replace(rope=replace(read.rope, adjacent=adjacent))
     found: Rotary = m.memo[key]
     return found
@@ -45,21 +52,30 @@ def _top_level(m: Builder, key: str, otherwise: Any = None) -> Any:
     return m.config.get(key) if m.config.knows(key) or m.config.given(key) else otherwise
 
 
-def parameters(m: Builder) -> Config:
-    """The rope block after transformers has merged the spellings of versions 4 and 5."""
+def _given_block(m: Builder, key: str) -> Mapping[str, Any]:
+    """A block of rope keys. Null means the family's default, as absence does."""
+    return (m.config.defaults.get(key) or {}) if _top_level(m, key) is None else m.config.block(key)
+
+
+def parameters(m: Builder, renamed: Mapping[str, str] | None = None) -> Config:
+    """The rope block after transformers has merged the spellings of versions 4 and 5, and `renamed` old types."""
     if "rope block" in m.memo:
         found: Config = m.memo["rope block"]
         return found
     c = m.config
-    old, new = (c.block(key) if _top_level(m, key) is not None else {} for key in ("rope_scaling", "rope_parameters"))
+    old, new = _given_block(m, "rope_scaling"), _given_block(m, "rope_parameters")
     outside = {"rope_theta": _top_level(m, "rope_theta", 10000.0)}
     if (share := _top_level(m, "partial_rotary_factor")) is not None:
         outside["partial_rotary_factor"] = share
     merged = {**outside, **(old or new)}
-    if (original := _top_level(m, "original_max_position_embeddings")) is not None:
+    kind = str(merged.get("rope_type", merged.get("type")))
+    if renamed and kind in renamed:
+        merged["rope_type"] = kind = renamed[kind]
+    original = _top_level(m, "original_max_position_embeddings")
+    if original is not None and kind in ("llama3", "yarn", "longrope"):
         merged["original_max_position_embeddings"] = original
     theta = new.get("rope_theta", merged["rope_theta"])
-    if old and c.given("rope_parameters") and theta != merged["rope_theta"]:
+    if old and c.values.get("rope_parameters") and theta != merged["rope_theta"]:
         why = (
             f"rope_scaling replaces rope_parameters whole, so that its theta of {theta} is lost "
             f"and {merged['rope_theta']} is used"
@@ -70,6 +86,33 @@ def parameters(m: Builder) -> Config:
         m.findings.note("config.rope-theta", message, c.path("rope_parameters"))
     m.memo["rope block"] = found = block(m, merged, "rope_scaling" if old else "rope_parameters", old or new)
     return found
+
+
+def by_layer_type(m: Builder, kind: str, size: int, thetas: Mapping[str, float] | None = None) -> Rotary:
+    """The rope of one kind of layer, where `rope_parameters` has a block for each.
+
+    A family that existed in version 4 gives the `thetas` that its old keys imply. Its `rope_scaling` reaches only the
+    layers without a window.
+    """
+    if ("rope", kind, size) not in m.memo:
+        old, blocks = _given_block(m, "rope_scaling"), _given_block(m, "rope_parameters")
+        key = "rope_scaling" if old and not thetas else "rope_parameters"
+        every = block(m, old if key == "rope_scaling" else blocks, key) if "ropes" not in m.memo else m.memo["ropes"]
+        m.memo["ropes"] = every
+        every.read.update(dict.fromkeys((FULL, SLIDING)))
+        own = dict(every.block(kind)) if every.given(kind) else {}
+        outside = {name: _top_level(m, name) for name in ("rope_theta", "partial_rotary_factor")}
+        if thetas:
+            outside["rope_theta"] = thetas[kind]
+            if every.values.get(kind) is None:
+                own["rope_type"] = "default"
+        scaled = bool(thetas and old and kind == FULL)
+        own |= old if scaled else {}
+        values = {name: value for name, value in outside.items() if value is not None} | own
+        found = block(m, values, "rope_scaling" if scaled else f"{key}.{kind}", own)
+        m.memo["rope", kind, size] = from_block(m, found, size)
+    rotary: Rotary = m.memo["rope", kind, size]
+    return rotary
 
 
 def block(m: Builder, values: Mapping[str, Any], key: str, own: Mapping[str, Any] | None = None) -> Config:
@@ -168,11 +211,15 @@ def _longrope(m: Builder, p: Config, plain: Rope) -> Rope:
 _SCALINGS = {"linear": _linear, "dynamic": _dynamic, "llama3": _llama3, "yarn": _yarn, "longrope": _longrope}
 
 
+def stored_factor(m: Builder) -> float:
+    """A GGUF's scaling factor, whatever its type of scaling."""
+    return m.config.number("rope_factor", m.config.number("rope_scale_linear", 0.0, least=0), least=0) or 1.0
+
+
 def gguf_factor(m: Builder) -> float:
     """The scaling factor that llama.cpp acts on."""
-    c = m.config
-    factor = c.number("rope_factor", c.number("rope_scale_linear", 0.0, least=0), least=0)
-    return 1.0 if c.text("rope_type") == "none" else factor or 1.0
+    factor = stored_factor(m)
+    return 1.0 if m.config.text("rope_type") == "none" else factor
 
 
 def from_gguf(

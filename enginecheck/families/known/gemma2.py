@@ -1,12 +1,15 @@
 """Gemma 2: a norm on each side of a block, a window in every other layer, and soft caps on scores and logits."""
 
+from collections.abc import Callable
+
 from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.layers import slides, window_if
-from enginecheck.families.blocks.rope import from_gguf, head_size, rope
+from enginecheck.families.blocks.rope import from_gguf, head_size, rope, stored_factor
 from enginecheck.families.blocks.stream import Block, embedding, head, norm, sandwich
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf, Norms
+from enginecheck.families.known import gemma
 from enginecheck.program import TracedTensor
 
 
@@ -21,9 +24,8 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     c = m.config
     sliding, rotary = slides(m, period=2), rope(m)
     if m.gguf and sliding:
-        rotary = from_gguf(m, head_size(m), c.optional_positive("rope_local_base_freq"))
-    if c.flag("use_bidirectional_attention"):
-        m.refuse("attention.bidirectional", "attention that is not causal", "use_bidirectional_attention")
+        rotary = from_gguf(m, head_size(m), c.optional_positive("rope_local_base_freq"), stored_factor(m))
+    gemma.require_causal(m)
     return attention(
         m,
         x,
@@ -35,12 +37,16 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     )
 
 
-def forward(m: Builder, mixer: Block = mixer) -> TracedTensor:
+def logit_cap(m: Builder) -> float | None:
+    return m.config.optional_positive("final_logit_softcapping")
+
+
+def forward(m: Builder, mixer: Block = mixer, cap: Callable[[Builder], float | None] = logit_cap) -> TracedTensor:
     x = embedding(m, scale=m.hidden**0.5)
     for _ in m.layers():
         x = x + sandwich(m, x, mixer, "input_layernorm", "post_attention_layernorm")
         x = x + sandwich(m, x, gated_ffn, "pre_feedforward_layernorm", "post_feedforward_layernorm")
-    return head(m, norm(m, x, "norm"), softcap=m.config.optional_positive("final_logit_softcapping"))
+    return head(m, norm(m, x, "norm"), softcap=cap(m))
 
 
 SANDWICH_NAMES = {

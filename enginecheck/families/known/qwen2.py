@@ -40,5 +40,5 @@ FAMILY = Family(
         "max_window_layers": 28,
         "layer_types": None,
     },
-    gguf=Gguf(optional_biases=("//output",)),
+    gguf=Gguf(inert=("attention.sliding_window", "use_parallel_residual"), optional_biases=("//output",)),
 )

@@ -17,5 +17,5 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
 FAMILY = Family(
     decoder(mixer, gated_ffn),
     defaults={**qwen2.FAMILY.defaults, "head_dim": 128, "attention_bias": False},
-    gguf=Gguf(),
+    gguf=Gguf(inert=("attention.sliding_window",)),
 )
