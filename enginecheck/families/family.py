@@ -78,3 +78,6 @@ class Wrapper:
     fixed: Mapping[str, Any] = field(default_factory=dict)  # keys that the wrapper ignores, with the value it acts on
     inert: Collection[str] = ()
     classes: Collection[str] = ()
+    own: Family | None = None  # the text model, where it is no causal LM by itself and so has no file
+    flat: bool = False  # with no `text_config`, the text model's keys are at the top level
+    tied_inside: bool = False  # the inner `tie_word_embeddings` ties the head as well as the outer one

@@ -44,4 +44,4 @@ def declaration(model_type: str) -> Family | Wrapper:
 def text_family(model_type: str) -> Family:
     """The family of a `model_type`, or that of its text model if it is a wrapper."""
     found = declaration(model_type)
-    return text_family(found.text) if isinstance(found, Wrapper) else found
+    return (found.own or text_family(found.text)) if isinstance(found, Wrapper) else found

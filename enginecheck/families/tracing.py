@@ -101,16 +101,19 @@ def _builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> Bui
 
 def _unwrap(wrapper: Wrapper, outer: Config, findings: Findings) -> tuple[Family, Config]:
     """The text model's family as the wrapper stores it, and its config."""
-    inner = dict(outer.block("text_config"))
+    flat = wrapper.flat and outer.get("text_config") is None
+    inner = dict(outer.values if flat else outer.block("text_config"))
     model_type = inner.get("model_type", wrapper.text) if wrapper.others else wrapper.text
     if model_type not in (wrapper.text, *wrapper.others):
         key = "text_config.model_type"
         raise ConfigError(key, f"the text model {str(model_type)[:80]!r} is not known", "program.unknown-family")
-    family = text_family(model_type)
-    inner |= {key: outer.get(key) for key in wrapper.outer} | dict(wrapper.fixed)
+    family = wrapper.own or text_family(model_type)
+    tied = {"tie_word_embeddings": True} if wrapper.tied_inside and inner.get("tie_word_embeddings") else {}
+    inner |= {**{key: outer.get(key) for key in wrapper.outer}, **wrapper.fixed, **tied}
     if outer.given("is_causal") and not outer.flag("is_causal"):
         inner["is_causal"] = False
-    keys.unread_keys(outer, wrapper.inert, findings)
+    if not flat:
+        keys.unread_keys(outer, wrapper.inert, findings)
     left_out, classes = {**family.left_out, **wrapper.left_out}, (model_type, *family.classes)
     family = replace(family, bodies=wrapper.bodies, heads=wrapper.heads, left_out=left_out, classes=classes)
-    return family, Config(inner, family.defaults, "text_config.", family.keys, family.aliases)
+    return family, Config(inner, family.defaults, "" if flat else "text_config.", family.keys, family.aliases)

@@ -1,6 +1,7 @@
 """Each family's declaration against its config class in transformers."""
 
 import dataclasses
+import inspect
 
 import pytest
 
@@ -45,5 +46,7 @@ def test_aliases_are_those_of_transformers(model_type):
     if not isinstance(family, Wrapper):
         theirs = {frozenset(pair) for pair in config_class(model_type).attribute_map.items()}
         ours = {frozenset(pair) for pair in family.aliases.items()}
-        assert ours <= theirs
+        # An old name that the class pops from its arguments wins just as an alias does.
+        source = inspect.getsource(config_class(model_type))
+        assert [pair for pair in ours - theirs if not any(f'pop("{key}"' in source for key in pair)] == []
         assert [pair for pair in theirs - ours if pair & family.defaults.keys()] == []
