@@ -3,6 +3,7 @@
 from typing import Literal
 
 from enginecheck.families.blocks.ffn import activation, gated_ffn
+from enginecheck.families.blocks.layers import layer_type
 from enginecheck.families.builder import Builder
 from enginecheck.program import Routing, TracedTensor
 
@@ -109,11 +110,18 @@ def _left_empty(m: Builder, module: str) -> None:
 
 
 def with_shared(
-    m: Builder, x: TracedTensor, routed: TracedTensor, width: int, module: str = "mlp.shared_experts"
+    m: Builder,
+    x: TracedTensor,
+    routed: TracedTensor,
+    width: int,
+    module: str = "mlp.shared_experts",
+    bias: bool = False,
 ) -> TracedTensor:
     """The routed experts plus the shared ones, which are one FFN of `width`. That may be 0."""
     if width:
-        return routed + gated_ffn(m, x, module=module, width=width)
+        return routed + gated_ffn(m, x, module=module, width=width, bias=bias)
+    if bias:
+        m.refuse("ffn.unknown", "shared experts that have a bias and no width", "n_shared_experts")
     _left_empty(m, module)
     return routed
 
@@ -145,7 +153,13 @@ def is_sparse(m: Builder) -> bool:
     """Whether the current layer has experts, by Qwen's two keys. In GGUF every layer has."""
     c = m.config
     if m.gguf:
-        c.get("intermediate_size")
+        if c.given("intermediate_size"):  # converters write it, though no layer is dense
+            c.get("intermediate_size")
         return True
     dense = c.items("mlp_only_layers") if c.get("mlp_only_layers") is not None else ()
     return m.layer not in dense and c.count("num_experts") > 0 and (m.layer + 1) % c.size("decoder_sparse_step") == 0
+
+
+def listed_as_sparse(m: Builder, default: bool) -> bool:
+    """Whether the current layer has experts, by `mlp_layer_types` if the config has that list."""
+    return layer_type(m, "sparse" if default else "dense", ("dense", "sparse"), "mlp_layer_types") == "sparse"

@@ -52,7 +52,7 @@ def latent_attention(
     else:
         if c.size("num_key_value_heads", count) > count or count // c.size("num_key_value_heads", count) != 1:
             raise c.invalid("num_key_value_heads", f"the number of heads, {count}")
-        absorbed, plain, value = False, c.size("qk_nope_head_dim"), c.size("v_head_dim")
+        absorbed, plain, value = False, c.size("qk_nope_head_dim"), c.size("v_head_dim", m.hidden // count)
         rotary, inner = rope(m, turned, adjacent), Norms(eps=1e-6)
         boost = yarn_score_scale(m) if boost is None else boost
 
