@@ -1,6 +1,6 @@
 """Dense feed-forward blocks, and the activations by transformers' names."""
 
-from enginecheck.families.builder import Builder
+from enginecheck.families.builder import Builder, Projection
 from enginecheck.program import TracedTensor
 
 _ACTIVATIONS = {
@@ -28,14 +28,19 @@ def gated_ffn(
     function: str | None = None,
     bias: bool = False,
     fused: bool = False,
+    scales: bool = True,
 ) -> TracedTensor:
-    """down(activation(gate) * up). A `fused` matrix holds the gate, then up."""
+    """down(activation(gate) * up). A `fused` matrix holds the gate, then up.
+
+    Some architectures in llama.cpp load a GGUF's `scales` and do not apply them. Those stay unread, and so refuse.
+    """
     width = width or m.config.size("intermediate_size")
     if fused:
-        gate, up = m.projection(f"{module}.gate_up_proj", 2 * width, bias=bias).split(width, width)
+        gate, up = _projection(m, f"{module}.gate_up_proj", 2 * width, m.hidden, bias, scales).split(width, width)
     else:
-        gate, up = (m.projection(f"{module}.{name}_proj", width, bias=bias) for name in ("gate", "up"))
-    return m.linear(gate(x).activate(function or activation(m)) * up(x), f"{module}.down_proj", m.hidden, bias)
+        gate, up = (_projection(m, f"{module}.{n}_proj", width, m.hidden, bias, scales) for n in ("gate", "up"))
+    y = gate(x).activate(function or activation(m)) * up(x)
+    return _projection(m, f"{module}.down_proj", m.hidden, width, bias, scales)(y)
 
 
 def plain_ffn(
@@ -46,7 +51,14 @@ def plain_ffn(
     width: int | None = None,
     function: str | None = None,
     bias: bool = False,
+    scales: bool = True,
 ) -> TracedTensor:
     """down(activation(up))."""
-    y = m.linear(x, f"{module}.up_proj", width or m.config.size("intermediate_size"), bias)
-    return m.linear(y.activate(function or activation(m)), f"{module}.down_proj", m.hidden, bias)
+    width = width or m.config.size("intermediate_size")
+    y = _projection(m, f"{module}.up_proj", width, x.size(), bias, scales)(x).activate(function or activation(m))
+    return _projection(m, f"{module}.down_proj", m.hidden, width, bias, scales)(y)
+
+
+def _projection(m: Builder, role: str, outputs: int, inputs: int, bias: bool, scales: bool) -> Projection:
+    found = m.projection(role, outputs, inputs, bias)
+    return found if scales else found._replace(scale=None)

@@ -8,6 +8,8 @@ from enginecheck.program import TracedTensor
 
 Block = Callable[[Builder, TracedTensor], TracedTensor]
 
+LAYER_NORM = Norms("layer", "layer_norm_eps", bias=True)
+
 
 def epsilon(m: Builder, style: Norms | None = None) -> float:
     """The epsilon of a norm."""
@@ -52,6 +54,12 @@ def embedding(m: Builder, scale: float = 1.0) -> TracedTensor:
     return x if scale == 1 else x * scale
 
 
+def positioned(m: Builder, x: TracedTensor, offset: int = 0) -> TracedTensor:
+    """The embedding plus learned positions, whose table starts with `offset` unused rows."""
+    table = m.weight("embed_positions.weight", m.config.size("max_position_embeddings") + offset, m.hidden)
+    return x + m.ids.positions(offset).embed(table)
+
+
 def head(
     m: Builder, x: TracedTensor, scale: float = 1.0, softcap: float | None = None, bias: bool = False
 ) -> TracedTensor:
@@ -71,6 +79,15 @@ def pre_norm_layers(m: Builder, x: TracedTensor, mixer: Block, ffn: Block) -> Tr
     for _ in m.layers():
         x = x + mixer(m, norm(m, x, "input_layernorm"))
         x = x + ffn(m, norm(m, x, "post_attention_layernorm"))
+    return norm(m, x, "norm")
+
+
+def parallel_layers(
+    m: Builder, x: TracedTensor, mixer: Block, ffn: Block, norms: tuple[str, str] = ("input_layernorm",) * 2
+) -> TracedTensor:
+    """Layers whose two blocks both read the layer's input, by default through one norm, and the final norm."""
+    for _ in m.layers():
+        x = x + (mixer(m, norm(m, x, norms[0])) + ffn(m, norm(m, x, norms[1])))
     return norm(m, x, "norm")
 
 

@@ -1,0 +1,35 @@
+"""Command R: parallel blocks under one LayerNorm with no bias, rope on adjacent pairs, and scaled logits."""
+
+from enginecheck.families.blocks.attention import attention
+from enginecheck.families.blocks.ffn import gated_ffn
+from enginecheck.families.blocks.rope import rope
+from enginecheck.families.blocks.stream import Block, embedding, head, parallel_layers
+from enginecheck.families.builder import Builder
+from enginecheck.families.family import Family, Norms
+from enginecheck.program import TracedTensor
+
+
+def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
+    c = m.config
+    return attention(
+        m,
+        x,
+        rope(m, adjacent=True),
+        bias=c.flag("attention_bias"),
+        qk_norm="each-head" if c.flag("use_qk_norm") else None,
+    )
+
+
+def forward(m: Builder, mixer: Block = mixer) -> TracedTensor:
+    scale = m.config.number("logit_scale")
+    return head(m, parallel_layers(m, embedding(m), mixer, gated_ffn), scale=scale or 1.0 if m.gguf else scale)
+
+
+BASE = (
+    {"vocab_size": 256000, "hidden_size": 8192, "intermediate_size": 22528, "num_hidden_layers": 40}
+    | {"num_attention_heads": 64, "num_key_value_heads": None, "head_dim": None, "max_position_embeddings": 8192}
+    | {"hidden_act": "silu", "layer_norm_eps": 1e-5, "logit_scale": 0.0625, "attention_bias": False}
+    | {"tie_word_embeddings": True}
+)
+
+FAMILY = Family(forward, BASE | {"rope_theta": 500000.0, "use_qk_norm": False}, norms=Norms("layer", "layer_norm_eps"))
