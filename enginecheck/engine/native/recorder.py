@@ -77,7 +77,7 @@ class Recorder:
             case str():
                 return self._keep(np.frombuffer(value.encode() + b"\0", np.uint8))
             case np.ndarray():
-                return self._keep(np.require(value, np.int32 if value.dtype.kind in "iu" else np.float32, "CA"))
+                return self._keep(np.require(value, np.int32 if value.dtype.kind in "iu" else np.float32, ["C", "A"]))
             case tuple():
                 return self._struct(len(value), *map(self._word, value))
             case calls.Product(out, matrix, bias):

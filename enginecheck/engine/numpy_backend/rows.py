@@ -30,14 +30,16 @@ ERFC_FIT = (
 
 
 def sigmoid(x: Floats) -> Floats:
-    return 1 / (1 + np.exp(-x))
+    result: Floats = 1 / (1 + np.exp(-x))
+    return result
 
 
 def gelu(x: Floats) -> Floats:
     z = np.abs(x, dtype=np.float64) * 0.5**0.5
     t = 1 / (1 + z / 2)
     tail = t * np.exp(np.polyval(ERFC_FIT, t) - z * z) / 2
-    return x * np.where(x < 0, tail, 1 - tail).astype(np.float32)
+    below: Floats = np.where(x < 0, tail, 1 - tail).astype(np.float32)
+    return x * below
 
 
 FUNCTIONS: dict[Activation, Callable[[Floats, float, float], Floats]] = {

@@ -55,7 +55,7 @@ static void relax(void) {
 // Spin for a moment, since the next job is mostly microseconds away, and then sleep.
 static void await_change(Signal *signal, Int from) {
     for (Int deadline = 0;;) {
-        for (int i = 0; i < 256; i++) {
+        for (int i = 0; i < 64; i++) {
             if (signal->value != from) return;
             relax();
         }

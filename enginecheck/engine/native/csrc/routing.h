@@ -26,7 +26,8 @@ static void offer_group(Ranking *ranking, const Route *call, Int row, Int group)
 }
 
 static Int route_room(const void *record, const Machine *machine) {
-    return 2 * ((const Route *)record)->scores->width * sizeof(Entry);
+    const Route *call = record;
+    return (call->scores->width + most(call->groups, 0)) * sizeof(Entry);
 }
 
 static void route(const void *record, const Machine *machine) {
