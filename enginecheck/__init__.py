@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from enginecheck.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from enginecheck.checks.compare.diffing import diff as diff
     from enginecheck.checks.loading import load as load
     from enginecheck.checks.verdict import check as check
     from enginecheck.engine.engine import ContextFull as ContextFull
@@ -18,9 +19,17 @@ if TYPE_CHECKING:
     from enginecheck.lowering import *  # noqa: F403
     from enginecheck.program import *  # noqa: F403
     from enginecheck.program.interpreter import interpret as interpret
+    from enginecheck.program.tape import Tape as Tape
+    from enginecheck.program.tape import TapeAction as TapeAction
+    from enginecheck.program.tape import backward as backward
     from enginecheck.refusals import *  # noqa: F403
+    from enginecheck.refusals.comparison import Diff as Diff
+    from enginecheck.refusals.comparison import Difference as Difference
+    from enginecheck.repair.distill.decay import WeightDecay as WeightDecay
+    from enginecheck.repair.distill.decay import WeightDecayConfig as WeightDecayConfig
 
 _NAMES = {
+    "checks.compare.diffing": "diff",
     "checks.loading": "load",
     "checks.verdict": "check",
     "engine.engine": "ContextFull Engine Session",
@@ -28,8 +37,10 @@ _NAMES = {
     "lowering": "Plan Target TargetError load_target lower",
     "program": "Graph Mask Rope Routing ShapeError Temperature TracedTensor Tracer trace",
     "program.interpreter": "interpret",
+    "program.tape": "Tape TapeAction backward",
     "refusals": "Attention CheckpointError EmbeddingScale Ffn Format Limit LogitSoftcap Memory MissingTensor Mixer "
     "Model Norm Notice Program Refusal Refused Report Shape UnreadTensor Values",
+    "repair.distill.decay": "WeightDecay WeightDecayConfig",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -26,6 +26,7 @@ def load(
     ignore: Iterable[str] = (),
     deep: bool = False,
     memory: int | str | None = None,
+    base: Source | None = None,
     progress: Progress | None = None,
 ) -> "Engine":
     """An engine that computes the model in `source`. It takes `check`'s options, and raises Refused with its reasons.
@@ -37,7 +38,7 @@ def load(
     from enginecheck.loader.weights import Weights
 
     asked, builtin = load_target(target), load_target("builtin")
-    examined = examine(source, context, config, ignore, progress=progress, deep=deep, memory=memory)
+    examined = examine(source, context, config, ignore, progress=progress, deep=deep, memory=memory, base=base)
     report = examined.report(asked)
     if report.admitted and asked is not builtin:
         report = examined.report(builtin)

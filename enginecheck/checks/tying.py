@@ -23,7 +23,10 @@ def seem_to_differ(checkpoint: Checkpoint, a: TensorInfo, b: TensorInfo) -> bool
         return False  # a server that ignores ranges; the stored head is used either way
 
 
-def warn(head: str, findings: Findings) -> None:
-    """Say that the flag and the file disagree."""
-    message = f"tie_word_embeddings is true, but the stored {head} differs from the embedding, and is used"
-    findings.warn("config.tied-head-differs", message, "tie_word_embeddings")
+def warn(checkpoint: Checkpoint, head: str, findings: Findings) -> None:
+    """Say that the flag and the file disagree. Stock checkpoints do so where the flag is only the family's default."""
+    key, used = "tie_word_embeddings", f"the stored {head} differs from the embedding, and is used"
+    if key in (checkpoint.config or {}):
+        findings.warn("config.tied-head-differs", f"{key} is true, but {used}", key)
+    else:
+        findings.note("config.tied-head-default", f"{key} is true by default, but {used}", key)

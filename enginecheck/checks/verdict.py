@@ -104,6 +104,7 @@ def examine(
     progress: Progress | None = None,
     deep: bool = False,
     memory: int | str | None = None,
+    base: Source | None = None,
 ) -> Examined:
     """Read a source's headers, and trace and lower its program. Raises CheckpointError if it is unreadable."""
     if context is not None and (type(context) is not int or not 1 <= context <= MOST):
@@ -135,7 +136,11 @@ def examine(
     if deep:
         _look_deep(examined, progress)
     elif traced.tied_copy and tying.seem_to_differ(checkpoint, *(traced.tensors[name] for name in traced.tied_copy)):
-        tying.warn(traced.tied_copy[0], findings)
+        tying.warn(checkpoint, traced.tied_copy[0], findings)
+    if base is not None:
+        from enginecheck.checks.compare.drift import drift
+
+        findings.extend(drift(examined, examine(base, context, None, waivers.patterns, config_only, progress), context))
     return examined
 
 
@@ -148,7 +153,7 @@ def _look_deep(examined: Examined, progress: Progress | None) -> None:
         scan = Scan(weights, traced, findings)
         scan.values(progress)
         if traced.tied_copy and scan.differ(*traced.tied_copy):
-            tying.warn(traced.tied_copy[0], findings)
+            tying.warn(checkpoint, traced.tied_copy[0], findings)
         if examined.plan:
             codec = check_text(checkpoint, examined.plan.graph.output.size(), findings)
             stops = codec.stop_ids if codec else declared_stops(checkpoint, SideFiles(checkpoint.folder))
@@ -166,11 +171,13 @@ def check(
     *,
     memory: int | str | None = None,
     config_only: bool = False,
+    base: Source | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Whether `target` computes the model in `source`, and if not, every reason.
 
+    With a `base`, the source is a fine-tune of that model, and is refused for any drift from it.
     Raises CheckpointError for what is no readable checkpoint, and TargetError for what is no valid target.
     """
     allowed = load_target(target)
-    return examine(source, context, config, ignore, config_only, progress, deep, memory).report(allowed)
+    return examine(source, context, config, ignore, config_only, progress, deep, memory, base).report(allowed)

@@ -64,8 +64,8 @@ class Views:
         """Whether a view's tensors are stored value by value, so that they can be transposed."""
         return all(self._weights[name].format in FLOATS for name in stored(leaf(node))[0])
 
-    def matrices(self, node: TracedTensor) -> Matrices:
-        """A view that the lowering has accepted."""
+    def matrices(self, node: TracedTensor, keep: bool = True) -> Matrices:
+        """A view that the lowering has accepted. A transposed copy serves later views too, if it is to be kept."""
         chain = [node]
         while chain[-1].inputs:
             chain.append(chain[-1].inputs[0])
@@ -82,7 +82,7 @@ class Views:
         rows, columns = axes
         items = self._items(leaf(base), base.size(0) if base.rank == 3 else 1)
         if is_transposed(node):
-            if len(columns) < base.size(-2):
+            if len(columns) < base.size(-2) or not keep:
                 items, columns = _cut(items, columns)
                 items = tuple(map(_transposed, items))
             else:

@@ -149,10 +149,6 @@ class Config:
             raise self.invalid(key, "an object")
         return value or {}
 
-    def paths(self) -> list[str]:
-        """The keys that were read, those that the checkpoint has first."""
-        return [self.prefix + key for key in sorted(self.read, key=lambda key: key not in self.values)]
-
 
 class GgufConfig(Config):
     """The metadata under an architecture's name. llama.cpp loads a value only if it is stored in the expected type."""

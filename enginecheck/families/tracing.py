@@ -22,6 +22,7 @@ class Traced:
     graph: Graph | None = None
     tensors: Mapping[str, TensorInfo] = field(default_factory=dict)  # by the names that the graph has
     keys: Collection[str] = ()  # the config keys that were read, those that the checkpoint has first
+    given: Collection[str] = ()  # only those
     layers: int | None = None
     vocabulary: int | None = None
     limit: int | None = None  # the model's own context
@@ -66,7 +67,9 @@ def trace_checkpoint(
     if m:
         traced.findings.extend(m.findings)
         traced.tensors, traced.layers, traced.vocabulary, traced.limit = m.tensors, m.depth, m.vocabulary, m.limit
-        traced.keys = [path for config in (m.config, *m.blocks) for path in config.paths()]
+        read = [(config.prefix + key, key in config.values) for config in (m.config, *m.blocks) for key in config.read]
+        traced.given = [path for path, given in read if given]
+        traced.keys = traced.given + [path for path, given in read if not given]
     return traced
 
 

@@ -35,10 +35,14 @@ def feature_refusals(steps: Iterable[Step], target: Target, keys: Collection[str
         lacking = [need for need in needs(step.unit) if need.code not in target.features]
         for need in _without_knock_ons(step.unit, lacking, target) if lacking else ():
             feature = features()[need.code]
-            key = next((key for name in feature.keys for key in keys if f".{key}".endswith(f".{name}")), None)
-            shown_by = key or (name_of(need.weight) if need.weight else None)
+            shown_by = key_among(keys, feature.keys) or (name_of(need.weight) if need.weight else None)
             refusals.setdefault(in_layer(need.code, step.layer, feature.what.format(need.figure), shown_by))
     return list(refusals)
+
+
+def key_among(keys: Collection[str], names: Iterable[str]) -> str | None:
+    """The first of `names` that is the end of one of a checkpoint's `keys`, as the checkpoint spells it."""
+    return next((key for name in names for key in keys if f".{key}".endswith(f".{name}")), None)
 
 
 def _without_knock_ons(unit: Unit, lacking: list[Need], target: Target) -> list[Need]:

@@ -10,7 +10,7 @@ _FOLDER = os.path.join(os.path.dirname(__file__), "codes")
 
 
 class Entry(NamedTuple):
-    """One code. `kind` is a Refusal's class name, "warning" or "note".
+    """One code. `kind` is a Refusal's class name, "warning", "note" or "difference".
 
     A feature also has `what`, its name in a refusal, and `keys`, the config keys that can show it, likeliest first.
     """

@@ -128,5 +128,5 @@ def test_a_bad_target_names_the_cause(tmp_path, text, words):
 
 
 def test_an_unknown_target_lists_the_shipped_ones():
-    with pytest.raises(TargetError, match="builtin.*minimal"):
+    with pytest.raises(TargetError, match=r"builtin.*minimal"):
         check(fixture("llama"), target="minimum")

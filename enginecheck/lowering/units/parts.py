@@ -119,3 +119,17 @@ class Rotation(Unit):
             yield Need("rope.stored-factors", weight=self.divisors)
         if rope.magnitude != 1 and rope.scaling not in ("yarn", "longrope"):
             yield Need("rope.magnitude", rope.magnitude)
+
+    def describe(self) -> str:
+        rope = self.rope
+        traits = {
+            f"theta {rope.theta:g}": True,
+            f"{rope.dims} of {self.size} values": rope.dims < self.size,
+            "adjacent pairs": rope.adjacent,
+            f"{rope.scaling} ×{rope.factor:g}": rope.factor != 1,
+            "blended from {:g} to {:g}".format(*rope.band or (0, 0)): rope.band,
+            f"other factors beyond {rope.original} tokens": rope.scaling == "longrope",
+            "stored factors": self.divisors,
+            f"magnitude {rope.magnitude:g}": rope.magnitude != 1,
+        }
+        return ", ".join(words for words, holds in traits.items() if holds)

@@ -1,0 +1,1 @@
+"""Two checkpoints side by side: their programs, their text and their weights."""
