@@ -24,7 +24,9 @@ def routing(
 ) -> Routing:
     """How experts are chosen. llama.cpp acts on a GGUF's groups in every architecture."""
     c = m.config
-    count, top = c.size("num_experts"), top or c.size("num_experts_per_tok")
+    count, top = c.size("num_experts"), top or c.count("num_experts_per_tok", least=1 if m.gguf else 0)
+    if not top:  # to choose none is to weigh one by nothing
+        top, scale = 1, 0.0
     if top > count:
         raise c.invalid("num_experts_per_tok", f"at most the {count} experts")
     if grouped or m.gguf:

@@ -62,6 +62,7 @@ def latent_attention(
         else norm(m, m.linear(x, "self_attn.q_a_proj", q_rank, bias), "self_attn.q_a_layernorm", inner)
     )
     to_q = m.projection(f"self_attn.{'q' if q_rank is None else 'q_b'}_proj", count * (plain + turned), source.size())
+    to_q = to_q._replace(scale=None)  # llama.cpp loads a GGUF's scale here and does not apply it
     q, q_rope = (each(source).split_heads(count) for each in to_q.split(plain, turned, groups=count))
     to_latent, to_k = m.projection("self_attn.kv_a_proj_with_mqa", rank + turned, bias=bias).split(rank, turned)
     latent = norm(m, to_latent(x), "self_attn.kv_a_layernorm", inner)

@@ -85,5 +85,6 @@ FAMILY = Family(
         | {key: f"attention.{key}" for key in ("key_length_mla", "value_length_mla")},
         defaults=GGUF_DEFAULTS | dict.fromkeys(("key_length_mla", "value_length_mla", "q_lora_rank"), 0),
         inert=GGUF_INERT,
+        names={"//output": "output"},  # spelled so, the head takes no stored scale, as in this architecture's graph
     ),
 )

@@ -29,8 +29,8 @@ FAMILY = Family(
     | {"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24}
     | {"num_key_value_heads": 4, "max_position_embeddings": 32768, "attention_bias": False}
     | {"use_sliding_window": False, "sliding_window": 4096, "decoder_sparse_step": 1, "mlp_only_layers": None}
-    | {"num_local_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": False},
-    aliases={"num_experts": "num_local_experts"},
+    | {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": False},
+    aliases={"num_local_experts": "num_experts"},
     gguf=Gguf(
         defaults={"norm_topk_prob": True, "moe_intermediate_size": 0}, inert=("expert_shared_feed_forward_length",)
     ),

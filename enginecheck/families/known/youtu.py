@@ -1,0 +1,16 @@
+"""Youtu-LLM: DeepSeek-V3's latent attention with a dense FFN."""
+
+from enginecheck.families.blocks.ffn import gated_ffn
+from enginecheck.families.blocks.stream import decoder
+from enginecheck.families.family import Family
+from enginecheck.families.known import deepseek_v3, llama
+
+FAMILY = Family(
+    decoder(deepseek_v3.mixer, gated_ffn),
+    defaults=llama.BASE
+    | deepseek_v3.LATENT
+    | {"vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 6144, "max_position_embeddings": 131072}
+    | {"num_attention_heads": 16, "num_key_value_heads": 16, "tie_word_embeddings": True}
+    | {"rope_interleave": True, "attention_bias": False},
+    inert=("qk_head_dim", "embedding_initializer_range"),
+)
