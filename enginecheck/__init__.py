@@ -40,6 +40,7 @@ _NAMES = {
     "program.tape": "Tape TapeAction backward",
     "refusals": "Attention CheckpointError EmbeddingScale Ffn Format Limit LogitSoftcap Memory MissingTensor Mixer "
     "Model Norm Notice Program Refusal Refused Report Shape UnreadTensor Values",
+    "refusals.comparison": "Diff Difference",
     "repair.distill.decay": "WeightDecay WeightDecayConfig",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}

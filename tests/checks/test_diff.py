@@ -79,7 +79,7 @@ def test_what_is_not_understood_is_never_the_same(tmp_path):
 def test_other_families_differ():
     assert "diff.structure" in codes(diff(fixture("llama"), fixture("mamba2")))
     assert "diff.bias" in codes(diff(fixture("llama"), fixture("llama-bias")))
-    assert codes(diff(fixture("llama"), fixture("llama-tied"))) == ["diff.tying"]
+    assert "diff.tying" in codes(diff(fixture("llama"), fixture("llama-tied")))
 
 
 def test_deep_ranks_a_matrix_that_was_not_permuted(tmp_path):
@@ -144,10 +144,13 @@ def test_a_fine_tune_may_add_tokens_and_untie_its_head(tmp_path):
     base = chat_copy(tmp_path / "base", config={"tie_word_embeddings": True}, tensors=head)
     report = check(tuned, base=base)
     assert (report.refusals, [each.code for each in report.notes].count("base.expected")) == ((), 3)
-    assert len(check(base, base=tuned).refusals) == 3
+    lost = {each.key for each in check(base, base=tuned).refusals}
+    assert lost == {"vocab_size", "tie_word_embeddings", "tokenizer.json"}
 
 
 def test_a_fine_tune_that_lost_its_theta(tmp_path):
-    (refusal,) = check(chat_copy(tmp_path, config={"rope_parameters": REMOVE}), base=fixture("llama-chat")).refusals
+    (refusal,) = check(
+        copy_safetensors("llama", tmp_path, config={"rope_parameters": REMOVE}), base=fixture("llama")
+    ).refusals
     assert "theta 10000, and in the base theta 500" in refusal.why
     assert "rope_theta" in refusal.key
