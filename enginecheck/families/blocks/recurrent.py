@@ -8,6 +8,7 @@ from enginecheck.families.blocks.ffn import activation
 from enginecheck.families.blocks.stream import epsilon
 from enginecheck.families.builder import Builder, Projection
 from enginecheck.program import TracedTensor
+from enginecheck.program.attributes import float32
 
 NO_STEP_LIMITS = (0.0, math.inf)
 
@@ -30,15 +31,17 @@ def conv_taps(m: Builder, role: str, channels: int, length: int) -> TracedTensor
     return m.weight(f"{role}.weight", channels, 1, length).squeeze(1)
 
 
+def runs(whole: TracedTensor, widths: Sequence[int]) -> list[TracedTensor]:
+    """The first axis cut into runs of these widths."""
+    return [whole.narrow(0, sum(widths[:index]), width) for index, width in enumerate(widths)]
+
+
 def convolved(m: Builder, role: str, parts: Sequence[Projection], length: int, bias: bool = False) -> list[Channels]:
     """Each of several projections with its share of the one convolution that runs over them all."""
     widths = [part.weight.size(0) for part in parts]
-    taps = conv_taps(m, role, sum(widths), length)
-    shifts = m.weight(f"{role}.bias", sum(widths)) if bias else None
-    runs = [(0, sum(widths[:index]), width) for index, width in enumerate(widths)]
-    return [
-        Channels(part, taps.narrow(*run), shifts and shifts.narrow(*run)) for part, run in zip(parts, runs, strict=True)
-    ]
+    taps = runs(conv_taps(m, role, sum(widths), length), widths)
+    shifts = runs(m.weight(f"{role}.bias", sum(widths)), widths) if bias else [None] * len(parts)
+    return list(map(Channels, parts, taps, shifts))
 
 
 def _by_head(m: Builder, role: str, heads: int, column: bool = False) -> TracedTensor:
@@ -62,6 +65,12 @@ class DeltaHeads(NamedTuple):
     values: int
     key_size: int
     value_size: int
+
+
+def log_decay(m: Builder, step: Projection) -> tuple[Projection, TracedTensor]:
+    """A DeltaNet's step with its bias, and the rate by which the step's softplus gives the log of a head's decay."""
+    heads = step.weight.size(0)
+    return _biased(step, m.weight("linear_attn.dt_bias", heads)), _rate(m, "linear_attn.A_log", heads)
 
 
 def _delta_heads(m: Builder) -> DeltaHeads:
@@ -99,8 +108,7 @@ def delta_net(m: Builder, x: TracedTensor, by_head: bool = False) -> TracedTenso
     h, function, eps = _delta_heads(m), activation(m), epsilon(m)
     *inputs, gate, beta, step = _delta_inputs(m, h, by_head)
     q, k, v = convolved(m, "linear_attn.conv1d", inputs, m.config.size("linear_conv_kernel_dim"))
-    step = _biased(step, m.weight("linear_attn.dt_bias", h.values))
-    rate = _rate(m, "linear_attn.A_log", h.values)
+    step, rate = log_decay(m, step)
     out = m.projection("linear_attn.out_proj", m.hidden, h.values * h.value_size)
     if m.gguf and not by_head and 1 < h.keys < h.values:
         # Conversion deals the value heads out to the key heads in turn; here those of one key head are adjacent.
@@ -114,8 +122,38 @@ def delta_net(m: Builder, x: TracedTensor, by_head: bool = False) -> TracedTenso
     return out(y.merge_heads() * gate(x).silu())
 
 
-def mamba2(m: Builder, x: TracedTensor, size: int, *, module: str = "mixer", grouped_norm: bool = True) -> TracedTensor:
-    """Mamba-2 with heads of `size`. It asks for the other keys by the names that `Mamba2Config` has."""
+def mamba_head_size(m: Builder, inner: int | None = None) -> int:
+    """The `inner` width, which is `expand` times the stream's by default, over the heads. A stated size must agree."""
+    c = m.config
+    heads, inner = c.size("num_heads"), inner or c.size("expand") * m.hidden
+    if inner % heads:
+        raise c.invalid("num_heads", f"a divisor of the inner width, {inner}")
+    if not m.gguf and c.get("mamba_d_head") not in ("auto", inner // heads):
+        raise c.invalid("mamba_d_head", f"the inner width over the heads, {inner // heads}")
+    return inner // heads
+
+
+def amplified(projection: Projection, factor: float) -> Projection:
+    """A projection with no stored scale, its outputs times `factor`."""
+    if factor == 1:
+        return projection
+    scale = projection.weight.tracer.node("constant", value=float32(factor), shape=(1,))
+    return Projection(projection.weight, projection.bias and projection.bias * factor, scale)
+
+
+def mamba2(
+    m: Builder,
+    x: TracedTensor,
+    size: int,
+    *,
+    normed: bool = True,
+    out_bias: bool | None = None,
+    factors: Sequence[float] = (1, 1, 1, 1, 1),
+) -> TracedTensor:
+    """Mamba-2 with heads of `size`. `factors` multiply the gate, the values, B, C and the step as they are projected.
+
+    Keys and tensors are asked for by the names that the `mamba2` family has.
+    """
     c = m.config
     heads, groups = c.size("num_heads"), c.size("n_groups")
     if heads % groups:
@@ -126,17 +164,18 @@ def mamba2(m: Builder, x: TracedTensor, size: int, *, module: str = "mixer", gro
         m.refuse("mixer.unknown", what, "time_step_limit")
     inner, state, bias = heads * size, groups * c.size("state_size"), c.flag("use_bias")
     widths = (inner, inner, state, state, heads)
-    gate, *inputs, step = m.projection(f"{module}.in_proj", sum(widths), bias=bias).split(*widths)
-    values, into, out_of = convolved(m, f"{module}.conv1d", inputs, c.size("conv_kernel"), c.flag("use_conv_bias"))
+    gate, *inputs, step = map(amplified, m.projection("mixer.in_proj", sum(widths), bias=bias).split(*widths), factors)
+    values, into, out_of = convolved(m, "mixer.conv1d", inputs, c.size("conv_kernel"), c.flag("use_conv_bias"))
     function = activation(m, "mamba_hidden_act" if c.knows("mamba_hidden_act") else "hidden_act")
-    dt = _biased(step, m.weight(f"{module}.dt_bias", heads))(x).softplus()
-    rate, skip = _rate(m, f"{module}.A_log", heads, column=True), _by_head(m, f"{module}.D", heads, column=True)
+    dt = _biased(step, m.weight("mixer.dt_bias", heads))(x).softplus()
+    rate, skip = _rate(m, "mixer.A_log", heads, column=True), _by_head(m, "mixer.D", heads, column=True)
     y = values(x, function, heads).scan(dt, into(x, function, groups), out_of(x, function, groups), rate, skip)
-    y = _gated_norm(m, y.merge_heads() * gate(x).silu(), f"{module}.norm.weight", groups if grouped_norm else 1)
-    return m.linear(y, f"{module}.out_proj", m.hidden, bias)
+    y = y.merge_heads() * gate(x).silu()
+    y = _grouped_norm(m, y, "mixer.norm.weight", groups) if normed else y
+    return m.linear(y, "mixer.out_proj", m.hidden, bias if out_bias is None else out_bias)
 
 
-def _gated_norm(m: Builder, y: TracedTensor, role: str, groups: int) -> TracedTensor:
+def _grouped_norm(m: Builder, y: TracedTensor, role: str, groups: int) -> TracedTensor:
     shape = (groups, y.size() // groups)
     gain = m.weight(role, *shape) if m.gguf else m.weight(role, y.size())
     if groups == 1:

@@ -1,24 +1,14 @@
 """Mamba-2: one state-space mixer a layer, with no attention and no FFN."""
 
-from enginecheck.families.blocks.recurrent import NO_STEP_LIMITS, mamba2
+from enginecheck.families.blocks.recurrent import NO_STEP_LIMITS, mamba2, mamba_head_size
 from enginecheck.families.blocks.stream import embedding, head, norm
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf
 from enginecheck.program import TracedTensor
 
 
-def head_size(m: Builder) -> int:
-    c = m.config
-    heads, inner = c.size("num_heads"), c.size("inner_size") if m.gguf else c.size("expand") * m.hidden
-    if inner % heads:
-        raise c.invalid("num_heads", f"a divisor of the inner width, {inner}")
-    if not m.gguf and c.size("head_dim") != inner // heads:
-        raise c.invalid("head_dim", f"the inner width over the heads, {inner // heads}")
-    return inner // heads
-
-
 def forward(m: Builder) -> TracedTensor:
-    x, size = embedding(m), head_size(m)
+    x, size = embedding(m), mamba_head_size(m, m.config.size("inner_size") if m.gguf else None)
     for _ in m.layers():
         x = x + mamba2(m, norm(m, x, "input_layernorm"), size)
     return head(m, norm(m, x, "norm"))
@@ -34,7 +24,7 @@ FAMILY = Family(
         *("time_step_rank", "time_step_min", "time_step_max", "time_step_floor"),
         *("residual_in_fp32", "rescale_prenorm_residual", "chunk_size"),
     ),
-    keys={"rms_norm_eps": "layer_norm_epsilon"},
+    keys={"rms_norm_eps": "layer_norm_epsilon", "mamba_d_head": "head_dim"},
     names={"embed_tokens": "embeddings", "input_layernorm": "norm", "norm": "norm_f"},
     bodies=("backbone.", ""),
     gguf=Gguf(

@@ -9,7 +9,7 @@ from enginecheck.families.known import qwen3_5_text as dense
 GGUF = replace(
     dense.GGUF,
     keys={**dense.GGUF.keys, **experts.GATED_SHARED_KEYS},
-    defaults={**dense.GGUF.defaults, **experts.GATED_SHARED_DEFAULTS},
+    defaults={**dense.GGUF.defaults, **experts.GATED_SHARED_DEFAULTS, "intermediate_size": 0},
     inert=(*dense.GGUF.inert, "feed_forward_length"),
     names={**dense.GGUF.names, **experts.GATED_SHARED_NAMES},
 )

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from enginecheck.lowering.units.base import Need, Unit, constant, operands, peel, unwrap
-from enginecheck.lowering.units.parts import Linear, Normalization, bias_needs, normed
+from enginecheck.lowering.units.base import Need, Unit, constant, operands, peel, peel_attr, unwrap
+from enginecheck.lowering.units.parts import Linear, Normalization, bias_needs, normed, scaled
 from enginecheck.program import ACTIVATIONS
 from enginecheck.program import TracedTensor as Node
 
@@ -51,6 +51,7 @@ class DeltaNet(Unit):
     step: Linear
     rate: Node
     beta: Linear
+    beta_scale: float | None
     eps: float
     norm: Normalization | None
     gate: Linear
@@ -67,11 +68,12 @@ class DeltaNet(Unit):
         q, k, v = (Convolved.match(each)[0] for each in node.inputs[:3])
         rate, softplus = operands(node.inputs[3], "mul", lambda each: each.constant)
         step, _ = Linear.match(unwrap(softplus, "softplus"))
-        beta, _ = Linear.match(unwrap(node.inputs[4], "sigmoid"))
-        return cls(q, k, v, step, rate, beta, node.attrs["eps"], norm, gate, opening.op, out), x
+        strength, beta_scale = peel_attr(node.inputs[4], "scale", "factor")
+        beta, _ = Linear.match(unwrap(strength, "sigmoid"))
+        return cls(q, k, v, step, rate, beta, beta_scale, node.attrs["eps"], norm, gate, opening.op, out), x
 
     def expand(self, x: Node) -> Node:
-        decay, beta = self.step.expand(x).softplus() * self.rate, self.beta.expand(x).sigmoid()
+        decay, beta = self.step.expand(x).softplus() * self.rate, scaled(self.beta_scale, self.beta.expand(x).sigmoid())
         y = self.q.expand(x).delta_rule(self.k.expand(x), self.v.expand(x), decay, beta, self.eps)
         return self.out.expand(normed(self.norm, y).merge_heads() * self.gate.expand(x).activate(self.gate_activation))
 
@@ -84,6 +86,8 @@ class DeltaNet(Unit):
                 yield Need("delta-net.bias", weight=each.bias)
         for function in {self.gate_activation, *(each.activation for each in inputs)} - {"silu"}:
             yield Need("delta-net.activation", function)
+        if self.beta_scale is not None:
+            yield Need("delta-net.beta-scale", self.beta_scale)
 
     def sizes(self) -> dict[str, int]:
         return {"head_size": max(self.k.size, self.v.size), "heads": self.v.count}
