@@ -1,0 +1,97 @@
+"""Many sources against many targets, here or on any executor."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from enginecheck.checks.verdict import ConfigLike, Examined, Source, examine
+from enginecheck.families.config import MOST
+from enginecheck.loader import Progress
+from enginecheck.lowering import Target, load_target
+from enginecheck.lowering.target import TargetLike
+from enginecheck.refusals import CheckpointError, Report
+from enginecheck.refusals.sizes import parse_size
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+
+def check_many(
+    sources: Iterable[Source],
+    target: TargetLike | Iterable[TargetLike] = "builtin",
+    context: int | None = None,
+    config: ConfigLike = None,
+    ignore: Iterable[str] = (),
+    deep: bool = False,
+    *,
+    memory: int | str | None = None,
+    config_only: bool = False,
+    base: Source | None = None,
+    executor: "Executor | None" = None,
+    progress: Progress | None = None,
+) -> list[Report]:
+    """`check` on each source in order, with a report for each target in order. A source is read only once.
+
+    A source that cannot be checked gives reports with `error`. A bad option or target raises before any is opened.
+    `executor` runs one task a source and is left open; `progress` is then told only of finished sources.
+    """
+    if isinstance(sources, str | os.PathLike):
+        raise TypeError("sources must be a list of sources; `check` takes a single one")
+    sources = list(sources)
+    targets = [load_target(each) for each in ([target] if isinstance(target, str | os.PathLike | Target) else target)]
+    if not targets:
+        raise ValueError("give at least one target")
+    if context is not None and (type(context) is not int or not 1 <= context <= MOST):
+        raise ValueError(f"context must be a whole number above 0, not {context!r}")
+    if config_only and (deep or base is not None):
+        raise ValueError("config_only reads no tensors, so it goes with neither deep nor base")
+    reader = partial(
+        examine,
+        context=context,
+        config=config,
+        ignore=(ignore,) if isinstance(ignore, str) else tuple(ignore),
+        deep=deep,
+        memory=None if memory is None else parse_size(memory),
+        base=base,
+        config_only=config_only,
+        progress=None if executor else progress,
+    )
+    task = partial(_check_one, reader, targets)
+    futures = [executor.submit(task, source) for source in sources] if executor else []
+    reports: list[Report] = []
+    try:
+        for done, source in enumerate(sources):
+            if progress and len(sources) > 1:
+                progress("Checking sources", done, len(sources))
+            try:
+                reports += futures[done].result() if executor else task(source)
+            except Exception as error:  # a worker died, or could not be sent the task
+                reports += _unreadable(source, targets, f"The check did not finish: {described(error)}")
+    finally:
+        for future in futures:
+            future.cancel()
+    return reports
+
+
+def described(error: BaseException) -> str:
+    """An unexpected exception in one line, with the place that raised it."""
+    place, trace = "", error.__traceback__
+    while trace:
+        place = f" (in {os.path.basename(trace.tb_frame.f_code.co_filename)}, line {trace.tb_lineno})"
+        trace = trace.tb_next
+    return f"{type(error).__name__}: {str(error)[:300]}".removesuffix(": ") + place
+
+
+def _check_one(reader: Callable[[Source], Examined], targets: Sequence[Target], source: Source) -> list[Report]:
+    try:
+        examined = reader(source)
+        return [examined.report(target) for target in targets]
+    except CheckpointError as error:
+        return _unreadable(source, targets, str(error))
+    except Exception as error:  # one source must not cost the others their verdicts
+        return _unreadable(source, targets, f"Internal error in enginecheck: {described(error)}")
+
+
+def _unreadable(source: Source, targets: Sequence[Target], error: str) -> list[Report]:
+    return [Report(os.fsdecode(source), target.name, error=error) for target in targets]

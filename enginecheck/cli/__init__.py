@@ -1,0 +1,41 @@
+"""The command line: arguments in, one library call, output out.
+
+A command is a module here with a typer `app`, and a line in COMMANDS. Only the one that is asked for is imported.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+COMMANDS = {
+    "check": "Give the verdict; this is what happens with no command.",
+    "run": "Load a model and generate text.",
+    "inspect": "Show a checkpoint's family, size, formats and units.",
+    "targets": "List or show targets, or write one for some checkpoints.",
+    "explain": "Say what the code of a refusal, warning or note means.",
+}
+INTERRUPTED = 130
+
+
+def main() -> None:
+    """The entry point."""
+    code = invoke(sys.argv[1:])
+    if code == INTERRUPTED:
+        os._exit(code)  # an orderly exit would wait for every thread that is still reading
+    sys.exit(code)
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Run one command line, and give its exit code."""
+    named = bool(arguments) and arguments[0] in COMMANDS
+    try:
+        app = import_module(f"{__name__}.{arguments[0] if named else 'check'}").app
+        app(list(arguments[named:]), prog_name=" ".join(["enginecheck", *arguments[:named]]))
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception as error:  # such as a broken installation; Python's own exit code would read as a refusal
+        print(f"enginecheck: internal error: {error!a}", file=sys.stderr)
+    return 2

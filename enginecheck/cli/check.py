@@ -1,0 +1,166 @@
+"""`enginecheck SOURCE...`: the verdict."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from enginecheck.checks.batch import check_many
+from enginecheck.checks.settings import Settings, settings
+from enginecheck.cli import COMMANDS, common, executors
+from enginecheck.cli.common import UsageError
+from enginecheck.cli.output import complain, save, write
+from enginecheck.cli.progress import Meter
+from enginecheck.loader import expand_source
+from enginecheck.lowering import Target, load_target
+from enginecheck.refusals import Report
+from enginecheck.refusals.formats import FORMATS, Outcome, render
+from enginecheck.refusals.sizes import parse_size
+from enginecheck.version import __version__
+
+app = common.new_app()
+
+# "\b" keeps the lines of a paragraph of help as they are.
+_EPILOG = "\b\nCommands, each with its own --help:\n" + "\n".join(f"  {n:9}{text}" for n, text in COMMANDS.items())
+
+
+@app.command(epilog=_EPILOG)
+@common.guarded
+def check(
+    sources: Annotated[list[str] | None, typer.Argument(metavar="SOURCE", help=common.SOURCE_HELP)] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="builtin (the default), minimal or a TOML file. Repeatable."),
+    ] = None,
+    format: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(FORMATS)}.")] = None,
+    output: Annotated[
+        list[str] | None,
+        typer.Option("--output", "-o", metavar="[FORMAT=]FILE", help="Write the report to a file. Repeatable."),
+    ] = None,
+    context: common.Context = None,
+    config: common.Config = None,
+    config_only: Annotated[bool | None, typer.Option(help="Judge config.json alone, with no tensors.")] = None,
+    deep: Annotated[bool | None, typer.Option(help="Also read every weight, and the tokenizer.")] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The model that it was made from, to compare with.")
+    ] = None,
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Refuse what needs more, such as 24GiB.")] = None,
+    strict: Annotated[bool | None, typer.Option(help="Exit with 1 on a warning too.")] = None,
+    ignore: common.Ignore = None,
+    jobs: Annotated[int | None, typer.Option("--jobs", "-j", min=1, metavar="N", help="Sources at a time.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Check on a Dask cluster.")] = None,
+    isolated: common.Isolated = False,
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> int:
+    """Say whether an engine computes each checkpoint, and if not, every reason.
+
+    The exit code is 0 for admitted, 1 for refused, and 2 for unreadable or wrong usage.
+    """
+    if version:
+        write(f"enginecheck {__version__}\n")
+        return 0
+    if not sources:
+        raise UsageError("give a checkpoint, such as `enginecheck model.safetensors`, or see `enginecheck --help`")
+    chosen = settings(
+        isolated,
+        target=target,
+        format=format,
+        context=context,
+        config=config,
+        config_only=config_only,
+        deep=deep,
+        memory=_size(memory),
+        strict=strict,
+        ignore=ignore,
+        jobs=jobs,
+    )
+    common.one_of(chosen.format, FORMATS, "--format")
+    if chosen.config_only:
+        if deep or config or base:
+            raise UsageError(
+                "--config-only reads only its source's config, so it goes without --deep, --config and --base"
+            )
+        chosen = chosen._replace(deep=False, config=None)
+    files = [_file(each, chosen.format) for each in output or ()]
+    outcome = Outcome(_reports(sources, chosen, base, scheduler), chosen.strict)
+    for name, path in files:
+        save(path, render(name, outcome))
+    # The verdict is always printed: as text, if the chosen format has gone to a file.
+    if chosen.format == "text" or chosen.format in dict(files):
+        common.show_reports(outcome)
+    else:
+        write(render(chosen.format, outcome), encoding="utf-8")
+    _hints(outcome, sources[0], chosen.ignore)
+    return outcome.exit_code
+
+
+def _size(memory: str | None) -> int | None:
+    try:
+        return None if memory is None else parse_size(memory)
+    except ValueError as error:
+        raise UsageError(f"--memory: {error}") from None
+
+
+def _file(argument: str, usual: str) -> tuple[str, str]:
+    """The format and path of an --output. What can be seen to fail does so now, before an hour's scan."""
+    name, named, path = argument.partition("=")
+    name, path = (name, path) if named and name in FORMATS else (usual, argument)
+    if not path or os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or os.curdir):
+        raise UsageError(f"--output {argument!r} is no file in a folder that exists")
+    if path.endswith((".safetensors", ".gguf", ".safetensors.index.json")) or os.path.basename(path) == "config.json":
+        raise UsageError(f"--output {argument!r} would put the report in place of a checkpoint's file")
+    return name, path
+
+
+def _targets(names: Sequence[str]) -> list[Target]:
+    """Each target once. One whose name is taken by another goes by its path."""
+    targets: dict[str, Target] = {}
+    for name in names:
+        target = load_target(name)
+        if targets.setdefault(target.name, target) != target:
+            label = name if name not in targets else f"{name} (2)"
+            targets[label] = replace(target, name=label)
+    return list(targets.values())
+
+
+def _reports(sources: Sequence[str], chosen: Settings, base: str | None, scheduler: str | None) -> list[Report]:
+    targets = _targets(chosen.target)
+
+    def sent(source: str) -> str:
+        """Dask's workers have working directories of their own."""
+        return os.path.abspath(source) if scheduler and os.path.lexists(source) else source
+
+    with executors.dask(scheduler) if scheduler else executors.threads(chosen.jobs) as pool, Meter("Checking") as meter:
+        expanded = (pool.map if pool and not scheduler else map)(expand_source, dict.fromkeys(sources))
+        models = list(dict.fromkeys(model for each in expanded for model in each))
+        reports = check_many(
+            [sent(model) for model in models],
+            targets,
+            chosen.context,
+            chosen.config and sent(chosen.config),
+            chosen.ignore,
+            chosen.deep,
+            memory=chosen.memory,
+            config_only=chosen.config_only,
+            base=base and sent(base),
+            executor=pool if scheduler or len(models) > 1 else None,
+            progress=meter,
+        )
+    return [common.redacted(replace(each, source=models[at // len(targets)])) for at, each in enumerate(reports)]
+
+
+def _hints(outcome: Outcome, first: str, ignore: Sequence[str]) -> None:
+    standing = {
+        name for report in outcome.reports for each in report.refusals for name in (each.kind, each.code, each.key)
+    }
+    for name in standing.intersection(ignore):
+        complain(
+            f"--ignore {name} leaves a refusal: it waives warnings, and unknown keys or unread tensors by name", "note"
+        )
+    if outcome.reports[0].error is not None and first.isalpha() and not os.path.lexists(first):
+        from difflib import get_close_matches
+
+        for command in get_close_matches(first, COMMANDS, 1, 0.7):
+            complain(f"did you mean `enginecheck {command}`? A command comes before any option", "note")

@@ -1,0 +1,88 @@
+"""What the commands share: their options, and the way from an exception to an exit code."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from typing import Annotated, Any, ParamSpec
+
+import typer
+
+from enginecheck.checks.batch import described
+from enginecheck.checks.settings import SettingsError
+from enginecheck.cli.output import OutputError, complain, show, width
+from enginecheck.families.config import MOST
+from enginecheck.lowering import TargetError
+from enginecheck.refusals import CheckpointError, Refused, Report
+from enginecheck.refusals.formats import Outcome, text
+from enginecheck.refusals.formats.page import Page
+
+Arguments = ParamSpec("Arguments")
+
+SOURCE_HELP = "A file, folder, hub id, URL or ollama:// name."
+Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP, show_default=False)]
+Context = Annotated[
+    int | None, typer.Option(min=1, max=MOST, metavar="N", help="Tokens; by default the model's own limit.")
+]
+Config = Annotated[str | None, typer.Option(metavar="FILE", help="A config.json in place of the checkpoint's.")]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Waive a warning, unknown key or unread tensor; * matches anything. Repeatable."),
+]
+Isolated = Annotated[bool, typer.Option("--isolated", help="Take no defaults from pyproject.toml.")]
+
+
+class UsageError(Exception):
+    """The arguments cannot be acted on. The message says why."""
+
+
+def new_app(**options: Any) -> typer.Typer:
+    """An app whose help and errors are plain text, which needs no rich and takes no markup from an argument."""
+    return typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        **options,
+    )
+
+
+def guarded(command: Callable[Arguments, int]) -> Callable[Arguments, None]:
+    """Exit with the command's result. Only a refusal gives 1, and whatever else goes wrong a short message and 2."""
+
+    @wraps(command)
+    def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> None:
+        code = 2
+        try:
+            try:
+                code = command(*arguments, **options)
+            except Refused as refused:
+                show_reports(Outcome([redacted(refused.report)]), error=True)
+                code = 1
+        except (CheckpointError, OutputError, SettingsError, TargetError, UsageError) as error:
+            complain(str(error))
+        except MemoryError:
+            complain("out of memory")
+        except Exception as error:
+            complain(f"internal error: {described(error)}")
+        raise typer.Exit(code)
+
+    return run
+
+
+def show_reports(outcome: Outcome, error: bool = False) -> None:
+    """Print reports as text, on standard output or standard error."""
+    show(text.lay_out(outcome, Page(width(error))), error)
+
+
+def redacted(report: Report) -> Report:
+    """The report without the password or signed query of its source's URL, since reports end up in logs."""
+    address = re.match(r"(?is)(https?://)(?:[^/?#]*@)?([^?#]*)", report.source)
+    return replace(report, source=address[1] + address[2]) if address else report
+
+
+def one_of(value: str, choices: tuple[str, ...], flag: str) -> str:
+    """`value`, which must be among `choices`."""
+    if value not in choices:
+        raise UsageError(f"{flag} must be one of {', '.join(choices)}, not {value!r}")
+    return value

@@ -1,0 +1,89 @@
+"""`enginecheck inspect SOURCE`: what a checkpoint is made of."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from enginecheck.checks.inspection import Stage, stages
+from enginecheck.checks.settings import settings
+from enginecheck.checks.verdict import examine
+from enginecheck.cli import common
+from enginecheck.cli.output import show, width, write
+from enginecheck.cli.progress import Meter
+from enginecheck.lowering import load_target
+from enginecheck.refusals import CheckpointError, Model, Report
+from enginecheck.refusals.formats import Outcome, text, wording
+from enginecheck.refusals.formats.json_report import dumps
+from enginecheck.refusals.formats.page import Page, Span
+from enginecheck.refusals.sizes import in_bytes
+
+app = common.new_app()
+
+
+@app.command()
+@common.guarded
+def inspect(
+    source: common.Source,
+    format: Annotated[str, typer.Option(metavar="NAME", help="text or json.")] = "text",
+    context: common.Context = None,
+    config: common.Config = None,
+    config_only: Annotated[bool, typer.Option("--config-only", help="Read config.json alone.")] = False,
+    isolated: common.Isolated = False,
+) -> int:
+    """Show a checkpoint's family, size and formats, and its units layer by layer.
+
+    This is no gate: the exit code is 0 for a refused model too, and 2 for an unreadable one.
+    """
+    common.one_of(format, ("text", "json"), "--format")
+    chosen = settings(isolated, context=context, config=config)
+    try:
+        with Meter("Reading") as meter:
+            examined = examine(
+                source, chosen.context, chosen.config, chosen.ignore, config_only=config_only, progress=meter
+            )
+        report, found = examined.report(load_target("builtin")), stages(examined.plan) if examined.plan else []
+    except CheckpointError as error:
+        report, found = Report(source, "builtin", error=str(error)), []
+    report = common.redacted(report)
+    if format == "json":
+        listed = [{"layers": stage.layers, "units": [unit._asdict() for unit in stage.units]} for stage in found]
+        write(dumps(report.to_dict() | {"stages": listed}))
+    elif report.model:
+        show(_page(report, report.model, found))
+    else:
+        common.show_reports(Outcome([report]))
+    return 0 if report.error is None else 2
+
+
+def _page(report: Report, model: Model, found: Sequence[Stage]) -> Page:
+    page = Page(width())
+    page.paragraph(Span(model.name, "bold"))
+    page.blank()
+    shares = ", ".join(f"{name} {count / (model.parameters or 1):.1%}" for name, count in model.formats.items())
+    stored = f", {in_bytes(model.bytes)} of {model.container}" if model.formats else ""
+    facts = {
+        "family": model.family or "not known",
+        "size": wording.parameters(model.parameters) + stored,
+        "formats": shares,
+        "layers": model.layers and f"{model.layers:,}",
+        "context": model.context and f"{model.context:,}",
+        "vocabulary": model.vocabulary and f"{model.vocabulary:,}",
+        "memory": wording.memory_in_words(report),
+    }
+    page.table([(Span(name, "dim"), value) for name, value in facts.items() if value], 2)
+    for place, stage in enumerate(found):
+        if stage.layers or not place or found[place - 1].layers:
+            page.blank()
+        if stage.layers:
+            page.paragraph(Span(wording.layers_in_words(stage.layers, model.layers), "bold"), 2)
+        for unit in stage.units:
+            indent = 4 if stage.layers else 2
+            page.paragraph(unit.description, indent)
+            page.paragraph(Span("; ".join(unit.variants), "cyan"), indent + 4)
+    page.blank()
+    verdict = text.status(Outcome([report]), report)
+    page.paragraph(Span(f"{verdict.text} by target {report.target}", verdict.style))
+    text.refusal_table(page, report)
+    text.notices(page, report)
+    return page

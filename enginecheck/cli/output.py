@@ -1,0 +1,91 @@
+"""Writes to the standard streams and to files, whatever their encoding and whether or not anyone still reads."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import TextIO
+
+from enginecheck.refusals.formats.page import Page, Span
+
+_ASCII = {"✓": "+", "✗": "x", "·": "-", "–": "-", "×": "x", "…": "...", "→": "->"}
+
+
+class OutputError(Exception):
+    """The output could not be written."""
+
+
+def is_terminal(error: bool = False) -> bool:
+    """Whether standard output, or standard error, is a terminal."""
+    stream = _stream(error)
+    return bool(stream and stream.isatty())
+
+
+def width(error: bool = False) -> int:
+    """The columns to fill: the terminal's within reason, and 80 in a pipe."""
+    with suppress(OSError, ValueError):
+        if stream := _stream(error):
+            return min(max(os.get_terminal_size(stream.fileno()).columns or 80, 40), 120)
+    return 80
+
+
+def write(text: str, error: bool = False, encoding: str | None = None) -> bool:
+    """Write and flush, in the stream's encoding unless one is given. False means that the reader has gone."""
+    stream = _stream(error)
+    if stream is None:
+        return False
+    try:
+        stream.flush()
+        data = memoryview(text.encode(encoding or stream.encoding, "backslashreplace"))
+        while data:  # an unbuffered stream may take only a part
+            data = data[stream.buffer.write(data) or 0 :]
+        stream.buffer.flush()
+    except OSError as fault:
+        # Otherwise Python would try again as it exits, and change the exit code.
+        with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if error or isinstance(fault, BrokenPipeError):
+            return False
+        raise OutputError(f"cannot write to standard output: {fault.strerror}") from None
+    return True
+
+
+def show(page: Page, error: bool = False) -> None:
+    """Print a page, in colour on a terminal, and with ASCII for the marks that the encoding lacks."""
+    stream = _stream(error)
+    if stream is None:
+        return
+    text = _coloured(page, stream) if stream.isatty() else str(page)
+    lacking = {ord(mark): plain for mark, plain in _ASCII.items() if not mark.encode(stream.encoding, "ignore")}
+    write(text.translate(lacking), error)
+
+
+def complain(message: str, label: str = "error") -> None:
+    """Say something on standard error, in one line."""
+    page = Page(sys.maxsize)
+    page.paragraph(Span(f"enginecheck: {label}: {message}", "red" if label == "error" else "yellow"))
+    show(page, error=True)
+
+
+def save(path: str, text: str, replace: bool = True) -> None:
+    """Write a file in UTF-8."""
+    try:
+        with open(path, "w" if replace else "x", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+    except FileExistsError:
+        raise OutputError(f"{path} exists; --force replaces it") from None
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _stream(error: bool) -> TextIO | None:
+    return sys.stderr if error else sys.stdout
+
+
+def _coloured(page: Page, stream: TextIO) -> str:
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(file=stream, soft_wrap=True)
+    with console.capture() as capture:
+        console.print(Text("\n").join(Text.assemble(*line) for line in page.lines))
+    return capture.get()

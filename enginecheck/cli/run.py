@@ -1,0 +1,113 @@
+"""`enginecheck run SOURCE INPUT`: load a model and generate."""
+
+import sys
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from enginecheck.checks.loading import load
+from enginecheck.checks.settings import settings
+from enginecheck.cli import common
+from enginecheck.cli.common import UsageError
+from enginecheck.cli.output import complain, is_terminal, show, width, write
+from enginecheck.cli.progress import Meter
+from enginecheck.refusals.formats.escaping import visible
+from enginecheck.refusals.formats.page import Page, Span
+from enginecheck.refusals.formats.text import notices
+
+app = common.new_app()
+
+# Writing needs these beside printable characters: line ends, tabs, wide and fixed spaces, and the two joiners.
+_HARMLESS = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
+
+
+@app.command()
+@common.guarded
+def run(
+    source: common.Source,
+    prompt: Annotated[str, typer.Argument(metavar="INPUT", help="The prompt; - reads it from standard input.")],
+    max_tokens: Annotated[int, typer.Option(min=0, metavar="N", help="The most tokens to generate.")] = 256,
+    temperature: Annotated[float, typer.Option(metavar="T", help="0 always takes the likeliest token.")] = 0.0,
+    top_k: Annotated[int | None, typer.Option(metavar="K", help="Sample among the K likeliest tokens.")] = None,
+    top_p: Annotated[float | None, typer.Option(metavar="P", help="Sample among the likeliest that sum to P.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Makes sampling repeatable.")] = None,
+    system: Annotated[str | None, typer.Option(metavar="TEXT", help="A system message before the prompt.")] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Continue the prompt, without the chat template.")] = False,
+    backend: Annotated[str, typer.Option(metavar="NAME", help="auto, native or numpy.")] = "auto",
+    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, one for each core.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="NAME", help="A target to pass as well as builtin.")] = None,
+    context: common.Context = None,
+    config: common.Config = None,
+    ignore: common.Ignore = None,
+    isolated: common.Isolated = False,
+) -> int:
+    """Check and load a model, and print its answer as it comes.
+
+    Standard output gets the answer alone. The exit code is 1 if the model is refused, and 2 for any other failure.
+    """
+    from enginecheck.engine import backends
+    from enginecheck.engine.sampling import Sampler
+
+    # The table's targets are for the gate, and this is the builtin engine.
+    chosen = settings(isolated, context=context, config=config, ignore=ignore)
+    common.one_of(backend, backends.NAMES, "--backend")
+    missing = backends.native_missing() if backend != "numpy" else None
+    if missing and backend == "native":
+        raise UsageError(f"the native backend is not available: {missing}")
+    if raw and system is not None:
+        raise UsageError("--system needs the chat template, which --raw leaves out")
+    prompt = _standard_input() if prompt == "-" else prompt
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+    try:
+        Sampler(temperature, top_k, top_p, seed)  # a bad setting should not wait for a download
+        with Meter("Loading") as meter:
+            engine = load(
+                source,
+                backend,
+                threads,
+                target=target or "builtin",
+                context=chosen.context,
+                config=chosen.config,
+                ignore=chosen.ignore,
+                progress=meter,
+            )
+        with engine:
+            page = Page(width(error=True))
+            page.paragraph(Span(f"backend: {engine.backend}" + (f" ({engine.detail})" if engine.detail else ""), "dim"))
+            if engine.fallbacks:
+                page.paragraph(Span(f"computed by NumPy: {', '.join(engine.fallbacks)}", "dim"))
+            notices(page, engine.report, notes=False)
+            show(page, error=True)
+            if missing:
+                complain(f"running on NumPy, which is slower: {missing}", "note")
+            asked = prompt if system is None else messages
+            _stream(
+                engine.generate(
+                    asked, max_tokens, temperature, seed, top_k=top_k, top_p=top_p, chat=False if raw else None
+                )
+            )
+    except ValueError as error:  # the library's word for a bad argument, prompt or tokenizer
+        raise UsageError(str(error)) from None
+    return 0
+
+
+def _standard_input() -> str:
+    if sys.stdin is None:
+        raise UsageError("standard input is closed")
+    data = sys.stdin.buffer.read()
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"standard input is not UTF-8: see byte {error.start}") from None
+    return text.removesuffix("\n").removesuffix("\r")
+
+
+def _stream(pieces: Iterable[str]) -> None:
+    """A terminal gets text that cannot act on it; a pipe gets the model's own, in UTF-8."""
+    terminal, last = is_terminal(), ""
+    for last in pieces:
+        if not (write(visible(last, _HARMLESS)) if terminal else write(last, encoding="utf-8")):
+            return
+    if not last.endswith("\n"):
+        write("\n")

@@ -1,0 +1,56 @@
+"""Reports as GitHub's Markdown, for a job's summary or a comment. What a checkpoint can influence is in code spans."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from enginecheck.refusals.formats import wording
+from enginecheck.refusals.formats.escaping import code_span
+from enginecheck.refusals.formats.outcome import Outcome
+from enginecheck.refusals.report import Report
+
+
+def render(outcome: Outcome) -> str:
+    """A section for each report, after the matrix if there are several."""
+    blocks = list(_matrix(outcome)) if len(outcome.reports) > 1 else []
+    for report in outcome.reports:
+        blocks += _section(outcome, report)
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A table of cells that are Markdown already."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows))
+
+
+def _cell(text: str) -> str:
+    return code_span(text, in_table=True)
+
+
+def _matrix(outcome: Outcome) -> Iterator[str]:
+    yield f"## enginecheck: {wording.tally(outcome)}"
+    rows = [[_cell(row[0].source), *(wording.status(outcome, each) for each in row)] for row in outcome.rows]
+    yield table(["source", *map(_cell, outcome.targets)], rows)
+    for target in outcome.targets if len(outcome.rows) > 1 else ():
+        if gaps := wording.gap_table(outcome, target):
+            yield f"### What {code_span(target)} lacks, by the checkpoints that each would unlock"
+            yield table(gaps[0], [[_cell(feature), *counts] for feature, *counts in gaps[1:]])
+
+
+def _section(outcome: Outcome, report: Report) -> Iterator[str]:
+    yield f"### {wording.status(outcome, report)}: {code_span(report.source)} on {code_span(report.target)}"
+    yield code_span(report.error or " · ".join(wording.facts(report.model)))
+    if groups := wording.abridged(wording.grouped(report)):
+        rows = [[each.kind, _cell(each.message), each.where, _cell(each.key), _cell(each.code)] for each in groups]
+        yield table(["kind", "needs", "where", "key", "code"], rows)
+    yield "\n".join(
+        f"- **{label}** {code_span(each.code)}: {code_span(str(each))}"
+        for label, findings in (("Warning", report.warnings), ("Waived", report.waived), ("Note", report.notes))
+        for each in findings
+    )
+    for remedy, codes in wording.remedies(each.code for each in (*report.refusals, *report.warnings)).items():
+        yield f"**Remedy** for {', '.join(map(code_span, codes))}: {remedy}"
+    if failure := wording.strict_failure(outcome, report):
+        yield f"**{failure}**"
+    if report.memory:
+        yield f"Memory: {wording.memory_in_words(report)}"
+    if report.unchecked:
+        yield f"Not checked: {code_span('; '.join(report.unchecked))}."

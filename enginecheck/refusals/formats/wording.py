@@ -1,0 +1,149 @@
+"""The words that the formats share: grouped refusals, layers, sizes and headlines."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from enginecheck.refusals.catalogue import catalogue
+from enginecheck.refusals.formats.outcome import Outcome
+from enginecheck.refusals.kinds import Refusal
+from enginecheck.refusals.report import Model, Report
+from enginecheck.refusals.sizes import in_bytes
+
+MOST_LISTED = 40  # refusals of one code, in the formats that people read
+
+
+class Group(NamedTuple):
+    """The same refusal in any number of layers."""
+
+    kind: str
+    code: str
+    message: str
+    where: str
+    key: str  # empty where the message names it
+    layers: Sequence[int] = ()
+
+    def __str__(self) -> str:
+        return self.message + (f", in {self.where}" if self.where else "") + (f" ({self.key})" if self.key else "")
+
+
+def grouped(report: Report) -> list[Group]:
+    """The refusals, with those that differ only in their layer as one."""
+    same: dict[tuple[str, str, str, bool], list[Refusal]] = {}
+    for each in report.refusals:
+        same.setdefault((each.kind, each.code, each.message, getattr(each, "layer", None) is None), []).append(each)
+    groups = []
+    for (kind, code, message, outside), refusals in same.items():
+        layers = [] if outside else sorted({vars(each)["layer"] for each in refusals})
+        where = layers_in_words(layers, report.model and report.model.layers)
+        key = refusals[0].key or ""
+        groups.append(Group(kind, code, message, where, "" if key in message else key, layers))
+    return groups
+
+
+def abridged(groups: Iterable[Group]) -> list[Group]:
+    """The first few groups of each code, and a count of the others."""
+    by_code: dict[tuple[str, str], list[Group]] = {}
+    for group in groups:
+        by_code.setdefault((group.kind, group.code), []).append(group)
+    listed = []
+    for (kind, code), alike in by_code.items():
+        listed += alike[:MOST_LISTED]
+        if len(alike) > MOST_LISTED:
+            listed.append(Group(kind, code, f"and {len(alike) - MOST_LISTED:,} more; --format json has all", "", ""))
+    return listed
+
+
+def layers_in_words(layers: Sequence[int], total: int | None) -> str:
+    """Such as "every layer", "layers 0, 2, … 24" or "layers 0–2, 4–6". `layers` is sorted."""
+    if len(layers) < 2:
+        return f"layer {layers[0]}" if layers else ""
+    if list(layers) == list(range(total or 0)):
+        return "every layer"
+    others = sorted(set(range(total or 0)).difference(layers))
+    wordings = [f"layers {_numbers(layers)}"]
+    if others and layers[-1] < (total or 0):
+        wordings.append(f"every layer but {_numbers(others)}")
+    return min(wordings, key=len)
+
+
+def _numbers(numbers: Sequence[int]) -> str:
+    steps = {after - before for before, after in pairwise(numbers)}
+    if len(numbers) > 4 and len(steps) == 1 and steps != {1}:
+        return f"{numbers[0]}, {numbers[1]}, … {numbers[-1]}"
+    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
+
+
+def remedies(codes: Iterable[str]) -> dict[str, list[str]]:
+    """Each remedy once, with the codes that it is for."""
+    found: dict[str, list[str]] = {}
+    for code in dict.fromkeys(codes):
+        if (entry := catalogue().get(code)) and entry.remedy:
+            found.setdefault(entry.remedy, []).append(code)
+    return found
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 warning" or "2 warnings"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def parameters(count: int) -> str:
+    """Such as "2.6 B parameters"."""
+    for power, unit in enumerate(("", " K", " M", " B", " T")):
+        if count < 999.5 * 1000**power:
+            value = count / 1000**power
+            return f"{value:.{1 if power and value < 99.95 else 0}f}{unit} parameters"
+    return f"{count:,} parameters"
+
+
+def facts(model: Model | None) -> list[str]:
+    """A model's family, size and main formats, as far as they are known."""
+    if not model:
+        return []
+    main = [name for name, count in model.formats.items() if 20 * count >= model.parameters]
+    return [fact for fact in (model.family, model.parameters and parameters(model.parameters), "+".join(main)) if fact]
+
+
+def memory_in_words(report: Report) -> str:
+    """What the model takes, or nothing if that is not known."""
+    memory = report.memory
+    if not memory:
+        return ""
+    parts = f"weights {in_bytes(memory.weights)}, cache {in_bytes(memory.cache)}, working {in_bytes(memory.working)}"
+    text = f"{in_bytes(memory.total)} at a context of {memory.context:,} ({parts})."
+    if memory.longest_context is None:
+        return text
+    if not memory.longest_context:
+        return f"{text} No context fits."
+    return f"{text} The longest context that fits is {memory.longest_context:,}."
+
+
+def strict_failure(outcome: Outcome, report: Report) -> str:
+    """The sentence for a report whose warnings count, or nothing."""
+    return (
+        f"--strict fails on {counted(len(report.warnings), 'warning')}." if outcome.strict and report.warnings else ""
+    )
+
+
+def status(outcome: Outcome, report: Report) -> str:
+    """The verdict with its mark."""
+    if outcome.passed(report):
+        return "✓ admitted"
+    return "✗ admitted, fails --strict" if report.admitted else "✗ refused" if report.error is None else "! unreadable"
+
+
+def tally(outcome: Outcome) -> str:
+    """Such as "3 admitted, 1 refused"."""
+    words = [status(outcome, report)[2:].replace(", fails", " but failing") for report in outcome.reports]
+    return ", ".join(f"{words.count(word):,} {word}" for word in sorted(set(words)))
+
+
+def gap_table(outcome: Outcome, target: str) -> list[tuple[str, ...]]:
+    """The target's missing features under a row of headings; empty if there are none."""
+    rows: list[tuple[str, ...]] = [
+        (gap.feature, str(len(gap.unlocks)), str(gap.cumulative), str(len(gap.needed_by)))
+        for gap in outcome.gaps(target)
+    ]
+    return rows and [("feature", "unlocks alone", "with those above", "needed by"), *rows]
