@@ -1,6 +1,7 @@
-"""What the families from before Llama share: heads that divide the stream evenly, and ALiBi."""
+"""What the families from before Llama share: heads that divide the stream evenly, partial rope, and ALiBi."""
 
 from enginecheck.families.blocks.attention import Heads
+from enginecheck.families.blocks.rope import Rotary, parameters, rope
 from enginecheck.families.builder import Builder
 
 MOST_SLOPES = 1 << 12
@@ -13,6 +14,13 @@ def even_heads(m: Builder, shared: int | None = None) -> Heads:
         multiple = f", and a multiple of the {shared} KV heads" if shared else ""
         raise m.config.invalid("num_attention_heads", f"a divisor of the width of {m.hidden}{multiple}")
     return Heads(count, shared or count, m.hidden // count)
+
+
+def partial_rope(m: Builder, adjacent: bool = False) -> Rotary | None:
+    """Rope on a share of each head. A share of 0 means none."""
+    if not m.gguf and (p := parameters(m)).get("partial_rotary_factor") == 0 and p.get("rope_type") == "default":
+        return None
+    return rope(m, adjacent=adjacent, partial=True)
 
 
 def alibi_slopes(m: Builder) -> list[float]:

@@ -1,8 +1,8 @@
 """GLM-4: biases on Q, K and V, rope on adjacent pairs of half a head, and gate and up in one matrix."""
 
 from enginecheck.families.blocks.attention import attention
+from enginecheck.families.blocks.classic import partial_rope
 from enginecheck.families.blocks.ffn import gated_ffn
-from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
@@ -11,7 +11,7 @@ from enginecheck.program import TracedTensor
 
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
-    return attention(m, x, rope(m, adjacent=True, partial=True), bias=m.config.flag("attention_bias"), out_bias=False)
+    return attention(m, x, partial_rope(m, adjacent=True), bias=m.config.flag("attention_bias"), out_bias=False)
 
 
 def ffn(m: Builder, x: TracedTensor) -> TracedTensor:

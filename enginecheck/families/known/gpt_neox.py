@@ -1,9 +1,8 @@
 """GPT-NeoX (Pythia): parallel blocks with a norm each, rope on part of a head, and Q, K and V stored head by head."""
 
 from enginecheck.families.blocks.attention import attention, heads
-from enginecheck.families.blocks.classic import even_heads
+from enginecheck.families.blocks.classic import even_heads, partial_rope
 from enginecheck.families.blocks.ffn import plain_ffn
-from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import LAYER_NORM, embedding, head, parallel_layers, pre_norm_layers
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf
@@ -15,7 +14,7 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     gpt2.require_qkv_bias(m)
     # A stray head_dim reaches the rope alone.
     h = heads(m) if m.gguf else even_heads(m)
-    return attention(m, x, rope(m, partial=True), shape=h, bias=m.config.flag("attention_bias"), fused="by-head")
+    return attention(m, x, partial_rope(m), shape=h, bias=m.config.flag("attention_bias"), fused="by-head")
 
 
 def ffn(m: Builder, x: TracedTensor) -> TracedTensor:

@@ -13,7 +13,7 @@ from enginecheck.program import Rope, TracedTensor
 def stretched_rope(m: Builder, size: int) -> Rotary:
     """Dynamic rope with an `alpha` is plain rope with a larger base, at every length."""
     p = parameters(m)
-    if p.get("rope_type") != "dynamic" or not p.values.get("alpha"):
+    if p.get("rope_type") not in ("dynamic", "ntk_alpha") or not p.values.get("alpha"):
         return rope(m)
     if size % 2 or size == 2:
         raise m.config.invalid("head_dim", "even, and above 2")

@@ -1,7 +1,7 @@
 """Nemotron-4 and Minitron: LayerNorm that stores its gain minus one, rope on half a head, and a plain FFN."""
 
 from enginecheck.families.blocks.attention import attention
-from enginecheck.families.blocks.rope import rope
+from enginecheck.families.blocks.classic import partial_rope
 from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Norms
@@ -10,7 +10,7 @@ from enginecheck.program import TracedTensor
 
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
-    return attention(m, x, rope(m, partial=True), bias=m.config.flag("attention_bias"))
+    return attention(m, x, partial_rope(m), bias=m.config.flag("attention_bias"))
 
 
 FAMILY = Family(

@@ -1,8 +1,7 @@
 """Persimmon: GPT-NeoX with its blocks in sequence, squared ReLU, and LayerNorm on each head's queries and keys."""
 
 from enginecheck.families.blocks.attention import attention
-from enginecheck.families.blocks.classic import even_heads
-from enginecheck.families.blocks.rope import rope
+from enginecheck.families.blocks.classic import even_heads, partial_rope
 from enginecheck.families.blocks.stream import LAYER_NORM, decoder
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
@@ -13,7 +12,7 @@ from enginecheck.program import TracedTensor
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     normed = m.config.flag("qk_layernorm")
     return attention(
-        m, x, rope(m, partial=True), shape=even_heads(m), bias=True, fused="by-head", qk_norm="head" if normed else None
+        m, x, partial_rope(m), shape=even_heads(m), bias=True, fused="by-head", qk_norm="head" if normed else None
     )
 
 

@@ -1,7 +1,7 @@
 """Phi-1 and Phi-2: parallel blocks under one LayerNorm, rope on part of a head, and biases everywhere."""
 
 from enginecheck.families.blocks.attention import attention
-from enginecheck.families.blocks.rope import rope
+from enginecheck.families.blocks.classic import partial_rope
 from enginecheck.families.blocks.stream import LAYER_NORM, embedding, head, parallel_layers
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
@@ -10,7 +10,7 @@ from enginecheck.program import TracedTensor
 
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
-    return attention(m, x, rope(m, partial=True), bias=True, qk_norm="head" if m.config.flag("qk_layernorm") else None)
+    return attention(m, x, partial_rope(m), bias=True, qk_norm="head" if m.config.flag("qk_layernorm") else None)
 
 
 def forward(m: Builder) -> TracedTensor:

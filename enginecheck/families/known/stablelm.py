@@ -1,9 +1,8 @@
 """StableLM: Llama with LayerNorm and rope on part of a head. It may have parallel blocks, and a norm for each head."""
 
 from enginecheck.families.blocks.attention import mask, projections
-from enginecheck.families.blocks.classic import even_heads
+from enginecheck.families.blocks.classic import even_heads, partial_rope
 from enginecheck.families.blocks.ffn import gated_ffn
-from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import LAYER_NORM, embedding, epsilon, head, parallel_layers, pre_norm_layers
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
@@ -17,12 +16,14 @@ def each_head_normed(m: Builder, x: TracedTensor, name: str) -> TracedTensor:
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     c = m.config
-    h, rotary = even_heads(m, c.size("num_key_value_heads")), rope(m, partial=True)
+    h, rotary = even_heads(m, c.size("num_key_value_heads")), partial_rope(m)
     parts = projections(m, h, bias=c.flag("use_qkv_bias"))
     q, k, v = (part(x).split_heads(count) for part, count in zip(parts, (h.q, h.kv, h.kv), strict=True))
     if c.flag("qk_layernorm"):
         q, k = each_head_normed(m, q, "q"), each_head_normed(m, k, "k")
-    return m.linear(rotary(q).attend(rotary(k), v, mask=mask(m)).merge_heads(), "self_attn.o_proj", m.hidden)
+    if rotary:
+        q, k = rotary(q), rotary(k)
+    return m.linear(q.attend(k, v, mask=mask(m)).merge_heads(), "self_attn.o_proj", m.hidden)
 
 
 def forward(m: Builder) -> TracedTensor:
