@@ -99,9 +99,9 @@ def test_rope_sections_that_leave_pairs_unrotated_are_refused(tmp_path):
     assert refusals(copy_gguf("qwen3_5", tmp_path, metadata={key: [1, 1, 1, 1]})) == {("attention.unknown", key)}
 
 
-def test_limits_on_the_time_step_are_refused(tmp_path):
-    copy_safetensors("mamba2", tmp_path, config={"time_step_limit": [0.01, 0.5]})
-    assert refusals(tmp_path) == {("mixer.unknown", "time_step_limit")}
+@pytest.mark.parametrize(("key", "value"), [("time_step_limit", [0.01, 0.5]), ("rescale_prenorm_residual", True)])
+def test_mamba2_settings_with_no_one_meaning_in_transformers_are_refused(key, value, tmp_path):
+    assert refusals(copy_safetensors("mamba2", tmp_path, config={key: value})) == {("mixer.unknown", key)}
 
 
 def test_lfm2_with_its_first_key_names(tmp_path):

@@ -8,6 +8,9 @@ from enginecheck.program import TracedTensor
 
 
 def forward(m: Builder) -> TracedTensor:
+    if m.config.flag("rescale_prenorm_residual") and m.depth > 1:
+        what = "output projections that transformers scales down again each time that it loads them"
+        m.refuse("mixer.unknown", what, "rescale_prenorm_residual")
     x, size = embedding(m), mamba_head_size(m, m.config.size("inner_size") if m.gguf else None)
     for _ in m.layers():
         x = x + mamba2(m, norm(m, x, "input_layernorm"), size)
@@ -19,11 +22,8 @@ FAMILY = Family(
     defaults={"vocab_size": 32768, "hidden_size": 4096, "num_hidden_layers": 64, "layer_norm_epsilon": 1e-5}
     | {"num_heads": 128, "head_dim": 64, "state_size": 128, "expand": 2, "conv_kernel": 4, "n_groups": 8}
     | {"use_bias": False, "use_conv_bias": True, "hidden_act": "silu", "time_step_limit": NO_STEP_LIMITS}
-    | {"tie_word_embeddings": False},
-    inert=(
-        *("time_step_rank", "time_step_min", "time_step_max", "time_step_floor"),
-        *("residual_in_fp32", "rescale_prenorm_residual", "chunk_size"),
-    ),
+    | {"tie_word_embeddings": False, "rescale_prenorm_residual": False},
+    inert=("time_step_rank", "time_step_min", "time_step_max", "time_step_floor", "residual_in_fp32", "chunk_size"),
     keys={"rms_norm_eps": "layer_norm_epsilon", "mamba_d_head": "head_dim"},
     names={"embed_tokens": "embeddings", "input_layernorm": "norm", "norm": "norm_f"},
     bodies=("backbone.", ""),
