@@ -1,5 +1,7 @@
 """Chooses a backend by name."""
 
+import sys
+from importlib.util import find_spec
 from typing import Protocol
 
 from enginecheck.engine.backend import Backend
@@ -8,8 +10,9 @@ from enginecheck.engine.native import library
 from enginecheck.engine.native.backend import NativeBackend
 from enginecheck.engine.native.cores import usable_cores
 from enginecheck.engine.numpy_backend.backend import NumpyBackend
+from enginecheck.refusals import Refused
 
-NAMES = ("auto", "numpy", "native")
+NAMES = ("auto", "numpy", "native", "cuda")
 MOST_THREADS = 1024
 
 
@@ -27,11 +30,32 @@ def native_missing() -> str | None:
 
 
 def create(name: str, routine: Routine, threads: int | None) -> Described:
-    """A backend for `routine`. "auto" is the native one if it was built, and None is a thread for each usable core."""
+    """A backend for `routine`. "auto" is the first of cuda, native and numpy that can run it.
+
+    `threads` of None is a thread for each usable core.
+    """
     if name not in NAMES:
         raise ValueError(f"unknown backend {name!r}: choose from {', '.join(NAMES)}")
     if threads is not None and (type(threads) is not int or not 1 <= threads <= MOST_THREADS):
         raise ValueError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
+    # Without CuPy, "auto" imports none of the cuda backend.
+    if name != "cuda" and not (name == "auto" and (sys.modules.get("cupy") or find_spec("cupy"))):
+        return _on_cpu(name, routine, threads)
+    from enginecheck.engine.cuda.device import Unusable
+    from enginecheck.engine.cuda.selftest import tested_backend
+
+    try:
+        return tested_backend(routine)
+    except (Unusable, Refused, MemoryError) as error:
+        if name == "cuda":
+            raise
+        reason = str(error.refusals[0].message if isinstance(error, Refused) else error)
+    backend = _on_cpu(name, routine, threads)
+    backend.detail += f"; not on a GPU: {reason.splitlines()[0] if reason else 'out of memory'}"
+    return backend
+
+
+def _on_cpu(name: str, routine: Routine, threads: int | None) -> Described:
     if name != "numpy":
         loaded = library.load()
         if not isinstance(loaded, str):

@@ -1,0 +1,1 @@
+"""The backend that runs on an NVIDIA GPU, through CuPy."""

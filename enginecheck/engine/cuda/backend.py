@@ -1,0 +1,234 @@
+"""Runs a routine on the device. A decode step is captured once, and then replays as a graph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from enginecheck.engine import calls
+from enginecheck.engine.backend import Keep, Segment
+from enginecheck.engine.calls import Buffer, Call, Floats, Routine
+from enginecheck.engine.cuda import launches, products
+from enginecheck.engine.cuda.device import Device
+from enginecheck.engine.cuda.launcher import Launcher
+from enginecheck.engine.cuda.placement import Placement, on_device, parts
+from enginecheck.engine.cuda.sessions import CudaMemory, Layout
+from enginecheck.engine.cuda.source import FORMATS, GENERAL, module_of
+from enginecheck.engine.cuda.workspace import TABLE_WORDS, Mirrors, Shape, Workspace
+from enginecheck.engine.native.recorder import weights
+from enginecheck.engine.numpy_backend.backend import count_rows, run
+from enginecheck.engine.numpy_backend.step import Step
+from enginecheck.loader.stored import Stored
+from enginecheck.refusals import Limit, Refused, Report
+
+RESERVED_BYTES = 256 << 20  # left to the driver, for code, graphs and cuBLAS
+
+Work = Callable[[], None]
+
+
+class CudaBackend:
+    """Construction only plans, and raises Refused if the device is too small. `start` takes the memory."""
+
+    name = "cuda"
+
+    def __init__(self, routine: Routine, device: Device) -> None:
+        self.detail = f"{device.name}, CuPy {device.cupy.__version__}"
+        self._device, self._tokens = device, routine.tokens
+        self._calls = [part for call in routine.calls for part in _separate(call)]
+        queued = [call for call in self._calls if on_device(call)]
+        formats = {matrix.format for call in self._calls for matrix in weights(call)}
+        self.fallbacks = tuple(sorted(formats.difference(FORMATS)))
+        self.modules = (GENERAL, *sorted({module_of(matrix) for call in queued for matrix in weights(call)}))
+
+        # A buffer that no call writes is the caller's to fill, and one that no call reads is the caller's to read.
+        read = {buffer.slot: buffer for call in self._calls for buffer in _inputs(call)}
+        self._written = {buffer.slot: buffer for call in self._calls for buffer in outputs(call)}
+        self._inputs = [buffer for slot, buffer in read.items() if slot not in self._written]
+        self._results = self._written.keys() - read.keys()
+        self._stale: set[int] = set()  # the slots whose mirrors are older than the last step
+
+        self._layout, self._placement = Layout(routine), Placement(queued)
+        scratch = max((launches.scratch_bytes(call, routine.tokens, device.processors) for call in queued), default=0)
+        self._workspace, self._mirrors = Workspace(routine, scratch), Mirrors(routine, device)
+        self._graphs: dict[Shape, list[Work]] = {}
+        self._launcher: Launcher | None = None
+        self._require_fit()
+
+    def _require_fit(self) -> None:
+        first_session = self._layout.page_bytes + 2 * self._layout.state_bytes
+        needs = self._placement.size + self._workspace.size + first_session + RESERVED_BYTES
+        with self._device.current():
+            free = self._device.free_bytes()
+        limits = [Limit("device memory", free, needs, code="limit.memory", detail=f"free on {self._device.name}")]
+        if shared := max(map(launches.shared_floats, self._calls), default=0):
+            limits.append(Limit("floats for one head or router on the device", launches.SHARED_FLOATS, shared))
+        if refusals := tuple(limit for limit in limits if limit.needs > limit.has):
+            raise Refused(Report("the model", "builtin", refusals))
+
+    def start(self) -> None:
+        """Load the kernels, and copy the weights."""
+        device = self._device
+        banks = (call for call in self._calls if isinstance(call, calls.BankMatMul))
+        picks = max(map(products.picks_of, banks), default=0)
+        with device.current():
+            for module in self.modules:
+                device.load(module)
+            self._workspace.allocate(device)
+            self._placement.upload(device)
+            self._table = device.pinned(8 * TABLE_WORDS * self._tokens).view(np.int64)
+            orders = device.pinned(16 * picks * self._tokens).view(np.int64)
+        for buffer in (*self._inputs, *(self._written[slot] for slot in self._results)):
+            self._mirrors[buffer]  # made now, since a capture must not allocate
+        self._launcher = Launcher(device, self._placement, self._workspace, self._mirrors, self._layout, orders)
+
+    def array(self, buffer: Buffer) -> NDArray[Any]:
+        self._open()
+        array = self._mirrors[buffer]
+        if buffer.slot in self._stale:
+            with self._device.current():
+                self._download(buffer, self._tokens)
+                self._device.wait()
+            self._stale.remove(buffer.slot)
+        return array
+
+    def address(self, weight: Stored | Floats) -> tuple[int, str, object]:
+        """Where the kernels read a weight, on which device, and what keeps that memory alive, even after `close`."""
+        placement = self._open().placement
+        if weight in placement:
+            return placement[weight], f"cuda:{self._device.number}", placement.owner
+        raw = weight if isinstance(weight, np.ndarray) else weight.raw
+        if raw is None:
+            raise ValueError("a weight that is stored as several tensors has no one address")
+        return raw.ctypes.data, "cpu", raw
+
+    def memory(self) -> CudaMemory:
+        return CudaMemory(self._layout)
+
+    def step(self, segments: Sequence[Segment], keep: Keep) -> None:
+        self._open()
+        rows = count_rows(segments, self._tokens)
+        memories = [cast(CudaMemory, segment.memory) for segment in segments]
+        if any(getattr(memory, "layout", None) is not self._layout for memory in memories):
+            raise ValueError("a segment's memory belongs to another backend")
+        if not rows:
+            return
+        device, size = self._device, self._layout.state_bytes
+        with device.current():
+            for memory, (_, start, count) in zip(memories, segments, strict=True):
+                memory.reserve(device, start + count, self._table)
+            shape = self._describe(segments, keep)
+            replayed = rows == len(segments) <= products.FEW
+            stages = self._replayed(shape) if replayed else [work for work, _ in self._stages(shape)]
+
+            # A step that returns to Python midway can be cut short, and then it must leave the states as they were.
+            whole = not size or (replayed and len(stages) == 1)
+            saved = [] if whole else [(memory.states, device.allocate(size)) for memory in memories]
+            for states, copy in saved:
+                device.copy(copy.address, states.address, size)
+            self._stale = self._written.keys() - self._results
+            try:
+                for work in stages:
+                    work()
+                device.wait()
+            except BaseException:
+                for states, copy in saved:
+                    device.copy(states.address, copy.address, size)
+                device.wait()
+                raise
+
+    def close(self) -> None:
+        if self._launcher is None:
+            return
+        self._launcher, self._calls, self._graphs = None, [], {}
+        del self._placement, self._workspace
+        self._mirrors.clear()
+        with self._device.current():
+            self._device.release()
+
+    def _open(self) -> Launcher:
+        if self._launcher is None:
+            raise RuntimeError("the backend is closed")
+        return self._launcher
+
+    def _describe(self, segments: Sequence[Segment], keep: Keep) -> Shape:
+        """Write the step's tables, which are those of attention.cu and recurrent.cu, and the kept rows."""
+        rows: list[int] = []
+        spans: list[int] = []
+        kept: list[int] = []
+        for memory, start, count in cast(Sequence[tuple[CudaMemory, int, int]], segments):
+            first = len(rows) // 3
+            for position in range(start, start + count):
+                rows += (memory.table.address, position, start + count)
+            spans += (memory.states.address, first, count)
+            kept += {"all": range(first, first + count), "last": [first + count - 1], "none": []}[keep]
+        self._table[: len(rows) + len(spans) + len(kept)] = rows + spans + kept
+        return Shape(len(rows) // 3, len(segments), len(kept), self._workspace.table)
+
+    def _replayed(self, shape: Shape) -> list[Work]:
+        """One graph, unless products on the host come between several."""
+        if shape not in self._graphs:
+            stages = self._stages(shape)
+            self._graphs[shape] = [self._device.capture(work) if queued else work for work, queued in stages]
+        return self._graphs[shape]
+
+    def _stages(self, shape: Shape) -> list[tuple[Work, bool]]:
+        """The step's work in order, and whether each stage is for the device alone."""
+        to, rows = self._open(), shape.rows
+        table = self._table[: 3 * (shape.rows + shape.segments) + shape.kept]
+        works: list[tuple[Work, bool]] = [(partial(self._device.upload, shape.table, table), True)]
+        works += ((partial(self._upload, buffer, rows), True) for buffer in self._inputs)
+        results = {}
+        for call in self._calls:
+            if not (rows := shape.kept if isinstance(call, calls.KeepRows) else rows):
+                break
+            if on_device(call):
+                works.append((partial(launches.launch, to, call, rows, shape), True))
+            else:
+                works.append((partial(self._on_host, call, rows), False))
+            results |= {buffer: rows for buffer in outputs(call) if buffer.slot in self._results}
+        works += ((partial(self._download, *result), True) for result in results.items())
+        runs = groupby(works, lambda each: each[1])
+        return [(partial(_in_order, [work for work, _ in each]), queued) for queued, each in runs]
+
+    def _on_host(self, call: Call, rows: int) -> None:
+        """A product by weights that no kernel reads. They stay in their file, and NumPy decodes a band at a time."""
+        for buffer in _inputs(call):
+            self._download(buffer, rows)
+        self._device.wait()
+        run([call], Step(self._mirrors, (), "all", rows))
+        for buffer in outputs(call):
+            self._upload(buffer, rows)
+
+    def _upload(self, buffer: Buffer, rows: int) -> None:
+        self._device.upload(self._workspace[buffer], self._mirrors[buffer][:rows])
+
+    def _download(self, buffer: Buffer, rows: int) -> None:
+        self._device.download(self._mirrors[buffer][:rows], self._workspace[buffer])
+
+
+def _in_order(works: Sequence[Work]) -> None:
+    for work in works:
+        work()
+
+
+def _separate(call: Call) -> list[Call]:
+    """The call, in two if kernels read only some of its matrices."""
+    if not isinstance(call, calls.MatMul):
+        return [call]
+    sides = ([each for each in call.products if (each.matrix.format in FORMATS) == side] for side in (True, False))
+    return [replace(call, products=tuple(side)) for side in sides if side]
+
+
+def outputs(call: Call) -> list[Buffer]:
+    return [product.out for product in call.products] if isinstance(call, calls.MatMul) else [call.out]
+
+
+def _inputs(call: Call) -> list[Buffer]:
+    buffers = list(parts(call, Buffer))
+    for buffer in outputs(call):
+        buffers.remove(buffer)
+    return buffers

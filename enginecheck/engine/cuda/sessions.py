@@ -1,0 +1,51 @@
+"""A session's caches and states on the device."""
+
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from enginecheck.engine.calls import Cache, Routine
+from enginecheck.engine.cuda.device import Block, Device
+from enginecheck.engine.cuda.source import PAGE
+
+
+def padded(cache: Cache) -> int:
+    """The floats that one head takes for one position."""
+    return sum(-(-size // 4) * 4 for size in (cache.key_size, cache.value_size))
+
+
+class Layout:
+    """Where each cache starts in a page, and each state in a session's states, in floats."""
+
+    def __init__(self, routine: Routine) -> None:
+        *self.caches, page = accumulate((PAGE * cache.heads * padded(cache) for cache in routine.caches), initial=0)
+        *self.states, states = accumulate((state.size for state in routine.states), initial=0)
+        self.page_bytes, self.state_bytes = 4 * page, 4 * states
+
+
+class CudaMemory:
+    """Takes nothing before its first step. A page holds PAGE positions of every cache, so growing copies no cache."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.states = self.table = Block(0, None)
+        self._pages: list[Block] = []
+
+    def reserve(self, device: Device, length: int, pinned: NDArray[np.int64]) -> None:
+        """Make room for `length` positions, or raise MemoryError and lose nothing. `pinned` is free to use."""
+        if self.layout.state_bytes and not self.states.address:
+            states = device.allocate(self.layout.state_bytes)
+            device.zero(states.address, self.layout.state_bytes)
+            self.states = states
+        missing = -(-length // PAGE) - len(self._pages)
+        if missing <= 0 or not self.layout.page_bytes:
+            return
+        pages = self._pages + [device.allocate(self.layout.page_bytes) for _ in range(missing)]
+        table = device.allocate(8 * len(pages))
+        for first in range(0, len(pages), len(pinned)):
+            addresses = [page.address for page in pages[first : first + len(pinned)]]
+            pinned[: len(addresses)] = addresses
+            device.upload(table.address + 8 * first, pinned[: len(addresses)])
+            device.wait()
+        self._pages, self.table = pages, table

@@ -1,0 +1,63 @@
+"""The kernels' source, put together into modules: one for each format of weights, and one for all the rest."""
+
+import re
+from importlib.resources import files
+from typing import Any, get_args
+
+import numpy as np
+
+from enginecheck.engine.calls import Activation
+from enginecheck.loader.formats.types import FLOATS
+from enginecheck.loader.stored import Stored
+
+OPTIONS = ("--std=c++17",)
+
+WARP = 32
+PAGE = 128  # the positions in a page of the cache: a multiple of WARP
+BAND = 4  # the rows of a matrix that one block multiplies
+TILE = 4  # the tokens that it multiplies them by, unless there is only one
+ACTIVATIONS: tuple[str, ...] = get_args(Activation)
+
+BLOCKS = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "MXFP4")
+FORMATS = (*FLOATS, *BLOCKS)
+
+GENERAL = "general"
+UNITS = dict.fromkeys(BLOCKS, 16) | dict.fromkeys(FLOATS, 8) | {f"Single<{name}>": 1 for name in FLOATS}
+"""The modules that read weights, by their `Format` in formats.cuh, and how many values a thread decodes at once."""
+MODULES = (GENERAL, *UNITS)
+
+PART = np.dtype([(field, np.int64) for field in ("weights", "bias", "out", "rows")])  # as in matrices.cu
+_TYPES: dict[str, Any] = {
+    "int": np.int32,
+    "i64": np.int64,
+    "float": np.float32,
+    "Part": lambda fields: np.array([fields], PART),  # CuPy passes an array of one element by value
+}
+
+
+def module_of(matrix: Stored) -> str:
+    """The module that reads a matrix in one of FORMATS."""
+    return f"Single<{matrix.format}>" if matrix.columns % 8 else matrix.format
+
+
+def source(module: str) -> str:
+    """The text to compile."""
+    if module == GENERAL:
+        constants = f"constexpr int PAGE = {PAGE}; enum {{ {', '.join(ACTIVATIONS).upper()} }};"
+        parts = [*map(_read, ("rows.cu", "attention.cu", "recurrent.cu"))]
+    else:
+        constants = f"constexpr int BAND = {BAND}, TILE = {TILE};"
+        parts = [_read("formats.cuh"), f"using Format = {module};", _read("matrices.cu")]
+    return "\n".join([constants, _read("common.cuh"), *parts])
+
+
+def signatures(text: str) -> dict[str, tuple[Any, ...]]:
+    """For each kernel, what makes each argument into its parameter's type. CuPy passes them on unchecked."""
+    return {
+        name: tuple(np.uint64 if "*" in each else _TYPES[each.split()[0]] for each in parameters.split(","))
+        for name, parameters in re.findall(r"^KERNEL (\w+)\(([^)]*)\)", text, re.MULTILINE)
+    }
+
+
+def _read(name: str) -> str:
+    return f'#line 1 "{name}"\n' + (files(__package__) / "kernels" / name).read_text("utf-8")
