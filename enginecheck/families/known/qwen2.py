@@ -15,9 +15,8 @@ def window(m: Builder) -> int | None:
     if m.gguf:
         return None
     c = m.config
-    first = c.count("max_window_layers")
     enabled = c.flag("use_sliding_window") and c.get("sliding_window") is not None
-    sliding = layer_type(m, SLIDING if enabled and m.layer >= first else FULL) == SLIDING
+    sliding = layer_type(m, SLIDING if enabled and m.layer >= c.count("max_window_layers") else FULL) == SLIDING
     if sliding and not enabled:
         raise c.invalid("use_sliding_window", "true, with a sliding_window, since layer_types has sliding layers")
     return window_if(m, sliding)
