@@ -44,8 +44,8 @@ def check_many(
         raise ValueError("give at least one target")
     if context is not None and (type(context) is not int or not 1 <= context <= MOST):
         raise ValueError(f"context must be a whole number above 0, not {context!r}")
-    if config_only and (deep or base is not None):
-        raise ValueError("config_only reads no tensors, so it goes with neither deep nor base")
+    if config_only and deep:
+        raise ValueError("config_only reads no tensors, so it does not go with deep")
     reader = partial(
         examine,
         context=context,

@@ -77,12 +77,10 @@ def check(
         jobs=jobs,
     )
     common.one_of(chosen.format, FORMATS, "--format")
-    if chosen.config_only:
-        if deep or config or base:
-            raise UsageError(
-                "--config-only reads only its source's config, so it goes without --deep, --config and --base"
-            )
-        chosen = chosen._replace(deep=False, config=None)
+    if chosen.config_only and chosen.deep:
+        if bool(config_only) == bool(deep):
+            raise UsageError("--deep reads the weights, which --config-only leaves out")
+        chosen = chosen._replace(config_only=bool(config_only), deep=bool(deep))  # the flag beats the table
     files = [_file(each, chosen.format) for each in output or ()]
     outcome = Outcome(_reports(sources, chosen, base, scheduler), chosen.strict)
     for name, path in files:

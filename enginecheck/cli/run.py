@@ -58,7 +58,7 @@ def run(
     if raw and system is not None:
         raise UsageError("--system needs the chat template, which --raw leaves out")
     prompt = _standard_input() if prompt == "-" else prompt
-    messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+    messages = [{"role": "system", "content": system or ""}, {"role": "user", "content": prompt}]
     try:
         Sampler(temperature, top_k, top_p, seed)  # a bad setting should not wait for a download
         with Meter("Loading") as meter:

@@ -4,6 +4,8 @@ from importlib import import_module
 
 from enginecheck.refusals.formats.outcome import Outcome
 
+__all__ = ["FORMATS", "Outcome", "render"]
+
 _MODULES = {"text": "text", "json": "json_report", "sarif": "sarif", "junit": "junit", "markdown": "markdown"}
 FORMATS = tuple(_MODULES)
 

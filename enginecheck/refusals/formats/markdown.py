@@ -41,11 +41,8 @@ def _section(outcome: Outcome, report: Report) -> Iterator[str]:
     if groups := wording.abridged(wording.grouped(report)):
         rows = [[each.kind, _cell(each.message), each.where, _cell(each.key), _cell(each.code)] for each in groups]
         yield table(["kind", "needs", "where", "key", "code"], rows)
-    yield "\n".join(
-        f"- **{label}** {code_span(each.code)}: {code_span(str(each))}"
-        for label, findings in (("Warning", report.warnings), ("Waived", report.waived), ("Note", report.notes))
-        for each in findings
-    )
+    notices = wording.labelled(report)
+    yield "\n".join(f"- **{label}** {code_span(code)}: {code_span(message)}" for label, code, message in notices)
     for remedy, codes in wording.remedies(each.code for each in (*report.refusals, *report.warnings)).items():
         yield f"**Remedy** for {', '.join(map(code_span, codes))}: {remedy}"
     if failure := wording.strict_failure(outcome, report):

@@ -83,11 +83,10 @@ def _rule(code: str) -> dict[str, Any]:
 
 def _uri(source: str) -> str:
     """Code scanning finds a file by its path from the repository's root, which is where a job runs."""
+    source = source.encode(errors="backslashreplace").decode()
     if re.match(r"https?://", source):
-        return quote(source, safe="/:%[]", errors="backslashreplace")
+        return quote(source, safe="/:%[]")
     if address := re.match(r"(?s)(hf|ollama)://(.*)", source):
-        return f"{address[1]}:{quote(address[2], safe='/:@', errors='backslashreplace')}"
+        return f"{address[1]}:{quote(address[2], safe='/:@')}"
     path = Path(os.path.abspath(source))
-    if path.is_relative_to(Path.cwd()):
-        return quote(os.fsencode(path.relative_to(Path.cwd()).as_posix()))
-    return path.as_uri()
+    return quote(path.relative_to(Path.cwd()).as_posix()) if path.is_relative_to(Path.cwd()) else path.as_uri()

@@ -12,6 +12,7 @@ _LABEL = len("Warning")
 _MESSAGE = 24  # narrower than this, a column of messages is hard to read
 _WHERE = 28
 _STYLES = {"✓": "bold green", "✗": "bold red", "!": "bold yellow"}
+_STYLES |= {"Warning": "yellow", "Waived": "magenta", "Note": "dim"}
 
 
 def render(outcome: Outcome) -> str:
@@ -74,11 +75,9 @@ def refusal_table(page: Page, report: Report) -> None:
 
 def notices(page: Page, report: Report, notes: bool = True) -> None:
     """Warnings, waivers and notes, each with its code."""
-    rows = [(Span("Warning", "yellow"), each.code, str(each)) for each in report.warnings]
-    rows += [(Span("Waived", "magenta"), each.code, str(each)) for each in report.waived]
-    rows += [(Span("Note", "dim"), each.code, str(each)) for each in report.notes if notes]
-    for label, code, message in rows:
-        page.row([label, f"{message} [{code}]"], [_LABEL], _INDENT)
+    for label, code, message in wording.labelled(report):
+        if notes or label != "Note":
+            page.row([Span(label, _STYLES[label]), f"{message} [{code}]"], [_LABEL], _INDENT)
 
 
 def _report(page: Page, outcome: Outcome, report: Report, title: str, brief: bool = False) -> None:

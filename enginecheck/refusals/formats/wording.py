@@ -75,6 +75,15 @@ def _numbers(numbers: Sequence[int]) -> str:
     return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
 
 
+def labelled(report: Report) -> list[tuple[str, str, str]]:
+    """The label, code and message of each warning, waiver and note."""
+    return [
+        *(("Warning", each.code, str(each)) for each in report.warnings),
+        *(("Waived", each.code, str(each)) for each in report.waived),
+        *(("Note", each.code, str(each)) for each in report.notes),
+    ]
+
+
 def remedies(codes: Iterable[str]) -> dict[str, list[str]]:
     """Each remedy once, with the codes that it is for."""
     found: dict[str, list[str]] = {}

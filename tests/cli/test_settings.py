@@ -1,0 +1,47 @@
+import pytest
+
+import enginecheck
+from tests.support import MODELS
+
+GEMMA = MODELS / "gemma2"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_table_gives_defaults_and_flags_override_them(cli, tmp_path, monkeypatch, encoding):
+    table = '[tool.enginecheck]\ntarget = "ours.toml"\nformat = "json"\nstrict = true\ncontext = 9999\ndeep = true'
+    (tmp_path / "pyproject.toml").write_text(table, encoding)
+    (tmp_path / "ours.toml").write_text('extends = "builtin"')
+    (tmp_path / "below").mkdir()
+    monkeypatch.chdir("below")
+    result = cli(GEMMA)
+    assert (result.code, result.json["target"], result.json["model"]["context"]) == (1, "ours", 9999)
+    assert cli(GEMMA, "--no-strict").code == cli(GEMMA, "--isolated").code == 0
+    assert cli(GEMMA, "--context", 8, "--config-only").code == 0
+    assert cli(GEMMA, "--target", "minimal").json["target"] == "minimal"
+    assert enginecheck.check(GEMMA).target == "builtin"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("stirct = true", "did you mean 'strict'?"),
+        ('strict = "no"', "must be true or false"),
+        ("context = true", "must be a whole number"),
+        ("target = []", "must be a target or a list"),
+        ('ignore = "a"', "must be a list"),
+        ('memory = "lots"', "is no size"),
+        ("format = [1]", "must be one of"),
+        ("strict", "line 2"),
+    ],
+)
+def test_a_bad_table_names_its_file_and_fault(cli, tmp_path, line, message):
+    (tmp_path / "pyproject.toml").write_text(f"[tool.enginecheck]\n{line}\n")
+    result = cli(GEMMA)
+    assert result[:2] == (2, "")
+    assert message in result.err
+    assert "pyproject.toml" in result.err
+
+
+def test_another_tools_broken_file_is_left_alone(cli, tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.other")
+    assert cli(GEMMA).code == 0
