@@ -30,7 +30,10 @@ def mixer(m: Builder, x: TracedTensor, own_indexer: bool = True) -> TracedTensor
 
 
 def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
-    sparse = listed_as_sparse(m, m.layer >= m.config.count("first_k_dense_replace"))
+    c = m.config
+    if c.values.get("num_experts") not in (None, c.get("n_routed_experts")):  # transformers lets it win
+        raise c.invalid("n_routed_experts", "what num_experts says")
+    sparse = listed_as_sparse(m, m.layer >= c.count("first_k_dense_replace"))
     return deepseek_v3.sparse(m, x) if sparse else gated_ffn(m, x)
 
 
@@ -41,5 +44,6 @@ FAMILY = Family(
     | {"max_position_embeddings": 163840, "head_dim": 64, "index_topk": 2048, "index_head_dim": 128}
     | {"index_n_heads": 64, "first_k_dense_replace": 3, "mlp_layer_types": None, "layer_types": None},
     inert=("qk_head_dim", "mlp_bias"),
-    aliases={"num_local_experts": "n_routed_experts", "num_experts": "n_routed_experts"},
+    keys=deepseek_v3.FAMILY.keys,
+    aliases={"num_local_experts": "n_routed_experts"},
 )
