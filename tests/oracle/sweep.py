@@ -115,7 +115,9 @@ def _load(folder):
 
 
 def _lost(loading):
-    return sorted(loading["missing_keys"]) + sorted(key for key, *_ in loading["mismatched_keys"])
+    """The tensors that transformers had to make up. Text never passes through a wrapper's projector of images."""
+    lost = sorted(loading["missing_keys"]) + sorted(key for key, *_ in loading["mismatched_keys"])
+    return [key for key in lost if not key.startswith("model.multi_modal_projector.")]
 
 
 def _judge(label, ours, model, loading):
