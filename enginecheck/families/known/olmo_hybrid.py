@@ -51,11 +51,11 @@ def either_norm(m: Builder, x: TracedTensor, *roles: str) -> TracedTensor:
 
 def forward(m: Builder) -> TracedTensor:
     x, rotary = embedding(m), None if parameters(m).get("rope_theta") is None else rope(m)
-    middle = ("post_attention_layernorm", "feedforward_layer_norm")
+    middle = ("feedforward_layer_norm", "post_attention_layernorm")
     for layer in m.layers():
         attends = layer % 4 == 3 or layer + 1 == m.depth < 4
         if layer_type(m, FULL if attends else LINEAR, (FULL, LINEAR)) == LINEAR:
-            x = x + delta_net(m, either_norm(m, x, "input_layernorm", "attention_layer_norm"))
+            x = x + delta_net(m, either_norm(m, x, "attention_layer_norm", "input_layernorm"))
             x = x + gated_ffn(m, either_norm(m, x, *middle))
         else:
             y = attention(m, x, rotary, bias=m.config.flag("attention_bias"), qk_norm="whole")
