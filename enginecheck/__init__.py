@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from enginecheck.engine.engine import Engine as Engine
     from enginecheck.engine.engine import Session as Session
     from enginecheck.engine.text.errors import TextError as TextError
+    from enginecheck.engine.vision.pointers import DevicePtr as DevicePtr
     from enginecheck.lowering import *  # noqa: F403
+    from enginecheck.lowering.units.vision import ViTBlock as ViTBlock
     from enginecheck.program import *  # noqa: F403
     from enginecheck.program.interpreter import interpret as interpret
     from enginecheck.program.tape import Tape as Tape
@@ -34,6 +36,8 @@ _NAMES = {
     "checks.verdict": "check",
     "engine.engine": "ContextFull Engine Session",
     "engine.text.errors": "TextError",
+    "engine.vision.pointers": "DevicePtr",
+    "lowering.units.vision": "ViTBlock",
     "lowering": "Plan Target TargetError load_target lower",
     "program": "Graph Mask Rope Routing ShapeError Temperature TracedTensor Tracer trace",
     "program.interpreter": "interpret",

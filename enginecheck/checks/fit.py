@@ -35,7 +35,10 @@ def estimate(
     nodes = [node for node in graph if 0 < node.depth <= end and node.op != "reshape"]
     widths = Counter([width for node in nodes for width in _widths(node)])
     live = [width * min(count, _LIVE) for width, count in widths.items()]
-    working = footprint.working_bytes(live, footprint.step_tokens(context)) + _RUNTIME
+    working = (
+        footprint.working_bytes(live, context if "pixels" in graph.inputs else footprint.step_tokens(context))
+        + _RUNTIME
+    )
     working += _TOKEN_BYTES * graph.output.size() if tokenizer else 0
 
     matrices = {info.format for role, names, _ in roles(graph) if role == "matrix" and (info := tensors.get(names[0]))}

@@ -48,7 +48,11 @@ def load(
     weights = Weights(checkpoint, progress)
     try:
         weights.fetch()
-        codec = check_text(checkpoint, examined.plan.graph.output.size(), examined.findings)
+        if not examined.traced.vocabulary:
+            from enginecheck.engine.vision.engine import VisionEngine
+
+            return VisionEngine(examined.plan, weights, examined.report(asked), checkpoint, backend, threads)
+        codec = check_text(checkpoint, examined.traced.vocabulary, examined.findings)
         return Engine(
             examined.plan, weights, examined.report(asked), lambda: codec or Codec(checkpoint), backend, threads
         )

@@ -41,7 +41,10 @@ class Examined:
     findings: Findings
     waivers: Waivers
     unchecked: list[str]
-    memory: int | None = None  # the caller's limit
+    # The caller's options.
+    memory: int | None = None
+    context: int | None = None
+    config_only: bool = False
 
     def report(self, target: Target) -> Report:
         """The verdict for one target."""
@@ -52,7 +55,12 @@ class Examined:
             found.refusals += format_refusals(self.plan.graph, self.traced.tensors, target)
         if memory and (too_much := fit.refusal(memory)):
             found.refuse(too_much)
-        found.extend(self.findings)
+        if getattr(target, "runtime", "") == "llama.cpp":
+            from enginecheck.checks.llamacpp import judge
+
+            found = judge(self, target, found)
+        else:
+            found.extend(self.findings)
         refusals, waived = self.waivers.split(
             sorted(dict.fromkeys(found.refusals), key=lambda each: _ORDER[type(each)])
         )
@@ -70,7 +78,7 @@ class Examined:
             return None
         limits = [limit for limit in (self.memory, target.limits.get("memory")) if limit]
         float_bytes = 4 if (config.get("dtype") or config.get("torch_dtype")) == "float32" else 2
-        tokenizer = not any(note.code == ABSENT for note in self.findings.notes)
+        tokenizer = bool(self.traced.vocabulary) and not any(note.code == ABSENT for note in self.findings.notes)
         return fit.estimate(self.plan, self.traced.tensors, float_bytes, tokenizer, min(limits, default=None))
 
     def model(self) -> Model:
@@ -126,13 +134,15 @@ def examine(
     if traced.graph:
         plan, gaps = draft(traced.graph, context or traced.limit)
         findings.refusals += gaps
-        if context and traced.limit and context > traced.limit:
+        if context and traced.limit and traced.vocabulary and context > traced.limit:
             message = f"a context of {context:,} is longer than the model's own, {traced.limit:,}"
             findings.warn("config.long-context", message)
-        if not config_only:
-            check_text_headers(checkpoint, traced.graph.output.size(), findings)
+        if traced.vocabulary and not config_only:
+            check_text_headers(checkpoint, traced.vocabulary, findings)
     unchecked = ["tensors (only the config was seen)"] if config_only else [] if deep else ["weight values (--deep)"]
-    examined = Examined(os.fspath(source), checkpoint, traced, plan, findings, waivers, unchecked, limit)
+    examined = Examined(
+        os.fspath(source), checkpoint, traced, plan, findings, waivers, unchecked, limit, context, config_only
+    )
     if deep:
         _look_deep(examined, progress)
     elif traced.tied_copy and tying.seem_to_differ(checkpoint, *(traced.tensors[name] for name in traced.tied_copy)):
@@ -154,8 +164,8 @@ def _look_deep(examined: Examined, progress: Progress | None) -> None:
         scan.values(progress)
         if traced.tied_copy and scan.differ(*traced.tied_copy):
             tying.warn(checkpoint, traced.tied_copy[0], findings)
-        if examined.plan:
-            codec = check_text(checkpoint, examined.plan.graph.output.size(), findings)
+        if examined.plan and traced.vocabulary:
+            codec = check_text(checkpoint, traced.vocabulary, findings)
             stops = codec.stop_ids if codec else declared_stops(checkpoint, SideFiles(checkpoint.folder))
             scan.stop_rows(examined.plan, stops)
             scan.norm_gains(examined.plan)

@@ -163,6 +163,8 @@ class Attend:
     p - j < window and j // chunk == p // chunk (0 turns either off). Its score is s = scale * q·k, then
     softcap * tanh(s / softcap) unless that is 0, then s + slopes[h] * (j - p). sinks[h] is one more score in the
     softmax, with a value of zero.
+
+    If it is not `causal`, a query sees every position up to its segment's last, with no window, chunk or slope.
     """
 
     out: Buffer
@@ -177,6 +179,7 @@ class Attend:
     softcap: float = 0.0
     sinks: Floats | None = None
     slopes: Floats | None = None
+    causal: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """Plan -> Routine. A plan's graph is what its units expand into, so that compiling the ops compiles the units."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from enginecheck.engine import calls
 from enginecheck.engine.allocation import allocate
@@ -13,6 +16,7 @@ from enginecheck.lowering import Plan
 from enginecheck.lowering.units.stream import Block, Embedding
 from enginecheck.program import ACTIVATIONS
 from enginecheck.program import TracedTensor as Node
+from enginecheck.program.reference import OPS
 
 
 class Compiled(NamedTuple):
@@ -25,17 +29,27 @@ class Compiled(NamedTuple):
 
 
 def compile_plan(plan: Plan, views: Views, tokens: int) -> Compiled:
-    """The calls of one step over at most `tokens` tokens."""
+    """The calls of one step of a language model over at most `tokens` tokens."""
     e = Emitter(views)
     ids = e.values[plan.steps[0].input] = e.buffer(1, integer=True)
     # What follows the last block works on each token alone, and so only on those whose logits are wanted.
     last = [step.output for step in plan.steps if isinstance(step.unit, Block | Embedding)][-1]
+    emit(e, plan.graph.nodes, last)
+    positional = e.positional.values()
+    routine, (ids, logits, *tables) = finish(
+        e, [ids, e.values[plan.graph.output], *(each.buffer for each in positional)], tokens
+    )
+    return Compiled(routine, ids, tuple(map(Positional, tables, (each.fill for each in positional))), logits)
+
+
+def emit(e: Emitter, nodes: Sequence[Node], last: Node | None = None) -> None:
+    """The calls for those of the nodes that have no value yet. After `last`, only the wanted rows go on."""
     users: dict[Node, list[Node]] = defaultdict(list)
-    for node in plan.graph:
+    for node in nodes:
         for each in node.inputs:
             users[each].append(node)
-    gates = {node for node in users if node and node.op in ACTIVATIONS and _only_gates(node, users[node])}
-    for node in plan.graph:
+    gates = {node for node in nodes if node.op in ACTIVATIONS and _only_gates(node, users[node])}
+    for node in nodes:
         if node.constant or node in e.values or node in gates:
             continue
         if node.op == "linear":
@@ -48,11 +62,11 @@ def compile_plan(plan: Plan, views: Views, tokens: int) -> Compiled:
         if node is last:
             e.values[node] = e.call(calls.KeepRows, width(node), e.values[node])
 
-    logits = e.values[plan.graph.output]
-    program, widths, slot = allocate(e.calls, [ids, logits, *(each.buffer for each in e.positional.values())])
-    routine = Routine(program, widths, tuple(e.caches.values()), tuple(e.states), tokens)
-    positional = tuple(Positional(slot[buffer], fill) for buffer, fill in e.positional.values())
-    return Compiled(routine, slot[ids], positional, slot[logits])
+
+def finish(e: Emitter, ends: list[Buffer], tokens: int) -> tuple[Routine, list[Buffer]]:
+    """The routine of the calls so far, and where its inputs and outputs lie."""
+    program, widths, slot = allocate(e.calls, ends)
+    return Routine(program, widths, tuple(e.caches.values()), tuple(e.states), tokens), [slot[each] for each in ends]
 
 
 def _only_gates(activation: Node, users: list[Node]) -> bool:
@@ -66,6 +80,8 @@ def _only_gates(activation: Node, users: list[Node]) -> bool:
 def _products(e: Emitter, nodes: list[Node]) -> None:
     """All projections of one input in one call. Those that pick rows of the same stored matrix share its product."""
     x = e.values[nodes[0].inputs[0]]
+    if e.fuse and all(node.inputs[1].op == "narrow" for node in nodes):
+        return _fused_product(e, x, nodes)
     found = {node: e.views.matrices(node.inputs[1]) for node in nodes}
     batches: dict[Buffer, dict[object, calls.Product]] = defaultdict(dict)
     results = {}
@@ -78,3 +94,13 @@ def _products(e: Emitter, nodes: list[Node]) -> None:
     e.calls += [calls.MatMul(source, tuple(products.values())) for source, products in batches.items()]
     for node, (out, scale, bias) in results.items():
         e.values[node] = e.affine(e.gather(out, found[node].rows), scale, bias)
+
+
+def _fused_product(e: Emitter, x: Buffer, nodes: list[Node]) -> None:
+    """The parts of one fused projection, from a product that reads its matrix and its bias each as a whole."""
+    weight, bias = (part and part.inputs[0] for part in nodes[0].inputs[1:3])
+    (matrix,) = e.views.matrices(weight).items
+    product = calls.Product(e.buffer(matrix.rows), matrix, e.views.optional(bias))
+    e.calls.append(calls.MatMul(x, (product,)))
+    for node in nodes:
+        e.values[node] = e.gather(product.out, OPS["narrow"](np.arange(matrix.rows), **node.inputs[1].attrs))

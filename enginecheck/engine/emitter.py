@@ -25,8 +25,9 @@ class Positional(NamedTuple):
 class Emitter:
     """The calls so far, and the buffer that holds each node's value."""
 
-    def __init__(self, views: Views) -> None:
+    def __init__(self, views: Views, fuse: bool = False) -> None:
         self.views = views
+        self.fuse = fuse  # keep a fused projection whole, so that it has one address
         self.calls: list[Call] = []
         self.values: dict[Node, Buffer] = {}
         self.shared: dict[object, Buffer] = {}  # results that are no node's value, and that several nodes use

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from enginecheck.engine import backends
 from enginecheck.engine.backend import Keep, Segment
@@ -20,6 +20,10 @@ from enginecheck.refusals import Report
 
 if TYPE_CHECKING:
     from enginecheck.engine.text.codec import Codec
+    from enginecheck.engine.vision.pointers import LoadedBlock
+    from enginecheck.engine.vision.preprocessing import Picture
+
+_NO_IMAGES = "this is a language model, which takes token ids and no images"
 
 Ids = Sequence[int] | NDArray[np.integer]
 Logits = NDArray[np.float32]
@@ -50,6 +54,9 @@ class Session:
 class Engine:
     """Made by `load`. It serves any number of sessions and threads, one step at a time."""
 
+    blocks: "Sequence[LoadedBlock]" = ()
+    labels: Sequence[str] = ()
+
     def __init__(
         self,
         plan: Plan,
@@ -59,18 +66,19 @@ class Engine:
         backend: str = "auto",
         threads: int | None = None,
     ) -> None:
-        self.report = report
-        self.context: int = plan.context or 0
-        self.vocabulary = plan.graph.output.size()
         self._codec = codec
-        self._lock = threading.Lock()
-        compiled = compile_plan(plan, Views(weights), step_tokens(self.context))
+        self.vocabulary = plan.graph.output.size()
+        compiled = compile_plan(plan, Views(weights), step_tokens(plan.context or 0))
         self._tokens, self._ids, self._logits = compiled.routine.tokens, compiled.ids, compiled.logits
         self._positional = compiled.positional
-        self._backend: backends.Described | None = backends.create(backend, compiled.routine, threads)
-        self.backend = self._backend.name
-        self.detail = self._backend.detail
-        self.fallbacks = self._backend.fallbacks
+        self._start(plan, report, backends.create(backend, compiled.routine, threads))
+
+    def _start(self, plan: Plan, report: Report, backend: backends.Described) -> None:
+        self.report = report
+        self.context: int = plan.context or 0
+        self.backend, self.detail, self.fallbacks = backend.name, backend.detail, backend.fallbacks
+        self._backend: backends.Described | None = backend
+        self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -145,10 +153,21 @@ class Engine:
         """
         from enginecheck.engine.text.generate import stream
 
-        sampler = Sampler(temperature, top_k, top_p, seed)
+        feed, sampler = self.session().feed, Sampler(temperature, top_k, top_p, seed)
         ids = self.tokenizer.prompt_ids(prompt_or_messages, chat=chat)
-        feed = self.session().feed
         return stream(self.tokenizer, feed, ids, sampler, max_tokens=max_tokens, room=self.context, stop=stop)
+
+    def encode(self, pixels: ArrayLike) -> Logits:
+        """A vision model's last hidden state, [batch, tokens, hidden], for pixels of [batch, channels, h, w]."""
+        raise TypeError(_NO_IMAGES)
+
+    def classify(self, pixels: ArrayLike) -> Logits:
+        """A vision model's class logits, [batch, labels]."""
+        raise TypeError(_NO_IMAGES)
+
+    def preprocess(self, image: "Picture") -> Logits:
+        """An image file or a PIL image as the pixels that a vision model takes: [1, channels, h, w]."""
+        raise TypeError(_NO_IMAGES)
 
     def _open(self) -> backends.Described:
         if self._backend is None:

@@ -91,7 +91,7 @@ def _temperature(e: Emitter, node: Node) -> Buffer:
 
 
 def _reach(mask: Mask) -> dict[str, int]:
-    return {"window": mask.window or 0, "chunk": mask.chunk or 0}
+    return {"window": mask.window or 0, "chunk": mask.chunk or 0, "causal": mask.causal}
 
 
 def _attend(e: Emitter, node: Node) -> Buffer:

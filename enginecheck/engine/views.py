@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine.calls import Floats, Indices
+from enginecheck.loader.formats.blocks import Blocks
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.loader.stored import Stored
 from enginecheck.loader.weights import Weights
@@ -60,6 +61,13 @@ class Views:
         """The value of a small constant that may be absent."""
         return self.vector(node) if node else None
 
+    def flattened(self, node: TracedTensor) -> Stored:
+        """A stored tensor as a matrix with one row for each entry of its first axis."""
+        whole = self._weights[node.attrs["name"]]
+        raw = whole.decode(slice(None)).view(np.uint8) if whole.raw is None else whole.raw
+        columns = whole.rows * whole.columns // node.size(0)
+        return Blocks("F32" if whole.raw is None else whole.format, raw.reshape(node.size(0), -1), columns)
+
     def is_float(self, node: TracedTensor) -> bool:
         """Whether a view's tensors are stored value by value, so that they can be transposed."""
         return all(self._weights[name].format in FLOATS for name in stored(leaf(node))[0])
@@ -93,7 +101,9 @@ class Views:
     def _items(self, node: TracedTensor, count: int) -> tuple[Stored, ...]:
         if (node, count) not in self._stored:
             items = [self._weights[name] for name in stored(node)[0]]
-            if len(items) < count:
+            if len(items) > count:
+                items = [_fused(items)]
+            elif len(items) < count:
                 rows = items[0].rows // count
                 items = [items[0].narrow(index * rows, rows) for index in range(count)]
             self._stored[node, count] = tuple(items)
@@ -105,6 +115,20 @@ def _cut(items: tuple[Stored, ...], rows: Indices) -> tuple[tuple[Stored, ...], 
     if _is_run(rows) and len(rows) < items[0].rows:
         return tuple(item.narrow(int(rows[0]), len(rows)) for item in items), rows - rows[0]
     return items, rows
+
+
+def _fused(items: list[Stored]) -> Stored:
+    """One matrix of the items' rows. It has their format, unless they differ in it or are stored in parts."""
+    raws = [item.raw for item in items if item.raw is not None and item.format == items[0].format]
+    if len(raws) == len(items):
+        fused = Blocks(items[0].format, np.concatenate(raws), items[0].columns)
+    else:
+        fused = Blocks(
+            "F32", np.concatenate([item.decode(slice(None)) for item in items]).view(np.uint8), items[0].columns
+        )
+    for item in items:
+        item.release()
+    return fused
 
 
 def _transposed(item: Stored) -> Stored:

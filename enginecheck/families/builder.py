@@ -64,7 +64,7 @@ class Builder:
         self.tracer = Tracer()
         self.ids = self.tracer.input("ids", ("tokens",))
         self.hidden = config.size("hidden_size")
-        self.vocabulary = vocabulary or config.size("vocab_size")
+        self.vocabulary = vocabulary or (config.size("vocab_size") if config.knows("vocab_size") else 0)
         self.depth = config.size("num_hidden_layers")
         if self.depth > MOST_LAYERS:
             raise config.invalid("num_hidden_layers", f"at most {MOST_LAYERS}")

@@ -62,6 +62,8 @@ class Family:
     left_out: Mapping[str, str] = field(default_factory=dict)  # patterns of names' starts, and what that part is
     classes: Collection[str] = ()  # how its class names start, where that is not the `model_type`
     redirect: Callable[[Mapping[str, Any]], str | None] | None = None  # the `model_type` that a config really loads as
+    # The keys that it reads, where they are not config.json's top level, and the prefix to name them with.
+    section: Callable[[Mapping[str, Any]], tuple[Mapping[str, Any], str]] | None = None
     gguf: Gguf | None = None
 
 

@@ -14,6 +14,12 @@ FAMILIES: dict[str, str] = {
 }
 """The module of each `model_type`."""
 
+VISION: dict[str, str] = {
+    name: f"enginecheck.families.vision.{name}"
+    for name in ("clip", "clip_vision_model", "dinov2", "siglip", "siglip_vision_model", "timm_wrapper", "vit")
+}
+"""The same for the vision transformers."""
+
 _ARCHITECTURES = {
     **{name: name for name in ("llama", "qwen2", "qwen3", "smollm3", "gemma", "gemma2", "phi3", "granite", "olmo2")},
     **{name: name for name in ("cohere2", "starcoder2", "gpt2", "glm4", "lfm2", "mamba2")},
@@ -36,8 +42,8 @@ ARCHITECTURES: dict[str, str] = {name: family for name, family in _ARCHITECTURES
 
 
 def declaration(model_type: str) -> Family | Wrapper:
-    """The declaration of a `model_type` in FAMILIES."""
-    found: Family | Wrapper = import_module(FAMILIES[model_type]).FAMILY
+    """The declaration of a `model_type` in FAMILIES or VISION."""
+    found: Family | Wrapper = import_module(FAMILIES.get(model_type) or VISION[model_type]).FAMILY
     return found
 
 

@@ -7,7 +7,7 @@ from enginecheck.families.accounts import keys, tensors
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.family import Family, Wrapper
-from enginecheck.families.registry import ARCHITECTURES, FAMILIES, declaration, text_family
+from enginecheck.families.registry import ARCHITECTURES, FAMILIES, VISION, declaration, text_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.program import Graph, ShapeError
 from enginecheck.refusals import Findings, Program, Refusal
@@ -24,7 +24,7 @@ class Traced:
     keys: Collection[str] = ()  # the config keys that were read, those that the checkpoint has first
     given: Collection[str] = ()  # only those
     layers: int | None = None
-    vocabulary: int | None = None
+    vocabulary: int | None = None  # None for a vision model
     limit: int | None = None  # the model's own context
     tied_copy: tuple[str, str] | None = None  # a stored head, and the embedding that the config ties it to
 
@@ -39,7 +39,9 @@ def trace_checkpoint(
     traced = Traced(tensors=checkpoint.tensors)
     gguf = checkpoint.container == "gguf"
     name = (checkpoint.config or {}).get("general.architecture" if gguf else "model_type")
-    known = isinstance(name, str) and name in (ARCHITECTURES if gguf else FAMILIES)
+    if name is None and not gguf and "architecture" in (checkpoint.config or {}):
+        name = "timm_wrapper"  # timm's own config has no model_type
+    known = isinstance(name, str) and (name in ARCHITECTURES if gguf else name in FAMILIES or name in VISION)
     if not known or (gguf and (not checkpoint.tensors or "general.type" in (checkpoint.config or {}))):
         from enginecheck.families import strangers
 
@@ -54,7 +56,8 @@ def trace_checkpoint(
         if gguf:
             keys.gguf_keys(m, checkpoint.config or {})
         else:
-            keys.cache_keys(m, graph)
+            if name not in VISION:
+                keys.cache_keys(m, graph)
             keys.unread_rope_keys(m)
             keys.unread_keys(m.config, m.family.inert, m.findings)
         if not config_only:
@@ -66,7 +69,12 @@ def trace_checkpoint(
         traced.findings.refuse(Program(f"the config's sizes do not fit together: {error}", code="program.config"))
     if m:
         traced.findings.extend(m.findings)
-        traced.tensors, traced.layers, traced.vocabulary, traced.limit = m.tensors, m.depth, m.vocabulary, m.limit
+        traced.tensors, traced.layers, traced.vocabulary, traced.limit = (
+            m.tensors,
+            m.depth,
+            m.vocabulary or None,
+            m.limit,
+        )
         read = [(config.prefix + key, key in config.values) for config in (m.config, *m.blocks) for key in config.read]
         traced.given = [path for path, given in read if given]
         traced.keys = traced.given + [path for path, given in read if not given]
@@ -96,7 +104,8 @@ def _builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> Bui
     if isinstance(found, Wrapper):
         family, config = _unwrap(found, Config(values, {**found.outer, "text_config": None}), traced.findings)
     else:
-        family, config = found, Config(values, found.defaults, "", found.keys, found.aliases)
+        own, prefix = found.section(values) if found.section else (values, "")
+        family, config = found, Config(own, found.defaults, prefix, found.keys, found.aliases)
     keys.classes(values, (model_type, *found.classes, *family.classes), traced.findings)
     starts = [f"{body}{family.names.get('layers', 'layers')}." for body in family.bodies]
     return Builder(family, config, tensors.unwrapped(checkpoint.tensors, starts, traced.findings), context)

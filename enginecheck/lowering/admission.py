@@ -17,6 +17,7 @@ from enginecheck.refusals.features import features, in_layer
 # The inputs of an op that an engine reads in their stored format. It decodes every other weight once, as a vector.
 _ROLES = {
     "embed": ("embedding", (1,)),
+    "patch_embed": ("matrix", (1,)),
     "linear": ("matrix", (1,)),
     "experts": ("matrix", (2, 3, 4)),
     "latent_attend": ("matrix", (4, 5)),

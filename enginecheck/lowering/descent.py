@@ -21,15 +21,16 @@ from enginecheck.lowering.units.stream import (
     Mixer,
     StreamNorm,
     StreamScale,
-    StreamUnit,
     is_learned_positions,
 )
+from enginecheck.lowering.units.vision import PatchEmbedding, Pool, ViTBlock
 from enginecheck.program import Graph, ShapeError
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.graph import walk
 from enginecheck.refusals import Refusal
 from enginecheck.refusals.features import in_layer
 
+StreamUnit = Embedding | Block | StreamNorm | StreamScale | Head | PatchEmbedding | ViTBlock | Pool
 _Match = Callable[[Node], tuple[Core, Node]]
 
 # A block's main op decides its unit, and the code of a mismatch inside it. The first op that a block holds wins.
@@ -66,12 +67,14 @@ def descend(graph: Graph) -> tuple[list[Step], list[Refusal]]:
     """The units of a canonical graph, first to last, and a refusal for each stretch that is none."""
     found: list[tuple[StreamUnit, Node, Node] | _Gap] = []
     node, final = graph.output, True
+    # A language model of the same blocks is no vision model: without its causal mask it cannot be decoded.
+    vision = not any(each.op == "embed" for each in graph)
     while node.op != "input":
         try:
-            unit, source = _match(node, final, node is graph.output)
+            unit, source = (vision and _vit_block(node)) or _match(node, final, node is graph.output)
             _verify(unit, source, node)
             found.append((unit, source, node))
-            final = final and not isinstance(unit, Block)
+            final = final and not isinstance(unit, Block | ViTBlock)
         except Mismatch as mismatch:
             found.append(_Gap(mismatch, node))
             if node.constant:
@@ -93,9 +96,20 @@ def _beside(add: Node, stream: Node) -> Node:
     return other
 
 
+def _vit_block(node: Node) -> tuple[ViTBlock, Node] | None:
+    """What is no whole ViT block is left to the general blocks, which say what is wrong with it."""
+    try:
+        unit, source = ViTBlock.match(node)
+        return (unit, source) if unit.expand(source) is node else None
+    except (Mismatch, ShapeError):
+        return None
+
+
 def _match(node: Node, final: bool, last: bool) -> tuple[StreamUnit, Node]:
     if node.constant:
         raise Mismatch(node, "program.unlowered")
+    if node.op in ("patch_embed", "pool"):
+        return PatchEmbedding.match(node) if node.op == "patch_embed" else (Pool(node.attrs["parts"]), node.inputs[0])
     if peel(node, "scale")[0].op == "embed" or (node.op == "add" and any(map(is_learned_positions, node.inputs))):
         return Embedding.match(node)
     if node.op == "add" and not any(each.constant for each in node.inputs):
@@ -107,7 +121,7 @@ def _match(node: Node, final: bool, last: bool) -> tuple[StreamUnit, Node]:
             return StreamNorm(norm, final), source
     if last and peel(peel(node, "softcap")[0], "scale")[0].op == "linear":
         head, source = Head.match(node)
-        if source.op in (*NORMS, "add", "scale", "embed", "input"):
+        if source.op in (*NORMS, "add", "scale", "embed", "pool", "input"):
             return head, source
     if node.op == "scale":
         return StreamScale(node.attrs["factor"]), node.inputs[0]
@@ -189,8 +203,8 @@ def _number(found: list[tuple[StreamUnit, Node, Node] | _Gap], graph: Graph) -> 
         if isinstance(entry, _Gap):
             in_block, mixes = output.op == "add", entry.mismatch.code in ("attention.unknown", "mixer.unknown")
         else:
-            in_block = isinstance(entry[0], Block)
-            mixes = in_block and any(isinstance(part, Mixer) for part in entry[0].parts())
+            in_block = isinstance(entry[0], Block | ViTBlock)
+            mixes = in_block and any(isinstance(part, Mixer | ViTBlock) for part in entry[0].parts())
         if in_block:
             count, after_mixer = count + (mixes or not after_mixer), mixes
         layer = traced.get(output) if traced else count if in_block else None

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from enginecheck.program.attributes import Mask
 from enginecheck.program.graph import Graph
+from enginecheck.program.shapes import Dims, volume
 from enginecheck.program.tensor import TracedTensor as Node
 
 Context = float  # the most tokens that the program will see
@@ -78,7 +79,23 @@ def _clamp(node: Node, _: Context) -> Node | None:
 
 def _reshape(node: Node, _: Context) -> Node | None:
     x: Node = node.inputs[0]
-    return x if x.shape == node.shape else x.inputs[0].reshape(node.shape) if x.op == "reshape" else None
+    if x.shape == node.shape:
+        return x
+    if x.op == "transpose" and not x.constant and x.rank > node.rank:
+        return _squeezed_first(x, node.shape)
+    return x.inputs[0].reshape(node.shape) if x.op == "reshape" else None
+
+
+def _squeezed_first(x: Node, shape: Dims) -> Node | None:
+    """A transpose that then loses axes of length 1, as a transpose of what has lost them already."""
+    kept = list(range(x.rank))
+    for axis in [axis for axis in kept if x.shape[axis] == 1][: x.rank - len(shape)]:
+        kept.remove(axis)
+    if tuple(x.shape[axis] for axis in kept) != shape:
+        return None
+    source: Node = x.inputs[0]
+    order = [x.attrs["perm"][axis] for axis in kept]
+    return source.reshape([source.shape[axis] for axis in sorted(order)]).transpose([*map(sorted(order).index, order)])
 
 
 def _transpose(node: Node, _: Context) -> Node | None:
@@ -94,12 +111,21 @@ def _narrow(node: Node, _: Context) -> Node | None:
     x: Node = node.inputs[0]
     if x.shape == node.shape:
         return x
-    if x.op != "linear" or node.attrs["axis"] != x.rank - 1:
+    if x.constant or x.op not in ("linear", "transpose", "reshape"):
         return None
     source: Node = x.inputs[0]
+    axis, start, length, groups = node.attrs.values()
+    if x.op == "transpose":
+        return source.narrow(x.attrs["perm"][axis], start, length, groups).transpose(x.attrs["perm"])
+    if x.op == "reshape":
+        last = source.rank - 1
+        if source.op != "linear" or axis < last or x.shape[:last] != source.shape[:last]:
+            return None
+        outer, inner = volume(x.shape[last:axis])[0], volume(x.shape[axis + 1 :])[0]
+        return source.narrow(-1, start * inner, length * inner, groups * outer).reshape(node.shape)
     weight, bias, scale = x.inputs[1:]
-    part = (0, node.attrs["start"], node.attrs["length"], node.attrs["groups"])
-    return source.linear(weight.narrow(*part), bias and bias.narrow(*part), scale)
+    part = (0, start, length, groups)
+    return source.linear(weight.narrow(*part), bias and bias.narrow(*part), scale) if axis == x.rank - 1 else None
 
 
 def _regroup(node: Node, _: Context) -> Node | None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.program.attributes import Mask, Rope, Routing, Temperature
+from enginecheck.program.images import offsets, patches, pool
 from enginecheck.program.positional import frequencies, rotations, temperatures
 
 Array = NDArray[Any]
@@ -176,6 +177,15 @@ def _experts(
     return out
 
 
+def _patch_embed(
+    pixels: Array, weight: Array, bias: Array | None, token: Array | None, positions: Array, **layout: Any
+) -> Any:
+    rows, grid = patches(pixels, weight.shape[2:], leading=token is not None)
+    return rows @ weight.reshape(len(weight), -1).T + offsets(
+        bias, token, positions, grid, layout["grid"], layout["resize"]
+    )
+
+
 OPS: dict[str, Callable[..., Any]] = {
     "constant": lambda value, shape: np.float32(value),
     "add": np.add,
@@ -207,6 +217,8 @@ OPS: dict[str, Callable[..., Any]] = {
     "layer_norm": _layer_norm,
     "embed": _embed,
     "positions": lambda ids, offset: np.broadcast_to(np.arange(ids.shape[-1]) + offset, ids.shape),
+    "patch_embed": _patch_embed,
+    "pool": pool,
     "linear": lambda x, weight, bias, scale: _affine(x @ weight.T, scale, bias),
     "rope": _rope,
     "temperature": _temperature,

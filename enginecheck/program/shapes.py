@@ -175,6 +175,22 @@ def _experts(
     return x
 
 
+def _patch_embed(
+    pixels: Dims, weight: Dims, bias: Dims | None, token: Dims | None, positions: Dims, **attrs: Any
+) -> Dims:
+    _require(
+        len(pixels) == 3 and len(weight) == 4 and weight[1] == pixels[0], "the weight is not [out, channels, h, w]"
+    )
+    _require(bias in (None, weight[:1]) and token in (None, weight[:1]), "the bias or the class token is not [out]")
+    _require(positions == (prod(attrs["grid"]) + (token is not None), weight[0]), "there is not one position a token")
+    return ("tokens", weight[0])
+
+
+def _pool(x: Dims, parts: tuple[str, ...]) -> Dims:
+    _require(len(x) == 2 and parts and set(parts) <= {"first", "rest", "all"}, "it is not [tokens, size], or no part")
+    return (1, _number(x[1]) * len(parts))
+
+
 RULES: dict[str, Callable[..., Dims]] = {
     **dict.fromkeys(("input", "weight", "stack", "constant"), _leaf),
     **dict.fromkeys((*ACTIVATIONS, "neg", "exp", "scale", "shift", "softcap", "clamp", "softmax", "positions"), _same),
@@ -186,6 +202,8 @@ RULES: dict[str, Callable[..., Dims]] = {
     "narrow": _narrow,
     "regroup": _regroup,
     "embed": _embed,
+    "patch_embed": _patch_embed,
+    "pool": _pool,
     "linear": _linear,
     "rope": _rope,
     "temperature": _by_head,

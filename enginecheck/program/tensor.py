@@ -268,6 +268,25 @@ class TracedTensor:
         """The position of each of these ids in its sequence, plus `offset`."""
         return self._op("positions", offset=offset)
 
+    def patch_embed(
+        self,
+        weight: TracedTensor,
+        bias: TracedTensor | None,
+        token: TracedTensor | None,
+        positions: TracedTensor,
+        grid: tuple[int, int],
+        resize: bool = False,
+    ) -> TracedTensor:
+        """One image, [channels, height, width], as a class `token` and a projection of each patch, plus `positions`.
+
+        Those are for a `grid` of patches. If they `resize`, any other grid gets their bicubic interpolation.
+        """
+        return self._op("patch_embed", weight, bias, token, positions, grid=grid, resize=resize)
+
+    def pool(self, *parts: str) -> TracedTensor:
+        """One row from [tokens, size]: side by side, the "first" token, the mean of the "rest", or that of "all"."""
+        return self._op("pool", parts=parts)
+
     def linear(
         self, weight: TracedTensor, bias: TracedTensor | None = None, scale: TracedTensor | None = None
     ) -> TracedTensor:

@@ -18,7 +18,7 @@ def attention(call, inputs, positions=None, cached=np.float32):
     k, v = (inputs[each].astype(cached).astype(np.float64).reshape(length, shared, -1) for each in (call.k, call.v))
     rows = []
     for p in positions or range(length):
-        j = np.arange(p + 1)
+        j = np.arange(p + 1 if call.causal else length)
         j = j[p - j < call.window] if call.window else j
         j = j[j // call.chunk == p // call.chunk] if call.chunk else j
         source = np.arange(call.heads) // (call.heads // shared)
@@ -37,6 +37,14 @@ def attend(bench, heads, shared, key_size, value_size, **options):
 
 def random_inputs(bench, length, *buffers):
     return {buffer: bench.normal(length, buffer.width) for buffer in buffers}
+
+
+@pytest.mark.parametrize("length", [1, 17, 301])
+def test_attention_without_a_mask(bench, length):
+    call = attend(bench, 3, 3, 10, 10, causal=False)
+    inputs = random_inputs(bench, length, call.q, call.k, call.v)
+    got = feed(bench.build(call, tokens=length), inputs, call.out, [length])
+    assert_close(got, attention(call, inputs))
 
 
 def check_sessions(bench, call, sessions, want):

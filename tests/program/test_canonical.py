@@ -95,6 +95,10 @@ MOVES = [
     lambda x, y, t: x.layer_norm(None, None, 0.1),
     lambda x, y, t: x.reshape(2, 8).reshape(4, 4),
     lambda x, y, t: (x @ t.weight("wide", (4, 8))).narrow(1, 1, 2, groups=2),
+    lambda x, y, t: (
+        (x @ t.weight("wide", (4, 8))).reshape(4, 2, 2, 2).permute(2, 3, 0, 1).narrow(0, 1, 1).squeeze(0).reshape(4, 4)
+    ),
+    lambda x, y, t: x.reshape(1, 4, 1, 4).permute(2, 3, 0, 1).reshape(4, 1, 4).reshape(4, 4),
     lambda x, y, t: (x @ y.t() * 0.5).softmax(-1) @ y,
 ]
 

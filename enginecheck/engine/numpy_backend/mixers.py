@@ -19,17 +19,17 @@ def attend(call: Attend, step: Step) -> None:
         stride = max(1, SCORES // (call.heads * end))
         for first in range(0, end - start, stride):
             some = slice(first, first + stride)
-            out[rows][some] = attention(call, q[rows][some], keys, values, start + first)
+            out[rows][some] = attention(call, q[rows][some], keys, values, start + first, end)
 
 
-def attention(call: Attend, q: Floats, keys: Floats, values: Floats, start: int) -> Floats:
-    """The result for queries [count, heads, size] at the positions from `start`."""
+def attention(call: Attend, q: Floats, keys: Floats, values: Floats, start: int, end: int) -> Floats:
+    """The result for queries [count, heads, size] at the positions from `start`, when the cache is filled to `end`."""
     count, shared = len(q), call.cache.heads
     p = np.arange(start, start + count)[:, None]
     lowest = np.maximum(p - call.window + 1, 0) if call.window else np.zeros_like(p)
     if call.chunk:
         lowest = np.maximum(lowest, p - p % call.chunk)
-    seen = slice(lowest[0, 0], start + count)
+    seen = slice(lowest[0, 0], start + count if call.causal else end)
     j = np.arange(seen.start, seen.stop)
 
     grouped = q.swapaxes(0, 1).reshape(shared, -1, q.shape[-1])
@@ -39,7 +39,8 @@ def attention(call: Attend, q: Floats, keys: Floats, values: Floats, start: int)
         scores = call.softcap * np.tanh(scores / call.softcap)
     if call.slopes is not None:
         scores += call.slopes[:, None, None] * (j - p).astype(np.float32)
-    np.copyto(scores, -np.inf, where=(j > p) | (j < lowest))
+    if call.causal:
+        np.copyto(scores, -np.inf, where=(j > p) | (j < lowest))
 
     sinks = np.float32(-np.inf) if call.sinks is None else call.sinks[:, None, None]
     peak = np.maximum(scores.max(-1, keepdims=True), sinks)

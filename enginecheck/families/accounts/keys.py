@@ -20,7 +20,9 @@ INERT = re.compile(
 
 _CLASSIFIER = re.compile(r"For(Sequence|Token)Classification$|ForQuestionAnswering$|RewardModel$")
 _MODEL_CLASSES = ("AutoModel", "AutoModelForCausalLM", "AutoModelForImageTextToText", "AutoModelForSeq2SeqLM")
-_CLASS_ENDING = re.compile(r"(Text)?(ForCausalLM|LMHeadModel|ForConditionalGeneration|Model)$")
+_CLASS_ENDING = re.compile(
+    r"(Text)?(ForCausalLM|LMHeadModel|ForConditionalGeneration|ForImageClassification|Model(WithProjection)?)$"
+)
 _OTHER_TOWERS = ("vision.", "audio.", "mm.")
 _GGUF_NAMESPACES = ("general.", "tokenizer.", "quantize.", "split.", "imatrix.")
 

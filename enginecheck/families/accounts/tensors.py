@@ -71,7 +71,7 @@ def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool]) -> None
         why = "the weights were not gathered: they are flat or empty, as FSDP and ZeRO-3 leave them"
         findings.refuse(Program(why, code="program.not-gathered", key=(flat or unread)[0].tensor))
         return
-    if scores := [each.tensor for each in unread if _SCORE_HEAD.match(each.tensor)]:
+    if scores := [each.tensor for each in unread if m.vocabulary and _SCORE_HEAD.match(each.tensor)]:
         findings.refuse(classifier(f"it has {scores[0][:80]}", scores[0]))
         unread = [each for each in unread if each.tensor not in scores]
         missing = [each for each in missing if not each.tensor.startswith(m.family.heads)]

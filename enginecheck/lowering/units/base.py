@@ -102,8 +102,9 @@ def name_of(node: Node) -> str | None:
 def view(node: Node, table: bool = False) -> Node:
     """A matrix or a bank of them that an engine can read in its stored format.
 
-    The views are a closed set: swapping the last two axes, reordering either, taking part of the rows, and cutting
-    a stored matrix's rows into a bank. A `table` keeps its rows as they are, and may lose columns instead.
+    The views are a closed set: swapping the last two axes, reordering either, taking part of the rows, cutting a
+    stored matrix's rows into a bank, and fusing a stack of matrices into one.
+    A `table` keeps its rows as they are, and may lose columns instead.
     """
     top, narrow_axis = node, -1 if table else -2
     while node.op not in ("weight", "stack"):
@@ -114,6 +115,7 @@ def view(node: Node, table: bool = False) -> Node:
             (node.op == "narrow" and node.attrs["axis"] - node.rank == narrow_axis)
             or (node.op == "regroup" and node.attrs["axis"] - node.rank >= -2 and not table)
             or (node.op == "reshape" and inner.op == "weight" and inner.shape[-1:] == node.shape[-1:])
+            or (node.op == "reshape" and inner.op == "stack" and node.shape[1:] == inner.shape[2:] and not table)
         ):
             raise Mismatch(node)
         node = inner

@@ -88,20 +88,25 @@ static Int first_seen(const Attention *job, Int query) {
     return job->call->chunk ? most(first, p - p % job->call->chunk) : first;
 }
 
+static Int last_seen(const Attention *job, Int query) {
+    return job->call->causal ? position_of(job, query) : job->segment->start + job->segment->count - 1;
+}
+
 // Turn a query's products with the slots from `begin` to `end` of a page into weights.
 static void weigh(const Attention *job, Int head, Int query, Int page, Int begin, Int end, float *scores,
                   Partial *out) {
     const Attend *call = job->call;
     Int p = position_of(job, query) - page * PAGE, first = first_seen(job, query) - page * PAGE;
+    Int last = last_seen(job, query) - page * PAGE;
     float scale = call->scale, cap = call->softcap, slope = call->slopes ? call->slopes[head_of(job, head, query)] : 0;
     vf peaks = splat(-FLT_MAX), sums = splat(0);
     for (Int i = begin; i < end; i += LANES) {
         vf s = load(scores + i) * scale;
         if (cap != 0) s = cap * hyperbolic_tangent(s / cap);
         if (slope != 0) s += slope * (lane_numbers() + (float)(i - p));
-        if (i < first || i + LANES - 1 > p) {
+        if (i < first || i + LANES - 1 > last) {
             vf slots = lane_numbers() + (float)i;
-            s = choose((slots < (float)first) | (slots > (float)p), splat(-INFINITY), s);
+            s = choose((slots < (float)first) | (slots > (float)last), splat(-INFINITY), s);
         }
         peaks = larger(peaks, s);
         store(scores + i, s);
@@ -125,7 +130,7 @@ static bool attend_page(const Attention *job, Int head, Int query, Int count, co
                         char *partials) {
     const Cache *cache = job->call->cache;
     Int first = most(first_seen(job, query) - page * PAGE, 0), bytes = partial_bytes(cache);
-    Int end = least(position_of(job, query + count - 1) + 1 - page * PAGE, PAGE), begin = first / PANEL * PANEL;
+    Int end = least(last_seen(job, query + count - 1) + 1 - page * PAGE, PAGE), begin = first / PANEL * PANEL;
     if (first >= end) return false;
 
     _Alignas(64) float scores[TILE * PAGE];
@@ -190,7 +195,7 @@ static void attend_queries(const void *context, Int task, Int thread) {
 
     Total totals[QUERIES];
     for (Int i = 0; i < count; i++) totals[i] = begin_total(job, head, query + i);
-    for (Int page = first_seen(job, query) / PAGE; page <= position_of(job, query + count - 1) / PAGE; page++)
+    for (Int page = first_seen(job, query) / PAGE; page <= last_seen(job, query + count - 1) / PAGE; page++)
         for (Int i = 0; i < count; i += TILE) {
             Int tile = least(count - i, TILE);
             if (!attend_page(job, head, query + i, tile, q + i * cache->key_size, page, partials)) continue;

@@ -1,0 +1,1 @@
+"""Vision transformers: their engine, their images, and pointers to their weights."""

@@ -1,0 +1,1 @@
+"""The vision transformers, one module for each `model_type`. `registry.VISION` lists them."""
