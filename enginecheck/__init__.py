@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from enginecheck.checks.compare.diffing import diff as diff
     from enginecheck.checks.loading import load as load
     from enginecheck.checks.verdict import check as check
+    from enginecheck.checks.verify.verifying import verify as verify
     from enginecheck.engine.engine import ContextFull as ContextFull
     from enginecheck.engine.engine import Engine as Engine
     from enginecheck.engine.engine import Session as Session
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from enginecheck.refusals import *  # noqa: F403
     from enginecheck.refusals.comparison import Diff as Diff
     from enginecheck.refusals.comparison import Difference as Difference
+    from enginecheck.refusals.verification import Verification as Verification
     from enginecheck.repair.distill.decay import WeightDecay as WeightDecay
     from enginecheck.repair.distill.decay import WeightDecayConfig as WeightDecayConfig
 
@@ -34,6 +36,7 @@ _NAMES = {
     "checks.compare.diffing": "diff",
     "checks.loading": "load",
     "checks.verdict": "check",
+    "checks.verify.verifying": "verify",
     "engine.engine": "ContextFull Engine Session",
     "engine.text.errors": "TextError",
     "engine.vision.pointers": "DevicePtr",
@@ -45,6 +48,7 @@ _NAMES = {
     "refusals": "Attention CheckpointError EmbeddingScale Ffn Format Limit LogitSoftcap Memory MissingTensor Mixer "
     "Model Norm Notice Program Refusal Refused Report Shape UnreadTensor Values",
     "refusals.comparison": "Diff Difference",
+    "refusals.verification": "Verification",
     "repair.distill.decay": "WeightDecay WeightDecayConfig",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -20,26 +20,26 @@ from enginecheck.program.reference import OPS
 
 
 class Compiled(NamedTuple):
-    """A routine, the buffers to fill before a step, and the one to read after it."""
+    """A routine, the buffers to fill before a step, and those to read after it."""
 
     routine: Routine
     ids: Buffer
     positional: tuple[Positional, ...]
-    logits: Buffer
+    outputs: list[Buffer]  # the logits, then any taps
 
 
-def compile_plan(plan: Plan, views: Views, tokens: int) -> Compiled:
-    """The calls of one step of a language model over at most `tokens` tokens."""
+def compile_plan(plan: Plan, views: Views, tokens: int, tapped: bool = False) -> Compiled:
+    """One step of a language model over at most `tokens` tokens. If `tapped`, it keeps the stream after each unit."""
     e = Emitter(views)
     ids = e.values[plan.steps[0].input] = e.buffer(1, integer=True)
     # What follows the last block works on each token alone, and so only on those whose logits are wanted.
     last = [step.output for step in plan.steps if isinstance(step.unit, Block | Embedding)][-1]
     emit(e, plan.graph.nodes, last)
-    positional = e.positional.values()
-    routine, (ids, logits, *tables) = finish(
-        e, [ids, e.values[plan.graph.output], *(each.buffer for each in positional)], tokens
-    )
-    return Compiled(routine, ids, tuple(map(Positional, tables, (each.fill for each in positional))), logits)
+    outputs = [e.values[step.output] for step in (plan.steps[-1], *(plan.steps[:-1] if tapped else ()))]
+    tables = [each.buffer for each in e.positional.values()]
+    routine, (ids, *ends) = finish(e, [ids, *tables, *outputs], tokens)
+    positional = tuple(map(Positional, ends, (each.fill for each in e.positional.values())))
+    return Compiled(routine, ids, positional, ends[len(tables) :])
 
 
 def emit(e: Emitter, nodes: Sequence[Node], last: Node | None = None) -> None:

@@ -65,11 +65,12 @@ class Engine:
         codec: Callable[[], "Codec"],
         backend: str = "auto",
         threads: int | None = None,
+        tapped: bool = False,
     ) -> None:
         self._codec = codec
         self.vocabulary = plan.graph.output.size()
-        compiled = compile_plan(plan, Views(weights), step_tokens(plan.context or 0))
-        self._tokens, self._ids, self._logits = compiled.routine.tokens, compiled.ids, compiled.logits
+        compiled = compile_plan(plan, Views(weights), step_tokens(plan.context or 0), tapped)
+        self._tokens, self._ids, self._results = compiled.routine.tokens, compiled.ids, compiled.outputs
         self._positional = compiled.positional
         self._start(plan, report, backends.create(backend, compiled.routine, threads))
 
@@ -104,13 +105,17 @@ class Engine:
 
     def logits(self, ids: Ids) -> Logits:
         """[len(ids), vocabulary]: the logits at each position of a new sequence."""
+        return self._outputs(ids)[0]
+
+    def _outputs(self, ids: Ids) -> list[Logits]:
+        """The logits of a new sequence, then the stream after each unit if the engine is tapped."""
         session = self.session()
         tokens = self._checked(session, ids)
-        out = np.empty((len(tokens), self.vocabulary), np.float32)
+        outs = [np.empty((len(tokens), buffer.width), np.float32) for buffer in self._results]
         for start in range(0, len(tokens), self._tokens):
             part = slice(start, start + self._tokens)
-            self._step([(session, tokens[part], len(tokens))], "all", out[part])
-        return out
+            self._step([(session, tokens[part], len(tokens))], "all", *(out[part] for out in outs))
+        return outs
 
     def feed_many(self, feeds: Sequence[tuple[Session, Ids]] | Mapping[Session, Ids]) -> Logits:
         """[len(feeds), vocabulary]: `feed` on several sessions in shared steps, which read each weight once."""
@@ -124,7 +129,7 @@ class Engine:
         while done < len(waiting):
             session, tokens, total = waiting[done]
             if len(tokens) > self._tokens:
-                self._step([(session, tokens[: self._tokens], total)], "none", out[:0])
+                self._step([(session, tokens[: self._tokens], total)], "none")
                 waiting[done] = session, tokens[self._tokens :], total
                 continue
             end, rows = done + 1, len(tokens)
@@ -195,8 +200,8 @@ class Engine:
                 f"do not fit after {session.length:,}"
             )
 
-    def _step(self, parts: Sequence[tuple[Session, NDArray[np.int32], int]], keep: Keep, out: Logits) -> None:
-        """One step over (session, ids, its length once the whole input is fed), with the kept rows' logits in `out`."""
+    def _step(self, parts: Sequence[tuple[Session, NDArray[np.int32], int]], keep: Keep, *outs: Logits) -> None:
+        """One step over (session, ids, its length once the whole input is fed), with the kept rows' results in `outs`."""
         with self._lock:
             backend, segments, row = self._open(), [], 0
             for session, tokens, total in parts:
@@ -210,4 +215,5 @@ class Engine:
             backend.step(segments, keep)
             for session, tokens, _ in parts:
                 session._length += len(tokens)
-            out[:] = backend.array(self._logits)[: len(out)]
+            for out, buffer in zip(outs, self._results, strict=False):
+                out[:] = backend.array(buffer)[: len(out)]

@@ -1,0 +1,52 @@
+"""A file of token ids and of the logits that someone's own engine gave for them."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ID_NAMES = ("ids", "input_ids", "token_ids", "tokens")
+
+
+class Dump(NamedTuple):
+    """`logits` are for the last so many of the ids. `layers`, if there are any, hold each layer's output for all."""
+
+    ids: list[int]
+    logits: NDArray[np.float32]
+    layers: NDArray[np.float32] | None
+
+
+def read_dump(path: str | os.PathLike[str]) -> Dump:
+    """Read an .npz or a JSON file. Raises ValueError with the cause. Nothing is unpickled."""
+    try:
+        with open(path, "rb") as file:
+            zipped = file.read(2) == b"PK"
+            file.seek(0)
+            return _dump(np.load(file, allow_pickle=False) if zipped else json.load(file))
+    except (json.JSONDecodeError, UnicodeError, RecursionError):
+        raise ValueError(f"{os.fspath(path)} is neither an .npz file nor JSON") from None
+    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{os.fspath(path)}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _dump(table: object) -> Dump:
+    if not isinstance(table, Mapping) or "logits" not in table or not any(name in table for name in _ID_NAMES):
+        raise ValueError("it must hold `ids` and `logits`")
+    ids = _without_batch(table[next(name for name in _ID_NAMES if name in table)], 1)
+    logits = np.atleast_2d(_without_batch(table["logits"], 2).astype(np.float32))
+    if ids.ndim != 1 or ids.dtype.kind not in "iu" or not len(ids):
+        raise ValueError(f"the ids must be one list of whole numbers, not {ids.dtype} of {list(ids.shape)}")
+    if logits.ndim != 2 or not 0 < len(logits) <= len(ids):
+        raise ValueError(f"the logits are {list(logits.shape)}, and must have a row for each of up to {len(ids)} ids")
+    layers = np.asarray(table["layers"], np.float32) if "layers" in table else None
+    return Dump(ids.tolist(), logits, layers[:, 0] if layers is not None and layers.shape[1:-2] == (1,) else layers)
+
+
+def _without_batch(value: Any, rank: int) -> NDArray[Any]:
+    array = np.asarray(value)
+    return np.asarray(array[0]) if array.ndim == rank + 1 and len(array) == 1 else array

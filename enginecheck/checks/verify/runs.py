@@ -1,0 +1,62 @@
+"""One model's logits and its stream after each unit, from the engine or from the reference interpreter."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from enginecheck.checks.verdict import Examined
+from enginecheck.engine.calls import Floats
+from enginecheck.engine.engine import Engine
+from enginecheck.engine.text.codec import Codec
+from enginecheck.loader import Progress
+from enginecheck.loader.weights import Weights
+from enginecheck.lowering import Plan
+from enginecheck.program.interpreter import steps
+from enginecheck.refusals import Report
+
+
+class Run(NamedTuple):
+    """`stream` has the output of each of the plan's steps but the head."""
+
+    name: str
+    logits: Floats
+    stream: Sequence[Floats]
+
+
+class _OnDemand:
+    """Decodes a weight when the interpreter asks for it, and gives its mapped pages back."""
+
+    def __init__(self, weights: Weights, ids: Sequence[int]) -> None:
+        self._weights, self._ids = weights, np.array(ids)
+
+    def __getitem__(self, name: str) -> Floats:
+        if name == "ids":
+            return self._ids
+        values = self._weights.array(name)
+        self._weights[name].release()
+        return values
+
+
+def interpreted(examined: Examined, plan: Plan, ids: Sequence[int], progress: Progress | None) -> Run:
+    """Op by op in NumPy, with no more in float32 at a time than one op's weights and a tied embedding."""
+    outputs, found = {step.output for step in plan.steps}, []
+    with closing(Weights(examined.checkpoint, progress)) as weights, np.errstate(all="ignore"):
+        for node, value in steps(plan.graph, _OnDemand(weights, ids)):
+            if node in outputs:
+                found.append(value)
+                if progress:
+                    progress("Interpreting", len(found), len(outputs))
+    return Run("the reference interpreter", found.pop(), found)
+
+
+def on_engine(
+    examined: Examined, plan: Plan, report: Report, ids: Sequence[int], backend: str, threads: int | None
+) -> Run:
+    """On the engine, with the same calls that `load` gives."""
+    with closing(Weights(examined.checkpoint)) as weights:
+        engine = Engine(plan, weights, report, lambda: Codec(examined.checkpoint), backend, threads, tapped=True)
+    with engine:
+        logits, *stream = engine._outputs(ids)
+        return Run(f"the {engine.backend} engine", logits, stream)
