@@ -31,7 +31,7 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     c, kind = m.config, kind_of_layer(m)
     if kind not in ("global", "local"):
         raise c.invalid("attention_layers" if c.given("attention_layers") else "attention_types", "global or local")
-    window = c.size("window_size") if kind == "local" else None
+    window = c.count("window_size", least=2) if kind == "local" else None
     return attention(m, x, None, shape=even_heads(m), out_bias=True, scale=1, window=window)
 
 

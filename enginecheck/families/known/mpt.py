@@ -33,6 +33,7 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
 
 
 def forward(m: Builder) -> TracedTensor:
+    m.config.count("max_seq_len", least=2)  # a table of one bias would be broadcast, and ALiBi lost
     tables = (m.config, _FIXED), (attention_config(m), _FIXED_ATTENTION)
     if ignored := [c.path(key) for c, fixed in tables for key, value in fixed.items() if c.get(key) != value]:
         m.findings.note("config.unread-keys", f"transformers does not act on {', '.join(ignored)}")
