@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -18,6 +18,7 @@ LIMITS = (*SIZES, "context", "layers", "memory")
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "targets")
 _MOST_BYTES = 1 << 20
+_RUNTIMES = ("llama.cpp",)
 
 
 class TargetError(ValueError):
@@ -26,7 +27,10 @@ class TargetError(ValueError):
 
 @dataclass(frozen=True)
 class Target:
-    """What is not listed here is refused. `features` holds codes such as "attention.sliding-window"."""
+    """What is not listed here is refused. `features` holds codes such as "attention.sliding-window".
+
+    `runtime` is "llama.cpp" for that target and those that extend it, whose verdict is more than these lists.
+    """
 
     name: str
     description: str
@@ -34,6 +38,7 @@ class Target:
     formats: Mapping[str, frozenset[str]]
     limits: Mapping[str, int] = field(default_factory=dict)
     multiples: Mapping[str, int] = field(default_factory=dict)
+    runtime: str = ""
 
     def units(self) -> dict[str, list[str]]:
         """The features as a target file lists them: each unit with its variants."""
@@ -64,7 +69,8 @@ def load_target(target: TargetLike) -> Target:
 
 @cache
 def _shipped(name: str) -> Target:
-    return _read(shipped_path(name))
+    target = _read(shipped_path(name))
+    return replace(target, runtime=name) if name in _RUNTIMES else target
 
 
 def _read(path: str) -> Target:
@@ -107,7 +113,8 @@ def _parse(document: dict[str, Any], stem: str) -> Target:
         formats[role] = frozenset(_names(names, all_formats, f"formats.{role}"))
     limits = {**base.limits, **_figures(document, "limits", LIMITS)}
     multiples = {**base.multiples, **_figures(document, "multiples", SIZES)}
-    return Target(name or stem, description, frozenset(codes & features().keys()), formats, limits, multiples)
+    listed = frozenset(codes & features().keys())
+    return Target(name or stem, description, listed, formats, limits, multiples, base.runtime)
 
 
 def _by_unit(codes: Collection[str]) -> dict[str, list[str]]:

@@ -1,0 +1,148 @@
+"""Whether conversion keeps a safetensors model: predict the GGUF's header, trace that, and compare the programs."""
+
+import re
+from dataclasses import replace
+
+from enginecheck.checks.compare.diffing import side
+from enginecheck.checks.compare.programs import Side, compare_programs
+from enginecheck.checks.llamacpp import loading
+from enginecheck.checks.llamacpp.header import Header
+from enginecheck.checks.llamacpp.pinned import known
+from enginecheck.checks.llamacpp.prediction import chosen_class, predict
+from enginecheck.checks.llamacpp.quantised import require_dequantisable
+from enginecheck.checks.llamacpp.recipes import RECIPES
+from enginecheck.checks.llamacpp.settings import Settings, Unconvertible
+from enginecheck.checks.llamacpp.text import warn_of_losses
+from enginecheck.checks.verdict import Examined
+from enginecheck.families import trace_checkpoint
+from enginecheck.loader import Checkpoint, TensorInfo
+from enginecheck.lowering.plan import draft
+from enginecheck.refusals import Findings, Program, Refusal
+from enginecheck.refusals.comparison import Difference
+
+# The keys that can make a converted tensor missing, unread or of another shape. The first pattern that fits counts.
+_BEHIND_TENSORS = {
+    r"^(output|token_embd)\.weight": "tie_word_embeddings",
+    r"attn_\w+\.bias": "attention_bias qkv_bias use_bias",
+    r"(ssm_conv1d|shortconv\.\w+)\.bias": "use_conv_bias conv_bias",
+    r"(?<!exp_probs_b)\.bias": "mlp_bias use_bias",
+    r"_shexp": "shared_expert_intermediate_size n_shared_experts",
+    r"ffn_": "mlp_only_layers decoder_sparse_step moe_layers mlp_layer_types n_inner intermediate_size",
+    r"attn_q(_a|_b)?\.|attn_q_a_norm": "q_lora_rank head_dim",
+    r"attn_": "head_dim num_key_value_heads",
+    r"position_embd": "n_ctx",
+    r"per_layer_token_embd": "vocab_size_per_layer_input",
+    r"rope_f": "rope_parameters rope_scaling",
+}
+# What llama.cpp assumes for the keys of a rope block, where it does not get them.
+_USUAL_ROPE = {
+    **{"attention_factor": None, "beta_fast": 32, "beta_slow": 1, "truncate": True, "mscale": None},
+    **{"mscale_all_dim": None, "partial_rotary_factor": 1, "rope_type": "default", "rope_theta": 10000},
+}
+
+
+def judge_conversion(examined: Examined, found: Findings) -> Findings:
+    """Add what the converter could not do, what llama.cpp would not load, and what would silently change."""
+    config = examined.checkpoint.config or {}
+    name, key = chosen_class(config)
+    if name not in RECIPES:
+        if config:
+            found.refuse(_no_recipe(name, key))
+        return found
+    if not examined.plan:
+        return found
+    recipe, settings = RECIPES[name], Settings(config)
+    try:
+        _require_usual_files(examined.checkpoint)
+        require_dequantisable(examined.checkpoint, recipe.architecture, settings)
+        _compare(examined, predict(examined, recipe, settings), examined.plan.context or 1, found)
+    except Unconvertible as error:
+        found.refuse(Program(f"llama.cpp's converter would fail: {error}", code="llamacpp.converter", key=error.key))
+    if examined.checkpoint.tensors:
+        warn_of_losses(examined.checkpoint, recipe.architecture, found)
+    return found
+
+
+def _no_recipe(name: str | None, key: str) -> Program:
+    if name in known("classes"):
+        why = f"llama.cpp's converter takes {name}, but enginecheck has no GGUF spelling of it to verify the result by"
+        return Program(why, code="llamacpp.unverified", key=key)
+    what = f"does not know {name[:80]}" if name else "goes by the class in architectures, and the config names none"
+    return Program(f"llama.cpp's converter {what}", code="llamacpp.unsupported", key=key)
+
+
+def _require_usual_files(checkpoint: Checkpoint) -> None:
+    names = [re.split(r"[/\\]", name)[-1] for name in checkpoint.files] if checkpoint.tensors else []
+    odd = [name for name in names if not (name.startswith("model") and name.endswith(".safetensors"))]
+    if odd and not checkpoint.folder.exists("model.safetensors.index.json"):
+        raise Unconvertible(odd[0], "without an index, it reads only the files named model*.safetensors")
+
+
+def _compare(examined: Examined, header: Header, context: int, found: Findings) -> None:
+    infos = {name: TensorInfo(name, "F32", shape, 0, 0, 0) for name, shape in header.tensors.items()}
+    source = examined.checkpoint
+    converted = Checkpoint(source.name, "gguf", header.metadata, infos, (), source.folder, types=header.types)
+    traced = trace_checkpoint(converted, context)
+    faults = [each for each in traced.findings.refusals if not loading.is_unread_key(each, header.architecture)]
+    faults += loading.expert_faults(header.metadata, header.architecture)
+    plan, gaps = draft(traced.graph, context) if traced.graph else (None, [])
+    by_key: dict[str | None, Program] = {}
+    for fault in (*faults, *gaps):
+        refusal = _unloadable(fault, header)
+        by_key.setdefault(refusal.key, refusal)
+    found.refusals += by_key.values()
+    ours = side(examined, context)
+    if not (ours and plan and plan.steps) or gaps or any(each.kind != "UnreadTensor" for each in faults):
+        return  # the differences would only repeat those faults
+    compared = compare_programs(ours, Side(plan, True, (), header.generated.__getitem__))
+    for each in compared.differences:
+        if not (faults and each.code == "diff.bias"):
+            found.refuse(_drift(each, header.settings))
+    for each in compared.near:
+        found.note("llamacpp.near", f"{_change(each)}; that is within its own rounding", next(iter(each.keys), None))
+
+
+def _unloadable(fault: Refusal, header: Header) -> Program:
+    settings, key = header.settings, header.origins.get(fault.key or "")
+    if tensor := getattr(fault, "tensor", None):
+        keys = next((keys for pattern, keys in _BEHIND_TENSORS.items() if re.search(pattern, tensor)), "").split()
+        keys = [each for each in keys if each in settings.values or each in settings.given]
+        keys.sort(key=lambda each: not _is_unusual(settings, each))
+        key = settings.path(keys[0]) if keys else None
+    words = {"MissingTensor": "it would lack {}", "UnreadTensor": "it would hold {}, which llama.cpp has no place for"}
+    what = words.get(fault.kind, "{}").format(getattr(fault, "tensor", "") if fault.kind in words else fault.message)
+    if fault.code in ("program.unknown-key", "attention.unknown", "ffn.unknown"):
+        why = f"what llama.cpp would compute from the GGUF is not known: {what}"
+        return Program(why, code="llamacpp.unverified", key=key or fault.key)
+    return Program(f"the GGUF would not load: {what}", code="llamacpp.unloadable", key=key or fault.key)
+
+
+def _is_unusual(settings: Settings, key: str) -> bool:
+    return bool(settings.given.get(key)) and settings.given[key] != settings.family.defaults.get(key)
+
+
+def _change(difference: Difference) -> str:
+    return f"{difference.what}: {difference.a}, and in llama.cpp {difference.b}"
+
+
+def _drift(difference: Difference, settings: Settings) -> Program:
+    keys = list(difference.keys)
+    if difference.code == "diff.rope":
+        unusual = [key for key, usual in _USUAL_ROPE.items() if settings.rope.get(key, usual) not in (usual, None)]
+        keys = [_rope_path(settings, key) for key in unusual] + [key for key in keys if not unusual or "." not in key]
+    layers = ", ".join(map(str, difference.layers[:6])) + (", …" if difference.layers[6:] else "")
+    details = [f"in layer{'s' * (len(difference.layers) > 1)} {layers}"] if layers else []
+    keys = list(dict.fromkeys(keys))
+    if keys and re.split(r"\.", keys[0].removeprefix(settings.prefix))[0] not in settings.given:
+        details.append(f"the config has no {keys[0]}")
+    details += [f"see also {', '.join(keys[1:5])}"] if keys[1:] else []
+    why = f"conversion would change the {_change(difference)}"
+    return Program(why, code="llamacpp.drift", key=next(iter(keys), None), detail="; ".join(details))
+
+
+def _rope_path(settings: Settings, key: str) -> str:
+    block = settings.given.get(settings.rope_key) or {}
+    if key == "rope_type" and key not in block and "type" in block:
+        key = "type"
+    nested = "full_attention." if "full_attention" in block else ""
+    return settings.path(f"{settings.rope_key}.{nested}{key}" if nested or key in block else key)

@@ -1,0 +1,71 @@
+"""From a safetensors checkpoint's headers to the header of its conversion."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from enginecheck.checks.llamacpp import tensors
+from enginecheck.checks.llamacpp.header import Header, Shapes
+from enginecheck.checks.llamacpp.recipes import Recipe
+from enginecheck.checks.llamacpp.settings import Settings, Unconvertible
+from enginecheck.checks.verdict import Examined
+from enginecheck.families.registry import ARCHITECTURES, text_family
+
+# What the converter passes over: other towers, a draft head, and three kinds of buffer.
+_SKIPPED = re.compile(
+    r"visual\.|vision[._]|audio[._]|projector\.|patch_embed|^(model\.)?mtp\."
+    r"|\.(attention\.(masked_)?bias|rotary_emb\.inv_freq)$"
+)
+_LAYER = re.compile(r"\.layers\.(\d+)\.")
+_DROP_DRAFTS = ("deepseek2", "glm4moe")
+_ADD_PREFIX = ("LlamaModel", "Qwen2Model")
+# Those for which the converter knows the tensors' names without "model." or the like before them.
+_BARE = ("llama", "qwen2", "qwen3", "gpt2")
+
+
+def chosen_class(config: Mapping[str, Any]) -> tuple[str | None, str]:
+    """The class that the converter goes by, and the key that names it."""
+    inner = config.get("text_config")
+    for key, table in (("text_config.architectures", inner), ("architectures", config)):
+        if isinstance(table, Mapping) and isinstance(names := table.get("architectures"), list) and names:
+            return str(names[0]), key
+    return None, "architectures"
+
+
+def predict(examined: Examined, recipe: Recipe, settings: Settings) -> Header:
+    """The header of the GGUF, but for its tokenizer. Raises Unconvertible."""
+    header, (name, key) = Header(recipe.architecture, settings), chosen_class(examined.checkpoint.config or {})
+    # How a gain or a matrix is stored does not show in a program, so the comparison would not see this.
+    ours, theirs = settings.family, text_family(ARCHITECTURES[recipe.architecture])
+    if (ours.norms.plus_one, ours.transposed) != (theirs.norms.plus_one, theirs.transposed):
+        raise Unconvertible(key, f"it takes the weights for those of {name}, which stores them in another way")
+    stored = _kept(examined, recipe, settings)
+    first = next((each for each in stored if re.search(r"(^|\.)(layers|h)\.0\.", each)), "")
+    bare = first.startswith(("layers.", "h."))
+    if name in _ADD_PREFIX and not bare:
+        raise Unconvertible(key, f"it takes {name} to mean that the tensors' names have no prefix")
+    if bare and recipe.architecture not in _BARE:
+        raise Unconvertible(first, "it does not know this family's tensors without a prefix to their names")
+    infos = examined.traced.tensors
+    banks = [infos.get(each) for each in stored if each.endswith(".experts.down_proj")]
+    flipped = recipe.architecture == "llama4" or any(bank and bank.format != "MXFP4" for bank in banks)
+    try:
+        header.put("block_count", "u32", settings.depth)
+        recipe.keys(header, settings)
+        tensors.convert(header, stored, recipe.reshape, flipped)
+    except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
+        # The converter reads keys that transformers does not, so nothing has checked them; and it does not either.
+        raise Unconvertible(settings.last, f"it cannot use the value of {settings.last}") from error
+    return header
+
+
+def _kept(examined: Examined, recipe: Recipe, settings: Settings) -> Shapes:
+    """The tensors that the program reads, and the others that the converter does not pass over."""
+    graph = examined.traced.graph
+    stored = {name: tuple(map(int, shape)) for name, shape in (graph.weights if graph else {}).items()}
+    for name, info in () if examined.findings.refusals else examined.traced.tensors.items():
+        if name not in stored and not _SKIPPED.search(name):
+            layer = _LAYER.search(name)
+            if not (layer and int(layer[1]) >= settings.depth and recipe.architecture in _DROP_DRAFTS):
+                stored[name] = info.shape
+    return stored

@@ -1,0 +1,57 @@
+"""What llama.cpp requires of a GGUF's tokenizer before it loads the model."""
+
+from collections import Counter
+
+from enginecheck.checks.llamacpp.pinned import known
+from enginecheck.loader import Checkpoint
+from enginecheck.loader.vocabulary import ABSENT, MODEL_KEY, PRE_KEY, TOKENS_KEY, UNUSABLE
+from enginecheck.refusals import Findings
+
+_START = "tokenizer.ggml."
+_MERGES = f"{_START}merges"
+_BPE = ("gpt2", "hybriddna", "whitespace")
+_ROLES = ("bos", "eos", "eot", "eom", "unknown", "seperator", "padding", "mask")
+_FLAGS = ("add_bos_token", "add_eos_token", "add_sep_token", "add_space_prefix", "remove_extra_whitespaces")
+_BY_TOKEN = {f"{_START}scores": ("array[f32]", "array[i32]"), f"{_START}token_type": ("array[i32]",)}
+_TYPES = {
+    **dict.fromkeys((MODEL_KEY, PRE_KEY), ("str",)),
+    **dict.fromkeys((TOKENS_KEY, _MERGES), ("array[str]",)),
+    **{f"{_START}{role}_token_id": ("u32",) for role in _ROLES},
+    **{_START + flag: ("bool",) for flag in _FLAGS},
+    **_BY_TOKEN,
+}
+
+
+def judge_vocabulary(checkpoint: Checkpoint, architecture: str, found: Findings) -> tuple[str, str] | None:
+    """The key at which llama.cpp gives up, and why. What only our own tokenizers lack is taken out of `found`."""
+    metadata = checkpoint.config or {}
+    model, pre = metadata.get(MODEL_KEY), metadata.get(PRE_KEY)
+    found.notes = [each for each in found.notes if each.code != ABSENT]
+    found.warnings = [
+        each
+        for each in found.warnings
+        if each.code != "text.pre-tokenizer-unknown" and (each.code != UNUSABLE or each.key is None)
+    ]
+    for key, kinds in _TYPES.items():
+        if (stored := checkpoint.types.get(key, kinds[0])) not in kinds:
+            return key, f"{key} is stored as {stored}, and must be {kinds[0]}"
+    if model not in known("tokenizers"):
+        return MODEL_KEY, f"it has no tokenizer {model!r:.60}" if model else f"{MODEL_KEY} is missing"
+    if model in ("none", "no_vocab"):
+        if (key := f"{architecture}.vocab_size") not in metadata:
+            return key, f"without a tokenizer it needs {key}"
+        found.warn("llamacpp.no-tokenizer", "the file has no tokenizer, so llama.cpp takes token ids only", MODEL_KEY)
+        return None
+    if model in _BPE and pre and pre not in known("pre-tokenizers"):
+        return PRE_KEY, f"it has no pre-tokenizer {pre!r:.60}"
+    merged = (model in _BPE and pre != "kimi-k2") or model == "gemma4"
+    for key in (TOKENS_KEY, _MERGES) if merged else (TOKENS_KEY,):
+        if key not in metadata:
+            return key, f"{key} is missing"
+    tokens = metadata[TOKENS_KEY]
+    for key in _BY_TOKEN:
+        if len(metadata.get(key, tokens)) < len(tokens):
+            return key, f"{key} has {len(metadata[key]):,} entries for {len(tokens):,} tokens"
+    # Bytes that are no UTF-8 are decoded as one character, so that such tokens only seem to be the same.
+    twice = next((text for text, count in Counter(tokens).items() if count > 1 and text and "\ufffd" not in text), None)
+    return (TOKENS_KEY, f"the token {twice!r:.60} is there twice") if twice else None
