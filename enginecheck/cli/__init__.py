@@ -3,6 +3,7 @@
 A command is a module here with a typer `app`, and a line in COMMANDS. Only the one that is asked for is imported.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from importlib import import_module
 
 COMMANDS = {
     "check": "Give the verdict; this is what happens with no command.",
-    "run": "Load a model and generate text.",
+    "run": "Load a model, and generate text or classify an image.",
     "inspect": "Show a checkpoint's family, size, formats and units.",
     "targets": "List or show targets, or write one for some checkpoints.",
     "explain": "Say what the code of a refusal, warning or note means.",
@@ -20,7 +21,9 @@ INTERRUPTED = 130
 
 def main() -> None:
     """The entry point."""
+    gc.set_threshold(200_000)  # what imports and a check allocate lives until the end, so collecting it is wasted
     code = invoke(sys.argv[1:])
+    gc.freeze()
     if code == INTERRUPTED:
         os._exit(code)  # an orderly exit would wait for every thread that is still reading
     sys.exit(code)

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from enginecheck.checks.batch import check_many
 from enginecheck.checks.settings import Settings, settings
@@ -26,7 +28,24 @@ app = common.new_app()
 _EPILOG = "\b\nCommands, each with its own --help:\n" + "\n".join(f"  {n:9}{text}" for n, text in COMMANDS.items())
 
 
-@app.command(epilog=_EPILOG)
+class _QuickCommand(TyperCommand):
+    """Newer typers import pydantic to convert any value, which takes as long as a check. Only numbers need it."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        parameters = super().get_params(ctx)
+        for parameter in parameters:
+            if hasattr(parameter, "get_runtime_param"):
+                vars(parameter)["process_value"] = partial(_process_value, parameter)
+        return parameters
+
+
+def _process_value(parameter: Any, context: object, value: object) -> object:
+    if parameter.name in ("context", "jobs") and value is not None:
+        return type(parameter).process_value(parameter, context, value)
+    return parameter.callback(context, parameter, value) if parameter.callback else value
+
+
+@app.command(cls=_QuickCommand, epilog=_EPILOG)
 @common.guarded
 def check(
     sources: Annotated[list[str] | None, typer.Argument(metavar="SOURCE", help=common.SOURCE_HELP)] = None,

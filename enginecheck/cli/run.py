@@ -1,8 +1,8 @@
-"""`enginecheck run SOURCE INPUT`: load a model and generate."""
+"""`enginecheck run SOURCE INPUT`: load a model, and generate text or classify an image."""
 
 import sys
 from collections.abc import Iterable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,6 +16,9 @@ from enginecheck.refusals.formats.escaping import visible
 from enginecheck.refusals.formats.page import Page, Span
 from enginecheck.refusals.formats.text import notices
 
+if TYPE_CHECKING:
+    from enginecheck.engine.engine import Engine
+
 app = common.new_app()
 
 # Writing needs these beside printable characters: line ends, tabs, wide and fixed spaces, and the two joiners.
@@ -26,7 +29,7 @@ _HARMLESS = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 @common.guarded
 def run(
     source: common.Source,
-    prompt: Annotated[str, typer.Argument(metavar="INPUT", help="The prompt; - reads it from standard input.")],
+    prompt: Annotated[str, typer.Argument(metavar="INPUT", help="The prompt (- is standard input), or an image file.")],
     max_tokens: Annotated[int, typer.Option(min=0, metavar="N", help="The most tokens to generate.")] = 256,
     temperature: Annotated[float, typer.Option(metavar="T", help="0 always takes the likeliest token.")] = 0.0,
     top_k: Annotated[int | None, typer.Option(metavar="K", help="Sample among the K likeliest tokens.")] = None,
@@ -34,7 +37,8 @@ def run(
     seed: Annotated[int | None, typer.Option(metavar="N", help="Makes sampling repeatable.")] = None,
     system: Annotated[str | None, typer.Option(metavar="TEXT", help="A system message before the prompt.")] = None,
     raw: Annotated[bool, typer.Option("--raw", help="Continue the prompt, without the chat template.")] = False,
-    backend: Annotated[str, typer.Option(metavar="NAME", help="auto, native or numpy.")] = "auto",
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="The classes to list for an image.")] = 5,
+    backend: Annotated[str, typer.Option(metavar="NAME", help="auto, cuda, native or numpy.")] = "auto",
     threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, one for each core.")] = None,
     target: Annotated[str | None, typer.Option(metavar="NAME", help="A target to pass as well as builtin.")] = None,
     context: common.Context = None,
@@ -42,7 +46,7 @@ def run(
     ignore: common.Ignore = None,
     isolated: common.Isolated = False,
 ) -> int:
-    """Check and load a model, and print its answer as it comes.
+    """Check and load a model, and print its answer as it comes, or an image's likeliest classes.
 
     Standard output gets the answer alone. The exit code is 1 if the model is refused, and 2 for any other failure.
     """
@@ -52,9 +56,6 @@ def run(
     # The table's targets are for the gate, and this is the builtin engine.
     chosen = settings(isolated, context=context, config=config, ignore=ignore)
     common.one_of(backend, backends.NAMES, "--backend")
-    missing = backends.native_missing() if backend != "numpy" else None
-    if missing and backend == "native":
-        raise UsageError(f"the native backend is not available: {missing}")
     if raw and system is not None:
         raise UsageError("--system needs the chat template, which --raw leaves out")
     prompt = _standard_input() if prompt == "-" else prompt
@@ -73,23 +74,42 @@ def run(
                 progress=meter,
             )
         with engine:
-            page = Page(width(error=True))
-            page.paragraph(Span(f"backend: {engine.backend}" + (f" ({engine.detail})" if engine.detail else ""), "dim"))
-            if engine.fallbacks:
-                page.paragraph(Span(f"computed by NumPy: {', '.join(engine.fallbacks)}", "dim"))
-            notices(page, engine.report, notes=False)
-            show(page, error=True)
-            if missing:
-                complain(f"running on NumPy, which is slower: {missing}", "note")
+            _introduce(engine, backends.native_missing() if (backend, engine.backend) == ("auto", "numpy") else None)
+            if engine.report.model and engine.report.model.vocabulary is None:
+                _classify(engine, prompt, top)
+                return 0
             asked = prompt if system is None else messages
             _stream(
                 engine.generate(
                     asked, max_tokens, temperature, seed, top_k=top_k, top_p=top_p, chat=False if raw else None
                 )
             )
-    except ValueError as error:  # the library's word for a bad argument, prompt or tokenizer
+    except (ValueError, RuntimeError) as error:  # a bad argument, input or tokenizer; a backend that is not there
         raise UsageError(str(error)) from None
     return 0
+
+
+def _introduce(engine: "Engine", native_missing: str | None) -> None:
+    page = Page(width(error=True))
+    page.paragraph(Span(f"backend: {engine.backend}" + (f" ({engine.detail})" if engine.detail else ""), "dim"))
+    if engine.fallbacks:
+        page.paragraph(Span(f"computed by NumPy: {', '.join(engine.fallbacks)}", "dim"))
+    notices(page, engine.report, notes=False)
+    show(page, error=True)
+    if native_missing:
+        complain(f"running on NumPy, which is slower: {native_missing}", "note")
+
+
+def _classify(engine: "Engine", image: str, top: int) -> None:
+    import numpy as np
+
+    if not engine.labels:
+        raise UsageError("this vision model has no head that classifies; the library's `encode` gives its features")
+    logits = engine.classify(engine.preprocess(image))[0]
+    shares = np.exp(logits - np.logaddexp.reduce(logits))
+    page = Page(width())
+    page.table([(f"{shares[at]:6.1%}", engine.labels[at]) for at in np.argsort(-shares, kind="stable")[:top]])
+    show(page)
 
 
 def _standard_input() -> str:

@@ -1,9 +1,11 @@
 import shutil
+import time
 
 import numpy as np
 import pytest
 
 from enginecheck import __version__
+from enginecheck.cli import progress
 from enginecheck.refusals.formats.wording import layers_in_words
 from tests.cli.documents import valid_junit, valid_sarif
 from tests.loader.server import serving
@@ -166,3 +168,15 @@ def test_a_url_is_reported_without_its_secrets(cli):
         result = cli(f"{server.url}/model.gguf?sig=secret".replace("//", "//me:secret@"), "--format", "json")
     assert (result.code, result.json["source"]) == (0, f"{server.url}/model.gguf")
     assert "secret" not in result.out + result.err
+
+
+def test_a_log_gets_progress_in_lines(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "LOG_PACE", (0.01, 0.01))
+    seen = ""
+    with progress.Meter("Checking") as meter:
+        meter("Downloading \x1b.gguf", 1, 4)
+        for _ in range(1000):
+            time.sleep(0.01)
+            if "%" in (seen := seen + capsys.readouterr().err):
+                break
+    assert "Downloading \\x1b.gguf: 25%\n" in seen

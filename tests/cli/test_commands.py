@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 import enginecheck
+from enginecheck.checks.verdict import examine
+from enginecheck.lowering.target import shipped
 from tests.support import MODELS, REMOVE, copy_safetensors, fixture
 
 CHAT = MODELS / "llama-chat"
+VISION = MODELS.parent / "vision"
 REPLIES = json.loads((CHAT / "replies.json").read_text())
 QUESTION = REPLIES["chat"]["messages"][0]["content"]
 
@@ -32,8 +35,18 @@ def test_run_samples_as_the_library_does(cli):
     assert cli("run", CHAT, "Hi", "--system", "Be", *options).out == want + "\n"
 
 
+def test_run_classifies_an_image(cli):
+    with enginecheck.load(VISION / "vit") as engine:
+        shares = np.exp(engine.classify(engine.preprocess(VISION / "photo.png"))[0])
+        best = sorted(zip(shares / shares.sum(), engine.labels, strict=True), reverse=True)[:2]
+    result = cli("run", VISION / "vit", VISION / "photo.png", "--top", 2)
+    assert (result.code, result.words) == (0, " ".join(f"{share:.1%} {label}" for share, label in best))
+    assert cli("inspect", VISION / "vit", "--format", "json").json["stages"]
+
+
 def test_run_says_why_it_is_on_numpy(cli, monkeypatch):
     monkeypatch.setattr("enginecheck.engine.native.library.load", lambda: "no compiler was found")
+    monkeypatch.setitem(sys.modules, "cupy", None)
     assert "running on NumPy, which is slower: no compiler was found" in cli("run", CHAT, "Hi").err
     assert cli("run", CHAT, "Hi", "--backend", "native").code == 2
 
@@ -49,6 +62,8 @@ def test_generated_text_cannot_act_on_a_terminal(cli, monkeypatch):
     ("arguments", "code", "message"),
     [
         ([MODELS / "gemma2", "Hi", "--target", "minimal"], 1, "LogitSoftcap"),
+        ([VISION / "vit", "absent.png"], 2, "absent.png"),
+        ([VISION / "vit-bare", VISION / "photo.png"], 2, "no head that classifies"),
         (["absent", "Hi"], 2, "absent cannot be read"),
         ([MODELS / "llama", "Hi"], 2, "tokenizer"),
         ([CHAT, "Hi", "--context", 2], 2, "the context has room for 2"),
@@ -78,16 +93,14 @@ def test_inspect(cli):
 
 def test_targets_are_listed_and_shown(cli, tmp_path):
     assert cli("targets").out == cli("targets", "list").out
-    for name in ("builtin", "minimal"):
+    for name in shipped():
         assert f"\n{name} " in "\n" + cli("targets").out
         (tmp_path / "copy.toml").write_text(cli("targets", "show", name).out)
         assert enginecheck.load_target("copy.toml") == enginecheck.load_target(name)
 
 
 def test_a_new_target_admits_its_checkpoints_and_has_nothing_to_spare(cli):
-    from enginecheck.checks.verdict import examine
-
-    sources = fixture("gemma2"), fixture("deepseek_v3"), fixture("llama-q8_0", "gguf")
+    sources = fixture("gemma2"), fixture("deepseek_v3"), fixture("llama-q8_0", "gguf"), VISION / "vit"
     assert cli("targets", "new", "--from", *sources, "-o", "ours.toml", "--limits").code == 0
     target, examined = enginecheck.load_target("ours.toml"), [examine(source) for source in sources]
     smaller = [replace(target, features=target.features - {code}) for code in target.features]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
+from math import fsum
 from typing import NamedTuple
 
 from enginecheck.refusals.features import features
@@ -58,9 +58,9 @@ class Outcome:
         # None stands for a fault of the checkpoint, which no feature mends.
         lacks = [(each.source, set(map(_feature, each.refusals))) for each in self.reports if each.target == target]
 
-        def rank(feature: str) -> tuple[int, Fraction, int, str]:
+        def rank(feature: str) -> tuple[int, float, int, str]:
             sets = [lacking for _, lacking in lacks if feature in lacking]
-            share = sum((Fraction(1, len(lacking)) for lacking in sets if None not in lacking), Fraction())
+            share = fsum(1 / len(lacking) for lacking in sets if None not in lacking)
             return -sets.count({feature}), -share, -len(sets), feature
 
         ranked = sorted({feature for _, lacking in lacks for feature in lacking if feature}, key=rank)

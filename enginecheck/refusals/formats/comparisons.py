@@ -1,0 +1,76 @@
+"""A Diff and a Verification as text."""
+
+import math
+from collections.abc import Sequence
+
+from enginecheck.refusals.comparison import Diff
+from enginecheck.refusals.formats import wording
+from enginecheck.refusals.formats.page import Page, Span
+from enginecheck.refusals.report import Notice
+from enginecheck.refusals.verification import UnitError, Verification
+
+_RANKED = 10
+_LOWEST, _BAR_PER_DECADE = -7, 5  # a bar starts at float32's rounding
+
+
+def _heading(page: Page, good: bool, word: str, subject: str) -> None:
+    status = Span(f"{'✓' if good else '✗'} {word}", "bold green" if good else "bold red")
+    page.row([status, subject], [len(status.text) + 1])
+    page.blank()
+
+
+def _closing(page: Page, notes: Sequence[Notice], unchecked: Sequence[str] = ()) -> Page:
+    page.blank()
+    page.table([(Span("note", "dim"), note.message) for note in notes], 2)
+    if unchecked:
+        page.paragraph(Span(f"Not checked: {'; '.join(unchecked)}.", "dim"), 2)
+    return page
+
+
+def diff_page(found: Diff, page: Page) -> Page:
+    """Each difference with both sides, then the tensors that are furthest apart."""
+    _heading(page, found.same, "same" if found.same else "different", f"A {found.a} · B {found.b}")
+    for each in found.differences:
+        where = f", {wording.layers_in_words(each.layers, None)}" if each.layers else ""
+        page.paragraph(Span(each.what + where, "bold"), 2)
+        rows = {"A": each.a, "B": each.b, "keys": ", ".join(each.keys)}
+        page.table([(Span(name, "dim"), words) for name, words in rows.items() if words], 4)
+        page.blank()
+    if found.tensors:
+        page.paragraph(Span(f"The largest errors of {len(found.tensors):,} tensors", "bold"), 2)
+        for tensor in found.tensors[:_RANKED]:
+            names = tensor.a if tensor.a == tensor.b else f"{tensor.a} · {tensor.b}"
+            page.row([_figure(math.inf if tensor.error is None else tensor.error), names], [10], 4)
+    return _closing(page, found.notes, found.unchecked)
+
+
+def verification_page(found: Verification, page: Page) -> Page:
+    """The figures, and a bar for the error after each layer."""
+    _heading(page, found.passed, "passed" if found.passed else "failed", f"{found.tested}, against {found.reference}")
+    limit = "" if found.max_kl is None else f" (at most {found.max_kl:g})"
+    rows = {
+        "KL divergence": _figure(found.kl) + limit,
+        "top-1 agreement": f"{found.top1:.1%} of {found.positions:,} positions",
+        "error of the logits": _figure(found.relative_error),
+    }
+    if found.units:
+        rows["first to diverge"] = _place(found.first_divergent) if found.first_divergent else "no unit"
+    page.table([(Span(name, "dim"), words) for name, words in rows.items()], 2)
+    page.blank()
+    if layers := {each.layer: each.error for each in found.units if each.layer is not None}:
+        page.paragraph(Span("Error after each layer, on a logarithmic scale", "bold"), 2)
+        page.table([(str(layer), _figure(error), Span(_bar(error), "cyan")) for layer, error in layers.items()], 4)
+    return _closing(page, found.notes)
+
+
+def _place(unit: UnitError) -> str:
+    return f"{'' if unit.layer is None else f'layer {unit.layer}: '}{unit.unit} (error {_figure(unit.error)})"
+
+
+def _figure(value: float) -> str:
+    return f"{value:.2g}" if math.isfinite(value) else "not finite"
+
+
+def _bar(error: float) -> str:
+    decades = math.log10(min(max(error, 10.0**_LOWEST), 10)) - _LOWEST
+    return "█" * round(decades * _BAR_PER_DECADE)
