@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from enginecheck.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from enginecheck.checks.batch import check_many as check_many
     from enginecheck.checks.compare.diffing import diff as diff
     from enginecheck.checks.loading import load as load
     from enginecheck.checks.verdict import check as check
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from enginecheck.repair.distill.decay import WeightDecayConfig as WeightDecayConfig
 
 _NAMES = {
+    "checks.batch": "check_many",
     "checks.compare.diffing": "diff",
     "checks.loading": "load",
     "checks.verdict": "check",

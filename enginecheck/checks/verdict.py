@@ -41,10 +41,7 @@ class Examined:
     findings: Findings
     waivers: Waivers
     unchecked: list[str]
-    # The caller's options.
-    memory: int | None = None
-    context: int | None = None
-    config_only: bool = False
+    memory: int | None = None  # the caller's limit
 
     def report(self, target: Target) -> Report:
         """The verdict for one target."""
@@ -55,7 +52,7 @@ class Examined:
             found.refusals += format_refusals(self.plan.graph, self.traced.tensors, target)
         if memory and (too_much := fit.refusal(memory)):
             found.refuse(too_much)
-        if getattr(target, "runtime", "") == "llama.cpp":
+        if target.runtime == "llama.cpp":
             from enginecheck.checks.llamacpp import judge
 
             found = judge(self, target, found)

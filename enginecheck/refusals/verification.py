@@ -18,7 +18,7 @@ class UnitError:
 
 @dataclass(frozen=True)
 class Verification:
-    """`tested` against `reference`, over `positions` rows of logits. A figure is infinite where a value is not finite."""
+    """`tested` against `reference`, over `positions` rows of logits. A value that is not finite makes a figure so."""
 
     source: str
     tested: str

@@ -41,8 +41,8 @@ def verify(
 ) -> Verification:
     """Run the engine beside the reference interpreter, on the first `tokens` of `text` or of a built-in one.
 
-    With `against`, the interpreter runs that checkpoint as the reference, and `source` as the one tested. With `logits`,
-    it is the reference for a file of ids and logits. `max_kl` is 0.01 by default, and unlimited with `against`.
+    With `against`, the interpreter runs that checkpoint as the reference, and `source` as the one tested. With
+    `logits`, it is the reference for a file of ids and logits. `max_kl` is 0.01, or with `against` unlimited.
     Raises Refused if a model cannot be run, and ValueError for a bad file or argument.
     """
     if logits is not None and (against is not None or text is not None):

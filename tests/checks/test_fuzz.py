@@ -1,0 +1,76 @@
+"""Any config and any target file gives a verdict or a clear error. The header readers are fuzzed in tests/loader."""
+
+import json
+import math
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from enginecheck import TargetError, check, load_target
+from enginecheck.lowering.target import shipped_path
+from tests import support
+
+CONFIGS = {
+    path.parent: json.loads(path.read_text())
+    for path in sorted(support.FIXTURES.glob("*/*/config.json"))
+    if path.with_name("model.safetensors").exists()
+}
+GGUFS = support.fixture_names("gguf")
+NUMBERS = st.sampled_from(
+    [0, 1, 2, 3, -1, 7, 2**31, 2**40, 10**400, 0.0, 0.5, 1.0, -2.5, 1e-320, 1e300, math.inf, math.nan]
+)
+SCALARS = NUMBERS | st.sampled_from([None, True, False, "", "x", "yarn", "sliding_attention", "\ud800"])
+KEYS = st.sampled_from(["rope_type", "factor", "rope_theta", "full_attention", "0", "1", "head_dim", "model_type"])
+VALUES = (
+    SCALARS | st.lists(SCALARS | st.just([]), max_size=4) | st.dictionaries(KEYS, SCALARS | st.just({}), max_size=3)
+)
+STRAYS = ("layer_types", "rope_scaling", "per_layer_config", "auto_map", "sliding_window", "is_causal", "dtype")
+
+
+def fuzzing(examples):
+    return settings(derandomize=True, max_examples=examples, deadline=None, database=None)
+
+
+def paths(table, prefix=""):
+    for key, value in table.items():
+        yield prefix + key
+        if isinstance(value, dict):
+            yield from paths(value, f"{prefix}{key}.")
+
+
+@fuzzing(400)
+@given(st.sampled_from(list(CONFIGS)), st.data())
+def test_any_config_gives_a_verdict(folder, data):
+    key = data.draw(st.sampled_from([*paths(CONFIGS[folder]), *STRAYS]))
+    config = support.edited(CONFIGS[folder], {key: data.draw(VALUES)})
+    report = check(folder, "minimal", config=config)
+    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["verdict"] in ("admitted", "refused")
+
+
+@fuzzing(60)
+@given(st.sampled_from(GGUFS), st.data())
+def test_any_metadata_gives_a_verdict(tmp_path_factory, name, data):
+    source = support.GgufFile(support.fixture(name, "gguf"))
+    key = data.draw(st.sampled_from([key for key in source.metadata if key != "general.architecture"]))
+    value = data.draw(
+        st.sampled_from([0, 1, 3, 2**32 - 1, -1, 0.0, -1.0, math.inf, math.nan, True, "x", [0, 1], [0.5]])
+    )
+    report = check(source.write(tmp_path_factory.mktemp("fuzz") / "model.gguf", metadata={key: value}))
+    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["verdict"] in ("admitted", "refused")
+
+
+@fuzzing(150)
+@given(
+    st.integers(0, 1200), st.integers(0, 20), st.binary(max_size=4) | st.sampled_from([b"[[limits]]\n", b"=1\n", b'"'])
+)
+def test_any_target_file_loads_or_says_why_not(tmp_path_factory, start, length, insert):
+    with open(shipped_path("minimal"), "rb") as file:
+        text = file.read()
+    path = tmp_path_factory.getbasetemp() / "fuzzed.toml"
+    path.write_bytes(text[:start] + insert + text[start + length :])
+    try:
+        target = load_target(path)
+    except TargetError as error:
+        assert str(path) in str(error)
+    else:
+        assert target.features <= load_target("minimal").features

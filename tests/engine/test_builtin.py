@@ -1,0 +1,110 @@
+"""Every feature that `builtin` lists runs on every backend. tests/formats does the same for its formats.
+
+Most are proved by a fixture. The rest are here, in programs traced by hand and held to the interpreter.
+"""
+
+from functools import partial
+from itertools import count
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from enginecheck import Engine, Report, Rope, interpret, load_target, lower, trace
+from enginecheck.checks.verdict import examine
+from enginecheck.loader import open_checkpoint
+from enginecheck.loader.weights import Weights
+from enginecheck.lowering.admission import needs
+from tests import support
+from tests.program.programs import random_values
+
+
+def weight(x, *shape):
+    return x.tracer.weight(f"w{next(NUMBERS)}", shape)
+
+
+def linear(x, width, bias=False):
+    return x.linear(weight(x, width, x.size()), weight(x, width) if bias else None)
+
+
+def norm(x):
+    return x.rms_norm(weight(x, x.size()), 0.01)
+
+
+def ffn(x, function):
+    return linear(linear(x, 12).activate(function), 8)
+
+
+def convolved(x, heads, function="relu"):
+    return (
+        linear(x, heads * 4, True)
+        .causal_conv(weight(x, heads * 4, 3), weight(x, heads * 4))
+        .activate(function)
+        .split_heads(heads)
+    )
+
+
+def delta_net(x):
+    decay = linear(x, 2).softplus() * -weight(x, 2).exp()
+    y = convolved(x, 1).delta_rule(convolved(x, 1), convolved(x, 2), decay, linear(x, 2).sigmoid())
+    return linear(norm(y).merge_heads() * linear(x, 8).sigmoid(), 8)
+
+
+def mamba2(x):
+    y = convolved(x, 2).scan(
+        linear(x, 2).softplus(), convolved(x, 1), convolved(x, 1), -weight(x, 2).exp(), weight(x, 2)
+    )
+    return linear(y.merge_heads() * linear(x, 8).silu(), 8, True)
+
+
+def short_conv(x):
+    return linear(linear(x, 8, True) * (linear(x, 8) * linear(x, 8)).causal_conv(weight(x, 8, 3), weight(x, 8)), 8)
+
+
+def attention(x):
+    q, k = (linear(x, 8).split_heads(2).rope(Rope(4, magnitude=1.3)) for _ in "qk")
+    return q.attend(k, linear(x, 8).split_heads(2)).merge_heads().linear(weight(x, 8, 8), weight(x, 8), weight(x, 1))
+
+
+def latent_attention(x):
+    q, q_rope, k_rope = (linear(x, 4 * heads, True).split_heads(heads) for heads in (2, 2, 1))
+    y = q.latent_attend(q_rope, norm(linear(x, 6)), k_rope, weight(x, 2, 4, 6), weight(x, 2, 5, 6), 0.4)
+    return linear(y.merge_heads(), 8)
+
+
+def model(*cores):
+    def program(t):
+        x = t.input("ids", ("tokens",)).embed(t.weight("table", (11, 8)))
+        for core in cores:
+            x = x + core(norm(x))
+        return linear(norm(ffn(x, "relu") * 0.5), 11)
+
+    return trace(program)
+
+
+NUMBERS = count()
+PROGRAMS = {
+    "activations": model(*(partial(ffn, function=each) for each in ("sigmoid", "tanh", "softplus", "quick_gelu"))),
+    **{core.__name__: model(core) for core in (delta_net, mamba2, short_conv, attention, latent_attention)},
+}
+
+
+@pytest.mark.parametrize("backend", support.BACKENDS)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_runs_as_the_interpreter_runs_it(name, backend, tmp_path):
+    graph, ids = PROGRAMS[name], [3, 1, 4, 1, 5, 9, 2, 6, 5, 3]
+    weights = {name: value for name, value in random_values(graph).items() if name != "ids"}
+    save_file(weights, tmp_path / "model.safetensors")
+    want = interpret(graph, {**weights, "ids": np.array(ids)})
+    stored = Weights(open_checkpoint(tmp_path / "model.safetensors"))
+    with Engine(lower(graph, context=16), stored, Report(name, "builtin"), None, backend) as engine:
+        assert support.relative_error(engine.logits(ids), want) < 1e-4
+        assert support.relative_error(support.decode(engine, ids, 4), want[3:]) < 1e-4
+
+
+def test_no_feature_of_builtin_goes_untried():
+    files = [*support.FIXTURES.glob("models/*/model.*"), *support.FIXTURES.glob("vision/*/model.*")]
+    # A context within the recorded ids keeps only the windows and thresholds that those ids cross.
+    plans = [examine(path, context=28).plan for path in files] + [lower(graph) for graph in PROGRAMS.values()]
+    tried = {need.code for plan in plans for step in plan.steps for need in needs(step.unit)}
+    assert sorted(load_target("builtin").features - tried) == []
