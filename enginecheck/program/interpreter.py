@@ -50,6 +50,10 @@ def steps(
             if node.op == "reshape":
                 attrs["shape"] = [lengths[dim] if isinstance(dim, str) else dim for dim in node.shape]
             value = ops[node.op](*inputs, **attrs)
+            # An op may bring in a length of its own, as cutting an image into patches does.
+            lengths |= {
+                dim: size for dim, size in zip(node.shape, np.shape(value), strict=True) if isinstance(dim, str)
+            }
         if tape is not None and node in taped:
             if node.inputs:
                 wanted = [each in taped for each in node.inputs]

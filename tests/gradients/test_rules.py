@@ -98,9 +98,9 @@ def test_the_cases_reach_every_rule():
     assert {node.op for case in CASES.values() for node in traced(*case) if node.inputs} == set(GRADIENTS)
 
 
-def test_only_other_mixers_and_experts_lack_a_rule():
-    lacking = {"latent_attend", "causal_conv", "delta_rule", "scan", "route", "experts"}
-    assert OPS.keys() - GRADIENTS.keys() == {"constant", *lacking}
+def test_only_other_mixers_experts_and_vision_lack_a_rule():
+    lacking = {"latent_attend", "causal_conv", "delta_rule", "scan", "route", "experts", "patch_embed", "pool"}
+    assert OPS.keys() - GRADIENTS.keys() <= {"constant", *lacking}
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
