@@ -28,6 +28,7 @@ template <class T> T __ldg(const T *address) {
 
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 
 inline unsigned long both(unsigned low, unsigned high) { return (unsigned long)high << 32 | low; }

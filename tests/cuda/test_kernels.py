@@ -7,7 +7,7 @@ import pytest
 
 from enginecheck.engine import calls
 from enginecheck.engine.cuda import launches, placement, products
-from enginecheck.engine.cuda.source import BLOCKS
+from enginecheck.engine.cuda.formats import BLOCKS
 from tests.kernels import test_matrices, test_mixers, test_rows
 from tests.kernels.bench import assert_close, feed, feed_together
 
@@ -37,6 +37,7 @@ def way():
 def test_rows_longer_than_a_block_of_threads(bench, monkeypatch, format, columns):
     monkeypatch.setattr(products, "WIDENED_BYTES", 4 * 4 * columns)
     monkeypatch.setattr(placement, "STAGE_BYTES", 1024)
+    monkeypatch.setattr(placement, "BAND_VALUES", 2 * columns)
     matrix, values = bench.matrix(format, 9, columns)
     x, bias = bench.normal(24, columns), bench.normal(9)
     assert_close(test_matrices.multiplier(bench, matrix, bias, tokens=17)(x, [1, 6, 17]), x @ values.T + bias)

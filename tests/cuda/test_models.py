@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import enginecheck
-from enginecheck.engine.cuda.source import FORMATS
+from enginecheck.engine.cuda.formats import READERS
 from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS
 from tests.formats.twins import SCHEMES, gguf_twins, safetensors_twins
 from tests.support import TOLERANCE, decode, fixture, load_for, recorded, relative_error
 from tests.test_fixtures import FILES, references
+from tests.vision import test_vision
 
 # Between them, these make every kind of call.
 SOME = {
@@ -35,17 +36,21 @@ def test_logits(anywhere, name, spelling):
         assert relative_error(decoded, cached) <= tolerance, f"token by token against {reference}"
 
 
+# The columns of this GPTQ are reordered, and this FP8 has tiles of 48 columns.
+ON_HOST = {"gptq", "compressed-fp8", *set(GGML_BLOCKS) - READERS.keys()}
 EVERY_FORMAT = [(each,) for each in (*FLOATS, *GGML_BLOCKS, *SCHEMES)]
 
 
 @pytest.mark.parametrize(
-    ("anywhere", "format"), list(places(EVERY_FORMAT, {("F64",), ("IQ2_XS",), ("gptq",)})), indirect=["anywhere"]
+    ("anywhere", "format"),
+    list(places(EVERY_FORMAT, {("F64",), ("IQ2_XS",), ("awq",), ("fp8-block",)})),
+    indirect=["anywhere"],
 )
 def test_format(anywhere, format, tmp_path):
     quantised, twin = (safetensors_twins if format in SCHEMES else gguf_twins)(format, tmp_path)
     ids = list(range(3, 22))
     with enginecheck.load(quantised, backend="cuda") as engine, enginecheck.load(twin, backend="numpy") as other:
-        assert bool(engine.fallbacks) == (format not in FORMATS)
+        assert bool(engine.fallbacks) == (format in ON_HOST)
         assert relative_error(decode(engine, ids, 17), other.logits(ids)[16:]) < TOLERANCE
 
 
@@ -58,3 +63,21 @@ def test_sessions_decode_together(anywhere):
             got = engine.feed_many([(sessions[i], [want.ids[lengths[i]]]) for i in order])
             assert relative_error(got, want.logits[lengths[order]]) < 3e-4
             lengths[order] += 1
+
+
+VISION = [(name,) for name in test_vision.NAMES]
+
+
+@pytest.mark.parametrize(("anywhere", "name"), list(places(VISION, {("vit",)})), indirect=["anywhere"])
+def test_vision_outputs(anywhere, name):
+    test_vision.test_outputs(name, "cuda")
+
+
+def test_a_blocks_weights_lie_on_the_device_and_outlive_the_engine(gpu):
+    folder = test_vision.FOLDER / "vit"
+    with enginecheck.load(folder, "cuda") as engine, enginecheck.load(folder, "numpy") as other:
+        ours, theirs = vars(engine.blocks[-1]), vars(other.blocks[-1])
+    for name, pointer in ours.items():
+        want = np.asarray(theirs[name])
+        assert (pointer.device, pointer.shape, pointer.format) == ("cuda:0", want.shape, theirs[name].format)
+        assert gpu.device.view(pointer.address, want.nbytes).tobytes() == want.tobytes()

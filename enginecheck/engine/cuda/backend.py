@@ -14,14 +14,16 @@ from enginecheck.engine.backend import Keep, Segment
 from enginecheck.engine.calls import Buffer, Call, Floats, Routine
 from enginecheck.engine.cuda import launches, products
 from enginecheck.engine.cuda.device import Device
+from enginecheck.engine.cuda.formats import module_of
 from enginecheck.engine.cuda.launcher import Launcher
 from enginecheck.engine.cuda.placement import Placement, on_device, parts
 from enginecheck.engine.cuda.sessions import CudaMemory, Layout
-from enginecheck.engine.cuda.source import FORMATS, GENERAL, module_of
+from enginecheck.engine.cuda.source import GENERAL
 from enginecheck.engine.cuda.workspace import TABLE_WORDS, Mirrors, Shape, Workspace
 from enginecheck.engine.native.recorder import weights
 from enginecheck.engine.numpy_backend.backend import count_rows, run
 from enginecheck.engine.numpy_backend.step import Step
+from enginecheck.loader.formats.scaled import Scaled
 from enginecheck.loader.stored import Stored
 from enginecheck.refusals import Limit, Refused, Report
 
@@ -40,8 +42,8 @@ class CudaBackend:
         self._device, self._tokens = device, routine.tokens
         self._calls = [part for call in routine.calls for part in _separate(call)]
         queued = [call for call in self._calls if on_device(call)]
-        formats = {matrix.format for call in self._calls for matrix in weights(call)}
-        self.fallbacks = tuple(sorted(formats.difference(FORMATS)))
+        unread = {matrix.format for call in self._calls for matrix in weights(call) if not module_of(matrix)}
+        self.fallbacks = tuple(sorted(unread))
         self.modules = (GENERAL, *sorted({module_of(matrix) for call in queued for matrix in weights(call)}))
 
         # A buffer that no call writes is the caller's to fill, and one that no call reads is the caller's to read.
@@ -98,11 +100,11 @@ class CudaBackend:
     def address(self, weight: Stored | Floats) -> tuple[int, str, object]:
         """Where the kernels read a weight, on which device, and what keeps that memory alive, even after `close`."""
         placement = self._open().placement
+        if isinstance(weight, Scaled):
+            raise ValueError(f"a weight in {weight.format} is several tensors, and has no one address")
         if weight in placement:
             return placement[weight], f"cuda:{self._device.number}", placement.owner
-        raw = weight if isinstance(weight, np.ndarray) else weight.raw
-        if raw is None:
-            raise ValueError("a weight that is stored as several tensors has no one address")
+        raw = np.asarray(weight if isinstance(weight, np.ndarray) else weight.raw)
         return raw.ctypes.data, "cpu", raw
 
     def memory(self) -> CudaMemory:
@@ -181,7 +183,7 @@ class CudaBackend:
         table = self._table[: 3 * (shape.rows + shape.segments) + shape.kept]
         works: list[tuple[Work, bool]] = [(partial(self._device.upload, shape.table, table), True)]
         works += ((partial(self._upload, buffer, rows), True) for buffer in self._inputs)
-        results = {}
+        results: dict[Buffer, int] = {}
         for call in self._calls:
             if not (rows := shape.kept if isinstance(call, calls.KeepRows) else rows):
                 break
@@ -219,7 +221,7 @@ def _separate(call: Call) -> list[Call]:
     """The call, in two if kernels read only some of its matrices."""
     if not isinstance(call, calls.MatMul):
         return [call]
-    sides = ([each for each in call.products if (each.matrix.format in FORMATS) == side] for side in (True, False))
+    sides = ([each for each in call.products if bool(module_of(each.matrix)) == side] for side in (True, False))
     return [replace(call, products=tuple(side)) for side in sides if side]
 
 

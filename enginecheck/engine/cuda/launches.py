@@ -90,7 +90,7 @@ def _attend(to: Launcher, call: calls.Attend, shape: Shape) -> None:
     splits = min(MOST_SPLITS, ceil(WARPS_A_PROCESSOR * to.device.processors, rows * call.heads))
     warps = min(HEADS, call.heads, SHARED_FLOATS // shared_floats(call))
     out = call.out if splits == 1 else to.workspace.scratch
-    reach = (min(call.window, FARTHEST), min(call.chunk, FARTHEST), getattr(call, "causal", True))
+    reach = (min(call.window, FARTHEST), min(call.chunk, FARTHEST), call.causal)
     values = (out, call.q, shape.table, call.sinks, call.slopes, offset, call.heads, *sizes, *reach)
     grid, floats = (rows, ceil(call.heads, warps), splits), warps * shared_floats(call)
     to.launch("attend", grid, warps * WARP, *values, call.scale, call.softcap, floats=floats)

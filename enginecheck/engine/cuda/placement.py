@@ -1,7 +1,7 @@
 """Where a routine's weights and constants lie on the device, and how they get there."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -9,28 +9,23 @@ from numpy.typing import NDArray
 
 from enginecheck.engine import calls
 from enginecheck.engine.cuda.device import Block, Device
-from enginecheck.engine.cuda.source import FORMATS, module_of
+from enginecheck.engine.cuda.formats import device_bytes, module_of, row_bytes
 from enginecheck.engine.native.recorder import weights
-from enginecheck.loader.formats.types import GGML_BY_NAME
 from enginecheck.loader.stored import Stored
 
 ALIGNMENT = 256
 OVERREAD = 4  # a kernel may read this many bytes past a matrix
 STAGE_BYTES = 32 << 20
+BAND_VALUES = 1 << 22
 
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def row_bytes(matrix: Stored) -> int:
-    _, block, size = GGML_BY_NAME[matrix.format]
-    return matrix.columns // block * size
-
-
 def on_device(call: calls.Call) -> bool:
     """Whether kernels read all of the call's weights."""
-    return all(matrix.format in FORMATS for matrix in weights(call))
+    return all(map(module_of, weights(call)))
 
 
 def parts(record: Any, kind: type) -> Iterator[Any]:
@@ -40,7 +35,7 @@ def parts(record: Any, kind: type) -> Iterator[Any]:
     elif isinstance(record, tuple):
         for each in record:
             yield from parts(each, kind)
-    elif is_dataclass(record) and isinstance(record, calls.Call | calls.Product):
+    elif isinstance(record, calls.Call | calls.Product):
         for field in fields(record):
             yield from parts(getattr(record, field.name), kind)
 
@@ -115,10 +110,10 @@ class Placement:
                 bank, module = item
                 yield offset, _bytes([self[each] * (module_of(each) == module) for each in bank], np.int64)
             else:
-                stride = max(1, STAGE_BYTES // row_bytes(item))
+                stride = max(1, BAND_VALUES // item.columns)
                 for first in range(0, item.rows, stride):
                     band = item.narrow(first, min(stride, item.rows - first))
-                    yield offset + first * row_bytes(item), _bytes(band.raw, np.uint8)
+                    yield offset + first * row_bytes(item), _bytes(device_bytes(band), np.uint8)
                     band.release()
 
 

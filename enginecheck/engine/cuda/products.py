@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from enginecheck.engine import calls
+from enginecheck.engine.cuda.formats import READERS, module_of, row_bytes
 from enginecheck.engine.cuda.launcher import Launcher, ceil, threads_for
-from enginecheck.engine.cuda.placement import aligned, row_bytes
-from enginecheck.engine.cuda.source import BAND, TILE, UNITS, WARP, module_of
+from enginecheck.engine.cuda.placement import aligned
+from enginecheck.engine.cuda.source import BAND, TILE, WARP
 from enginecheck.engine.native.recorder import weights
 from enginecheck.loader.stored import Stored
 
@@ -57,7 +58,7 @@ def bank_matmul(to: Launcher, call: calls.BankMatMul, rows: int) -> None:
         return
     buffers = (to.workspace[call.out], to.workspace[call.x], to.workspace[call.ids])
     for module in dict.fromkeys(map(module_of, call.bank)):
-        threads = threads_for(columns // UNITS[module], THREADS)
+        threads = threads_for(columns // READERS[module].unit, THREADS)
         values = (*buffers, to.placement.members(call.bank, module), to.placement[call.bias], height, columns)
         grid, floats = (ceil(height, BAND), rows * picks), BAND * threads // WARP
         to.device.launch(module, "multiply_picks", grid, threads, *values, picks, sharing, floats=floats)
@@ -101,7 +102,7 @@ def _multiply(to: Launcher, targets: Sequence[Target], x: int, tokens: int, scra
     columns = targets[0].matrix.columns
     name, tile = ("multiply_one", 1) if tokens == 1 else ("multiply_few", TILE)
     for module, parts in by_module.items():
-        threads = threads_for(columns // UNITS[module], THREADS)
+        threads = threads_for(columns // READERS[module].unit, THREADS)
         parts += [(0, 0, 0, 0)] * (-len(parts) % PARTS)
         for first in range(0, len(parts), PARTS):
             some = parts[first : first + PARTS]
@@ -129,7 +130,7 @@ def _widened_rows(matrix: Stored) -> int:
 
 def _expand(to: Launcher, out: int, matrix: Stored, first: int, count: int, ids: int = 0) -> None:
     module = module_of(matrix)
-    units = matrix.columns // UNITS[module]
+    units = matrix.columns // READERS[module].unit
     threads = threads_for(units)
     values = (out, to.placement[matrix] + first * row_bytes(matrix), ids, matrix.rows - first, matrix.columns)
     to.device.launch(module, "expand", (count, ceil(units, threads)), threads, *values)

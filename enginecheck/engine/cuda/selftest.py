@@ -10,11 +10,15 @@ from enginecheck.engine.backend import Segment
 from enginecheck.engine.calls import Buffer, Cache, Call, Floats, Routine, State
 from enginecheck.engine.cuda.backend import CudaBackend, outputs
 from enginecheck.engine.cuda.device import INSTALL, Device, Unusable
+from enginecheck.engine.cuda.formats import JOINED_BITS, READERS, Reader
 from enginecheck.engine.cuda.products import FEW
 from enginecheck.engine.cuda.source import GENERAL, PAGE
 from enginecheck.engine.numpy_backend.backend import NumpyBackend
 from enginecheck.loader.formats.blocks import Blocks, decode
-from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME
+from enginecheck.loader.formats.layout import Layout
+from enginecheck.loader.formats.scaled import Scaled
+from enginecheck.loader.formats.types import FLOATS, FP8_TYPES, GGML_BY_NAME
+from enginecheck.loader.stored import Stored
 
 TOLERANCE = 2e-5  # TF32 errs by 20 times as much
 
@@ -78,7 +82,21 @@ class _Sample:
         q, k, v = self.x(heads * key_size), self.x(2 * key_size), self.x(2 * value_size)
         return calls.Attend(self.out(heads * value_size), q, k, v, self.caches[-1], heads, 0.5, **options)
 
-    def matrix(self, format: str, rows: int, columns: int) -> Blocks:
+    def matrix(self, reader: Reader, rows: int, columns: int) -> Stored:
+        if reader.element not in JOINED_BITS:
+            return self.blocks(reader.element, rows, columns)
+        bits, tiles = JOINED_BITS[reader.element], columns // reader.block
+        codes = self.random.integers(0, 256, (rows, columns * bits // 8), np.uint8)
+        parts = {"scales": self.blocks("F32", rows, tiles)}
+        if reader.element in FP8_TYPES:
+            codes[codes & 0x7C == 0x7C] = 1  # not finite, in one type or the other
+            layout, parts["values"] = Layout("FP8", (1, reader.block)), Blocks(reader.element, codes, columns)
+        else:
+            layout, parts["values"] = Layout("PACKED_INT", (2, reader.block), bits, packed=True), Blocks("U8", codes, 0)
+            parts["zeros"] = self.blocks("F32", rows, tiles)
+        return Scaled.of("a sample", layout, parts, (rows, columns))
+
+    def blocks(self, format: str, rows: int, columns: int) -> Blocks:
         """Random bytes, out of the blocks whose values are moderate."""
         _, block, size = GGML_BY_NAME[format]
         if format in FLOATS:
@@ -116,9 +134,9 @@ def _general_calls(s: _Sample) -> Iterator[Call]:
 
 
 def _matrix_calls(s: _Sample, module: str) -> Iterator[Call]:
-    format = module.removeprefix("Single<").removesuffix(">")
-    columns = 768 if format == module else 43
-    a, b = s.matrix(format, 6, columns), s.matrix(format, 6, columns)
+    reader = READERS[module]
+    columns = 43 if reader.unit == 1 else 768
+    a, b = s.matrix(reader, 6, columns), s.matrix(reader, 6, columns)
     yield calls.Lookup(s.out(columns), s.ids(1, 6), a)
     yield calls.MatMul(s.x(columns), (calls.Product(s.out(6), a, s.floats(6)), calls.Product(s.out(6), b)))
     yield calls.BankMatMul(s.out(12), s.x(columns), s.ids(2, 2), (a, b), s.floats(2, 6))

@@ -7,8 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from enginecheck.engine.calls import Activation
-from enginecheck.loader.formats.types import FLOATS
-from enginecheck.loader.stored import Stored
+from enginecheck.engine.cuda.formats import READERS
 
 OPTIONS = ("--std=c++17",)
 
@@ -18,13 +17,8 @@ BAND = 4  # the rows of a matrix that one block multiplies
 TILE = 4  # the tokens that it multiplies them by, unless there is only one
 ACTIVATIONS: tuple[str, ...] = get_args(Activation)
 
-BLOCKS = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "MXFP4")
-FORMATS = (*FLOATS, *BLOCKS)
-
 GENERAL = "general"
-UNITS = dict.fromkeys(BLOCKS, 16) | dict.fromkeys(FLOATS, 8) | {f"Single<{name}>": 1 for name in FLOATS}
-"""The modules that read weights, by their `Format` in formats.cuh, and how many values a thread decodes at once."""
-MODULES = (GENERAL, *UNITS)
+MODULES = (GENERAL, *READERS)
 
 PART = np.dtype([(field, np.int64) for field in ("weights", "bias", "out", "rows")])  # as in matrices.cu
 _TYPES: dict[str, Any] = {
@@ -33,11 +27,6 @@ _TYPES: dict[str, Any] = {
     "float": np.float32,
     "Part": lambda fields: np.array([fields], PART),  # CuPy passes an array of one element by value
 }
-
-
-def module_of(matrix: Stored) -> str:
-    """The module that reads a matrix in one of FORMATS."""
-    return f"Single<{matrix.format}>" if matrix.columns % 8 else matrix.format
 
 
 def source(module: str) -> str:

@@ -61,19 +61,19 @@ class Scaled:
 
     def decode(self, rows: Rows) -> NDArray[np.float32]:
         """The chosen rows as [count, columns]."""
-        index = self._index(rows)
+        index = self.index(rows)
         if not index.size:
             return np.zeros((0, self.columns), np.float32)
-        values = self._values(index)
+        values = self.values(index)
         with np.errstate(all="ignore"):
-            if (zeros := self._zeros(index)) is not None:
+            if (zeros := self.zeros(index)) is not None:
                 self._apply(np.subtract, values, zeros)
             self._apply(np.multiply, values, self._scales(index))
         return values
 
     def scales(self, rows: Rows) -> NDArray[np.float32]:
         """The scales of the chosen rows, as [count, tiles across]."""
-        return self._scales(self._index(rows))
+        return self._scales(self.index(rows))
 
     def narrow(self, start: int, count: int) -> "Scaled":
         """Some consecutive rows, without a copy."""
@@ -92,7 +92,8 @@ class Scaled:
         elif self.start + self.rows == self.height:  # every page holds a little of each row, so wait for the last
             values.release()
 
-    def _index(self, rows: Rows) -> Index:
+    def index(self, rows: Rows) -> Index:
+        """The chosen rows' numbers in the parts."""
         if isinstance(rows, slice):
             return np.arange(*rows.indices(self.rows)) + self.start
         index = np.asarray(rows, np.intp)
@@ -100,7 +101,8 @@ class Scaled:
             raise IndexError(f"a row lies outside a matrix of {self.rows} rows")
         return index % max(self.rows, 1) + self.start
 
-    def _values(self, index: Index) -> NDArray[np.float32]:
+    def values(self, index: Index) -> NDArray[np.float32]:
+        """Those rows before zeros and scales are applied."""
         values, bits = self.parts["values"], self.layout.bits
         if not self.layout.packed:
             return values.decode(index)
@@ -112,7 +114,8 @@ class Scaled:
         fields = unpack(values.raw[index], bits, self.columns)
         return np.subtract(fields, 1 << bits - 1, dtype=np.float32, order="C")
 
-    def _zeros(self, index: Index) -> NDArray[np.float32] | None:
+    def zeros(self, index: Index) -> NDArray[np.float32] | None:
+        """Those rows' zeros, as [count, tiles across]."""
         zeros, bits = self.parts.get("zeros"), self.layout.bits
         if zeros is None:
             return None

@@ -220,3 +220,39 @@ struct Q6_K : Quantised<256, 210, 64> {
         }
     }
 };
+
+// The blocks that formats.py joins from the tensors of a safetensors scheme: a scale and an offset, then the values.
+template <class Element, int VALUES> struct Joined : Quantised<VALUES, 8 + VALUES * Element::BITS / 8, 16, true> {
+    static INLINE void decode(const byte *block, int at, Run<8> *runs) {
+        uint2 head = load<uint2>(block);
+        UNROLL for (int r = 0; r < 2; r++) {
+            Bytes q = Element::BITS == 8 ? bytes_at<8>(block + 8 + at + 16 * r)
+                                         : bytes_at<8>(block + 8 + at / 32 * 16 + at % 16).field(4 * r, 4);
+            runs[r] = Element::values(q);
+            runs[r].scale = __uint_as_float(head.x), runs[r].low = __uint_as_float(head.y);
+        }
+    }
+};
+
+template <int WIDTH> struct Integers {
+    static constexpr int BITS = WIDTH;
+    static INLINE Run<8> values(Bytes q) { return scaled(q, 1 << (BITS - 1), 1); }
+};
+using Int4 = Integers<4>;
+using Int8 = Integers<8>;
+
+// E5M2 is the upper byte of a float16. So is E4M3, over 256, once its exponent has a fifth bit.
+template <bool FOUR> struct ByteFloats {
+    static constexpr int BITS = 8;
+    static INLINE Run<8> values(Bytes q) {
+        Run<8> run;
+        UNROLL for (int i = 0; i < 8; i += 2) {
+            word pair = __byte_perm(i < 4 ? q.a : q.b, 0, i % 4 ? 0x3424 : 0x1404);
+            if (FOUR) pair = (pair & 0x80008000) | (pair >> 1 & 0x3F803F80);
+            run.q[i] = half_value(pair), run.q[i + 1] = half_value(pair >> 16);
+        }
+        return run;
+    }
+};
+using F8_E4M3 = ByteFloats<true>;
+using F8_E5M2 = ByteFloats<false>;

@@ -7,7 +7,7 @@
     i64 i = (i64)blockIdx.x * (width) + c
 
 INLINE float scale_and_shift(float value, const float *scale, const float *shift, int c) {
-    if (scale) value *= scale[c];
+    if (scale) value = __fmul_rn(value, scale[c]);  // not fused with the sum, so that it rounds as NumPy does
     return shift ? value + shift[c] : value;
 }
 
