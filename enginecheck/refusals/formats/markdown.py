@@ -43,7 +43,7 @@ def _section(outcome: Outcome, report: Report) -> Iterator[str]:
         yield table(["kind", "needs", "where", "key", "code"], rows)
     notices = wording.labelled(report)
     yield "\n".join(f"- **{label}** {code_span(code)}: {code_span(message)}" for label, code, message in notices)
-    for remedy, codes in wording.remedies(each.code for each in (*report.refusals, *report.warnings)).items():
+    for remedy, codes in wording.remedies(report).items():
         yield f"**Remedy** for {', '.join(map(code_span, codes))}: {remedy}"
     if failure := wording.strict_failure(outcome, report):
         yield f"**{failure}**"

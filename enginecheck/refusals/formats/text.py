@@ -92,7 +92,7 @@ def _report(page: Page, outcome: Outcome, report: Report, title: str, brief: boo
     page.blank()
     notices(page, report, notes=not brief)
     page.blank()
-    for remedy, codes in wording.remedies(each.code for each in (*report.refusals, *report.warnings)).items():
+    for remedy, codes in wording.remedies(report).items():
         page.row([Span("Remedy", "bold"), f"{remedy} [{', '.join(codes)}]"], [_LABEL], _INDENT)
     page.blank()
     if failure := wording.strict_failure(outcome, report):

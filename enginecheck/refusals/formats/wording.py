@@ -35,7 +35,7 @@ def grouped(report: Report) -> list[Group]:
     groups = []
     for (kind, code, message, outside), refusals in same.items():
         layers = [] if outside else sorted({vars(each)["layer"] for each in refusals})
-        where = layers_in_words(layers, report.model and report.model.layers)
+        where = layers_in_words(layers, report.model.layers if report.model else None)
         key = refusals[0].key or ""
         groups.append(Group(kind, code, message, where, "" if key in message else key, layers))
     return groups
@@ -84,10 +84,10 @@ def labelled(report: Report) -> list[tuple[str, str, str]]:
     ]
 
 
-def remedies(codes: Iterable[str]) -> dict[str, list[str]]:
+def remedies(report: Report) -> dict[str, list[str]]:
     """Each remedy once, with the codes that it is for."""
     found: dict[str, list[str]] = {}
-    for code in dict.fromkeys(codes):
+    for code in dict.fromkeys([each.code for each in report.refusals] + [each.code for each in report.warnings]):
         if (entry := catalogue().get(code)) and entry.remedy:
             found.setdefault(entry.remedy, []).append(code)
     return found
