@@ -137,9 +137,7 @@ def examine(
         if traced.vocabulary and not config_only:
             check_text_headers(checkpoint, traced.vocabulary, findings)
     unchecked = ["tensors (only the config was seen)"] if config_only else [] if deep else ["weight values (--deep)"]
-    examined = Examined(
-        os.fspath(source), checkpoint, traced, plan, findings, waivers, unchecked, limit, context, config_only
-    )
+    examined = Examined(os.fspath(source), checkpoint, traced, plan, findings, waivers, unchecked, limit)
     if deep:
         _look_deep(examined, progress)
     elif traced.tied_copy and tying.seem_to_differ(checkpoint, *(traced.tensors[name] for name in traced.tied_copy)):
