@@ -89,8 +89,8 @@ def compare(
 
 
 def _fault(refusal: Refusal, first: bool) -> Difference:
-    words = (str(refusal), "no such fault")[:: 1 if first else -1]
-    return Difference("diff.fault", "a fault in the checkpoint", *words, keys=(refusal.key,) if refusal.key else ())
+    a, b = (str(refusal), "no such fault")[:: 1 if first else -1]
+    return Difference("diff.fault", "a fault in the checkpoint", a, b, keys=(refusal.key,) if refusal.key else ())
 
 
 def _weigh(a: Examined, b: Examined, compared: Compared, progress: Progress | None) -> list[TensorError]:

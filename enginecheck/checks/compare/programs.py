@@ -93,7 +93,7 @@ def compare_programs(a: Side, b: Side) -> Compared:
     places = [_places(side.plan) for side in (a, b)]
     depths = [len({layer for layer, _ in each} - {None}) for each in places]
     if depths[0] != depths[1]:
-        walk.differ("shape", "number of layers", *depths, ("num_hidden_layers", "block_count", "n_layer"))
+        walk.differ("shape", "number of layers", depths[0], depths[1], ("num_hidden_layers", "block_count", "n_layer"))
     for place in {**places[0], **places[1]}:
         walk.layer = place[0]
         if place[0] is None or place[0] < min(depths):
@@ -102,7 +102,7 @@ def compare_programs(a: Side, b: Side) -> Compared:
     ties = [_tied(side) for side in (a, b)]
     if None not in ties and ties[0] != ties[1]:
         words = ["tied to the embedding" if tie else "its own matrix" for tie in ties]
-        walk.differ("tying", "head", *words, ("tie_word_embeddings",))
+        walk.differ("tying", "head", words[0], words[1], ("tie_word_embeddings",))
     return Compared(_merged(walk.found), _merged(walk.near), walk.weights)
 
 

@@ -1,6 +1,6 @@
 """Whether two checkpoints turn text into the same tokens, and stop at the same ones."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +11,7 @@ from enginecheck.refusals.comparison import Difference
 
 if TYPE_CHECKING:
     from enginecheck.engine.text.codec import Codec
+    from enginecheck.engine.text.lexicon import Lexicon
 
 # Each has what one pre-tokenizer or another cuts differently: digits, contractions, runs of blanks, other scripts.
 _PROBES = (
@@ -59,48 +60,53 @@ class Text(NamedTuple):
         return self.codec.stop_ids if self.codec else self.declared
 
 
+class _Found(NamedTuple):
+    code: str
+    what: str
+    sides: Iterable[object]
+    kind: str  # a key of _FILES
+
+
 def compare_text(a: Text, b: Text, findings: Findings) -> list[Difference]:
-    """The differences. Tokens that only B has, after A's last, have the code "diff.added-tokens"."""
-
-    def differ(code: str, what: str, first: object, second: object, kind: str) -> Difference:
-        keys = tuple(dict.fromkeys(_FILES[kind][side.gguf] for side in (a, b)))
-        return Difference(f"diff.{code}", what, str(first)[:200], str(second)[:200], keys=keys)
-
-    found = list(_stops(a, b, findings)) if (a.codec and b.codec) or a.gguf == b.gguf else []
-    if not (a.codec and b.codec):
-        states = ["usable" if side.codec else side.fault or "none" for side in (a, b)]
+    """The differences. Tokens at ids that only B uses have the code "diff.added-tokens"."""
+    differences = list(_stops(a, b, findings)) if (a.codec and b.codec) or a.gguf == b.gguf else []
+    found: list[_Found] = []
+    if a.codec and b.codec:
+        found = [*_tokens(a, b, a.codec.lexicon, b.codec.lexicon), *_templates(a.codec, b.codec)]
+    elif a.codec or b.codec:
         # Bare weights say nothing of the tokenizer that their conversion was given. Other than that, one was lost.
-        bare = a.gguf != b.gguf and any(not (side.gguf or side.codec or side.fault) for side in (a, b))
-        lost_one = (a.codec or b.codec) and not bare
-        return found + ([differ("tokenizer", "tokenizer", *states, "tokens")] if lost_one else [])
-    first, second = a.codec.lexicon, b.codec.lexicon
-    changed, added = [], []
-    for token in range(max(first.size, second.size)):
-        pieces = [_piece(side, token) for side in (a, b)]
-        if pieces[0] != pieces[1]:
-            (changed if pieces[0] else added).append(
-                (token, *(repr(each.decode(errors="replace")) if each else "none" for each in pieces))
-            )
+        without = b if a.codec else a
+        if without.gguf or without.fault or a.gguf == b.gguf:
+            states = ["usable" if side.codec else side.fault or "none" for side in (a, b)]
+            found = [_Found("tokenizer", "tokenizer", states, "tokens")]
+    for code, what, sides, kind in found:
+        first, second = (str(each)[:200] for each in sides)
+        keys = tuple(dict.fromkeys(_FILES[kind][side.gguf] for side in (a, b)))
+        differences.append(Difference(f"diff.{code}", what, first, second, keys=keys))
+    return differences
+
+
+def _tokens(a: Text, b: Text, first: "Lexicon", second: "Lexicon") -> Iterator[_Found]:
+    unequal = [token for token in range(max(first.size, second.size)) if _piece(a, token) != _piece(b, token)]
+    changed, added = ([token for token in unequal if bool(_piece(a, token)) == used] for used in (True, False))
     for code, tokens in (("vocabulary", changed), ("added-tokens", added)):
         if tokens:
-            what = f"token {tokens[0][0]}" + (f" and {len(tokens) - 1:,} more" if tokens[1:] else "")
-            found.append(differ(code, what, *tokens[0][1:], "tokens"))
-    if not changed and (probe := next((text for text in _PROBES if first.encode(text) != second.encode(text)), None)):
-        found.append(
-            differ("tokenization", f"ids of {probe[:24]!r}…", first.encode(probe), second.encode(probe), "cutting")
-        )
-    if lost := [token for token, text in first.added.items() if first.encode(text) != second.encode(text)]:
-        text = first.added[lost[0]]
-        found.append(
-            differ("special-tokens", f"ids of {text[:40]!r}", first.encode(text), second.encode(text), "tokens")
-        )
+            what = f"token {tokens[0]}" + (f" and {len(tokens) - 1:,} more" if tokens[1:] else "")
+            pieces = [_piece(side, tokens[0]).decode(errors="replace") for side in (a, b)]
+            yield _Found(code, what, [repr(each) if each else "none" for each in pieces], "tokens")
+    probes = (
+        ("tokenization", () if changed else _PROBES, "cutting"),
+        ("special-tokens", first.added.values(), "tokens"),
+    )
+    for code, texts, kind in probes:
+        if text := next((text for text in texts if first.encode(text) != second.encode(text)), None):
+            yield _Found(code, f"ids of {text[:30]!r}", (first.encode(text), second.encode(text)), kind)
     if (first.prefix, first.suffix) != (second.prefix, second.suffix):
-        around = (f"{each.prefix} before and {each.suffix} after" for each in (first, second))
-        found.append(differ("special-tokens", "ids added around a text", *around, "special"))
+        around = [f"{each.prefix} before and {each.suffix} after" for each in (first, second)]
+        yield _Found("special-tokens", "ids added around a text", around, "special")
     for role in ("bos_token", "eos_token") if a.gguf == b.gguf else ():
         if first.names.get(role) != second.names.get(role):
-            found.append(differ("special-tokens", role, first.names.get(role), second.names.get(role), "special"))
-    return found + list(_templates(a.codec, b.codec, differ))
+            yield _Found("special-tokens", role, (first.names.get(role), second.names.get(role)), "special")
 
 
 def _piece(side: Text, token: int) -> bytes:
@@ -122,11 +128,11 @@ def _stops(a: Text, b: Text, findings: Findings) -> Iterator[Difference]:
     if only[0] or only[1]:
         keys = [side.declared[token] for side in (a, b) for token in (*only[0], *only[1]) if token in side.declared]
         keys += [STOP_KEYS[0] if side.gguf else "eos_token_id" for side in (a, b)]
-        sets = (str(sorted(side.stops)) for side in (a, b))
-        yield Difference("diff.stop-tokens", "stop tokens", *sets, keys=tuple(dict.fromkeys(keys)))
+        first, second = (str(sorted(side.stops)) for side in (a, b))
+        yield Difference("diff.stop-tokens", "stop tokens", first, second, keys=tuple(dict.fromkeys(keys)))
 
 
-def _templates(a: "Codec", b: "Codec", differ: Callable[..., Difference]) -> Iterator[Difference]:
+def _templates(a: "Codec", b: "Codec") -> Iterator[_Found]:
     """The same source may write other text too, since it reads the special tokens' names."""
     from enginecheck.engine.text.errors import TextError
 
@@ -144,9 +150,9 @@ def _templates(a: "Codec", b: "Codec", differ: Callable[..., Difference]) -> Ite
             "none" if not source else "fails" if each is None else "there"
             for source, each in zip(sources, pair, strict=True)
         )
-        yield differ("chat-template", "chat template", *states, "template")
+        yield _Found("chat-template", "chat template", list(states), "template")
     elif pair:
         agreeing = takewhile(lambda letters: letters[0] == letters[1], zip(*map(str, pair), strict=False))
         start = max(len(list(agreeing)) - 20, 0)
         what = "chat template" if pair is sources else "text that the chat template writes"
-        yield differ("chat-template", what, *(repr(str(each)[start : start + 70]) for each in pair), "template")
+        yield _Found("chat-template", what, [repr(str(each)[start : start + 70]) for each in pair], "template")

@@ -66,8 +66,8 @@ def compare_weights(
         rows = min(first.size(-2), second.size(-2)) if _is_matrix(first) and _is_matrix(second) else None
         apart = size = 0.0
         with np.errstate(all="ignore"):
-            for want, got in zip(a.pieces(first, rows), b.pieces(second, rows), strict=False):
-                want, got = (each[: min(len(want), len(got))].astype(np.float64).ravel() for each in (want, got))
+            for pair in zip(a.pieces(first, rows), b.pieces(second, rows), strict=False):
+                want, got = (each[: min(map(len, pair))].astype(np.float64).ravel() for each in pair)
                 apart, size = apart + float((got - want) @ (got - want)), size + float(want @ want)
         error = math.sqrt(apart / size) if size else float(apart != 0)
         names = a.name(first), b.name(second)
