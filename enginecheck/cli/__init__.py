@@ -13,6 +13,8 @@ COMMANDS = {
     "check": "Give the verdict; this is what happens with no command.",
     "run": "Load a model, and generate text or classify an image.",
     "inspect": "Show a checkpoint's family, size, formats and units.",
+    "diff": "Say whether two checkpoints are the same model.",
+    "verify": "Measure logits against the reference interpreter.",
     "targets": "List or show targets, or write one for some checkpoints.",
     "explain": "Say what the code of a refusal, warning or note means.",
 }

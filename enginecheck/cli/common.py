@@ -1,7 +1,8 @@
 """What the commands share: their options, and the way from an exception to an exit code."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import wraps
 from typing import Annotated, Any, ParamSpec
@@ -10,12 +11,14 @@ import typer
 
 from enginecheck.checks.batch import described
 from enginecheck.checks.settings import SettingsError
-from enginecheck.cli.output import OutputError, complain, show, width
+from enginecheck.cli.output import OutputError, complain, show, width, write
 from enginecheck.families.config import MOST
 from enginecheck.lowering import TargetError
 from enginecheck.refusals import CheckpointError, Refused, Report
 from enginecheck.refusals.formats import Outcome, text
+from enginecheck.refusals.formats.json_report import dumps
 from enginecheck.refusals.formats.page import Page
+from enginecheck.refusals.report import SCHEMA
 
 Arguments = ParamSpec("Arguments")
 
@@ -29,6 +32,7 @@ Ignore = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="Waive a warning, unknown key or unread tensor; * matches anything. Repeatable."),
 ]
+TextOrJson = Annotated[str, typer.Option(metavar="NAME", help="text or json.")]
 Isolated = Annotated[bool, typer.Option("--isolated", help="Take no defaults from pyproject.toml.")]
 
 
@@ -76,9 +80,30 @@ def show_reports(outcome: Outcome, error: bool = False) -> None:
 
 
 def redacted(report: Report) -> Report:
-    """The report without the password or signed query of its source's URL, since reports end up in logs."""
-    address = re.match(r"(?is)(https?://)(?:[^/?#]*@)?([^?#]*)", report.source)
-    return replace(report, source=address[1] + address[2]) if address else report
+    """The report without the secrets of its source."""
+    return replace(report, source=without_secrets(report.source))
+
+
+def without_secrets(source: str) -> str:
+    """A source without the password or signed query of a URL, since reports end up in logs."""
+    address = re.match(r"(?is)(https?://)(?:[^/?#]*@)?([^?#]*)", source)
+    return address[1] + address[2] if address else source
+
+
+@contextmanager
+def failing_in(format: str, subject: dict[str, str]) -> Iterator[None]:
+    """Around a library call whose result is printed as text or JSON. In JSON, a failure is one object too."""
+    one_of(format, ("text", "json"), "--format")
+    try:
+        yield
+    except (CheckpointError, ValueError, RuntimeError) as error:  # the last two: a bad argument, file or backend
+        if format == "json":
+            write(dumps({"schema": SCHEMA, **subject, "verdict": "unreadable", "error": str(error)}))
+        raise UsageError(str(error)) from None
+    except Refused as refused:
+        if format == "json":
+            write(dumps(redacted(refused.report).to_dict()))
+        raise
 
 
 def one_of(value: str, choices: tuple[str, ...], flag: str) -> str:

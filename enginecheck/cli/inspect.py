@@ -25,7 +25,7 @@ app = common.new_app()
 @common.guarded
 def inspect(
     source: common.Source,
-    format: Annotated[str, typer.Option(metavar="NAME", help="text or json.")] = "text",
+    format: common.TextOrJson = "text",
     context: common.Context = None,
     config: common.Config = None,
     config_only: Annotated[bool, typer.Option("--config-only", help="Read config.json alone.")] = False,

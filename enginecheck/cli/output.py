@@ -7,7 +7,7 @@ from typing import TextIO
 
 from enginecheck.refusals.formats.page import Page, Span
 
-_ASCII = {"✓": "+", "✗": "x", "·": "-", "–": "-", "×": "x", "…": "...", "→": "->"}
+_ASCII = {"✓": "+", "✗": "x", "·": "-", "–": "-", "×": "x", "…": "...", "→": "->", "█": "#"}
 
 
 class OutputError(Exception):

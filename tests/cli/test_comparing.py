@@ -1,0 +1,38 @@
+"""`diff` and `verify` on the command line."""
+
+import json
+
+import numpy as np
+
+from tests.support import REMOVE, copy_safetensors, fixture, recorded
+
+
+def test_diff(cli):
+    same = cli("diff", fixture("llama-chat"), fixture("llama-chat", "gguf"), "--deep")
+    assert (same.code, same.out.startswith("✓ same"), "largest errors" in same.out) == (0, True, True)
+    pair = fixture("mistral"), fixture("mistral", "gguf")
+    lost = cli("diff", *pair)
+    assert (lost.code, "sliding window, layers 0, 1 A 7 B none keys sliding_window" in lost.words) == (1, True)
+    found = json.loads(cli("diff", *pair, "--format", "json").out)
+    assert (found["verdict"], found["differences"][0]["keys"]) == ("different", ["sliding_window"])
+
+
+def test_verify(cli, tmp_path):
+    agreed = cli("verify", fixture("llama-chat"), "--text", "What is the capital of France?")
+    assert (agreed.code, "first to diverge no unit" in agreed.words) == (0, True)
+    arguments = ("verify", fixture("mistral", "gguf"), "--against", fixture("mistral"), "--max-kl", 0.001)
+    drifted = cli(*arguments)
+    assert (drifted.code, "first to diverge layer 0" in drifted.words, "█" * 20 in drifted.out) == (1, True, True)
+    assert json.loads(cli(*arguments, "--format", "json").out)["first_divergent"]["layer"] == 0
+    np.savez(tmp_path / "mine.npz", ids=recorded("llama").ids, logits=recorded("llama").logits)
+    assert [cli("verify", fixture(name), "--logits", "mine.npz").code for name in ("llama", "qwen3")] == [0, 1]
+
+
+def test_a_failure_is_one_json_object(cli, tmp_path):
+    for arguments in (("diff", "./absent", fixture("llama")), ("verify", fixture("llama"), "--logits", "absent")):
+        failed = cli(*arguments, "--format", "json")
+        assert (failed.code, "absent" in json.loads(failed.out)["error"], "absent" in failed.err) == (2, True, True)
+    refused = cli(
+        "verify", copy_safetensors("llama", tmp_path / "m", tensors={"lm_head.weight": REMOVE}), "--format", "json"
+    )
+    assert (refused.code, refused.json["verdict"]) == (1, "refused")
