@@ -1,7 +1,7 @@
 """Running a model on token ids, and measuring one against another."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ def _attend(q: Array, k: Array, v: Array, sinks: Array | None, **attrs: Any) -> 
 
 
 # The reference's plain forms of these two would take a third of the time.
-_OPS = {**OPS, "attend": _attend, "silu": lambda x: x * sigmoid(x)}
+_OPS: dict[str, Callable[..., Any]] = {**OPS, "attend": _attend, "silu": lambda x: x * sigmoid(x)}
 
 
 class Values:
@@ -77,7 +77,7 @@ class Teacher:
         cut = next((node for node in reversed(model.graph.nodes) if node.op == "linear"), model.graph.output)
         cut = cut.inputs[0] if cut.op == "linear" else cut
         tracer = Tracer()
-        copies = {None: None, cut: tracer.input("hidden", cut.shape)}
+        copies: dict[TracedTensor | None, Any] = {None: None, cut: tracer.input("hidden", cut.shape)}
         for node in model.graph:
             if node is not cut:
                 copies[node] = tracer.node(node.op, *(copies[each] for each in node.inputs), **node.attrs)

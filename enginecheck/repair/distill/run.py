@@ -19,7 +19,9 @@ from enginecheck.repair.distill.student import Student
 from enginecheck.repair.distill.text import Ids, Windows, windows
 from enginecheck.repair.distill.training import Training, schedule
 
-_SCALES, _FLOATS = (48, 0.004), (128, 0.004)  # the default steps and rate, by what is trained
+# The default steps and rate. Rounding leaves little to train away, and a changed program much.
+_ROUNDED, _CHANGED = (16, 0.1), (96, 0.7)
+_SAME = 1e-6  # a divergence that is no more than float32's own
 _JUDGED_EVERY = 16  # steps
 _SAVED_EVERY = 20  # seconds of rounding
 
@@ -101,8 +103,10 @@ def distill(
     with np.errstate(over="ignore", invalid="ignore"):  # what is not finite is dealt with where it shows
         if len(rounded.grids) < len(formats):
             _round(student, formats, text.train[: settings.calibration], rounded, session)
+        guide = Teacher(teacher)
+        changed = not formats or guide.measure(student, text.held_out[:1]).kl > _SAME
         learner = Student(student, *folded(student, formats, rounded))
-        training = _train(Teacher(teacher), learner, text, settings, rounded, training, session)
+        training = _train(guide, learner, text, settings, changed, rounded, training, session)
     floats = learner.floats(training.best)
     return Distilled(
         learner.blocks(training.best),
@@ -147,11 +151,12 @@ def _train(
     student: Student,
     text: Windows,
     settings: Settings,
+    changed: bool,
     rounded: Rounded,
     resumed: Training | None,
     session: _Session,
 ) -> Training:
-    steps, rate = _SCALES if rounded.grids else _FLOATS
+    steps, rate = _CHANGED if changed else _ROUNDED
     steps, rate = steps if settings.steps is None else settings.steps, rate if settings.rate is None else settings.rate
     decay, began = WeightDecay(WeightDecayConfig(settings.penalty)), time.monotonic()
     training = resumed or Training.start(student, teacher, text.held_out)

@@ -14,13 +14,13 @@ class Settings:
     """How to distil. The result depends on these and on nothing else, unless `seconds` runs out."""
 
     seed: int = 0
-    steps: int | None = None  # each trains on one window; None chooses by what is trained
+    steps: int | None = None  # each trains on one window; None chooses by the damage
     seconds: float = 1200.0  # for this call; when they run out, the best step so far is returned
     length: int = 512  # tokens in a window
-    calibration: int = 32  # the most windows that rounding looks at
+    calibration: int = 48  # the most windows that rounding looks at
     held_out: int = 4  # the most windows that are kept out of rounding and training
-    rate: float | None = None  # the largest step, as a share of a weight's size; None chooses by what is trained
-    penalty: float = 0.01  # WeightDecay on each weight's change
+    rate: float | None = None  # the largest step, in units that the first window sets; None chooses by the damage
+    penalty: float = 1e-4  # WeightDecay on each weight's change
 
     def __post_init__(self) -> None:
         for name, least in {"seed": 0, "steps": 0, "length": 2, "calibration": 1, "held_out": 1}.items():

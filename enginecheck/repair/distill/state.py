@@ -43,7 +43,7 @@ def save(path: Path, run: str, rounded: Rounded, training: Training | None) -> N
     if training:
         groups |= {part: getattr(training, part) for part in _TRAINING}
         curve = [astuple(event) for event in training.curve]
-        facts["training"] = [training.before, training.after, training.best_step, training.step, curve]
+        facts["training"] = [training.before, training.after, training.best_step, training.step, training.unit, curve]
     # A tensor's name is the checkpoint's text, so it stays out of the zip's own names.
     facts["names"] = {part: list(group) for part, group in groups.items()}
     arrays = {f"{part}{at}": each for part, group in groups.items() for at, each in enumerate(group.values())}
@@ -71,10 +71,10 @@ def load(path: Path, run: str, formats: Mapping[str, str]) -> tuple[Rounded, Tra
         grids = {name: Grid(formats[name], *(groups[part][name] for part in _GRID)) for name in groups["codes"]}
         training = None
         if "training" in facts:
-            before, after, best_step, step, curve = facts["training"]
+            before, after, best_step, step, unit, curve = facts["training"]
             changes, means, squares, best = (groups[part] for part in _TRAINING)
             scores, events = (Divergence(*before), Divergence(*after)), [Event(*each) for each in curve]
-            training = Training(changes, means, squares, best, *scores, best_step, step, events)
+            training = Training(changes, means, squares, best, *scores, best_step, step, unit, events)
         return Rounded(grids, groups["factors"]), training
     except FileNotFoundError:
         return None

@@ -28,6 +28,7 @@ class Training:
     after: Divergence
     best_step: int = 0
     step: int = 0
+    unit: float = 0.0  # a step of this size would remove all of the first window's divergence, if that were linear
     curve: list[Event] = field(default_factory=list)
 
     @classmethod
@@ -43,13 +44,16 @@ class Training:
         logits = run(student.model(self.changes), tape, ids=ids)
         grad = np.empty_like(logits)
         kl = compare(teacher.logits(ids), logits, grad).kl
-        grads = backward(tape, grad)
+        grads = {name: student.trained[name].gradient(each) for name, each in backward(tape, grad).items()}
         self.step += 1
-        if not (math.isfinite(kl) and all(np.isfinite(each.sum()) for each in grads.values())):
+        slope = sum(float(abs(each).sum()) for each in grads.values())
+        if not (math.isfinite(kl) and 0 < slope < math.inf):
             return kl
-        rate *= math.sqrt(1 - _SPREAD**self.step) / (1 - _MOMENTUM**self.step)
-        for name, each in student.trained.items():
-            grad = decay.transform(each.gradient(grads.pop(name)), self.changes[name])
+        # The right size differs a hundredfold between models and between kinds of damage. This is Polyak's.
+        self.unit = self.unit or kl / slope
+        rate *= self.unit * math.sqrt(1 - _SPREAD**self.step) / (1 - _MOMENTUM**self.step)
+        for name in student.trained:
+            grad = decay.transform(grads.pop(name), self.changes[name])
             self.means[name] = mean = self.means[name] * _MOMENTUM + grad * (1 - _MOMENTUM)
             self.squares[name] = square = self.squares[name] * _SPREAD + grad * grad * (1 - _SPREAD)
             self.changes[name] = self.changes[name] - mean * rate / (np.sqrt(square) + 1e-12)
