@@ -187,7 +187,7 @@ def _patch_embed(
 
 
 OPS: dict[str, Callable[..., Any]] = {
-    "constant": lambda value, shape: np.float32(value),
+    "constant": lambda value, shape: np.full(shape, value, np.float32),
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
