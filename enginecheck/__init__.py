@@ -32,6 +32,10 @@ if TYPE_CHECKING:
     from enginecheck.refusals.verification import Verification as Verification
     from enginecheck.repair.distill.decay import WeightDecay as WeightDecay
     from enginecheck.repair.distill.decay import WeightDecayConfig as WeightDecayConfig
+    from enginecheck.repair.fixing import fix as fix
+    from enginecheck.repair.result import Fixed as Fixed
+    from enginecheck.repair.result import FixError as FixError
+    from enginecheck.repair.result import NotFixed as NotFixed
 
 _NAMES = {
     "checks.batch": "check_many",
@@ -52,6 +56,8 @@ _NAMES = {
     "refusals.comparison": "Diff Difference",
     "refusals.verification": "Verification",
     "repair.distill.decay": "WeightDecay WeightDecayConfig",
+    "repair.fixing": "fix",
+    "repair.result": "Fixed FixError NotFixed",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -12,6 +12,7 @@ from importlib import import_module
 COMMANDS = {
     "check": "Give the verdict; this is what happens with no command.",
     "run": "Load a model, and generate text or classify an image.",
+    "fix": "Write a checkpoint that a target admits, and say what that cost.",
     "inspect": "Show a checkpoint's family, size, formats and units.",
     "diff": "Say whether two checkpoints are the same model.",
     "verify": "Measure logits against the reference interpreter.",

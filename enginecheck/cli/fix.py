@@ -1,0 +1,168 @@
+"""`enginecheck fix SOURCE -o OUT`: write a checkpoint that a target admits."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from enginecheck.checks.settings import settings
+from enginecheck.cli import common
+from enginecheck.cli.output import complain, show, width, write
+from enginecheck.cli.progress import Meter
+from enginecheck.lowering import TargetError
+from enginecheck.refusals import CheckpointError, Report
+from enginecheck.refusals.formats import Outcome, text
+from enginecheck.refusals.formats.json_report import dumps
+from enginecheck.refusals.formats.page import Page, Span
+from enginecheck.refusals.sizes import in_bytes
+from enginecheck.repair.result import Distillation, Fixed, FixError, NotFixed
+
+app = common.new_app()
+
+_BAR = 30
+
+
+@app.command()
+@common.guarded
+def fix(
+    source: common.Source,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="OUT", help="A folder for safetensors, a file for GGUF.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option("--target", "-t", metavar="NAME", help="A shipped target or a TOML file.")
+    ] = None,
+    context: Annotated[
+        int | None,
+        typer.Option(min=1, max=1 << 31, metavar="N", help="Record N tokens as the limit, and drop a longer window."),
+    ] = None,
+    adapter: Annotated[str | None, typer.Option(metavar="DIR", help="Merge this LoRA adapter.")] = None,
+    quantize: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="Round a GGUF to Q8_0, Q4_0 or Q4_1. Inexact.")
+    ] = None,
+    approximate: Annotated[
+        bool,
+        typer.Option("--approximate", help="Drop a soft cap or swap an activation that the target lacks. Inexact."),
+    ] = False,
+    text_file: Annotated[
+        str | None, typer.Option("--text", metavar="FILE", help="Measure the loss on this text.")
+    ] = None,
+    max_kl: Annotated[float | None, typer.Option(metavar="NATS", help="Write nothing if the loss is greater.")] = None,
+    distill: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Train against the original on this text.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(min=0, metavar="N", help="Steps of training.")] = None,
+    minutes: Annotated[float, typer.Option(min=0, metavar="N", help="The most time for distilling.")] = 20,
+    force: Annotated[bool, typer.Option("--force", help="Replace an output that exists.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the rewrites, and write nothing.")] = False,
+    format: Annotated[str, typer.Option(metavar="NAME", help="text or json.")] = "text",
+    config: common.Config = None,
+    ignore: common.Ignore = None,
+    isolated: common.Isolated = False,
+) -> int:
+    """Write a checkpoint that the target admits, and say what that cost. The source is never changed.
+
+    The exit code is 0 if it was written, 1 if something cannot be mended or the loss is past --max-kl, and else 2.
+    """
+    from enginecheck.repair.fixing import fix as mend
+
+    common.one_of(format, ("text", "json"), "--format")
+    chosen = settings(isolated, target=[target] if target else None, config=config, ignore=ignore)
+    if len(chosen.target) != 1:
+        raise common.UsageError("pyproject.toml names several targets; choose one with --target")
+    try:
+        with _stoppable(), Meter("Fixing") as meter:
+            result = mend(
+                source,
+                output,
+                chosen.target[0],
+                context=context,
+                config=chosen.config,
+                ignore=chosen.ignore,
+                adapter=adapter,
+                quantize=quantize,
+                approximate=approximate,
+                text=text_file,
+                max_kl=max_kl,
+                distill=distill,
+                steps=steps,
+                seconds=60 * minutes,
+                force=force,
+                dry_run=dry_run,
+                progress=meter,
+                curve=lambda step, kl: write(f"step {step}: KL {kl:.4g} on held-out text\n", error=True),
+            )
+    except NotFixed as refused:
+        result = refused.result
+    except (CheckpointError, FixError, TargetError) as error:
+        result = Fixed(source, output, Report(source, os.fspath(chosen.target[0]), error=str(error)))
+    shown = common.redacted(replace(result.report, source=source)).source
+    result = replace(result, source=shown, report=common.redacted(result.report))
+    if format == "json":
+        write(dumps(result.to_dict()))
+    elif result.report.error is None:
+        show(_page(result))
+    else:
+        complain(result.report.error)
+    return {"admitted": 0, "refused": 1}.get(result.report.verdict, 2)
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    """SIGTERM clears up as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _page(result: Fixed) -> Page:
+    page, report = Page(width()), result.report
+    if not report.admitted:
+        text.lay_out(Outcome([replace(report, unchecked=(), memory=None)]), page)
+    elif result.written:
+        page.paragraph(Span(f"✓ wrote {result.output}, which {report.target} admits", "green"))
+    else:
+        page.paragraph(Span(f"Dry run: {report.target} would admit the result. Nothing was written.", "bold"))
+    page.blank()
+    marks = {True: Span("exact", "dim"), False: Span("inexact", "yellow")}
+    rows: list[tuple[Span, str]] = [(marks[rewrite.exact], rewrite.message) for rewrite in result.rewrites]
+    if report.admitted:
+        rows = rows or [(marks[True], "a copy: no rewrite is needed")]
+        rows += [(Span("warning", "yellow"), warning.message) for warning in report.warnings]
+    if result.source_bytes and result.output_bytes:
+        sizes = f"{in_bytes(result.source_bytes)} → {in_bytes(result.output_bytes)}"
+        rows.append((Span("size", "bold"), f"{sizes} ({result.output_bytes / result.source_bytes - 1:+.0%})"))
+    if measured := result.measured:
+        over = f"{measured.tokens:,} tokens of {measured.text}" if measured.tokens else measured.text
+        if result.exact:
+            rows.append((Span("verified", "bold"), f"a relative error of {measured.relative_error:.1e} over {over}"))
+        else:
+            loss = f"KL divergence {measured.kl:.3g} and top-1 agreement {measured.top1:.1%} over {over}"
+            rows.append((Span("loss", "bold"), loss))
+    page.table(rows, 2)
+    if result.distillation:
+        _curve(page, result.distillation)
+    if not report.admitted:
+        page.blank()
+        page.paragraph("Nothing was written.", 2)
+    return page
+
+
+def _curve(page: Page, done: Distillation) -> None:
+    page.blank()
+    page.paragraph(Span(f"KL on held-out text{', resumed' if done.resumed else ''}", "bold"), 2)
+    most = max((kl for _, kl in done.curve if kl < float("inf")), default=0.0) or 1.0
+    bars = [(step, kl, "#" * round(_BAR * min(kl / most, 1))) for step, kl in done.curve]
+    page.table([(f"step {step}", f"{kl:.4g}", bar + " best" * (step == done.step)) for step, kl, bar in bars], 2)
+    if done.timed_out:
+        page.paragraph("The time ran out. The same command with --force goes on from here.", 2)

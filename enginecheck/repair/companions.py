@@ -1,0 +1,56 @@
+"""What a safetensors checkpoint has beside its float tensors: its tokenizer, and the parts of a quantisation scheme."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from enginecheck.checks.verify.sample import TEXT
+from enginecheck.engine.text.classes import PLAIN, pick_class
+from enginecheck.loader import open_checkpoint
+from enginecheck.loader.weights import Weights
+from enginecheck.repair import measuring, tensors
+from enginecheck.repair.drafts import Draft
+from enginecheck.repair.tensors import Tensor
+
+_SETTINGS = "tokenizer_config.json"
+
+
+def with_same_tokenizer(files: dict[str, bytes], old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, bytes]:
+    """transformers picks a tokenizer's class by the model type too. Where that has changed, the class is stated."""
+    try:
+        settings = dict(json.loads(files.get(_SETTINGS, b"{}")))
+    except (ValueError, TypeError, RecursionError):
+        return files
+    byte_level = b'"ByteLevel"' in files.get("tokenizer.json", b"")
+    wanted = pick_class(old, settings, byte_level)
+    if pick_class(new, settings, byte_level) == wanted or not files.keys() & {
+        "tokenizer.json",
+        "vocab.json",
+        _SETTINGS,
+    }:
+        return files
+    settings["tokenizer_class"] = "PreTrainedTokenizerFast" if wanted == PLAIN else wanted
+    return files | {_SETTINGS: f"{json.dumps(settings, indent=2)}\n".encode()}
+
+
+def cut_alike(source: Draft, output: Draft) -> bool:
+    """Whether the two tokenizers give the same ids for the built-in text."""
+    old, new = (codec and codec.encode(TEXT) for codec in map(measuring.codec_of, (source, output)))
+    return old is None or old == new
+
+
+def stored_tensors(draft: Draft) -> dict[str, Tensor]:
+    """The tensors as the file will hold them. Those in a scheme are all unchanged, and their parts are copied."""
+    found = {name: each for name, each in draft.tensors.items() if each.raw}
+    if len(found) == len(draft.tensors):
+        return found
+    source = draft.source
+    whole = {info.name for info in source.traced.tensors.values() if not info.parts}
+    modules = {info.name.rpartition(".")[0]: name.rpartition(".")[0] for name, info in source.traced.tensors.items()}
+    unfolded = open_checkpoint(source.source, config=source.checkpoint.config)
+    weights = Weights(unfolded)
+    for name, info in unfolded.tensors.items():
+        if name not in whole:
+            module, dot, part = name.rpartition(".")
+            found[modules.get(module, module) + dot + part] = tensors.stored(weights, name, info)
+    return found

@@ -1,0 +1,189 @@
+"""`fix`: plan the rewrites, write them to a temporary name, check and verify what was written, and only then rename."""
+
+import math
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from enginecheck.checks.adapter import read_adapter
+from enginecheck.checks.verdict import ConfigLike, Source, examine
+from enginecheck.loader import Checkpoint, Progress
+from enginecheck.loader.folders import LocalFolder
+from enginecheck.loader.weights import Weights
+from enginecheck.lowering import Target, load_target
+from enginecheck.lowering.target import TargetLike
+from enginecheck.refusals import Notice, Program, Report
+from enginecheck.repair import companions, measuring, staging, writers
+from enginecheck.repair.distill import FORMATS, DistillError, Settings
+from enginecheck.repair.drafts import Draft
+from enginecheck.repair.planning import as_draft, planned
+from enginecheck.repair.result import Fixed, FixError, NotFixed
+from enginecheck.repair.training import Curve, Lesson
+
+TOLERANCE = 1e-4  # for exact rewrites, as ‖got − want‖ / ‖want‖
+
+
+def fix(
+    source: Source,
+    output: Source | None = None,
+    target: TargetLike = "builtin",
+    *,
+    context: int | None = None,
+    config: ConfigLike = None,
+    ignore: Iterable[str] = (),
+    adapter: Source | None = None,
+    quantize: str | None = None,
+    approximate: bool = False,
+    text: Source | None = None,
+    max_kl: float | None = None,
+    distill: Source | None = None,
+    steps: int | None = None,
+    seconds: float = Settings.seconds,
+    force: bool = False,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+    curve: Curve | None = None,
+) -> Fixed:
+    """Write a checkpoint that `target` admits, and say what that cost. The source is never changed.
+
+    Raises NotFixed, which is a Refused, for what cannot be mended or lies past `max_kl`; FixError for options that do
+    not fit and for an output that cannot be written; and CheckpointError and TargetError as `check` does.
+    """
+    quantize, told = quantize and quantize.upper(), progress or (lambda *_: None)
+    _check_options(output, dry_run, quantize, approximate, max_kl, distill)
+    allowed, name = load_target(target), None if output is None else os.fspath(output)
+    place = Path(os.path.realpath(name or ""))
+    state = Path(f"{place}.distill")
+    examined = examine(source, context, config, ignore, progress=progress)
+    gguf = examined.checkpoint.container == "gguf"
+    if quantize and not gguf:
+        raise FixError("--quantize takes a GGUF file; convert the checkpoint with llama.cpp's converter first")
+    lora = None if adapter is None else read_adapter(examined, adapter, progress)
+    checkpoints = [examined.checkpoint, *([lora.checkpoint] if lora else [])]
+    with ExitStack() as stack:
+        try:
+            if name:
+                given = (source, adapter, config, text, distill, target)
+                staging.check_output(place, not gguf, _inputs(given, checkpoints), force or dry_run)
+            weights = [stack.enter_context(closing(Weights(each, progress))) for each in checkpoints]
+            draft = as_draft(examined, weights[0], context)
+            plan = planned(draft, allowed, (lora, weights[1]) if lora else None, quantize, approximate)
+            found = plan.output
+            if plan.refusals:
+                report = replace(examined.report(allowed), refusals=plan.refusals)
+                raise NotFixed(Fixed(examined.source, name, report))
+            inexact = not all(rewrite.exact for rewrite in found.rewrites)
+            lesson = None
+            if distill is not None and inexact:
+                lesson = Lesson(plan.original, found, _read(distill), Settings(steps=steps, seconds=seconds))
+                found = found.noting("fix.distill", "train the result against the original", exact=False)
+            if text is not None:
+                sample = measuring.held_out(plan.original, _read(text), Path(text).name)
+            else:
+                sample = (
+                    lesson.sample
+                    if lesson
+                    else (measuring.held_out if inexact else measuring.random_ids)(plan.original)
+                )
+            report = replace(found.examined.report(allowed), source=name or examined.source)
+            result = Fixed(examined.source, name, report, found.rewrites, draft.nbytes, found.nbytes)
+            if dry_run:
+                return result
+            with staging.staged(place, force) as path:
+                if lesson:
+                    unrounded, formats = plan.unrounded or found, plan.formats or {}
+                    found, done = lesson.teach(unrounded, found, formats, state, told, curve or (lambda *_: None))
+                    result = replace(result, distillation=done, output_bytes=found.nbytes)
+                _write(path, found, lora.checkpoint if lora else None, told)
+                result = _verified(result, path, plan.original, allowed, sample, max_kl, told)
+        except DistillError as error:
+            raise FixError(str(error)) from None
+        except OSError as error:
+            raise FixError(f"cannot write {name}: {error.strerror or error}") from None
+    if result.distillation and not result.distillation.timed_out:
+        with suppress(OSError):
+            state.unlink()
+    return replace(result, written=True)
+
+
+def _check_options(
+    output: Source | None,
+    dry_run: bool,
+    quantize: str | None,
+    approximate: bool,
+    max_kl: float | None,
+    distill: Source | None,
+) -> None:
+    if output is None:
+        if not dry_run:
+            raise FixError("say where to write with -o OUT, or give --dry-run")
+    elif not os.fspath(output) or "\0" in os.fspath(output) or not Path(os.path.realpath(output)).name:
+        raise FixError(f"{os.fspath(output)!r} is no name for an output")
+    if quantize is not None and quantize not in FORMATS:
+        raise FixError(f"--quantize must be one of {', '.join(FORMATS)}, not {quantize!r}")
+    if max_kl is not None and not 0 <= max_kl <= math.inf:
+        raise FixError(f"--max-kl must be a number from 0, not {max_kl!r}")
+    if distill is not None and not (quantize or approximate):
+        raise FixError("--distill wins back what --quantize or --approximate loses; exact rewrites lose nothing")
+
+
+def _inputs(given: Iterable[object], checkpoints: Iterable[Checkpoint]) -> list[Path]:
+    """The local files and folders that are read. A link and what it leads to both count."""
+    paths = [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]
+    for checkpoint in checkpoints:
+        if isinstance(folder := checkpoint.folder, LocalFolder):
+            beside = [] if checkpoint.container == "gguf" else filter(writers.belongs, folder.names() or ())
+            paths += [folder.where(name) for name in (*checkpoint.files, *beside)]
+    paths = [os.path.abspath(path) for path in paths if os.path.exists(path)]
+    return [each for path in map(Path, paths) for each in (path.resolve(), path.parent.resolve() / path.name)]
+
+
+def _read(path: Source) -> str:
+    try:
+        return Path(path).read_text("utf-8-sig")
+    except OSError as error:
+        raise FixError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
+    except UnicodeError:
+        raise FixError(f"{os.fspath(path)} is not text in UTF-8") from None
+
+
+def _write(path: Path, draft: Draft, adapter: Checkpoint | None, progress: Progress) -> None:
+    source = draft.source.checkpoint
+    if draft.gguf:
+        writers.write_gguf(path, draft, progress)
+    else:
+        files = writers.side_files(source.folder, adapter.folder if adapter else None, "auto_map" in draft.config)
+        files = companions.with_same_tokenizer(files, source.config or {}, draft.config)
+        writers.write_folder(path, draft.config, companions.stored_tensors(draft), files, progress)
+
+
+def _verified(
+    result: Fixed,
+    path: Path,
+    original: Draft,
+    target: Target,
+    sample: measuring.Sample,
+    max_kl: float | None,
+    progress: Progress,
+) -> Fixed:
+    """The result with the verdict and the measurement of the files as they lie on disk."""
+    examined = examine(path, ignore=original.source.waivers.patterns)
+    report: Report = replace(examined.report(target), source=result.report.source)
+    if not report.admitted:
+        raise NotFixed(replace(result, report=report))
+    with closing(Weights(examined.checkpoint)) as weights:
+        written = as_draft(examined, weights)
+        measured = measuring.measure(original, written, sample, progress)
+    codes = {rewrite.code for rewrite in result.rewrites}
+    if "fix.family" in codes and "fix.adapter" not in codes and not companions.cut_alike(original, written):
+        warning = Notice("fix.tokenizer", "under the new model type, transformers cuts text into other tokens")
+        report = replace(report, warnings=(*report.warnings, warning))
+    result = replace(result, report=report, measured=measured)
+    if not measured.relative_error <= (TOLERANCE if result.exact else 1e30):
+        raise FixError(f"the output's logits are {measured.relative_error:.2g} from the source's, so it was not kept")
+    if max_kl is not None and not result.exact and measured.kl > max_kl:
+        why = f"a KL divergence of {measured.kl:.3g} on {measured.text}, where --max-kl allows {max_kl:g}"
+        raise NotFixed(replace(result, report=replace(report, refusals=(Program(why, code="fix.max-kl"),))))
+    return result

@@ -1,0 +1,78 @@
+"""From a source to the draft that a target admits. Only biases and gains are read."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from enginecheck.checks.adapter import RESIZED, Adapter
+from enginecheck.checks.verdict import Examined
+from enginecheck.loader.weights import Weights
+from enginecheck.lowering import Target
+from enginecheck.refusals import Refusal
+from enginecheck.repair import formats, layouts, rope, tensors
+from enginecheck.repair.assembly import Unlike
+from enginecheck.repair.drafts import Draft
+from enginecheck.repair.merging import merged
+from enginecheck.repair.restructure import restructured
+from enginecheck.repair.result import FixError
+
+_PREFIX = "program.wrapper-prefix"
+
+
+class Planned(NamedTuple):
+    """`original` is what the output is held to: the source, with its adapter. With `refusals`, nothing is written."""
+
+    original: Draft
+    output: Draft
+    refusals: tuple[Refusal, ...] = ()
+    unrounded: Draft | None = None
+    formats: dict[str, str] | None = None  # of the matrices that are quantised
+
+
+def as_draft(examined: Examined, weights: Weights, context: int | None = None) -> Draft:
+    """A checkpoint as it is, under the names that its program has."""
+    found = {name: tensors.stored(weights, info.name, info) for name, info in examined.traced.tensors.items()}
+    return Draft(examined, examined.checkpoint.config or {}, examined.checkpoint.types, found, context)
+
+
+def planned(
+    source: Draft, target: Target, adapter: tuple[Adapter, Weights] | None, quantize: str | None, approximate: bool
+) -> Planned:
+    """Only the rewrites that the target needs or that were asked for, and the rope's spellings."""
+    examined, original = source.source, source
+    faults = list(examined.waivers.split(examined.findings.refusals)[0])
+    wrapped = next((each for each in faults if each.code == _PREFIX), None)
+    if wrapped and len(source.tensors) == len(examined.checkpoint.tensors):
+        faults.remove(wrapped)
+        original = original.noting("fix.prefix", f"take {wrapped.key!r:.80} out of the tensors' names")
+    faults += [each for each in adapter[0].findings.refusals if each.code != RESIZED] if adapter else []
+    if faults:
+        # A rewrite would hide these: it writes what was understood, and so drops a key or a tensor that was not.
+        rest = [each for each in examined.report(target).refusals if each.code not in (*layouts.EXACT, _PREFIX)]
+        return Planned(source, source, tuple(dict.fromkeys((*faults, *rest))))
+    if adapter:
+        original = merged(original, *adapter)
+    if (quantize or approximate) and not examined.traced.vocabulary:
+        raise FixError("only a language model can be quantised or approximated")
+    schemes = [name for name, each in source.tensors.items() if not each.raw]
+    attempts: dict[int, Planned] = {}
+
+    def finish(draft: Draft) -> Draft:
+        unrounded = rope.both_spellings(draft)
+        chosen = formats.quantized_formats(unrounded, quantize, target) if quantize else {}
+        output = formats.widened(formats.quantized(unrounded, quantize or "", chosen), target, schemes, chosen)
+        attempts[id(output)] = Planned(original, output, (), unrounded, chosen)
+        return output
+
+    try:
+        output, refusals = restructured(original, target, approximate, finish)
+    except Unlike:
+        if refusals := original.examined.report(target).refusals:
+            return Planned(original, original, refusals)
+        raise FixError(f"this model's config cannot record a context of {source.context:,} exactly") from None
+    return attempts[id(output)]._replace(refusals=_in_the_source(refusals, original.examined.report(target).refusals))
+
+
+def _in_the_source(left: tuple[Refusal, ...], before: Iterable[Refusal]) -> tuple[Refusal, ...]:
+    """The refusals with the source's own keys, where it has them too."""
+    own = {each: each for each in before}
+    return tuple(own.get(each, each) for each in left)

@@ -1,0 +1,116 @@
+"""Chooses the layout in which the target takes a model, and says what moving there changes."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from itertools import chain
+
+from enginecheck.lowering import Plan, Target
+from enginecheck.lowering.admission import needs
+from enginecheck.lowering.units.base import leaf
+from enginecheck.lowering.units.stream import Embedding, Head
+from enginecheck.refusals import Refusal
+from enginecheck.refusals.sizes import in_bytes
+from enginecheck.repair import layouts
+from enginecheck.repair.assembly import Assembly, Unlike
+from enginecheck.repair.drafts import Draft
+from enginecheck.repair.layouts import Layout
+from enginecheck.repair.result import counted
+from enginecheck.repair.transfer import Transfer
+
+_SPLITS = {"attention.fused-qkv": "Q, K and V", "ffn.fused-gate-up": "gate and up"}
+
+
+def restructured(
+    draft: Draft, target: Target, approximate: bool, finish: Callable[[Draft], Draft]
+) -> tuple[Draft, tuple[Refusal, ...]]:
+    """The first rewriting that the target admits once it is `finish`ed; or else the nearest, with its refusals."""
+    best: tuple[Draft, tuple[Refusal, ...]] | None = None
+    for found in map(finish, _rewritings(draft, target, approximate)):
+        refusals = found.examined.report(target).refusals
+        if best is None or len(refusals) < len(best[1]):
+            best = found, refusals
+        if not refusals:
+            break
+    if best is None:
+        raise Unlike
+    return best
+
+
+def _needs(plan: Plan) -> set[str]:
+    return {need.code for step in plan.steps for need in needs(step.unit)}
+
+
+def _rewritings(draft: Draft, target: Target, approximate: bool) -> Iterator[Draft]:
+    plan = draft.examined.plan
+    if not draft.context:
+        yield draft
+    if not (plan and draft.examined.traced.vocabulary):
+        return
+    if draft.context:
+        yield from _moved(draft, plan, layouts.own(draft, plan, (), target, False), False)
+    lacking = _needs(plan) - target.features
+    for inexact in (False, True)[: 1 + approximate]:
+        # Biases can go only if they are zero, so that the rest is also tried without them.
+        wishes = (lacking, {code for code in lacking if not code.endswith("bias")}, lacking | {"attention.scale"})
+        own = chain.from_iterable(layouts.own(draft, plan, codes, target, inexact) for codes in wishes)
+        plain = layouts.plain(draft, plan, target, inexact)
+        # A plain family has no place for a vision tower or a draft head.
+        whole = not any(note.code == "tensor.left-out" for note in draft.examined.findings.notes)
+        yield from _moved(draft, plan, chain(plain, own) if whole else chain(own, plain), inexact)
+
+
+def _moved(draft: Draft, plan: Plan, proposals: Iterator[Layout], approximate: bool) -> Iterator[Draft]:
+    for layout in proposals:
+        examined = layout.draft.examine(layout.names)
+        faults, _ = examined.waivers.split(examined.findings.refusals)
+        if faults or not examined.plan or examined.plan.context != plan.context:
+            continue
+        weights = Assembly(draft)
+        transfer = Transfer(weights, layout.stream, approximate)
+        try:
+            transfer.plans(plan, examined.plan)
+            made = weights.tensors()
+        except Unlike:
+            continue
+        same = examined.traced.family == draft.examined.traced.family
+        others = [name for name in draft.tensors if name not in plan.graph.weights and name not in made]
+        kept = others if same else [name for name in others if draft.gguf and name.startswith("rope_factors_")]
+        tensors = made | {name: draft.tensors[name] for name in kept}
+        order = [name for name in draft.tensors if name in tensors]
+        found = replace(layout.draft, tensors={name: tensors[name] for name in (*order, *tensors)})
+        found = replace(found, rewrites=(*draft.rewrites, *transfer.rewrites))
+        yield _described(draft, plan, found, examined.plan, [name for name in others if name not in kept])
+
+
+def _tied(plan: Plan) -> bool:
+    first, last = plan.steps[0].unit, plan.steps[-1].unit
+    return isinstance(first, Embedding) and isinstance(last, Head) and leaf(first.table) is leaf(last.projection.weight)
+
+
+def _window(draft: Draft) -> int | None:
+    """The shortest window that the config has, whether or not the context reaches it."""
+    graph = draft.examined.traced.graph
+    windows = [node.attrs["mask"].window for node in graph or () if "mask" in node.attrs]
+    return min(filter(None, windows), default=None)
+
+
+def _described(old: Draft, old_plan: Plan, new: Draft, new_plan: Plan, dropped: Collection[str]) -> Draft:
+    found, gone = new, _needs(old_plan) - _needs(new_plan)
+    for code, parts in _SPLITS.items():
+        if code in gone:
+            found = found.noting("fix.split", f"split the fused {parts}")
+    if _tied(old_plan) and not _tied(new_plan):
+        found = found.noting("fix.untie", "store the head apart from the embedding")
+    if _window(old) and not _window(new):
+        found = found.noting("fix.window", f"drop a window of {_window(old):,}, which the context never reaches")
+    if old.context:
+        found = found.noting("fix.context", f"record {old.context:,} tokens as the model's limit")
+    before, after = old.examined.traced.family, new.examined.traced.family
+    if before != after:
+        without = f", without {counted(len(dropped))} that the logits do not depend on" if dropped else ""
+        found = found.noting("fix.family", f"write {before} as {after}{without}")
+    wide = [each for each in new.tensors.values() if each.format == "F32" and not each.origin]
+    if wide and new.nbytes > old.nbytes and any(each.format != "F32" for each in old.tensors.values()):
+        size = in_bytes(sum(each.nbytes for each in wide))
+        found = found.noting("fix.widen", f"store {counted(len(wide))} as F32 ({size}), so that nothing is rounded")
+    return found

@@ -1,0 +1,89 @@
+"""What `fix` did or would do, and the ways in which it fails."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from enginecheck.refusals import Refused, Report
+
+
+class FixError(ValueError):
+    """The options do not fit the source, or the output cannot be written. The message names the cause."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """One change. Only an `exact` one keeps the model's function."""
+
+    code: str
+    message: str
+    exact: bool = True
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The written output against the source, on `tokens` tokens of `text`. `kl` is in nats a token."""
+
+    relative_error: float
+    kl: float
+    top1: float
+    tokens: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Distillation:
+    """`curve` has the KL on held-out text after some of the steps, and `step` is the one that was written."""
+
+    step: int
+    steps: int
+    curve: tuple[tuple[int, float], ...]
+    resumed: bool
+    timed_out: bool
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """`report` is the target's verdict on the output, or what could not be mended. Sizes count the tensors."""
+
+    source: str
+    output: str | None
+    report: Report
+    rewrites: tuple[Rewrite, ...] = ()
+    source_bytes: int | None = None
+    output_bytes: int | None = None
+    written: bool = False
+    measured: Measurement | None = None
+    distillation: Distillation | None = None
+
+    @property
+    def exact(self) -> bool:
+        """Whether every rewrite keeps the model's function."""
+        return all(rewrite.exact for rewrite in self.rewrites)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as `--format json` prints it: a report, with what was done besides."""
+        return self.report.to_dict() | {
+            "source": self.source,
+            "output": self.output,
+            "written": self.written,
+            "exact": self.exact,
+            "rewrites": [asdict(rewrite) for rewrite in self.rewrites],
+            "source_bytes": self.source_bytes,
+            "output_bytes": self.output_bytes,
+            "measured": asdict(self.measured) if self.measured else None,
+            "distillation": asdict(self.distillation) if self.distillation else None,
+        }
+
+
+class NotFixed(Refused):
+    """Nothing was written. `refusals` has what cannot be mended, and `result` what was tried and measured."""
+
+    def __init__(self, result: Fixed) -> None:
+        super().__init__(result.report)
+        self.args = (result,)
+        self.result = result
+
+
+def counted(count: int, noun: str = "tensor") -> str:
+    """Such as "1 tensor" or "1,200 tensors"."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
