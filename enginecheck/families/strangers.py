@@ -38,9 +38,7 @@ def not_a_model(checkpoint: Checkpoint) -> Program | None:
     kind = config.get("general.type") if gguf else None
     lora = any("lora_" in name for name, _ in zip(checkpoint.tensors, range(8), strict=False))
     if kind == "adapter" or "peft_type" in config or (lora and not config):
-        base = config.get("general.base_model.0.name") if gguf else _adapter_base(checkpoint)
-        why = f"a LoRA adapter{f' for {str(base)[:200]}' if base else ''}, not a whole model: merge it into its base"
-        return Program(why, code="program.adapter")
+        return adapter(checkpoint)
     if gguf and (kind == "mmproj" or config.get("general.architecture") == "clip"):
         return Program("a multimodal projector (mmproj), not a language model", code="program.not-a-model")
     if kind == "imatrix":
@@ -50,10 +48,19 @@ def not_a_model(checkpoint: Checkpoint) -> Program | None:
     return None
 
 
+def adapter(checkpoint: Checkpoint) -> Program:
+    """The refusal of a LoRA adapter, alone or saved unmerged with its base."""
+    base = _adapter_base(checkpoint)
+    why = f"a LoRA adapter{f' for {str(base)[:200]}' if base else ''}, not a whole model: merge it into its base"
+    return Program(why, code="program.adapter")
+
+
 def _adapter_base(checkpoint: Checkpoint) -> Any:
+    config, key = checkpoint.config or {}, "base_model_name_or_path"
+    if checkpoint.container == "gguf":
+        return config.get("general.base_model.0.name")
     try:
-        config = checkpoint.config or json.loads(checkpoint.folder.read("adapter_config.json") or b"{}")
-        return config.get("base_model_name_or_path")
+        return config.get(key) or json.loads(checkpoint.folder.read("adapter_config.json") or b"{}").get(key)
     except (ValueError, AttributeError, RecursionError):
         return None
 

@@ -10,7 +10,7 @@ from enginecheck.families.family import Family, Wrapper
 from enginecheck.families.registry import ARCHITECTURES, FAMILIES, VISION, declaration, text_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.program import Graph, ShapeError
-from enginecheck.refusals import Findings, Program, Refusal
+from enginecheck.refusals import Findings, MissingTensor, Program, Refusal, UnreadTensor
 
 
 @dataclass
@@ -61,10 +61,11 @@ def trace_checkpoint(
             keys.unread_rope_keys(m)
             keys.unread_keys(m.config, m.family.inert, m.findings)
         if not config_only:
-            tensors.account(m, graph, waived)
+            tensors.account(m, graph, waived, checkpoint)
             traced.tied_copy = m.tied_copy
     except ConfigError as error:
-        traced.findings.refuse(Program(str(error), code=error.code, key=error.key))
+        depths = tensors.other_depth(m) if m else ""  # a list with an entry for each layer fails first
+        traced.findings.refuse(Program(str(error), code=error.code, key=error.key, detail=depths))
     except ShapeError as error:
         traced.findings.refuse(Program(f"the config's sizes do not fit together: {error}", code="program.config"))
     if m:
@@ -78,7 +79,20 @@ def trace_checkpoint(
         read = [(config.prefix + key, key in config.values) for config in (m.config, *m.blocks) for key in config.read]
         traced.given = [path for path, given in read if given]
         traced.keys = traced.given + [path for path, given in read if not given]
+    if traced.findings.refusals:
+        _fold_names(checkpoint, traced.findings, waived)
     return traced
+
+
+def _fold_names(checkpoint: Checkpoint, findings: Findings, waived: Callable[[Refusal], bool]) -> None:
+    """An adapter, or weights that were not gathered, explain whatever else is wrong with the names."""
+    if any(".lora_" in name and not waived(UnreadTensor(name)) for name in checkpoint.tensors):
+        from enginecheck.families import strangers
+
+        kept = [each for each in findings.refusals if not isinstance(each, MissingTensor | UnreadTensor)]
+        findings.refusals[:] = [strangers.adapter(checkpoint), *kept]
+    if any(each.code in ("program.adapter", "program.not-gathered") for each in findings.refusals):
+        findings.refusals[:] = [each for each in findings.refusals if each.code != "program.wrapper-prefix"]
 
 
 def _gguf_builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> Builder:
@@ -107,6 +121,7 @@ def _builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> Bui
         own, prefix = found.section(values) if found.section else (values, "")
         family, config = found, Config(own, found.defaults, prefix, found.keys, found.aliases)
     keys.classes(values, (model_type, *found.classes, *family.classes), traced.findings)
+    keys.other_config(values, traced.findings)
     starts = [f"{body}{family.names.get('layers', 'layers')}." for body in family.bodies]
     return Builder(family, config, tensors.unwrapped(checkpoint.tensors, starts, traced.findings), context)
 

@@ -1,10 +1,12 @@
 """An opened checkpoint: its headers and config, and the way to its files. No weight has been read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from enginecheck.refusals import Findings
+
+T = TypeVar("T")
 
 Progress = Callable[[str, int, int], None]
 """Told of long work: what is being done, how much of it is done, and of how much."""
@@ -38,6 +40,9 @@ class Files(Protocol):
 
     def read_range(self, name: str, offset: int, size: int) -> bytes:
         """Exactly `size` bytes of a file."""
+
+    def each(self, work: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
+        """`work` for each name, in order. A remote folder works on several at a time."""
 
     def local_path(self, name: str, progress: Progress | None = None) -> str:
         """A path to the file on this machine. A remote file is downloaded first."""

@@ -19,11 +19,12 @@ INERT = re.compile(
 """Keys that any config may have and that do not change the logits, or that another account covers."""
 
 _CLASSIFIER = re.compile(r"For(Sequence|Token)Classification$|ForQuestionAnswering$|RewardModel$")
-_MODEL_CLASSES = ("AutoModel", "AutoModelForCausalLM", "AutoModelForImageTextToText", "AutoModelForSeq2SeqLM")
 _CLASS_ENDING = re.compile(
-    r"(Text)?(ForCausalLM|LMHeadModel|ForConditionalGeneration|ForImageClassification|Model(WithProjection)?)$"
+    r"(Text)?(ForCausalLM|LMHeadModel|ForConditionalGeneration|For(Image|Sequence|Token)Classification"
+    r"|ForQuestionAnswering|Model(WithProjection)?)$"
 )
 _OTHER_TOWERS = ("vision.", "audio.", "mm.")
+_RANKING = 4  # llama.cpp's number for the pooling of a reranker; the lower ones shape only embeddings
 _GGUF_NAMESPACES = ("general.", "tokenizer.", "quantize.", "split.", "imatrix.")
 
 
@@ -98,22 +99,28 @@ def classes(config: Mapping[str, Any], own: Iterable[str], findings: Findings) -
     """The classes that a config names must be its family's. `own` has the starts of their names."""
     own = {_squashed(name) for name in own}
     named, mapped = config.get("architectures"), config.get("auto_map")
+    paths = mapped.items() if isinstance(mapped, Mapping) else ()
+    mapped = [str(path).rpartition(".")[2] for auto, path in paths if str(auto).startswith("AutoModel")]
     for name in named if isinstance(named, list) else ():
         if isinstance(name, str) and _CLASSIFIER.search(name):
             findings.refuse(classifier(f"its class is {name[:80]}", "architectures"))
-        elif isinstance(name, str) and _squashed(_CLASS_ENDING.sub("", name)) not in own and not mapped:
+        elif isinstance(name, str) and _squashed(_CLASS_ENDING.sub("", name)) not in own and name not in mapped:
             message = f"architectures names {name[:80]}; transformers goes by model_type, and other engines do not"
             findings.warn("config.other-class", message, "architectures")
-    for auto, path in mapped.items() if isinstance(mapped, Mapping) else ():
-        if auto in _MODEL_CLASSES:
-            name = str(path).rpartition(".")[2]
-            if _squashed(_CLASS_ENDING.sub("", name)) in own:
-                findings.note(
-                    "config.own-code", "auto_map names the family's own class; its code is not run", "auto_map"
-                )
-            else:
-                why = f"auto_map names the class {name[:80]}, whose code may compute anything"
-                findings.refuse(Program(why, code="program.custom-code", key="auto_map"))
+    if foreign := [name for name in mapped if _squashed(_CLASS_ENDING.sub("", name)) not in own]:
+        why = f"auto_map names the class {listing(dict.fromkeys(foreign), 3)}, whose code may compute anything"
+        findings.refuse(Program(why, code="program.custom-code", key="auto_map"))
+    elif mapped:
+        findings.note("config.own-code", "auto_map names the family's own class; its code is not run", "auto_map")
+
+
+def other_config(config: Mapping[str, Any], findings: Findings) -> None:
+    """transformers reads a `config.<version>.json` in place of config.json, if this key lists one up to its own."""
+    listed = config.get("configuration_files")
+    for name in listed if isinstance(listed, list | dict) else ():
+        if re.fullmatch(r"config\..+\.json", str(name)):
+            why = f"configuration_files lists {name[:80]}, which transformers may read in place of this config"
+            findings.refuse(Program(why, code="program.stray-key", key="configuration_files"))
 
 
 def classifier(because: str, key: str) -> Program:
@@ -127,6 +134,13 @@ def gguf_keys(m: Builder, metadata: Mapping[str, Any]) -> None:
     """llama.cpp has a great many keys that change a model, so that one which the family does not know refuses."""
     c = m.config
     inert = {*spelling.INERT, *(m.gguf.inert if m.gguf else ())}
+    inert |= {key for key, readers in spelling.READ_ONLY_BY.items() if c.prefix[:-1] not in readers}
+    pooling = c.values.get("pooling_type")
+    if pooling == _RANKING:
+        m.findings.refuse(classifier("it pools to rank", f"{c.prefix}pooling_type"))
+        inert |= {"pooling_type", "classifier.output_labels"}
+    elif type(pooling) is int and 0 <= pooling < _RANKING:
+        inert.add("pooling_type")
     for key in ("num_experts", "num_experts_per_tok", "n_group", "topk_group"):
         if c.given(key) and c.values[spelling.KEYS[key] or key] == 0:
             c.count(key)

@@ -4,22 +4,26 @@ Faults that follow from one cause are folded into it.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import TypeVar
 
 from enginecheck.families.accounts.keys import classifier
 from enginecheck.families.builder import Builder
-from enginecheck.loader import TensorInfo
+from enginecheck.loader import Checkpoint, TensorInfo
+from enginecheck.loader.formats.types import DECODABLE, FLOATS, REFUSED
 from enginecheck.program import Graph
-from enginecheck.refusals import Findings, MissingTensor, Program, Refusal, Shape, UnreadTensor
+from enginecheck.refusals import Findings, Format, MissingTensor, Program, Refusal, Shape, UnreadTensor
 
 FOLD = 8  # more faults of one pattern than this are one refusal
 
 _INERT = (r".*rotary_emb\.(inv_freq|cos_cached|sin_cached)", r"(.*\.)?(position_ids|causal_mask)")
-_GGUF_INERT = (r".*\.(input_scale|k_scale|v_scale)",)
-_WRAPPER_PARTS = re.compile(r"(?:(?<=\.)|^)(?:_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module|base_layer)\.")
-_SCORE_HEAD = re.compile(r"(score|classifier|v_head|qa_outputs|cls)\.")
+_ROUNDING_SCALE = re.compile(r"(.*)\.input_scale|blk\.(\d{1,6})\.attn_([kv])\.\3_scale")
+_PACKED_TOWER = ("v.", "a.", "mm.")
+_LONGEST_BIAS = 1 << 22  # bytes
+_WRAPPERS = ("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.", "base_layer.")
+_WRAPPER_PARTS = re.compile(rf"(?:(?<=\.)|^)(?:{'|'.join(map(re.escape, _WRAPPERS))})")
+_SCORE_HEAD = re.compile(r"(language_model\.)?(score|classifier|v_head|qa_outputs|cls)\.")
 _NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
 
 Fault = TypeVar("Fault", MissingTensor, UnreadTensor, Shape)
@@ -32,8 +36,8 @@ def pattern(name: str) -> str:
 
 def unwrapped(tensors: Mapping[str, TensorInfo], starts: Sequence[str], findings: Findings) -> Mapping[str, TensorInfo]:
     """The tensors without what a training wrapper added to their names. `starts` are how layers' names may start."""
-    sample = [name for name, _ in zip(tensors, range(64), strict=False)]
-    part = next((found[0] for name in sample if (found := _WRAPPER_PARTS.search(name))), None)
+    every = f".{'.'.join(tensors)}"
+    part = next((each for each in _WRAPPERS if f".{each}" in every), None)
     if part:
         tensors = {_WRAPPER_PARTS.sub("", name): info for name, info in tensors.items()}
     prefix = ""
@@ -48,7 +52,7 @@ def unwrapped(tensors: Mapping[str, TensorInfo], starts: Sequence[str], findings
     return tensors
 
 
-def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool]) -> None:
+def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool], checkpoint: Checkpoint) -> None:
     """Record every difference between the tensors that `graph` reads and those that are stored."""
     tensors, findings = m.tensors, m.findings
     missing, shapes = [], []
@@ -59,8 +63,12 @@ def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool]) -> None
         # A format that starts with "?" belongs to a scheme that is refused as a whole.
         elif info.shape != shape and not info.format.startswith("?"):
             shapes.append(Shape(name, tuple(map(int, shape)), info.shape))
+    for name in m.inert:  # the reference loads these, so they must hold weights
+        if (info := tensors.get(name)) and info.format not in DECODABLE and not info.format.startswith(REFUSED):
+            findings.refuse(Format(name, info.format))
     rest = tensors.keys() - graph.weights.keys() - m.inert.keys()
-    unread = [UnreadTensor(name) for name in _needed(m, [name for name in tensors if name in rest])] if rest else []
+    names = _needed(m, graph, [name for name in tensors if name in rest]) if rest else []
+    unread = [UnreadTensor(name) for name in _without_zero_biases(m, names, checkpoint)]
 
     flat = [each for each in shapes if len(each.expected) > 1 and (len(each.found) < 2 or 0 in each.found)]
     if (
@@ -71,12 +79,22 @@ def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool]) -> None
         why = "the weights were not gathered: they are flat or empty, as FSDP and ZeRO-3 leave them"
         findings.refuse(Program(why, code="program.not-gathered", key=(flat or unread)[0].tensor))
         return
+    if len(unread) > FOLD and len(missing) >= 0.9 * len(graph.weights):
+        detail = (
+            f"so are {len(missing) - 1:,} more: the stored names follow another scheme, as in {unread[0].tensor[:80]}"
+        )
+        findings.refuse(replace(missing[0], detail=detail))
+        return
     if scores := [each.tensor for each in unread if m.vocabulary and _SCORE_HEAD.match(each.tensor)]:
         findings.refuse(classifier(f"it has {scores[0][:80]}", scores[0]))
         unread = [each for each in unread if each.tensor not in scores]
         missing = [each for each in missing if not each.tensor.startswith(m.family.heads)]
     findings.refusals += [each for each in unread if waived(each)]
     unread = [each for each in unread if not waived(each)]
+    if m.gguf and (tower := [each for each in unread if each.tensor.startswith(_PACKED_TOWER)])[FOLD:]:
+        detail = f"a tower of {_count(tower)} is packed into the file, as Ollama does and llama.cpp does not allow"
+        findings.refuse(replace(tower[0], detail=detail))
+        unread = [each for each in unread if not each.tensor.startswith(_PACKED_TOWER)]
     if missing or unread:
         missing, unread = _fold_depth(m, missing, unread)
     findings.refusals += _fold(missing, lambda each: pattern(each.tensor))
@@ -84,12 +102,42 @@ def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool]) -> None
     findings.refusals += _fold(unread, lambda each: pattern(each.tensor))
 
 
-def _needed(m: Builder, names: list[str]) -> list[str]:
+def _is_rounding_scale(m: Builder, graph: Graph, name: str) -> bool:
+    """Whether a GGUF's tensor only says how to round the input of a matrix, or the cache. llama.cpp loads no other."""
+    found = _ROUNDING_SCALE.fullmatch(name)
+    if not found or m.tensors[name].format != "F32":
+        return False
+    if found[1] is None:
+        return int(found[2]) < m.depth and m.tensors[name].shape == (1,)
+    matrix = graph.weights.get(f"{found[1]}.weight", ())
+    return len(matrix) > 1 and found[1] != "token_embd" and m.tensors[name].shape == (matrix[:-2] or (1,))
+
+
+def _without_zero_biases(m: Builder, names: list[str], checkpoint: Checkpoint) -> list[str]:
+    """Early AutoGPTQ saved a bias of zeros for each module that has none. Only their bytes can show that."""
+    modules = ((name, m.tensors.get(f"{name[:-5]}.weight")) for name in names if name.endswith(".bias"))
+    biases = [name for name, weight in modules if weight and weight.format == "GPTQ"]
+
+    def is_zero(name: str) -> bool:
+        info = m.tensors[name]
+        if info.format not in FLOATS or info.nbytes > _LONGEST_BIAS:
+            return False
+        return not checkpoint.folder.read_range(checkpoint.files[info.file], info.offset, info.nbytes).strip(b"\0")
+
+    if not biases or not all(checkpoint.folder.each(is_zero, biases)):
+        return names
+    m.findings.note("tensor.inert", f"{_count(biases)} of zeros, as early AutoGPTQ saved: {biases[0][:120]}")
+    zeros = set(biases)
+    return [name for name in names if name not in zeros]
+
+
+def _needed(m: Builder, graph: Graph, names: list[str]) -> list[str]:
     """The names that are neither inert nor of a part that is left out. Those are noted."""
-    inert = re.compile("|".join(_GGUF_INERT if m.gguf else (*_INERT, *m.family.inert_tensors)))
-    if buffers := [name for name in names if inert.fullmatch(name)]:
+    buffer = re.compile("|".join((*_INERT, *m.family.inert_tensors))).fullmatch
+    if buffers := [name for name in names if (_is_rounding_scale(m, graph, name) if m.gguf else buffer(name))]:
         m.findings.note("tensor.inert", f"{_count(buffers)} that the logits do not depend on: {buffers[0][:120]}")
-        names = [name for name in names if not inert.fullmatch(name)]
+        inert = set(buffers)
+        names = [name for name in names if name not in inert]
     parts: dict[str, list[str]] = {}
     for start, what in m.left_out.items():
         matches = re.compile(start).match
@@ -101,20 +149,27 @@ def _needed(m: Builder, names: list[str]) -> list[str]:
     return names
 
 
-def _count(names: Sequence[str]) -> str:
+def _count(names: Sized) -> str:
     return "1 tensor" if len(names) == 1 else f"{len(names):,} tensors"
+
+
+def _layer_number(m: Builder) -> Callable[[str], int]:
+    """Gives the layer that a name is in, or -1."""
+    numbered = re.compile(rf"{re.escape(m.layer_prefix)}(\d{{1,6}})\.")
+    return lambda name: int(found[1]) if (found := numbered.match(name)) else -1
+
+
+def other_depth(m: Builder) -> str:
+    """The numbers of layers in words, if more are declared than stored."""
+    stored = len(set(map(_layer_number(m), m.tensors)) - {-1})
+    return f"{m.depth} layers are declared and {stored} found" if 0 < stored < m.depth else ""
 
 
 def _fold_depth(
     m: Builder, missing: list[MissingTensor], unread: list[UnreadTensor]
 ) -> tuple[list[MissingTensor], list[UnreadTensor]]:
     """Whole layers that are declared and not stored, or stored and not declared, are one fault."""
-    numbered = re.compile(rf"{re.escape(m.layer_prefix)}(\d{{1,6}})\.")
-
-    def layer(name: str) -> int:
-        found = numbered.match(name)
-        return int(found[1]) if found else -1
-
+    layer = _layer_number(m)
     stored = {layer(name) for name in m.tensors} - {-1}
     key = m.config.path("num_hidden_layers")
     absent = [each for each in missing if layer(each.tensor) >= 0 and layer(each.tensor) not in stored]

@@ -9,9 +9,7 @@ from enginecheck.families.blocks.layers import layer_type
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
 from enginecheck.families.known import deepseek_v3
-from enginecheck.loader.formats.types import DECODABLE, REFUSED
 from enginecheck.program import TracedTensor
-from enginecheck.refusals import Format
 
 _INDEXED = "indexed_attention"
 
@@ -27,10 +25,7 @@ def mixer(m: Builder, x: TracedTensor, own_indexer: bool = True) -> TracedTensor
         shapes = {"wq_b.weight": (count * size, rank), "wk.weight": (size, m.hidden)}
         shapes |= {"weights_proj.weight": (count, m.hidden)}
         for name, shape in {**shapes, "k_norm.weight": (size,), "k_norm.bias": (size,)}.items():
-            m.inert[stored := m.name(f"self_attn.indexer.{name}")] = shape
-            found = m.tensors[stored].format if stored in m.tensors else "F32"
-            if found not in DECODABLE and not found.startswith(REFUSED):
-                m.findings.refuse(Format(stored, found))
+            m.inert[m.name(f"self_attn.indexer.{name}")] = shape
     return latent_attention(m, x, adjacent=True, bias=c.flag("attention_bias"), q_rank=rank)
 
 

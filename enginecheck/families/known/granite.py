@@ -42,6 +42,7 @@ FAMILY = Family(
     gguf=Gguf(
         keys=_OPTIONAL | {"logits_scaling": "logit_scale", "use_rope": "rope.scaling.finetuned"},
         defaults={**dict.fromkeys(_OPTIONAL, 0.0), "use_rope": True},
+        inert=("expert_shared_feed_forward_length",),  # only a layer with experts has a shared one
         optional_biases=("self_attn.o_proj", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"),
         permuted=True,
         rope_factors="either",
