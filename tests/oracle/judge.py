@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import enginecheck
-from tests.support import REMOVE, decode, load_for, relative_error
+from tests.support import REMOVE, decode, relative_error
 
 
 class Outcome(enum.Enum):
@@ -30,6 +30,7 @@ class Result(NamedTuple):
     label: str
     outcome: Outcome
     detail: str = ""
+    added: bool = False  # the mutant adds a key or changes several, where the others change or remove one
 
     def __str__(self):
         return f"{self.outcome.value:8}{self.label}: {self.detail}"
@@ -47,7 +48,11 @@ class Answer(NamedTuple):
 def answer(source, ids, decoded_ids, prefix, backend="numpy"):
     """Check and load `source`, then run `ids` in one pass and `decoded_ids` token by token after the prefix."""
     try:
-        with load_for(source, len(ids), backend=backend) as engine, np.errstate(all="ignore"):
+        engine = enginecheck.load(source, backend=backend)
+        if engine.context < len(ids):
+            engine.close()
+            engine = enginecheck.load(source, context=len(ids), backend=backend)
+        with engine, np.errstate(all="ignore"):
             return Answer(engine.logits(ids), decode(engine, decoded_ids, prefix))
     except enginecheck.Refused as refused:
         return Answer(reason=str(refused.refusals[0]))
@@ -88,12 +93,22 @@ def admitted_share(results):
     return admitted / max(admitted + counts[Outcome.REFUSED], 1)
 
 
+def shares(results):
+    """How many of the mutants that the reference runs are admitted, of the config's own keys and of added ones."""
+    words = []
+    for title, added in (("own keys", False), ("added keys", True)):
+        counts = collections.Counter(result.outcome for result in results if result.added == added)
+        admitted = counts[Outcome.MATCH] + counts[Outcome.WRONG]
+        words.append(f"{title} {admitted}/{admitted + counts[Outcome.REFUSED]}")
+    return ", ".join(words)
+
+
 def table(title, results, shown=(Outcome.CRASH, Outcome.WRONG, Outcome.REFUSED), width=200):
     """A line of totals, then a line for each result of the outcomes shown."""
     counts = collections.Counter(result.outcome for result in results)
     totals = ", ".join(f"{counts[outcome]} {outcome.value}" for outcome in Outcome if counts[outcome])
     lines = [f"  {result}"[:width] for outcome in shown for result in results if result.outcome is outcome]
-    return "\n".join([f"{title}: {totals}; {admitted_share(results):.0%} admitted", *lines])
+    return "\n".join([f"{title}: {totals}; {admitted_share(results):.1%} admitted ({shares(results)})", *lines])
 
 
 def describe(edit):

@@ -39,19 +39,18 @@ _YARN_STRAYS = {"beta_fast": 2.0, "beta_slow": 0.25, "truncate": False, "mscale"
 
 
 def mutants(config, model):
-    """Every edit of `config`, a config.json from which transformers has loaded `model`."""
+    """The edits of `config`, from which transformers has loaded `model`: those of one of its keys, and the rest."""
     inner = config.get("text_config")
     text, prefix = (inner, "text_config.") if inner else (config, "")
     text_class = type(model.config.get_text_config())
     source = _source(text_class)
     choices = _choices(text_class, source)
-    edits = list(_changes(config, "", choices))
     inside = [*_strays(text), *_other_depth(text), *_ropes(text, model), *_aliases(text, text_class, choices)]
     inside += [{key: value} for key, values in _hidden_keys(text, text_class, source, choices) for value in values]
-    edits += [{prefix + key: value for key, value in edit.items()} for edit in inside]
+    edits = [{prefix + key: value for key, value in edit.items()} for edit in inside]
     if inner:
         edits += [{"is_causal": False}, {"sliding_window": 5}, {"final_logit_softcapping": 2.0}]
-    return edits
+    return list(_changes(config, "", choices)), edits
 
 
 def _changes(table, prefix, choices):

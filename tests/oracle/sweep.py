@@ -3,14 +3,18 @@
 import argparse
 import gc
 import json
+import re
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import torch
 import transformers
 
+from enginecheck.families.registry import declaration
 from fixtures import make, reference
 from fixtures.recipe import Recipe, read_recipe, recipe_names
 from fixtures.shrink import VOCABULARY
@@ -54,16 +58,39 @@ def sweep_config(name, backend="numpy", only=""):
         config = json.loads((folder / "config.json").read_text())
         model, loading = reference.load(folder)
         seen, results = set(), []
-        for edit in [{}, *_own_edits(name, config, mutants(config, model))]:
+        own, added = mutants(config, model)
+        for edit in [{}, *_own_edits(name, config, own + added)]:
             text = json.dumps(support.edited(config, edit))
             label = judge.describe(edit) or "unchanged"
             if text not in seen and only in label:
                 seen.add(text)
                 (folder / "config.json").write_text(text)
-                results += _try_mutant(label, folder, recipe, loading["unexpected_keys"], backend)
+                tried = _try_mutant(label, folder, recipe, loading["unexpected_keys"], backend)
+                results += [each._replace(added=bool(edit) and edit not in own) for each in tried]
                 if not edit and results[0].outcome is not Outcome.MATCH:
                     break  # the mutants would only repeat it
         return results
+
+
+def sweep_names(name, backend="numpy"):
+    """A fixture under each prefix and head name that its family accepts, and with a tied pair stored as the head."""
+    family, stored = declaration(support.read_config(name)["model_type"]), support.read_tensors(name)
+    body = max((each for each in family.bodies if any(key.startswith(each) for key in stored)), key=len, default="")
+    head = next((each for each in family.heads if f"{each}.weight" in stored), None)
+    inside = [key for key in stored if key.startswith(body) and not (head and key.startswith(f"{head}."))]
+    renames = {f"under {each!r}": {key: each + key[len(body) :] for key in inside} for each in family.bodies}
+    table = [key for key in inside if re.search(r"(embed_tokens|wte|embeddings|embed_in)\.weight$", key)][:1]
+    for each in family.heads:
+        own = {key: each + key[len(head) :] for key in stored if head and key.startswith(f"{head}.")}
+        renames[f"head as {each}"] = own or dict.fromkeys(table, f"{each}.weight")
+    results = []
+    for label, rename in renames.items():
+        if any(old != new for old, new in rename.items()):
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = support.copy_safetensors(name, scratch, rename=rename)
+                ours = judge.answer(folder, IDS, IDS[:DECODED], PREFIX, backend)
+                results.append(_judge(label, ours, *_load(folder)))
+    return results
 
 
 def _own_edits(name, config, edits):
@@ -109,7 +136,12 @@ def _try_mutant(label, folder, recipe, always_unexpected, backend):
 def _load(folder):
     """As `reference.load`, or None and the error."""
     try:
-        return reference.load(folder)
+        # The model is laid out on the meta device, where drawing initial values is slow and has no effect.
+        with (
+            patch.object(torch.nn.Linear, "reset_parameters", lambda _: None),
+            patch.object(torch.nn.Embedding, "reset_parameters", lambda _: None),
+        ):
+            return reference.load(folder)
     except Exception as error:
         return None, error.with_traceback(None)
 
@@ -178,7 +210,7 @@ def main():
     for name in [name for name in names if name not in failed]:
         results = sweep_config(name, options.backend, options.only)
         if options.tensors:
-            results += _tensor_faults(name)
+            results += _tensor_faults(name) + sweep_names(name, options.backend)
         print(judge.table(name, results, shown), flush=True)
         failed += judge.defects(results)
     return 1 if failed else 0

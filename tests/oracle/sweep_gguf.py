@@ -38,6 +38,11 @@ _ADDED = (
     {"rope.scaling.type": "linear", "rope.scaling.factor": 2.0},
     {"rope.scaling.type": "none", "rope.scaling.factor": 2.0},
     {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0},
+    {"pooling_type": 3},
+    {"attention.rope_pattern": [False, True]},
+    {"attention.layer_norm_epsilon": 0.5},
+    {"attention.layer_norm_rms_epsilon": 0.5},
+    {"rope.dimension_sections": [1, 1, 2, 0]},
     {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.original_context_length": 16},
 )
 _ADDED_TO_YARN = (
@@ -129,11 +134,20 @@ def _tensor_edits(tensors, metadata, prefix):
         if re.search(r"attn_(q|qkv)\.weight", key):
             optional[f"{stem}.input_scale"] = values(1.5, 2.0, 1)
         yield from ({name: each} for name, each in optional.items() if stem != key and name not in tensors)
+    for side in "kv":
+        yield {
+            f"blk.{layer}.attn_{side}.{side}_scale": values(1.5, 2.0, 1) for layer in range(_depth(metadata, prefix))
+        }
     if "output.weight" not in tensors:
         yield {"output.weight": values(-0.4, 0.4, *tensors["token_embd.weight"].shape)}
     rotated = metadata.get(prefix + "rope.dimension_count") or metadata.get(prefix + "attention.key_length")
     if rotated and not any(key.startswith("rope_f") for key in tensors):
         yield {"rope_freqs.weight": values(1.0, 4.0, rotated // 2)}
+
+
+def _depth(metadata, prefix):
+    """The layers that have a cache of their own."""
+    return metadata[prefix + "block_count"] - metadata.get(prefix + "attention.shared_kv_layers", 0)
 
 
 def main():

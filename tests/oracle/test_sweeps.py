@@ -62,10 +62,20 @@ def test_every_family_matches_with_other_weights(model_types):
 @pytest.mark.parametrize("name", support.fixture_names())
 def test_every_config_mutant_is_refused_or_matches(name, mutants):
     unchanged, *others = mutants[name].result()
+    print(judge.table(name, [unchanged, *others]))
     assert unchanged.outcome is judge.Outcome.MATCH, str(unchanged)
     assert judge.defects(others) == []
 
 
 def test_most_config_mutants_are_admitted(mutants):
     results = [result for future in mutants.values() for result in future.result()]
+    print(judge.table("all fixtures", results, shown=()))
+    assert judge.admitted_share([result for result in results if not result.added]) >= 0.95
     assert judge.admitted_share(results) >= 0.95
+
+
+def test_transformers_loads_every_name_that_a_family_accepts(workers):
+    from enginecheck.families import FAMILIES
+
+    pending = {name: workers.submit(call, "sweep_names", name) for name in support.fixture_names() if name in FAMILIES}
+    assert [f"{name}: {each}" for name, future in pending.items() for each in judge.defects(future.result())] == []
