@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from enginecheck.program.attributes import Mask
+from enginecheck.program.attributes import Mask, float32
 from enginecheck.program.graph import Graph
 from enginecheck.program.shapes import Dims, volume
 from enginecheck.program.tensor import TracedTensor as Node
@@ -173,6 +173,16 @@ def _matmul(node: Node, _: Context) -> Node | None:
 
 
 def _attend(node: Node, context: Context) -> Node | None:
+    """A scale on the queries is one on the scores."""
+    q: Node = node.inputs[0]
+    unscaled, factor = _unscaled(q.inputs[0] if q.op == "reshape" else q)
+    if factor == 1:
+        return _masked(node, context)
+    attrs = {**node.attrs, "scale": float32(node.attrs["scale"] * factor)}
+    return node.tracer.node("attend", unscaled.reshape(q.shape), *node.inputs[1:], **attrs)
+
+
+def _masked(node: Node, context: Context) -> Node | None:
     mask = node.attrs["mask"]
     idle = {name: None for name in ("window", "chunk") if (getattr(mask, name) or 0) >= _longest(node, context)}
     return _with(node, mask=replace(mask, **idle)) if idle else None
@@ -209,7 +219,7 @@ _RULES: dict[str, Rule] = {
     "mul": _mul,
     "matmul": _matmul,
     "attend": _attend,
-    "latent_attend": _attend,
+    "latent_attend": _masked,
     "rope": _rope,
     "temperature": _temperature,
 }

@@ -44,6 +44,10 @@ PATTERNS = {
     ),
     "attention": (lambda x, t: spelled_attention(x, 2, False), ATTENTION),
     "scaled queries": (lambda x, t: spelled_attention(x, 4, True), ATTENTION),
+    "scaled before the split": (
+        lambda x, t: (x * 0.3).split_heads(2).attend(x.split_heads(2), x.split_heads(2)),
+        ["reshape", "attend"],
+    ),
     "one head": (lambda x, t: (x @ x.t()).softmax(-1) @ x, ["reshape", "attend", "reshape"]),
     "softmax over queries": (lambda x, t: (x @ x.t()).softmax(-2) @ x, ["transpose", "matmul", "softmax", "matmul"]),
 }
