@@ -28,6 +28,7 @@ def check_many(
     memory: int | str | None = None,
     config_only: bool = False,
     base: Source | None = None,
+    adapter: Source | None = None,
     executor: "Executor | None" = None,
     progress: Progress | None = None,
 ) -> list[Report]:
@@ -54,6 +55,7 @@ def check_many(
         deep=deep,
         memory=None if memory is None else parse_size(memory),
         base=base,
+        adapter=adapter,
         config_only=config_only,
         progress=None if executor else progress,
     )

@@ -110,6 +110,7 @@ def examine(
     deep: bool = False,
     memory: int | str | None = None,
     base: Source | None = None,
+    adapter: Source | None = None,
 ) -> Examined:
     """Read a source's headers, and trace and lower its program. Raises CheckpointError if it is unreadable."""
     if context is not None and (type(context) is not int or not 1 <= context <= MOST):
@@ -146,6 +147,10 @@ def examine(
         from enginecheck.checks.compare.drift import drift
 
         findings.extend(drift(examined, examine(base, context, None, waivers.patterns, config_only, progress), context))
+    if adapter is not None:
+        from enginecheck.checks.adapter import adapter_findings
+
+        findings.extend(adapter_findings(examined, adapter))
     return examined
 
 
@@ -177,12 +182,14 @@ def check(
     memory: int | str | None = None,
     config_only: bool = False,
     base: Source | None = None,
+    adapter: Source | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Whether `target` computes the model in `source`, and if not, every reason.
 
-    With a `base`, the source is a fine-tune of that model, and is refused for any drift from it.
+    With a `base`, the source is a fine-tune of that model, and is refused for any drift from it. A LoRA
+    `adapter` is checked against the source, which is its base.
     Raises CheckpointError for what is no readable checkpoint, and TargetError for what is no valid target.
     """
     allowed = load_target(target)
-    return examine(source, context, config, ignore, config_only, progress, deep, memory, base).report(allowed)
+    return examine(source, context, config, ignore, config_only, progress, deep, memory, base, adapter).report(allowed)

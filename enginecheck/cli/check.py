@@ -65,6 +65,7 @@ def check(
     base: Annotated[
         str | None, typer.Option(metavar="MODEL", help="The model that it was made from, to compare with.")
     ] = None,
+    adapter: Annotated[str | None, typer.Option(metavar="DIR", help="A LoRA adapter to check against it.")] = None,
     memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Refuse what needs more, such as 24GiB.")] = None,
     strict: Annotated[bool | None, typer.Option(help="Exit with 1 on a warning too.")] = None,
     ignore: common.Ignore = None,
@@ -101,7 +102,7 @@ def check(
             raise UsageError("--deep reads the weights, which --config-only leaves out")
         chosen = chosen._replace(config_only=bool(config_only), deep=bool(deep))  # the flag beats the table
     files = [_file(each, chosen.format) for each in output or ()]
-    outcome = Outcome(_reports(sources, chosen, base, scheduler), chosen.strict)
+    outcome = Outcome(_reports(sources, chosen, base, adapter, scheduler), chosen.strict)
     for name, path in files:
         save(path, render(name, outcome))
     # The verdict is always printed: as text, if the chosen format has gone to a file.
@@ -142,7 +143,9 @@ def _targets(names: Sequence[str]) -> list[Target]:
     return list(targets.values())
 
 
-def _reports(sources: Sequence[str], chosen: Settings, base: str | None, scheduler: str | None) -> list[Report]:
+def _reports(
+    sources: Sequence[str], chosen: Settings, base: str | None, adapter: str | None, scheduler: str | None
+) -> list[Report]:
     targets = _targets(chosen.target)
 
     def sent(source: str) -> str:
@@ -162,6 +165,7 @@ def _reports(sources: Sequence[str], chosen: Settings, base: str | None, schedul
             memory=chosen.memory,
             config_only=chosen.config_only,
             base=base and sent(base),
+            adapter=adapter and sent(adapter),
             executor=pool if scheduler or len(models) > 1 else None,
             progress=meter,
         )
