@@ -86,7 +86,13 @@ def main() -> None:
         if not ours.exists():
             text.write_text(training)
             start = time.perf_counter()
-            print(enginecheck.fix(options.source, output=ours, quantize=options.quantize, distill=text))
+            enginecheck.fix(
+                options.source,
+                ours,
+                quantize=options.quantize,
+                distill=text,
+                curve=lambda step, kl: print(f"{time.perf_counter() - start:.0f} s, step {step}: {kl:.4f}", flush=True),
+            )
             seconds, memory = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
             print(f"{seconds:.0f} s and {memory:.1f} GiB on {os.cpu_count()} cores ({platform.machine()})", flush=True)
         plain(options.source, theirs, options.quantize)

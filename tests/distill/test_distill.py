@@ -220,3 +220,10 @@ def test_every_dense_fixture_can_be_rounded(name):
     # At 8 bits, a factor that is folded into the wrong weight stands out from the rounding.
     result = quantised(source, "Q8_0", Settings(steps=1, length=32, calibration=4, held_out=1))
     assert 0 < result.before.kl < 2e-3
+
+
+def test_the_default_steps_follow_what_did_the_damage():
+    teacher, settings = model("llama"), Settings(length=32, calibration=4, held_out=1, seconds=0)
+    nudged = Model(teacher.graph, teacher.weights | {"output.weight": teacher.weights["output.weight"] * 1.02})
+    students, formats = (nudged, swapped(teacher, silu="tanh")), matrices(teacher, "Q4_0")
+    assert [distill(teacher, each, text(), formats, settings).curve[0].total for each in students] == [16, 96]

@@ -1,5 +1,6 @@
 """`distill`: round, train, and return the best step."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +22,6 @@ from enginecheck.repair.distill.training import Training, schedule
 
 # The default steps and rate. Rounding leaves little to train away, and a changed program much.
 _ROUNDED, _CHANGED = (16, 0.1), (96, 0.7)
-_SAME = 1e-6  # a divergence that is no more than float32's own
 _JUDGED_EVERY = 16  # steps
 _SAVED_EVERY = 20  # seconds of rounding
 
@@ -104,9 +104,9 @@ def distill(
         if len(rounded.grids) < len(formats):
             _round(student, formats, text.train[: settings.calibration], rounded, session)
         guide = Teacher(teacher)
-        changed = not formats or guide.measure(student, text.held_out[:1]).kl > _SAME
+        unrounded = guide.measure(student, text.held_out).kl if formats else math.inf
         learner = Student(student, *folded(student, formats, rounded))
-        training = _train(guide, learner, text, settings, changed, rounded, training, session)
+        training = _train(guide, learner, text, settings, unrounded, rounded, training, session)
     floats = learner.floats(training.best)
     return Distilled(
         learner.blocks(training.best),
@@ -151,15 +151,15 @@ def _train(
     student: Student,
     text: Windows,
     settings: Settings,
-    changed: bool,
+    unrounded: float,
     rounded: Rounded,
     resumed: Training | None,
     session: _Session,
 ) -> Training:
-    steps, rate = _CHANGED if changed else _ROUNDED
-    steps, rate = steps if settings.steps is None else settings.steps, rate if settings.rate is None else settings.rate
     decay, began = WeightDecay(WeightDecayConfig(settings.penalty)), time.monotonic()
     training = resumed or Training.start(student, teacher, text.held_out)
+    steps, rate = _CHANGED if unrounded > training.before.kl / 2 else _ROUNDED
+    steps, rate = steps if settings.steps is None else settings.steps, rate if settings.rate is None else settings.rate
     if not resumed:
         if not np.isfinite(training.before.kl):
             raise DistillError("the models' logits are not finite on this text")
