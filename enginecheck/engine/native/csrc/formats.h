@@ -1,7 +1,8 @@
 // How each weight format is laid out.
 //
-// A function here unpacks one block from each of LANES rows, straight from the file's bytes. Every lane is a row, so
-// scales and bit fields are decoded for all the rows at once, and a product needs no sum across lanes.
+// A function here unpacks group `g` of one block from each of LANES rows, straight from the file's bytes. Every lane is
+// a row, so scales and bit fields are decoded for all the rows at once, and a product needs no sum across lanes. `g` is
+// a constant wherever a function is inlined, and the compiler loads once what several groups share.
 #pragma once
 
 #include "vector.h"
@@ -73,7 +74,7 @@ INLINE vu field(vu x, int from, int count, int to) {
     return (from >= to ? x >> (from - to) : x << (to - from)) & (0x01010101u * (((1u << count) - 1) << to));
 }
 
-INLINE vf byte_at(const vu *words, int index) { return floats((vi)(words[index / 4] >> index % 4 * 8 & 255)); }
+INLINE vf byte_at(vu x, int index) { return floats((vi)(x >> index % 4 * 8 & 255)); }
 
 INLINE void set_scale(Group *group, int part, vf scale, float zero) {
     group->scale[part] = scale;
@@ -97,52 +98,50 @@ INLINE void fifth_bits(vu bits, Group *group) {
     UNROLL for (int i = 0; i < 8; i++) group->q[i] |= spread_bits(bits, i);
 }
 
-INLINE void unpack_Q4_0(const uint8_t *block, Int stride, Group *group) {
+INLINE void unpack_Q4_0(const uint8_t *block, Int stride, int g, Group *group) {
     set_scale(group, 0, half(word(block, stride, 0), 0), 8);
     nibbles(block + 2, stride, group);
 }
 
-INLINE void unpack_Q4_1(const uint8_t *block, Int stride, Group *group) {
+INLINE void unpack_Q4_1(const uint8_t *block, Int stride, int g, Group *group) {
     split_halves(word(block, stride, 0), group->scale, group->offset);
     nibbles(block + 4, stride, group);
 }
 
-INLINE void unpack_Q5_0(const uint8_t *block, Int stride, Group *group) {
+INLINE void unpack_Q5_0(const uint8_t *block, Int stride, int g, Group *group) {
     vu first = word(block, stride, 0), second = word(block, stride, 1);
     set_scale(group, 0, half(first, 0), 16);
     nibbles(block + 6, stride, group);
     fifth_bits(first >> 16 | second << 16, group);
 }
 
-INLINE void unpack_Q5_1(const uint8_t *block, Int stride, Group *group) {
+INLINE void unpack_Q5_1(const uint8_t *block, Int stride, int g, Group *group) {
     vu first = word(block, stride, 0), second = word(block, stride, 1);
     split_halves(first, group->scale, group->offset);
     nibbles(block + 8, stride, group);
     fifth_bits(second, group);
 }
 
-INLINE void unpack_Q8_0(const uint8_t *block, Int stride, Group *group) {
+INLINE void unpack_Q8_0(const uint8_t *block, Int stride, int g, Group *group) {
     group->scale[0] = half(word(block, stride, 0), 0);
     load_32_bytes(block + 2, stride, group->q);
 }
 
 static const int8_t IQ4_VALUES[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 
-INLINE void unpack_IQ4_NL(const uint8_t *block, Int stride, Group *group) {
+INLINE void unpack_IQ4_NL(const uint8_t *block, Int stride, int g, Group *group) {
     group->scale[0] = half(word(block, stride, 0), 0);
     coded_nibbles(block + 2, stride, IQ4_VALUES, group);
 }
 
-INLINE void unpack_IQ4_XS(const uint8_t *block, Int stride, Group *groups) {
+INLINE void unpack_IQ4_XS(const uint8_t *block, Int stride, int g, Group *group) {
     vu first = word(block, stride, 0), low = word(block, stride, 1);
-    UNROLL for (int g = 0; g < 8; g++) {
-        vu scale = (low >> 4 * g & 15) | (first >> (16 + 2 * g) & 3) << 4;
-        groups[g].scale[0] = half(first, 0) * floats((vi)scale - 32);
-        coded_nibbles(block + 8 + 16 * g, stride, IQ4_VALUES, &groups[g]);
-    }
+    vu scale = (low >> 4 * g & 15) | (first >> (16 + 2 * g) & 3) << 4;
+    group->scale[0] = half(first, 0) * floats((vi)scale - 32);
+    coded_nibbles(block + 8 + 16 * g, stride, IQ4_VALUES, group);
 }
 
-INLINE void unpack_MXFP4(const uint8_t *block, Int stride, Group *group) {
+INLINE void unpack_MXFP4(const uint8_t *block, Int stride, int g, Group *group) {
     // Twice each E2M1 value, plus 12. The scale is halved to match: 2^(e - 128), which is subnormal for e < 2.
     static const int8_t values[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
     vu e = word(block, stride, 0) & 255;
@@ -150,77 +149,61 @@ INLINE void unpack_MXFP4(const uint8_t *block, Int stride, Group *group) {
     coded_nibbles(block + 1, stride, values, group);
 }
 
-// Thirty-two bytes, each with `bits` bits of the same column in several groups, go to bit `to` of those groups.
-INLINE void planes(const uint8_t *from, Int stride, int bits, int to, Group *groups, int apart) {
-    const int count = 8 / bits;
-    UNROLL for (int side = 0; side < 2; side++) {
-        vu words[4];
-        load_words(from + 16 * side, stride, words);
-        UNROLL for (int g = 0; g < count; g++)
-            UNROLL for (int i = 0; i < 4; i++) {
-                vu *q = &groups[g * apart].q[4 * side + i], plane = field(words[i], g * bits, bits, to);
-                *q = to ? *q | plane : plane;
-            }
-    }
+// From each of thirty-two bytes, the `count` bits from bit `from` go to bit `to` of its column.
+INLINE void plane(const uint8_t *bytes, Int stride, int from, int count, int to, Group *group) {
+    vu words[8];
+    load_32_bytes(bytes, stride, words);
+    UNROLL for (int i = 0; i < 8; i++) group->q[i] = field(words[i], from, count, to) | (to ? group->q[i] : (vu){0});
 }
 
-INLINE void unpack_Q2_K(const uint8_t *block, Int stride, Group *groups) {
-    vu packed[4], scales[4], minima[4];
+INLINE void unpack_Q2_K(const uint8_t *block, Int stride, int g, Group *group) {
     vf scale, minimum;
-    load_words(block, stride, packed);
     split_halves(word(block + 68, stride, 3), &scale, &minimum);
-    UNROLL for (int i = 0; i < 4; i++) scales[i] = field(packed[i], 0, 4, 0), minima[i] = field(packed[i], 4, 4, 0);
-    UNROLL for (int i = 0; i < 16; i++) {
-        groups[i / 2].scale[i % 2] = scale * byte_at(scales, i);
-        groups[i / 2].offset[i % 2] = -minimum * byte_at(minima, i);
+    vu packed = word(block, stride, g / 2);
+    UNROLL for (int part = 0; part < 2; part++) {
+        group->scale[part] = scale * byte_at(field(packed, 0, 4, 0), 2 * g + part);
+        group->offset[part] = -minimum * byte_at(field(packed, 4, 4, 0), 2 * g + part);
     }
-    for (int i = 0; i < 2; i++) planes(block + 16 + 32 * i, stride, 2, 0, groups + 4 * i, 1);
+    plane(block + 16 + g / 4 * 32, stride, g % 4 * 2, 2, 0, group);
 }
 
-INLINE void unpack_Q3_K(const uint8_t *block, Int stride, Group *groups) {
-    vu packed[4], scales[4];
-    load_words(block + 92, stride, packed);
+INLINE void unpack_Q3_K(const uint8_t *block, Int stride, int g, Group *group) {
     vf scale = half(word(block + 94, stride, 3), 1);
-    UNROLL for (int i = 0; i < 4; i++)
-        scales[i] = field(packed[1 + i % 2], i / 2 * 4, 4, 0) | field(packed[3], 2 * i, 2, 4);
-    UNROLL for (int i = 0; i < 16; i++) set_scale(&groups[i / 2], i % 2, scale * (byte_at(scales, i) - 32), 4);
-    for (int i = 0; i < 2; i++) planes(block + 32 + 32 * i, stride, 2, 0, groups + 4 * i, 1);
-    planes(block, stride, 1, 2, groups, 1);
+    vu low = word(block + 92, stride, 1 + g / 2 % 2), high = word(block + 92, stride, 3);
+    vu scales = field(low, g / 4 * 4, 4, 0) | field(high, g / 2 * 2, 2, 4);
+    UNROLL for (int part = 0; part < 2; part++) set_scale(group, part, scale * (byte_at(scales, 2 * g + part) - 32), 4);
+    plane(block + 32 + g / 4 * 32, stride, g % 4 * 2, 2, 0, group);
+    plane(block, stride, g, 1, 2, group);
 }
 
 // The first sixteen bytes of Q4_K and Q5_K: two float16, then eight scales and eight minima of six bits.
-INLINE void six_bit_scales(const uint8_t *block, Int stride, Group *groups) {
+INLINE void six_bit_scales(const uint8_t *block, Int stride, int g, Group *group) {
     vu packed[4];
     vf scale, minimum;
     load_words(block, stride, packed);
     split_halves(packed[0], &scale, &minimum);
-    vu scales[2] = {field(packed[1], 0, 6, 0), field(packed[3], 0, 4, 0) | field(packed[1], 6, 2, 4)};
-    vu minima[2] = {field(packed[2], 0, 6, 0), field(packed[3], 4, 4, 0) | field(packed[2], 6, 2, 4)};
-    UNROLL for (int g = 0; g < 8; g++) {
-        groups[g].scale[0] = scale * byte_at(scales, g);
-        groups[g].offset[0] = -minimum * byte_at(minima, g);
-    }
+    vu scales = g < 4 ? field(packed[1], 0, 6, 0) : field(packed[3], 0, 4, 0) | field(packed[1], 6, 2, 4);
+    vu minima = g < 4 ? field(packed[2], 0, 6, 0) : field(packed[3], 4, 4, 0) | field(packed[2], 6, 2, 4);
+    group->scale[0] = scale * byte_at(scales, g);
+    group->offset[0] = -minimum * byte_at(minima, g);
 }
 
-INLINE void unpack_Q4_K(const uint8_t *block, Int stride, Group *groups) {
-    six_bit_scales(block, stride, groups);
-    for (int i = 0; i < 4; i++) planes(block + 16 + 32 * i, stride, 4, 0, groups + 2 * i, 1);
+INLINE void unpack_Q4_K(const uint8_t *block, Int stride, int g, Group *group) {
+    six_bit_scales(block, stride, g, group);
+    plane(block + 16 + g / 2 * 32, stride, g % 2 * 4, 4, 0, group);
 }
 
-INLINE void unpack_Q5_K(const uint8_t *block, Int stride, Group *groups) {
-    six_bit_scales(block, stride, groups);
-    for (int i = 0; i < 4; i++) planes(block + 48 + 32 * i, stride, 4, 0, groups + 2 * i, 1);
-    planes(block + 16, stride, 1, 4, groups, 1);
+INLINE void unpack_Q5_K(const uint8_t *block, Int stride, int g, Group *group) {
+    six_bit_scales(block, stride, g, group);
+    plane(block + 48 + g / 2 * 32, stride, g % 2 * 4, 4, 0, group);
+    plane(block + 16, stride, g, 1, 4, group);
 }
 
-INLINE void unpack_Q6_K(const uint8_t *block, Int stride, Group *groups) {
-    vu scales[4];
-    load_words(block + 192, stride, scales);
+INLINE void unpack_Q6_K(const uint8_t *block, Int stride, int g, Group *group) {
     vf scale = half(word(block + 194, stride, 3), 1);
-    UNROLL for (int i = 0; i < 16; i++)
-        set_scale(&groups[i / 2], i % 2, scale * floats((vi)(scales[i / 4] << (24 - i % 4 * 8)) >> 24), 32);
-    for (int i = 0; i < 2; i++) {
-        UNROLL for (int j = 0; j < 2; j++) planes(block + 64 * i + 32 * j, stride, 4, 0, groups + 4 * i + j, 2);
-        planes(block + 128 + 32 * i, stride, 2, 4, groups + 4 * i, 1);
-    }
+    vu scales = word(block + 192, stride, g / 2);
+    UNROLL for (int part = 0; part < 2; part++)
+        set_scale(group, part, scale * floats((vi)(scales << (24 - (g % 2 * 2 + part) * 8)) >> 24), 32);
+    plane(block + g / 4 * 64 + g % 2 * 32, stride, g / 2 % 2 * 4, 4, 0, group);
+    plane(block + 128 + g / 4 * 32, stride, g % 4 * 2, 2, 4, group);
 }

@@ -19,7 +19,7 @@ static void lookup(const void *record, Int row) {
     for (Int first = 0; first < call->table->columns; first += CHUNK, out += CHUNK) {
         Panel panel;
         Int columns = least(call->table->columns - first, CHUNK);
-        unpack_chunk(call->table, id, 1, first / CHUNK * chunk_bytes(format), columns, &panel);
+        unpack_chunk(call->table, id, 1, first / CHUNK * chunk_bytes(format), columns, (uint8_t *)&panel, &panel);
         for (Int c = 0; c < columns; c++) {
             if (!format->bits) {
                 out[c] = panel.floats[c][0];

@@ -48,12 +48,15 @@ enum { SKEW = 32 };
     }
 
 #define INTEGER_WALKS(name, block, bytes, bits, parts) \
-    static void panel_##name(const uint8_t *rows, Int stride, Int columns, const uint8_t *ahead, void *panel) { \
+    static void panel_##name(const uint8_t *restrict rows, Int stride, Int columns, const uint8_t *ahead, \
+                             void *restrict panel) { \
         for (int a = 0; a < ACROSS; a++) \
-            for (Int b = 0; b < columns / block; b++) { \
-                ahead = fetch(ahead, bytes * LANES / 2); \
-                unpack_##name(rows + a * LANES * stride + b * bytes, stride, (Group *)panel + a * GROUPS + b); \
-            } \
+            for (Int b = 0; b < columns / block; b++) \
+                UNROLL for (int g = 0; g < block / 32; g++) { \
+                    ahead = fetch(ahead, bytes * LANES * 16 / block); \
+                    Group *group = (Group *)panel + a * GROUPS + b + g; \
+                    unpack_##name(rows + a * LANES * stride + b * bytes, stride, g, group); \
+                } \
     } \
     static void single_##name(const uint8_t *rows, Int stride, Int columns, const char *x, float *out) { \
         for (int a = 0; a < ACROSS; a++) { \
@@ -62,14 +65,13 @@ enum { SKEW = 32 };
             vf total = splat(0); \
             for (Int first = 0; first < columns; first += CHUNK) { \
                 vf sums[1][ACROSS] = {0}; \
-                for (Int b = least(columns - first, CHUNK) / block; b > 0; b--, at += bytes) { \
-                    Group groups[block / 32]; \
-                    unpack_##name(at, stride, groups); \
-                    for (int g = 0; g < block / 32; g++) { \
+                for (Int b = least(columns - first, CHUNK) / block; b > 0; b--, at += bytes) \
+                    UNROLL for (int g = 0; g < block / 32; g++) { \
+                        Group group; \
                         ahead = fetch(ahead, bytes * LANES * 32 / block); \
-                        add_group(sums, &groups[g], 1, token++, 1, bits, parts); \
+                        unpack_##name(at, stride, g, &group); \
+                        add_group(sums, &group, 1, token++, 1, bits, parts); \
                     } \
-                } \
                 total += sums[0][0]; \
             } \
             store(out + a * LANES, total); \
@@ -100,12 +102,13 @@ typedef union {
     Group groups[ACROSS * GROUPS];
 } Panel;
 
-// Unpack `columns` columns, which start `offset` bytes into each of `count` rows from `row`.
-static void unpack_chunk(const Matrix *matrix, Int row, Int count, Int offset, Int columns, Panel *panel) {
+// Unpack `columns` columns, which start `offset` bytes into each of `count` rows from `row`. `ahead` is as in Unpack.
+static void unpack_chunk(const Matrix *matrix, Int row, Int count, Int offset, Int columns, const uint8_t *ahead,
+                         Panel *panel) {
     const Format *format = &FORMATS[matrix->format];
     const uint8_t *rows = matrix->data + row * matrix->stride;
     if (count == PANEL && columns % format->block == 0) {
-        format->unpack(rows + offset, matrix->stride, columns, rows + PANEL * (matrix->stride + offset), panel);
+        format->unpack(rows + offset, matrix->stride, columns, ahead, panel);
     } else {  // at the matrix's edge, read from a padded copy
         uint8_t padded[PANEL * CHUNK * sizeof(float)];
         Int bytes = columns * format->bytes / format->block, stride = count > 1 ? round_up(bytes, 16) : 0;
@@ -114,6 +117,8 @@ static void unpack_chunk(const Matrix *matrix, Int row, Int count, Int offset, I
         format->unpack(padded, stride, columns, padded, panel);
     }
 }
+
+enum { MANY_TOKENS = 16 };
 
 static Int chunk_bytes(const Format *format) { return CHUNK / format->block * format->bytes; }
 
@@ -130,9 +135,12 @@ static void multiply_rows(const Matrix *matrix, Int row, Int count, const char *
     Int bytes = chunk_bytes(format);
     for (Int left = matrix->columns, offset = 0; left > 0; left -= CHUNK, offset += bytes) {
         Panel panel;
-        Int columns = least(left, CHUNK), half = PANEL / 2 * least(bytes, matrix->stride - offset);
-        unpack_chunk(matrix, row, count, offset, columns, &panel);
-        format->tiles(&panel, columns, x, tokens, sums, rows + PANEL * (matrix->stride + offset) + half, half);
+        Int columns = least(left, CHUNK), due = PANEL * least(bytes, matrix->stride - offset);
+        // Many tokens give the tiles time to fetch all that is due, and then the unpacking never waits for memory.
+        Int early = tokens < MANY_TOKENS ? due / 2 : 0;
+        const uint8_t *next = rows + PANEL * (matrix->stride + offset);
+        unpack_chunk(matrix, row, count, offset, columns, early ? next : (const uint8_t *)&panel, &panel);
+        format->tiles(&panel, columns, x, tokens, sums, next + early, due - early);
         x += x_stride;
     }
 }

@@ -11,7 +11,7 @@ enum { TILE = 6, INTEGER_TILE = 4, GROUPS = CHUNK / 32 };
 typedef struct { const uint8_t *at; Int pace; } Ahead;
 
 INLINE const uint8_t *fetch(const uint8_t *at, Int bytes) {
-    for (Int i = 0; i < bytes; i += 64) __builtin_prefetch(at + i);
+    for (Int i = 0; i < bytes; i += 64) __builtin_prefetch(at + i, 0, 2);  // a panel may not fit in level 1
     return at + bytes;
 }
 
@@ -29,10 +29,11 @@ INLINE void float_tile_of(const Tile *tile, int tokens, bool half) {
     vf sums[TILE][ACROSS];
     UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++) sums[t][a] = splat(0);
     const char *w = tile->w;
-    const float *x = tile->x;
+    const float *x = tile->x, *next_x = x + tokens * tile->x_stride;
     const uint8_t *ahead = tile->ahead.at;
     _Pragma("GCC unroll 2") for (Int k = tile->depth; k > 0; k--, x++, w += PANEL * (half ? 2 : 4)) {
         __builtin_prefetch(ahead += tile->ahead.pace);
+        __builtin_prefetch(next_x += TILE);  // the tokens of a whole step fit only in level 3
         vf weights[ACROSS];
         UNROLL for (int a = 0; a < ACROSS; a++)
             weights[a] = half ? load_halves((const uint16_t *)w + a * LANES) : load((const float *)w + a * LANES);
@@ -109,6 +110,8 @@ INLINE void integer_tile(const Group *panel, Int groups, const Rounded *x, float
     UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++) sums[t][a] = splat(0);
     for (Int g = 0; g < groups; g++) {
         ahead->at = fetch(ahead->at, ahead->pace);
+        for (Int i = 0; i < tokens * (Int)sizeof *x; i += 64)
+            __builtin_prefetch((const char *)(x + tokens * (GROUPS + g)) + i);
         add_group(sums, panel + g, ACROSS, x + g, tokens, bits, parts);
     }
     UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++)
