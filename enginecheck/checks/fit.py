@@ -13,8 +13,10 @@ from enginecheck.program.shapes import volume
 from enginecheck.refusals import Limit, Memory
 
 _LIVE = 3  # buffers of one width that a step holds at once
-_RUNTIME = 30 << 20  # NumPy, the tokenizer library and the engine's own code
-_TOKEN_BYTES = 900  # one entry of a parsed vocabulary
+# As measured by `python -m benchmarks.engine FOLDER memory`.
+_RUNTIME = 30 << 20  # NumPy and the engine's own code
+_TOKENIZER = 4 << 20  # its libraries
+_TOKEN_BYTES = 550  # one entry of a parsed vocabulary
 
 
 def estimate(
@@ -34,19 +36,22 @@ def estimate(
     end = plan.steps[-1].input.depth if plan.steps else 0
     nodes = [node for node in graph if 0 < node.depth <= end and node.op != "reshape"]
     widths = Counter([width for node in nodes for width in _widths(node)])
-    live = [width * min(count, _LIVE) for width, count in widths.items()]
-    working = (
-        footprint.working_bytes(live, context if "pixels" in graph.inputs else footprint.step_tokens(context))
-        + _RUNTIME
-    )
-    working += _TOKEN_BYTES * graph.output.size() if tokenizer else 0
-
+    live = [width for width, count in widths.items() for _ in range(min(count, _LIVE))]
     matrices = {info.format for role, names, _ in roles(graph) if role == "matrix" and (info := tensors.get(names[0]))}
     half = any(format in GGML_BY_NAME for format in matrices.difference(FLOATS))
+    row, step = footprint.row_bytes(live, half), context if "pixels" in graph.inputs else footprint.STEP
     position, states = footprint.position_bytes(_caches(nodes, tensors), half), 4 * sum(map(_state, nodes))
-    room = None if limit is None else limit - weights - working - states
-    longest = None if room is None else 0 if room < 0 else room // position if position else context
-    return Memory(weights, position * context + states, working, context, limit, longest)
+    # A long step keeps a copy of the states, in case it is interrupted.
+    fixed = _RUNTIME + states + (_TOKENIZER + _TOKEN_BYTES * graph.output.size() if tokenizer else 0)
+    longest = None if limit is None else _longest(limit - weights - fixed - states, position, row, step, context)
+    return Memory(weights, position * context + states, fixed + row * min(context, step), context, limit, longest)
+
+
+def _longest(room: int, position: int, row: int, step: int, context: int) -> int:
+    """The context that fits, if each token takes `position` bytes and each of the first `step` takes a `row` too."""
+    if room < step * (position + row):
+        return max(room, 0) // max(position + row, 1)
+    return (room - step * row) // position if position else context
 
 
 def _caches(nodes: Iterable[TracedTensor], tensors: Mapping[str, TensorInfo]) -> Iterable[tuple[int, int, int]]:

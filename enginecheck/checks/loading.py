@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from enginecheck.checks.text import check_text
+from enginecheck.checks.deferred import DeferredText
 from enginecheck.checks.verdict import ConfigLike, Source, examine
 from enginecheck.loader import Progress
 from enginecheck.lowering import load_target
@@ -34,7 +34,6 @@ def load(
     The model must pass `builtin` as well as `target`, since it is the builtin engine that runs it.
     """
     from enginecheck.engine.engine import Engine
-    from enginecheck.engine.text.codec import Codec
     from enginecheck.loader.weights import Weights
 
     asked, builtin = load_target(target), load_target("builtin")
@@ -52,10 +51,8 @@ def load(
             from enginecheck.engine.vision.engine import VisionEngine
 
             return VisionEngine(examined.plan, weights, examined.report(asked), checkpoint, backend, threads)
-        codec = check_text(checkpoint, examined.traced.vocabulary, examined.findings)
-        return Engine(
-            examined.plan, weights, examined.report(asked), lambda: codec or Codec(checkpoint), backend, threads
-        )
+        text = DeferredText(examined, asked)
+        return Engine(examined.plan, weights, text.report, text.codec, backend, threads)
     except Refused as refused:  # a device with too little memory
         raise Refused(replace(report, refusals=refused.refusals)) from None
     finally:

@@ -61,7 +61,7 @@ class Engine:
         self,
         plan: Plan,
         weights: Weights,
-        report: Report,
+        report: Report | Callable[[], Report],
         codec: Callable[[], "Codec"],
         backend: str = "auto",
         threads: int | None = None,
@@ -74,8 +74,8 @@ class Engine:
         self._positional = compiled.positional
         self._start(plan, report, backends.create(backend, compiled.routine, threads))
 
-    def _start(self, plan: Plan, report: Report, backend: backends.Described) -> None:
-        self.report = report
+    def _start(self, plan: Plan, report: Report | Callable[[], Report], backend: backends.Described) -> None:
+        self._report = report
         self.context: int = plan.context or 0
         self.backend, self.detail, self.fallbacks = backend.name, backend.detail, backend.fallbacks
         self._backend: backends.Described | None = backend
@@ -93,6 +93,11 @@ class Engine:
             if self._backend:
                 self._backend.close()
             self._backend = None
+
+    @property
+    def report(self) -> Report:
+        """The verdict that admitted the model, with its warnings. Reading it first parses the tokenizer."""
+        return self._report() if callable(self._report) else self._report
 
     @cached_property
     def tokenizer(self) -> "Codec":
@@ -201,7 +206,7 @@ class Engine:
             )
 
     def _step(self, parts: Sequence[tuple[Session, NDArray[np.int32], int]], keep: Keep, *outs: Logits) -> None:
-        """One step over (session, ids, its length once the whole input is fed), with the kept rows' results in `outs`."""
+        """One step over (session, ids, its length once the whole input is fed), with the kept rows in `outs`."""
         with self._lock:
             backend, segments, row = self._open(), [], 0
             for session, tokens, total in parts:

@@ -1,9 +1,9 @@
 """The memory that the backends take beside the weights. It imports no NumPy, so that a check can ask."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+STEP = 256
 PANEL = 16  # the native backend pads a head's values to a multiple of this
-SCRATCH_BYTES = 16 << 20  # decoded weights, prepared inputs and attention scores
 
 
 def position_bytes(caches: Iterable[tuple[int, int, int]], half: bool = False) -> int:
@@ -15,11 +15,14 @@ def position_bytes(caches: Iterable[tuple[int, int, int]], half: bool = False) -
     return values * (2 if half else 4)
 
 
-def working_bytes(widths: Iterable[int], tokens: int) -> int:
-    """What a step of `tokens` rows takes at most, for buffers of these widths."""
-    return 4 * tokens * sum(widths) + SCRATCH_BYTES
+def row_bytes(widths: Collection[int], rounded: bool) -> int:
+    """What each token of a step takes, for buffers of these widths.
+
+    A product keeps a copy of its input, in which 32 values take 48 bytes if they are `rounded` to int8.
+    """
+    return 4 * sum(widths) + max(widths, default=0) * (48 if rounded else 128) // 32
 
 
 def step_tokens(context: int) -> int:
     """The most tokens in one step. A longer input goes through in several."""
-    return min(256, max(context, 16))
+    return min(STEP, max(context, 16))

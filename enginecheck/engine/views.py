@@ -74,6 +74,8 @@ class Views:
 
     def matrices(self, node: TracedTensor, keep: bool = True) -> Matrices:
         """A view that the lowering has accepted. A transposed copy serves later views too, if it is to be kept."""
+        if node.op == "weight":  # most are, and loading waits for this
+            return Matrices(self._items(node, node.size(0) if node.rank == 3 else 1), None, None)
         chain = [node]
         while chain[-1].inputs:
             chain.append(chain[-1].inputs[0])
@@ -138,7 +140,7 @@ def _transposed(item: Stored) -> Stored:
 
 
 def _is_run(index: NDArray[np.int32]) -> bool:
-    return bool((np.diff(index) == 1).all())
+    return bool((index[1:] - index[:-1] == 1).all())
 
 
 def _unless_all(index: Indices, size: int) -> Indices | None:

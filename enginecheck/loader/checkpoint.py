@@ -29,6 +29,14 @@ class TensorInfo(NamedTuple):
     parts: "Mapping[str, TensorInfo] | None" = None
 
 
+class Digest(NamedTuple):
+    """A file's size, and its header's size and CRC-32."""
+
+    file_bytes: int
+    header_bytes: int
+    checksum: int
+
+
 class Files(Protocol):
     """The folder, hub repository or URL that a checkpoint's files are in."""
 
@@ -65,3 +73,4 @@ class Checkpoint:
     folder: Files
     findings: Findings = field(default_factory=Findings)
     types: Mapping[str, str] = field(default_factory=dict)
+    digests: Mapping[str, Digest] = field(default_factory=dict)  # of GGUF files, whose headers are slow to parse again

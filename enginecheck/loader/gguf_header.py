@@ -5,7 +5,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from enginecheck.loader import limits
-from enginecheck.loader.checkpoint import TensorInfo
+from enginecheck.loader.checkpoint import Digest, TensorInfo
 from enginecheck.loader.folders import Damaged, Folder, Head, truncated
 from enginecheck.loader.formats.types import GGML_TYPES
 from enginecheck.loader.gguf_values import REMEDY, Cursor
@@ -21,6 +21,7 @@ class GgufFile(NamedTuple):
     metadata: dict[str, Any]
     types: dict[str, str]
     tensors: dict[str, TensorInfo]
+    digest: Digest
 
 
 class _Entry(NamedTuple):
@@ -55,7 +56,8 @@ def read_gguf(folder: Folder, head: Head) -> GgufFile:
         raise _damaged(f"general.alignment is {found}, and must be a u32 power of two")
 
     entries = [_entry(cursor) for _ in range(tensor_count)]
-    return GgufFile(metadata, types, _place(entries, _padded(cursor.position, alignment), alignment, head.size))
+    tensors = _place(entries, _padded(cursor.position, alignment), alignment, head.size)
+    return GgufFile(metadata, types, tensors, Digest(head.size, cursor.position, cursor.checksum()))
 
 
 def _check_version(version: int) -> None:

@@ -51,7 +51,8 @@ def open_gguf(folder: Folder, head: Head, progress: Progress | None) -> Checkpoi
     if len(names) > 1:
         with folder.blaming(names[0]):
             _check_split_key(first, "split.tensors.count", len(tensors))
-    return Checkpoint(shown(stem.rpartition("/")[2]), "gguf", first.metadata, tensors, names, folder, types=first.types)
+    title, digests = shown(stem.rpartition("/")[2]), {names[0]: first.digest}  # only the first holds a vocabulary
+    return Checkpoint(title, "gguf", first.metadata, tensors, names, folder, types=first.types, digests=digests)
 
 
 def _part_names(name: str, file: GgufFile) -> tuple[str, list[str]]:

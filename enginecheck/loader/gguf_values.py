@@ -1,6 +1,7 @@
 """The values in a GGUF header, read from a window that grows only as far as the header does."""
 
 import struct
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -104,6 +105,11 @@ class Cursor:
     def _since(self, start: int) -> bytes:
         with memoryview(self._data) as view:
             return bytes(view[start : self.position])
+
+    def checksum(self) -> int:
+        """The CRC-32 of all that has been read."""
+        with memoryview(self._data) as view:
+            return zlib.crc32(view[: self.position])
 
     def take(self, size: int, what: str) -> bytes:
         """The next bytes."""

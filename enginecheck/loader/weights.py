@@ -4,13 +4,14 @@ import mmap
 import os
 import sys
 import threading
+import zlib
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from enginecheck.loader.checkpoint import Checkpoint, Progress, TensorInfo
+from enginecheck.loader.checkpoint import Checkpoint, Digest, Progress, TensorInfo
 from enginecheck.loader.folders import HEAD, Damaged, Folder, Head, LocalFolder
 from enginecheck.loader.formats.blocks import Blocks
 from enginecheck.loader.formats.layout import Parts
@@ -25,7 +26,7 @@ from enginecheck.refusals import CheckpointError
 
 class _Mapped(NamedTuple):
     data: NDArray[np.uint8]
-    header: dict[str, TensorInfo] | None  # None where the checkpoint was not read from headers
+    header: dict[str, TensorInfo] | None  # None where it is known to be unchanged, or there was none
 
 
 class Weights:
@@ -80,7 +81,8 @@ class Weights:
                 path = folder.local_path(name, self._progress)
                 try:
                     data = _map(path)
-                    header = _header(self._checkpoint.container, path, data) if isinstance(folder, Folder) else None
+                    doubt = isinstance(folder, Folder) and not _matches(self._checkpoint.digests.get(name), data)
+                    header = _header(self._checkpoint.container, path, data) if doubt else None
                 except OSError as error:
                     raise CheckpointError(f"{shown(name)} cannot be mapped: {error.strerror or error}") from error
                 except Damaged as fault:
@@ -90,6 +92,12 @@ class Weights:
 
     def _changed(self, file: int, fault: str) -> CheckpointError:
         return CheckpointError(f"{shown(self._checkpoint.files[file])} has changed since it was checked: it {fault}")
+
+
+def _matches(digest: Digest | None, data: NDArray[np.uint8]) -> bool:
+    if digest is None or digest.file_bytes != len(data):
+        return False
+    return digest.checksum == zlib.crc32(data[: digest.header_bytes].data)
 
 
 def _header(container: str, path: str, data: NDArray[np.uint8]) -> dict[str, TensorInfo]:

@@ -137,9 +137,9 @@ import numpy as np
 from enginecheck.engine import backends
 from enginecheck.engine.backend import Segment
 from tests.kernels.bench import Bench, feed
-from tests.kernels.test_backends import layer
+from tests.kernels.test_backends import EMPTY, layer
 signal.alarm(100)
-bench = Bench(lambda routine: backends.create({name!r}, routine, 4))
+bench = Bench(lambda routine, threads=4: backends.create({name!r}, routine, threads))
 sequence, x, out = layer(bench, "F32")
 backend, rows = bench.build(*sequence), bench.normal(16, 256)
 def status(key):
@@ -176,6 +176,44 @@ def test_threads_sleep_survive_fork_and_end(native):
         backend.close()
         while workers & set(os.listdir("/proc/self/task")):
             time.sleep(0.01)
+        """,
+    )
+
+
+@linux
+def test_far_more_threads_than_cores(native):
+    in_new_process(
+        "native",
+        """
+        want = feed(backend, {x: rows}, out, [1] * 16)
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        crowded = bench.build(*sequence, threads=64)
+        assert (feed(crowded, {x: rows}, out, [1] * 16) == want).all() and status("Threads") >= 64
+        assert backends.create("native", EMPTY, None).detail.endswith(", 1 thread")
+        """,
+    )
+
+
+def test_a_signal_cuts_a_long_step_short(native):
+    """The step has a trillion operations, and the signal comes after 10 ms of CPU time."""
+    in_new_process(
+        "native",
+        """
+        from enginecheck.engine import calls
+        wide, other, last = bench.buffers(1024, 1024, 1024)
+        product = calls.MatMul(wide, (calls.Product(other, bench.matrix("F32", 1024, 1024)[0]),))
+        long = bench.build(*sequence, *[product] * 2000, calls.Affine(last, other, None, None), tokens=256)
+        memory = long.memory()
+        long.array(x)[:] = 1
+        signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+        long.array(last)[:] = 7
+        try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+            long.step([Segment(memory, 0, 256)], "all")
+        except KeyboardInterrupt:
+            assert (long.array(last) == 7).all() and not memory.states.any()
+        else:
+            raise AssertionError("the step was not interrupted")
         """,
     )
 

@@ -1,7 +1,7 @@
 """Turns a routine's calls into the structs of csrc/calls.h."""
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,10 +52,10 @@ class Recorder:
         """The kernel's number and the address of the call's struct."""
         name = type(call).__name__
         kernel = self._library.kernels.get(name)
-        if kernel is None or kernel.fields.keys() != {field.name for field in fields(call)}:
+        if kernel is None or kernel.fields.keys() != vars(call).keys():
             raise RuntimeError(f"the native library has no kernel for this version's {name}: build it again")
-        values = ((getattr(call, field), double) for field, double in kernel.fields.items())
-        return kernel.number, self._struct(*(words.double(v) if double else self._word(v) for v, double in values))
+        values = [(words.double if double else self._word)(getattr(call, key)) for key, double in kernel.fields.items()]
+        return kernel.number, self._struct(*values)
 
     def _keep(self, array: NDArray[Any]) -> int:
         self._kept.append(array)
@@ -68,10 +68,10 @@ class Recorder:
         match value:
             case None:
                 return 0
-            case calls.Buffer(slot, width):
-                if slot not in self._buffers:
-                    self._buffers[slot] = self._struct(self._keep(self._slots[value]), width)
-                return self._buffers[slot]
+            case calls.Buffer():
+                if value.slot not in self._buffers:
+                    self._buffers[value.slot] = self._struct(self._keep(self._slots[value]), value.width)
+                return self._buffers[value.slot]
             case int() | np.integer() | np.bool_():
                 return min(int(value), 1 << 62)  # a window may be of any length
             case str():

@@ -1,5 +1,6 @@
 """C structs whose fields are all eight bytes, as arrays."""
 
+import struct
 from typing import Any
 
 import numpy as np
@@ -18,4 +19,4 @@ def address(array: NDArray[Any]) -> int:
 
 
 def double(value: float) -> int:
-    return int(np.float64(value).view(np.int64))
+    return int.from_bytes(struct.pack("<d", value), "little", signed=True)

@@ -1,0 +1,85 @@
+"""The tokenizer's checks, put off until a loaded engine's report or tokenizer is first read."""
+
+import threading
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from enginecheck.checks.text import check_text
+from enginecheck.checks.verdict import Examined
+from enginecheck.loader import Progress
+from enginecheck.loader.checkpoint import Files
+from enginecheck.loader.vocabulary import tokenizer_file
+from enginecheck.lowering import Target
+from enginecheck.refusals import CheckpointError, Report
+
+if TYPE_CHECKING:
+    from enginecheck.engine.text.codec import Codec
+
+_SETTINGS = (
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
+
+
+class _Copied:
+    """A folder's tokenizer files as they are now, since a download may be deleted as soon as it is loaded."""
+
+    def __init__(self, folder: Files, weights_alone: bool) -> None:
+        self._folder = folder
+        self._copies: dict[str, bytes | Exception | None] = {}
+        if weights_alone or not (source := tokenizer_file(folder)):
+            return
+        for name in (source, *["merges.txt"] * (source == "vocab.json"), *_SETTINGS):
+            try:
+                self._copies[name] = folder.read(name)
+            except (CheckpointError, OSError) as error:
+                self._copies[name] = error
+
+    def read(self, name: str) -> bytes | None:
+        copy = self._copies.get(name)
+        if isinstance(copy, Exception):
+            raise copy
+        return copy
+
+    def exists(self, name: str) -> bool:
+        return self._copies.get(name) is not None
+
+    def read_range(self, name: str, offset: int, size: int) -> bytes:
+        return self._folder.read_range(name, offset, size)
+
+    def local_path(self, name: str, progress: Progress | None = None) -> str:
+        return self._folder.local_path(name, progress)
+
+
+class DeferredText:
+    """Parsing a tokenizer takes as long as the rest of `load`, and a caller with token ids never needs it."""
+
+    def __init__(self, examined: Examined, target: Target) -> None:
+        checkpoint = examined.checkpoint
+        self._checkpoint = replace(checkpoint, folder=_Copied(checkpoint.folder, checkpoint.container == "gguf"))
+        self._state: Examined | Report = examined
+        self._target = target
+        self._lock = threading.Lock()
+        self._codec: Codec | None = None
+        if target.runtime:  # its verdict reads the checkpoint's folder
+            self.report()
+
+    def report(self) -> Report:
+        """The verdict, with what the tokenizer's checks add to it."""
+        with self._lock:
+            if isinstance(examined := self._state, Examined):
+                self._codec = check_text(self._checkpoint, examined.traced.vocabulary or 0, examined.findings)
+                self._state = report = examined.report(self._target)
+                return report
+            return examined
+
+    def codec(self) -> "Codec":
+        """Raises TextError if there is no usable tokenizer."""
+        from enginecheck.engine.text.codec import Codec
+
+        self.report()
+        return self._codec or Codec(self._checkpoint)
