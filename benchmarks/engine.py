@@ -1,0 +1,183 @@
+"""The CPU engine beside llama.cpp, as Markdown: python -m benchmarks.engine FOLDER [TABLE...] [--threads N]
+
+FOLDER holds MODEL-{BF16,Q8_0,Q4_0,Q4_K_M}.gguf; docs/performance.md says how to make them.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+
+from benchmarks import measure as work
+from benchmarks import random_models
+from benchmarks.measure import Figures, measure
+from benchmarks.sides import OURS, PEERS
+
+FORMATS = ("BF16", "Q8_0", "Q4_0", "Q4_K_M")
+Rows = Iterator[tuple[object, ...]]  # the first is the heading
+SPEEDS = ("Prefill, tokens/s", "llama.cpp", "Ratio", "Decode, tokens/s", "llama.cpp", "Ratio")
+
+TOKENS = 384
+
+
+@dataclass
+class Bench:
+    folder: Path
+    model: str
+    source: str
+    threads: int
+    rounds: int
+    scratch: Path
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return {format: self.folder / f"{self.model}-{format}.gguf" for format in FORMATS}
+
+    @cached_property
+    def ceilings(self) -> Figures:
+        return measure(work.ceilings, self.threads)
+
+    def race(
+        self, task: Callable[..., Figures], path: Path, rounds: int, best: Callable[..., float] = max, **options: object
+    ) -> tuple[Figures, Figures]:
+        """Our best figures, and llama.cpp's best with flash attention or without. The sides take turns."""
+        runs: tuple[list[Figures], ...] = [], []
+        for _ in range(rounds):
+            for side in (PEERS[0], OURS, PEERS[1]):
+                runs[side != OURS].append(measure(task, self.threads, side=side, path=str(path), **options))
+        ours, theirs = ({key: best(run[key] for run in each) for key in each[0]} for each in runs)
+        return ours, theirs
+
+
+def beside(ours: Figures, theirs: Figures, *keys: str, digits: int = 1) -> list[str]:
+    """For each key: our figure, llama.cpp's, and the ratio."""
+    cells = ((f"{ours[k]:.{digits}f}", f"{theirs[k]:.{digits}f}", f"{ours[k] / theirs[k]:.2f}") for k in keys)
+    return [cell for three in cells for cell in three]
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.0f}"
+
+
+def ceilings(bench: Bench) -> Rows:
+    yield "Threads", "Reading memory, GB/s", "Float32 matrix product, GFLOP/s"
+    yield bench.threads, f"{bench.ceilings['read'] / 1e9:.1f}", f"{bench.ceilings['multiply'] / 1e9:.0f}"
+
+
+def speed(bench: Bench) -> Rows:
+    yield "File", *SPEEDS, "Of the memory ceiling"
+    for format, path in bench.files.items():
+        ours, theirs = bench.race(work.speed, path, bench.rounds, prompt=512)
+        share = ours["decode"] * path.stat().st_size / bench.ceilings["read"]
+        yield format, *beside(ours, theirs, "prefill", "decode"), f"{share:.0%}"
+
+
+def context(bench: Bench) -> Rows:
+    yield "File", *SPEEDS
+    yield "Q4_0", *beside(*bench.race(work.speed, bench.files["Q4_0"], 1, prompt=4096), "prefill", "decode")
+
+
+def large(bench: Bench) -> Rows:
+    yield "Model", *SPEEDS
+    for name in random_models.MODELS:
+        path = random_models.write(bench.scratch, name)
+        yield name, *beside(*bench.race(work.speed, path, 1, prompt=192), "prefill", "decode")
+
+
+def sessions(bench: Bench) -> Rows:
+    yield "File", "One session, tokens/s", "Eight sessions", "Gain", "llama.cpp's eight", "Ratio"
+    for format in ("BF16", "Q4_0"):
+        path, options = bench.files[format], {"prompt": 8, "steps": 12}
+        one = measure(work.speed, bench.threads, side=OURS, path=str(path), **options)["decode"]
+        ours, theirs = bench.race(work.speed, path, 1, sessions=8, **options)
+        eight, *rest = beside(ours, theirs, "decode")
+        yield format, f"{one:.1f}", eight, f"{ours['decode'] / one:.2f}", *rest
+
+
+def load(bench: Bench) -> Rows:
+    yield "File", "`load` to logits, s", "llama.cpp", "Ratio", "Process start to logits, s", "llama.cpp", "Ratio"
+    for format, path in bench.files.items():
+        ours, theirs = bench.race(work.start, path, bench.rounds + 1, min, context=2048)
+        yield format, *beside(ours, theirs, "load", "process", digits=3)
+
+
+def memory(bench: Bench) -> Rows:
+    yield "File", "Context", "Peak, MB", "Beyond the file and the cache", "Peak above Python's own", "Estimate", "Ratio"
+    code = "print(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0])"
+    bare = int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout) << 10
+    cases = [*zip(bench.files.values(), (256, 512, 2048, 64), strict=True)]
+    cases += [(random_models.write(bench.scratch, name), 256) for name in random_models.MODELS if "Q4_K" in name]
+    for path, length in cases:
+        got = measure(work.filled, bench.threads, path=str(path), context=length)
+        sizes = got["peak"], got["peak"] - path.stat().st_size - got["cache"], got["peak"] - bare, got["estimate"]
+        yield path.stem, length, *map(megabytes, sizes), f"{sizes[3] / sizes[2]:.2f}"
+
+
+def deep(bench: Bench) -> Rows:
+    yield "File", "Size, MB", "Peak, MB", "Seconds"
+    for path in (bench.files["BF16"], bench.files["Q4_K_M"], random_models.write(bench.scratch, "qwen3moe-Q4_K")):
+        got = measure(work.deep, bench.threads, path=str(path))
+        yield path.stem, megabytes(path.stat().st_size), megabytes(got["peak"]), f"{got['seconds']:.2f}"
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def accuracy(bench: Bench) -> Rows:
+    yield "File", "Relative error of the logits", "llama.cpp", "KL divergence", "llama.cpp", "Ratio"
+    saved, out = bench.scratch / "reference.npz", bench.scratch / "logits.npy"
+    text = " ".join(topics["objects"].split())  # a page of prose that comes with Python
+    measure(work.reference, bench.threads, model=bench.source, text=text, count=TOKENS, to=str(saved))
+    with np.load(saved) as reference:
+        ids, want = reference["ids"].tolist(), reference["logits"]
+    logs = log_softmax(want)
+    chances = np.exp(logs)
+
+    def errors(side: str, path: Path) -> tuple[float, float]:
+        measure(work.logits, bench.threads, side=side, path=str(path), ids=ids, to=str(out))
+        got = np.load(out)
+        return np.linalg.norm(got - want) / np.linalg.norm(want), np.vdot(chances, logs - log_softmax(got)) / len(ids)
+
+    for format, path in bench.files.items():
+        (error, divergence), theirs = errors(OURS, path), errors(PEERS[0], path)
+        yield format, *(f"{x:.2e}" for x in (error, theirs[0], divergence, theirs[1])), f"{divergence / theirs[1]:.2f}"
+
+
+TABLES = {each.__name__: each for each in (ceilings, speed, context, large, sessions, load, memory, deep, accuracy)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("tables", nargs="*", metavar="table", help=f"of {', '.join(TABLES)}; all by default")
+    parser.add_argument("--model", default="SmolLM2-360M", help="how the files' names begin")
+    parser.add_argument("--source", help="what they were converted from; HuggingFaceTB/MODEL-Instruct by default")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=2)
+    given = parser.parse_args()
+    if unknown := set(given.tables) - set(TABLES):
+        parser.error(f"there is no table {min(unknown)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        source = given.source or f"HuggingFaceTB/{given.model}-Instruct"
+        bench = Bench(given.folder, given.model, source, given.threads, given.rounds, Path(scratch))
+        if missing := [path for path in bench.files.values() if not path.exists()]:
+            parser.error(f"{missing[0]} is missing")
+        for name in given.tables or TABLES:
+            print(f"\n<!-- table: {name} -->")
+            for number, row in enumerate(TABLES[name](bench)):
+                print("|", " | ".join(map(str, row)), "|", flush=True)
+                if not number:
+                    print("|---" * len(row) + "|")
+
+
+if __name__ == "__main__":
+    main()
