@@ -1,7 +1,7 @@
 """Whether conversion keeps a safetensors model: predict the GGUF's header, trace that, and compare the programs."""
 
 import re
-from dataclasses import replace
+from collections.abc import Mapping
 
 from enginecheck.checks.compare.diffing import side
 from enginecheck.checks.compare.programs import Side, compare_programs
@@ -11,7 +11,7 @@ from enginecheck.checks.llamacpp.pinned import known
 from enginecheck.checks.llamacpp.prediction import chosen_class, predict
 from enginecheck.checks.llamacpp.quantised import require_dequantisable
 from enginecheck.checks.llamacpp.recipes import RECIPES
-from enginecheck.checks.llamacpp.settings import Settings, Unconvertible
+from enginecheck.checks.llamacpp.settings import ORIGINAL, Settings, Unconvertible
 from enginecheck.checks.llamacpp.text import warn_of_losses
 from enginecheck.checks.verdict import Examined
 from enginecheck.families import trace_checkpoint
@@ -34,11 +34,20 @@ _BEHIND_TENSORS = {
     r"per_layer_token_embd": "vocab_size_per_layer_input",
     r"rope_f": "rope_parameters rope_scaling",
 }
+# Keys behind a difference that only one family has.
+_BEHIND = {
+    "score scale": "scale_attn_weights scale_attn_by_inverse_layer_idx",
+    "activation": "swiglu_alpha",
+    "query temperature": "attn_temperature_tuning floor_scale attn_scale",
+}
+_ROPE_KEY = re.compile(r"[\w-]+\.rope\.(freq_base|scaling\.(type|factor|original_context_length))")
 # What llama.cpp assumes for the keys of a rope block, where it does not get them.
 _USUAL_ROPE = {
-    **{"attention_factor": None, "beta_fast": 32, "beta_slow": 1, "truncate": True, "mscale": None},
-    **{"mscale_all_dim": None, "partial_rotary_factor": 1, "rope_type": "default", "rope_theta": 10000},
+    **{"attention_factor": None, "beta_fast": 32, "beta_slow": 1, "truncate": True, "partial_rotary_factor": 1},
+    **{"mscale": None, "mscale_all_dim": None, "rope_type": "default", "type": "default", ORIGINAL: None},
 }
+_WITHOUT_ROPE = ("no_rope_layers", "no_rope_layer_interval", "layer_types", "sliding_window_pattern")
+_BESIDE_ROPE = ("partial_rotary_factor", ORIGINAL)
 
 
 def judge_conversion(examined: Examined, found: Findings) -> Findings:
@@ -83,8 +92,8 @@ def _compare(examined: Examined, header: Header, context: int, found: Findings) 
     source = examined.checkpoint
     converted = Checkpoint(source.name, "gguf", header.metadata, infos, (), source.folder, types=header.types)
     traced = trace_checkpoint(converted, context)
-    faults = [each for each in traced.findings.refusals if not loading.is_unread_key(each, header.architecture)]
-    faults += loading.expert_faults(header.metadata, header.architecture)
+    faults = [each for each in traced.findings.refusals if not _is_idle_key(each, header.architecture)]
+    faults += loading.size_faults(header.metadata, header.architecture)
     plan, gaps = draft(traced.graph, context) if traced.graph else (None, [])
     by_key: dict[str | None, Program] = {}
     for fault in (*faults, *gaps):
@@ -98,8 +107,18 @@ def _compare(examined: Examined, header: Header, context: int, found: Findings) 
     for each in compared.differences:
         if not (faults and each.code == "diff.bias"):
             found.refuse(_drift(each, header.settings))
+    masks = {node.attrs["mask"] for node in ours.plan.graph.nodes if "mask" in node.attrs}
+    if any(not mask.causal and (mask.window or header.architecture == "llama4") for mask in masks):
+        why = "conversion would change attention that is not causal: llama.cpp's windows and chunks differ there"
+        found.refuse(Program(why, code="llamacpp.drift", key=header.settings.path("is_causal")))
     for each in compared.near:
         found.note("llamacpp.near", f"{_change(each)}; that is within its own rounding", next(iter(each.keys), None))
+
+
+def _is_idle_key(refusal: Refusal, architecture: str) -> bool:
+    """Families read these rope keys wherever a layer has that rope."""
+    unused = refusal.code == "program.unknown-key" and _ROPE_KEY.fullmatch(refusal.key or "")
+    return bool(unused) or loading.is_unread_key(refusal, architecture)
 
 
 def _unloadable(fault: Refusal, header: Header) -> Program:
@@ -118,7 +137,7 @@ def _unloadable(fault: Refusal, header: Header) -> Program:
 
 
 def _is_unusual(settings: Settings, key: str) -> bool:
-    return bool(settings.given.get(key)) and settings.given[key] != settings.family.defaults.get(key)
+    return key in settings.given and settings.given[key] != settings.family.defaults.get(key)
 
 
 def _change(difference: Difference) -> str:
@@ -126,23 +145,32 @@ def _change(difference: Difference) -> str:
 
 
 def _drift(difference: Difference, settings: Settings) -> Program:
-    keys = list(difference.keys)
-    if difference.code == "diff.rope":
-        unusual = [key for key, usual in _USUAL_ROPE.items() if settings.rope.get(key, usual) not in (usual, None)]
-        keys = [_rope_path(settings, key) for key in unusual] + [key for key in keys if not unusual or "." not in key]
-    layers = ", ".join(map(str, difference.layers[:6])) + (", …" if difference.layers[6:] else "")
-    details = [f"in layer{'s' * (len(difference.layers) > 1)} {layers}"] if layers else []
-    keys = list(dict.fromkeys(keys))
-    if keys and re.split(r"\.", keys[0].removeprefix(settings.prefix))[0] not in settings.given:
-        details.append(f"the config has no {keys[0]}")
-    details += [f"see also {', '.join(keys[1:5])}"] if keys[1:] else []
+    own = [settings.path(key) for key in _BEHIND.get(difference.what, "").split() if _is_unusual(settings, key)]
+    keys = list(dict.fromkeys((*own, *_rope_keys(difference, settings), *difference.keys)))
     why = f"conversion would change the {_change(difference)}"
-    return Program(why, code="llamacpp.drift", key=next(iter(keys), None), detail="; ".join(details))
+    if layers := difference.layers:
+        why += f"; in layer{'s' * (len(layers) > 1)} {', '.join(map(str, layers[:6]))}{', …' * (len(layers) > 6)}"
+    if keys and keys[0].removeprefix(settings.prefix).partition(".")[0] not in settings.given:
+        why += f"; the config has no {keys[0]}"
+    if keys[1:]:
+        why += f"; see also {', '.join(keys[1:4])}"
+    return Program(why, code="llamacpp.drift", key=next(iter(keys), None))
 
 
-def _rope_path(settings: Settings, key: str) -> str:
-    block = settings.given.get(settings.rope_key) or {}
-    if key == "rope_type" and key not in block and "type" in block:
-        key = "type"
-    nested = "full_attention." if "full_attention" in block else ""
-    return settings.path(f"{settings.rope_key}.{nested}{key}" if nested or key in block else key)
+def _rope_keys(difference: Difference, settings: Settings) -> list[str]:
+    """The keys of the rope block that are not at the value that llama.cpp assumes."""
+    if difference.code != "diff.rope":
+        return []
+    if "none" in (difference.a, difference.b):
+        return [settings.path(key) for key in _WITHOUT_ROPE if settings.given.get(key)]
+    if ("adjacent" in difference.a) != ("adjacent" in difference.b):
+        return [settings.path("rope_interleave")] if "rope_interleave" in settings.given else []
+    given = settings.given.get(settings.rope_key) or {}
+    blocks = {f"{settings.rope_key}.{kind}.": block for kind, block in given.items() if isinstance(block, Mapping)}
+    blocks |= {f"{settings.rope_key}.": given, "": {key: settings.given.get(key) for key in _BESIDE_ROPE}}
+    return [
+        settings.path(start + key)
+        for key, usual in _USUAL_ROPE.items()
+        for start, block in blocks.items()
+        if block.get(key) not in (usual, None)
+    ]

@@ -4,7 +4,8 @@ Its keys and tensors have been accounted for as llama.cpp reads them. This adds 
 and takes back what only the builtin engine minds.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,9 @@ from enginecheck.refusals import Findings, Program, Refusal
 
 # Keys that llama.cpp may act on where a family does not, and that change neither a shape nor what is required.
 _HARMLESS = {
-    "pooling_type": "u32",
+    **dict.fromkeys(("pooling_type", "rope.scaling.original_context_length"), "u32"),
+    **dict.fromkeys(("rope.freq_base", "rope.scale_linear", "rope.scaling.factor", "rope.scaling.attn_factor"), "f32"),
+    "expert_weights_norm": "bool",
     **dict.fromkeys(("attention.scale", "attention.clamp_kqv", "attention.max_alibi_bias"), "f32"),
     **dict.fromkeys(("attn_logit_softcapping", "final_logit_softcapping", "logit_scale"), "f32"),
     **dict.fromkeys(("embedding_scale", "residual_scale", "expert_weights_scale"), "f32"),
@@ -27,6 +30,10 @@ _HARMLESS = {
 }
 # Keys that it reads for every architecture, whether or not the family has a use for them.
 _ALWAYS_TYPED = {"rope.scaling.finetuned": "bool"}
+# In these, it takes the queries to be as wide as the stream.
+_EVEN_HEADS = ("qwen2", "qwen2moe", "starcoder2", "cohere2", "olmo2", "gpt2", "gptneox", "phi3", "lfm2")
+_LISTS = ("rope.dimension_sections", "attention.recurrent_layers")
+_BANK_SCALE = re.compile(r"blk\.\d+\.ffn_(gate|up|down|gate_up)_exps\.scale")
 
 
 def judge_file(examined: Examined, target: Target, found: Findings) -> Findings:
@@ -41,7 +48,7 @@ def judge_file(examined: Examined, target: Target, found: Findings) -> Findings:
         formats = {role: names - {"F64"} for role, names in target.formats.items()}
         formats["vector"] &= {"F32"}  # the CPU has no kernel that adds or multiplies by another type
         found.refusals += format_refusals(graph, examined.traced.tensors, replace(target, formats=formats))
-        found.refusals += expert_faults(metadata, architecture)
+        found.refusals += size_faults(metadata, architecture)
         for name, kind in _ALWAYS_TYPED.items():
             if (stored := checkpoint.types.get(key := f"{architecture}.{name}", kind)) != kind:
                 found.refuse(_unloadable(key, f"{key} is stored as {stored}, and must be {kind}"))
@@ -52,7 +59,7 @@ def judge_file(examined: Examined, target: Target, found: Findings) -> Findings:
 
 
 def _unloadable(key: str, why: str) -> Program:
-    return Program(f"llama.cpp does not load it: {why}", code="llamacpp.metadata", key=key)
+    return Program(why, code="llamacpp.metadata", key=key)
 
 
 def _reconsider(refusal: Refusal, checkpoint: Checkpoint, architecture: str, found: Findings) -> None:
@@ -71,6 +78,8 @@ def _reconsider(refusal: Refusal, checkpoint: Checkpoint, architecture: str, fou
         else:
             why = f"llama.cpp reads {key}, and enginecheck cannot vouch that it loads with this value"
             found.refuse(Program(why, code="llamacpp.unverified", key=key))
+    elif refusal.code == "tensor.unread" and _BANK_SCALE.fullmatch(key) and _bank_scales_fit(checkpoint):
+        found.note("llamacpp.loads", f"llama.cpp loads a scale for each expert, as in {key}", key)
     elif refusal.code == "program.rotated-weights":
         if fault := rotation_fault(checkpoint, architecture):
             found.refuse(_unloadable(*fault))
@@ -78,6 +87,13 @@ def _reconsider(refusal: Refusal, checkpoint: Checkpoint, architecture: str, fou
             found.note("llamacpp.loads", f"llama.cpp loads {refusal.message}", key)
     else:
         found.refuse(refusal)
+
+
+def _bank_scales_fit(checkpoint: Checkpoint) -> bool:
+    """All of them, since one refusal may stand for many."""
+    tensors = checkpoint.tensors
+    scales = [(tensors[name], tensors.get(name[:-5] + "weight")) for name in filter(_BANK_SCALE.fullmatch, tensors)]
+    return all(bank and (scale.format, scale.shape) == ("F32", bank.shape[:1]) for scale, bank in scales)
 
 
 def is_unread_key(refusal: Refusal, architecture: str) -> bool:
@@ -88,13 +104,34 @@ def is_unread_key(refusal: Refusal, architecture: str) -> bool:
     return name not in known("keys") and name not in known(f"keys-{architecture}")
 
 
-def expert_faults(metadata: Mapping[str, Any], architecture: str) -> list[Refusal]:
-    """The counts of experts and groups at which llama.cpp aborts, though they may describe a model."""
-    keys = [f"{architecture}.expert_{name}count" for name in ("", "used_", "group_", "group_used_")]
-    experts, used, groups, kept = (value if type(value := metadata.get(key)) is int else 0 for key in keys)
+def size_faults(metadata: Mapping[str, Any], architecture: str) -> list[Refusal]:
+    """The sizes at which llama.cpp gives up, though they may describe a model."""
+
+    def size(key: str) -> int:
+        return value if type(value := metadata.get(f"{architecture}.{key}")) is int else 0
+
+    experts, used, groups, kept = (size(f"expert_{name}count") for name in ("", "used_", "group_", "group_used_"))
+    head, heads, width = map(size, ("attention.key_length", "attention.head_count", "embedding_length"))
+    rank, depth = "deepseek2.attention.q_lora_rank", size("block_count") - size("nextn_predict_layers")
+    lite = architecture != "deepseek2" or depth in (26, 27) or (depth, size("vocab_size")) == (48, 128256)
+    sections, recurs = (metadata.get(f"{architecture}.{key}") for key in _LISTS)
+    spread = sum(each for each in sections if type(each) is int) if isinstance(sections, Sequence) else 0
     faults = {
-        (keys[1], f"{used} of {experts} experts are used"): used > experts,
-        (keys[2], f"{groups} groups must be fewer than the {experts} experts"): groups and groups >= experts,
-        (keys[3], f"{kept} kept groups must be fewer than all {groups}"): groups > 1 and not 0 < kept < groups,
+        _LISTS[0]: (0 < head < spread, f"the rope's sections add up to {spread}, more than a head of {head}"),
+        _LISTS[1]: (isinstance(recurs, Sequence) and not any(recurs), f"{architecture} must have a recurrent layer"),
+        "expert_used_count": (used > experts, f"{used} of {experts} experts are used"),
+        "expert_group_count": (0 < groups >= experts, f"{groups} groups must be fewer than the {experts} experts"),
+        "expert_group_used_count": (
+            groups > 1 and not 0 < kept < groups,
+            f"it must keep some but not all {groups} groups",
+        ),
+        "attention.key_length": (
+            architecture in _EVEN_HEADS and head * heads not in (0, width),
+            f"in {architecture}, {heads} heads of {head} must be as wide as the stream, {width}",
+        ),
+        "attention.q_lora_rank": (
+            not lite and rank not in metadata,
+            "q_lora_rank is missing, and llama.cpp does without it only in a model of 26 or 27 layers",
+        ),
     }
-    return [_unloadable(*fault) for fault, holds in faults.items() if holds]
+    return [_unloadable(f"{architecture}.{key}", why) for key, (holds, why) in faults.items() if holds]

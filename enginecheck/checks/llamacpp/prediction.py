@@ -17,10 +17,14 @@ _SKIPPED = re.compile(
     r"|\.(attention\.(masked_)?bias|rotary_emb\.inv_freq)$"
 )
 _LAYER = re.compile(r"\.layers\.(\d+)\.")
+_BUFFER = re.compile(r"rotary_emb\.|position_ids$|causal_mask$|\.attn\.(masked_)?bias$")
+# Those whose tensors it knows without "model." or the like before their names.
+_BARE = (
+    *("llama", "mistral3", "smollm3", "granite", "olmo2", "cohere2", "gpt2"),
+    *("qwen2", "qwen3", "qwen35", "gemma", "gemma2", "gemma3"),
+)
 _DROP_DRAFTS = ("deepseek2", "glm4moe")
 _ADD_PREFIX = ("LlamaModel", "Qwen2Model")
-# Those for which the converter knows the tensors' names without "model." or the like before them.
-_BARE = ("llama", "qwen2", "qwen3", "gpt2")
 
 
 def chosen_class(config: Mapping[str, Any]) -> tuple[str | None, str]:
@@ -44,7 +48,7 @@ def predict(examined: Examined, recipe: Recipe, settings: Settings) -> Header:
     bare = first.startswith(("layers.", "h."))
     if name in _ADD_PREFIX and not bare:
         raise Unconvertible(key, f"it takes {name} to mean that the tensors' names have no prefix")
-    if bare and recipe.architecture not in _BARE:
+    if bare and (recipe.architecture not in _BARE or any(".experts." in each for each in stored)):
         raise Unconvertible(first, "it does not know this family's tensors without a prefix to their names")
     infos = examined.traced.tensors
     banks = [infos.get(each) for each in stored if each.endswith(".experts.down_proj")]
@@ -65,6 +69,8 @@ def _kept(examined: Examined, recipe: Recipe, settings: Settings) -> Shapes:
     stored = {name: tuple(map(int, shape)) for name, shape in (graph.weights if graph else {}).items()}
     for name, info in () if examined.findings.refusals else examined.traced.tensors.items():
         if name not in stored and not _SKIPPED.search(name):
+            if _BUFFER.search(name):
+                raise Unconvertible(name, "it has no name for this buffer, which is no weight and can be removed")
             layer = _LAYER.search(name)
             if not (layer and int(layer[1]) >= settings.depth and recipe.architecture in _DROP_DRAFTS):
                 stored[name] = info.shape

@@ -17,8 +17,6 @@ from enginecheck.checks.llamacpp.header import (
     llama3_divisors,
     usual_keys,
 )
-
-
 from enginecheck.checks.llamacpp.settings import ORIGINAL, Settings, Unconvertible
 from enginecheck.families.blocks.layers import FULL, LINEAR, SLIDING
 
@@ -71,6 +69,8 @@ def _mistral3(h: Header, s: Settings) -> None:
 
 def _granite(h: Header, s: Settings) -> None:
     s.values.pop("head_dim", None)
+    if s.get("rope.rope_type") == "llama3":
+        raise Unconvertible(s.last, "it has no place for Llama 3's rope factors in this family")
     _llama(h, s)
     scales = {"attention.scale": "attention_multiplier", "logit_scale": "logits_scaling"}
     scales |= {f"{each}_scale": f"{each}_multiplier" for each in ("embedding", "residual")}

@@ -68,7 +68,8 @@ class Settings:
         if self.model_type == "phi3" and rope["rope_type"] in ("su", "yarn"):
             rope["rope_type"] = "longrope"
         scaled = rope["rope_type"] in _NEEDS_ORIGINAL
-        if own.get(ORIGINAL) is not None and not local.get("rope_theta") and (scaled or ORIGINAL not in rope):
+        # Where the config class does not declare it, a top-level value reaches the model and not the converter.
+        if ORIGINAL in defaults and (scaled or ORIGINAL not in rope):
             rope[ORIGINAL] = own[ORIGINAL]
         if scaled:
             rope.setdefault(ORIGINAL, own.get("max_position_embeddings"))

@@ -1,0 +1,41 @@
+"""The predicted header is the one that the converter wrote for each fixture."""
+
+import gguf
+import numpy as np
+import pytest
+
+from enginecheck.checks.llamacpp.prediction import chosen_class, predict
+from enginecheck.checks.llamacpp.recipes import RECIPES
+from enginecheck.checks.llamacpp.settings import Settings
+from enginecheck.checks.verdict import examine
+from enginecheck.families.registry import ARCHITECTURES
+from enginecheck.loader import open_checkpoint
+from fixtures.recipe import read_recipe
+from tests import support
+
+AS_CONVERTED = [name for name in support.fixture_names("gguf") if not read_recipe(name).gguf_attributes]
+
+
+@pytest.mark.parametrize("name", AS_CONVERTED)
+def test_the_predicted_header_is_the_real_one(name):
+    examined, path = examine(support.fixture(name)), support.fixture(name, "gguf")
+    settings = Settings(examined.checkpoint.config)
+    settings.values |= read_recipe(name).gguf_config
+    header = predict(examined, RECIPES[chosen_class(examined.checkpoint.config)[0]], settings)
+
+    real = open_checkpoint(path)
+    keys = ["general.architecture", *(key for key in real.config if key.startswith(f"{header.architecture}."))]
+    keys = [key for key in keys if not key.endswith(".nextn_predict_layers")]  # one was made without --no-mtp
+    assert header.types == {key: real.types[key] for key in keys}
+    assert header.metadata == {
+        key: list(real.config[key]) if "[" in real.types[key] else real.config[key] for key in keys
+    }
+    assert header.tensors == {each.name: each.shape for each in real.tensors.values()}
+    if header.generated:
+        stored = {each.name: each.data for each in gguf.GGUFReader(path).tensors}
+        for key, values in header.generated.items():
+            np.testing.assert_allclose(values, stored[key], rtol=1e-6)
+
+
+def test_every_architecture_has_a_recipe():
+    assert {recipe.architecture for recipe in RECIPES.values()} == set(ARCHITECTURES)

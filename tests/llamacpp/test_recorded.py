@@ -1,0 +1,72 @@
+"""The target agrees with what the real converter and llama.cpp did, in both directions."""
+
+import pytest
+
+import enginecheck
+from tests import support
+from tests.formats import twins
+from tests.llamacpp import conversions, findings
+from tests.llamacpp.conversions import is_faithful
+
+
+@pytest.mark.parametrize("name", conversions.names())
+def test_no_drift_is_admitted_and_no_faithful_conversion_refused(name, tmp_path):
+    admitted, refused = [], []
+    for line in conversions.lines(name):
+        report = conversions.verdict(name, line, tmp_path)
+        if report.admitted and not is_faithful(name, line):
+            admitted.append(line)
+        # What `builtin` refuses has no one model to keep, such as a window that only transformers' cache applies.
+        if (
+            not report.admitted
+            and is_faithful(name, line)
+            and conversions.verdict(name, line, tmp_path, "builtin").admitted
+        ):
+            refused.append((line, str(report.refusals[0])))
+    assert admitted == []
+    assert refused == []
+
+
+@pytest.mark.parametrize("line", conversions.lines("schemes"), ids=lambda line: line["scheme"])
+def test_quantised_sources(line, tmp_path):
+    quantised, _ = twins.safetensors_twins(line["scheme"], tmp_path)
+    refusals = [each for each in enginecheck.check(quantised, "llama.cpp").refusals if each.kind != "Format"]
+    assert [each.key.partition(".")[0] for each in refusals] == (
+        [] if is_faithful("llama", line) else ["quantization_config"]
+    )
+
+
+LOADING = conversions.lines("loading")
+
+
+@pytest.mark.parametrize("name", sorted({line["fixture"] for line in LOADING}))
+def test_a_gguf_is_admitted_if_it_loads(name, tmp_path):
+    source, wrong = support.GgufFile(support.fixture(name, "gguf")), []
+    for line in (line for line in LOADING if line["fixture"] == name):
+        report = enginecheck.check(conversions.write_gguf(source, line, tmp_path / "model.gguf"), "llama.cpp")
+        # llama.cpp also loads values that describe no model, such as a theta of 0, and tensors that it never applies.
+        added = [each for each in report.refusals if each.code.startswith("llamacpp.")]
+        if any(each.code != "llamacpp.unverified" for each in added) if line["loads"] else report.admitted:
+            wrong.append(line)
+    assert wrong == []
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        *({"llama.attention.causal": False}, {"llama.new_key": 1}, {"llama.attention.scale": 0.4}),
+        *({"tokenizer.ggml.pre": "superbpe"}, {"prism.hadamard.version": 1}),
+    ],
+    ids=lambda edit: next(iter(edit)),
+)
+def test_what_only_the_builtin_engine_minds_is_admitted(edit, tmp_path):
+    line = next(line for line in LOADING if line["fixture"] == "llama" and edit.items() <= line.get("set", {}).items())
+    file = conversions.write_gguf(support.GgufFile(support.fixture("llama", "gguf")), line, tmp_path / "model.gguf")
+    builtin, report = (enginecheck.check(file, target) for target in ("builtin", "llama.cpp"))
+    assert line["loads"]
+    assert builtin.refusals or builtin.warnings
+    assert (report.refusals, report.warnings) == ((), ())
+
+
+def test_the_published_table_is_current():
+    assert findings.PAGE.read_text(encoding="utf-8") == findings.page(), "run: python -m tests.llamacpp.findings"
