@@ -122,6 +122,7 @@ def _builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> Bui
         family, config = found, Config(own, found.defaults, prefix, found.keys, found.aliases)
     keys.classes(values, (model_type, *found.classes, *family.classes), traced.findings)
     keys.other_config(values, traced.findings)
+    keys.other_aliases(config, family.aliases, traced.findings)
     starts = [f"{body}{family.names.get('layers', 'layers')}." for body in family.bodies]
     return Builder(family, config, tensors.unwrapped(checkpoint.tensors, starts, traced.findings), context)
 
@@ -141,6 +142,7 @@ def _unwrap(wrapper: Wrapper, outer: Config, findings: Findings) -> tuple[Family
         inner["is_causal"] = False
     if not flat:
         keys.unread_keys(outer, wrapper.inert, findings)
+        keys.other_aliases(outer, {}, findings)
     left_out, classes = {**family.left_out, **wrapper.left_out}, (model_type, *family.classes)
     family = replace(family, bodies=wrapper.bodies, heads=wrapper.heads, left_out=left_out, classes=classes)
     return family, Config(inner, family.defaults, "" if flat else "text_config.", family.keys, family.aliases)

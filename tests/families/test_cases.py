@@ -51,6 +51,11 @@ FAULTS = {
         "program.custom-code",
         "Magic",
     ),
+    "other aliases": (
+        lambda _: {"config": {"attribute_map": {"tie_word_embeddings": "mine"}, "mine": True}},
+        "program.stray-key",
+        "attribute_map",
+    ),
     "another config": (
         lambda _: {"config": {"configuration_files": ["config.4.0.0.json"]}},
         "program.stray-key",
@@ -84,6 +89,18 @@ def test_more_layers_than_the_list_of_their_kinds(tmp_path, name):
     key = "text_config.num_hidden_layers" if "text_config" in read_config(name) else "num_hidden_layers"
     (refusal,) = check(copy_safetensors(name, tmp_path, config={key: 9})).refusals
     assert "9 layers are declared and 2 found" in refusal.message
+
+
+def test_a_copy_of_the_family_s_own_aliases(tmp_path):
+    aliases = {"hidden_size": "n_embd", "max_position_embeddings": "n_positions"}
+    aliases |= {"num_attention_heads": "n_head", "num_hidden_layers": "n_layer"}
+    assert check(copy_safetensors("gpt2", tmp_path, config={"attribute_map": aliases})).admitted
+
+
+@pytest.mark.parametrize("name", ["qwen3", "gpt_oss", "qwen3_5_text"])
+def test_a_rope_for_each_kind_of_layer_in_a_family_that_has_one(tmp_path, name):
+    config = {"rope_parameters.full_attention": {"rope_type": "default", "rope_theta": 70.0}}
+    assert [each.key for each in check(copy_safetensors(name, tmp_path, config=config)).refusals] == ["rope_parameters"]
 
 
 def test_a_wrapper_with_a_score_head(tmp_path):

@@ -123,6 +123,16 @@ def other_config(config: Mapping[str, Any], findings: Findings) -> None:
             findings.refuse(Program(why, code="program.stray-key", key="configuration_files"))
 
 
+def other_aliases(config: Config, aliases: Mapping[str, str], findings: Findings) -> None:
+    """An `attribute_map` in a config takes the place of the class's, and so may give any key another's value."""
+    given = config.values.get("attribute_map", aliases)
+    pairs = {frozenset(map(str, pair)) for pair in given.items()} if isinstance(given, Mapping) else None
+    if pairs != set(map(frozenset, aliases.items())):
+        key = f"{config.prefix}attribute_map"
+        why = f"{key} changes which keys transformers reads"
+        findings.refuse(Program(why, code="program.stray-key", key=key))
+
+
 def classifier(because: str, key: str) -> Program:
     """The refusal of a model that gives scores and no tokens."""
     return Program(

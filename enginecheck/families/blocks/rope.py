@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from enginecheck.families.blocks.layers import FULL, SLIDING
+from enginecheck.families.blocks.layers import CHUNKED, FULL, LINEAR, SLIDING
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError
 from enginecheck.program import Rope, TracedTensor
@@ -64,6 +64,9 @@ def parameters(m: Builder, renamed: Mapping[str, str] | None = None) -> Config:
         return found
     c = m.config
     old, new = _given_block(m, "rope_scaling"), _given_block(m, "rope_parameters")
+    if (c.knows("layer_types") or c.given("layer_types")) and (old or new).keys() & {FULL, SLIDING, CHUNKED, LINEAR}:
+        # transformers would fill in those blocks, and then read the outer one without its defaults.
+        raise c.invalid("rope_scaling" if old else "rope_parameters", "one block for all layers in this family")
     outside = {"rope_theta": _top_level(m, "rope_theta", 10000.0)}
     if (share := _top_level(m, "partial_rotary_factor")) is not None:
         outside["partial_rotary_factor"] = share
