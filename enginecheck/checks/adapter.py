@@ -28,6 +28,7 @@ RESIZED = "adapter.resized"
 
 _START = "base_model.model."
 _PART = re.compile(r"(.+)\.lora_(?:(A|B)\.weight|(B\.bias)|embedding_(A|B)|(magnitude)_vector(?:\.weight)?)")
+_TWIN = re.compile(r"\.(modules_to_save|original_module)\.")  # peft saves a resized module under these names too
 # The keys that are read here, and those that only concern training. Any other that is set names a variant.
 _KNOWN = re.compile(
     r"_.*|r|lora_(alpha|dropout|bias)|(rank|alpha|layers)_pattern|(target|exclude)_modules|layers_to_transform|bias"
@@ -154,6 +155,8 @@ class _Reader:
                 self.refuse(Format(name, info.format, code="adapter.format"))
             elif own == name:
                 self.unread(name, f"peft loads only the names that start with {_START}")
+            elif (plain := _TWIN.sub(".", name)) != name and plain in self.stored:
+                continue
             elif part := _PART.fullmatch(own):
                 modules.setdefault(part[1], {})[next(filter(None, part.groups()[1:]))] = name
             elif "lora_" not in own and (base := self.base_name(own.replace(".base_layer.", "."))):
@@ -161,6 +164,8 @@ class _Reader:
                 copies |= {base} if self.is_copied(own) else set()
             else:
                 self.unread(name, "the base has no such tensor")
+        if self.config.get("ensure_weight_tying"):
+            copies -= {self.table, self.head}
         self.whole_tensors(copies)
         for module, parts in modules.items():
             self.low_rank(module, parts)
@@ -243,7 +248,8 @@ class _Reader:
         base, first = self.base_name(f"{module}.weight"), next(iter(parts.values()))
         if not base or len(self.shapes[base]) != 2:
             return self.unread(first, "the base has no such matrix")
-        if not self.is_targeted(module):
+        follows = self.tied and self.config.get("ensure_weight_tying") and base in (self.table, self.head)
+        if not (follows or self.is_targeted(module)):
             return self.unread(first, "target_modules does not pick it, so peft would pass it over")
         table = base in self.tables
         if table and self.config.get("use_dora"):

@@ -106,8 +106,8 @@ def _without_window(draft: Draft, plan: Plan, read: Collection[str]) -> Iterator
             kinds = draft.settings.get("layer_types") or [FULL] * (draft.examined.traced.layers or 0)
             full = {"layer_types": [FULL if kind == SLIDING else kind for kind in kinds], "use_sliding_window": False}
             full = {key: value for key, value in full.items() if key in read}
-            yield full | {"sliding_window": None}
-            yield full
+            # A family with layer_types may build its sliding mask whatever they say, and then needs the figure.
+            yield full if "layer_types" in full else full | {"sliding_window": None}
     yield {}
 
 

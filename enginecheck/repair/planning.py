@@ -68,7 +68,9 @@ def planned(
     except Unlike:
         if refusals := original.examined.report(target).refusals:
             return Planned(original, original, refusals)
-        raise FixError(f"this model's config cannot record a context of {source.context:,} exactly") from None
+        raise FixError(
+            f"{examined.traced.family} has no key that records a context of {source.context:,}; leave out --context"
+        ) from None
     return attempts[id(output)]._replace(refusals=_in_the_source(refusals, original.examined.report(target).refusals))
 
 

@@ -107,7 +107,9 @@ def _described(old: Draft, old_plan: Plan, new: Draft, new_plan: Plan, dropped: 
         found = found.noting("fix.context", f"record {old.context:,} tokens as the model's limit")
     before, after = old.examined.traced.family, new.examined.traced.family
     if before != after:
-        without = f", without {counted(len(dropped))} that the logits do not depend on" if dropped else ""
+        parts = [note.message for note in old.examined.findings.notes if note.code == "tensor.left-out"]
+        parts = parts or [f"left out: {counted(len(dropped))} that the logits do not depend on"]
+        without = f" ({'; '.join(parts)})" if dropped else ""
         found = found.noting("fix.family", f"write {before} as {after}{without}")
     wide = [each for each in new.tensors.values() if each.format == "F32" and not each.origin]
     if wide and new.nbytes > old.nbytes and any(each.format != "F32" for each in old.tensors.values()):

@@ -43,6 +43,8 @@ def block(draft: Draft, rope: Rope, size: int, pinned: bool = False) -> dict[str
         found[_ORIGINAL] = _given(draft, _ORIGINAL) or found.get(_ORIGINAL) or limit
         if pinned and found.get("factor") is None:
             found["factor"] = limit / found[_ORIGINAL]
+        if pinned and kind == "longrope" and found.get("attention_factor") is None:
+            found["attention_factor"] = rope.magnitude  # version 4 would work it out from the limit
     return found
 
 
@@ -51,9 +53,10 @@ def spellings(new: Mapping[str, Any], model_type: str) -> dict[str, Any]:
     outer = {key: new[key] for key in (_THETA, _SHARE) if key in new}
     outer |= {old: outer[key] for key, old in _OLD_NAMES.get(model_type, {}).items() if key in outer}
     old = {key: value for key, value in new.items() if key not in outer} | {"type": new["rope_type"]}
-    if model_type == "phi3" and _ORIGINAL in old:  # version 4 takes no key here but the type and the two lists
-        outer[_ORIGINAL] = old.pop(_ORIGINAL)
-        del old["rope_type"]
+    if new["rope_type"] == "longrope" and _ORIGINAL in new:
+        outer[_ORIGINAL] = new[_ORIGINAL]
+        if model_type == "phi3":  # version 4 takes no key here but the type and the two lists
+            del old["rope_type"], old[_ORIGINAL]
     plain = new["rope_type"] == "default" and "mrope_section" not in new
     return outer | {"rope_scaling": None if plain else old, "rope_parameters": dict(new)}
 

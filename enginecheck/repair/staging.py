@@ -42,7 +42,7 @@ def check_output(output: Path, folder: bool, inputs: Iterable[Path], force: bool
 def staged(output: Path, force: bool) -> Iterator[Path]:
     """A path to write to, which becomes `output` if the block ends well. Whatever happens, nothing else is left."""
     stage = output.with_name(f".{output.name[:200]}.partial")
-    new, old = stage / ("new.gguf" if output.suffix == ".gguf" else "new"), stage / "old"
+    new, old = stage / "new", stage / "old"
     stage.mkdir(parents=True, exist_ok=True)
     with _locked(stage, output):
         try:

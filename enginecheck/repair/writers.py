@@ -74,9 +74,10 @@ def write_folder(
         header[name] = {"dtype": each.format, "shape": each.shape, "data_offsets": [end, end := end + each.nbytes]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    with open(path / "model.safetensors", "xb") as file:
+    with open(path / "unfinished", "xb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         _stream(file, tensors.values(), 1, progress)
+    (path / "unfinished").rename(path / "model.safetensors")
     config = {key: value for key, value in config.items() if key != "transformers_weights"}
     for name, data in {**files, "config.json": f"{json.dumps(config, indent=2)}\n".encode()}.items():
         (path / name).parent.mkdir(exist_ok=True)
