@@ -1,5 +1,8 @@
 """The target agrees with what the real converter and llama.cpp did, in both directions."""
 
+from functools import partial
+from operator import itemgetter
+
 import pytest
 
 import enginecheck
@@ -8,11 +11,19 @@ from tests.formats import twins
 from tests.llamacpp import conversions, findings
 from tests.llamacpp.conversions import is_faithful
 
+# To stay quick, the default run takes all that must be refused and a quarter of the rest; `-m oracle` has the others.
+SHARES = pytest.mark.parametrize("default", [True, pytest.param(False, marks=pytest.mark.oracle)])
 
+
+def share(lines, harmless, default):
+    return [line for place, line in enumerate(lines) if (place % 4 == 0 or not harmless(line)) == default]
+
+
+@SHARES
 @pytest.mark.parametrize("name", conversions.names())
-def test_no_drift_is_admitted_and_no_faithful_conversion_refused(name, tmp_path):
+def test_no_drift_is_admitted_and_no_faithful_conversion_refused(name, default, tmp_path):
     admitted, refused = [], []
-    for line in conversions.lines(name):
+    for line in share(conversions.lines(name), partial(is_faithful, name), default):
         report = conversions.verdict(name, line, tmp_path)
         if report.admitted and not is_faithful(name, line):
             admitted.append(line)
@@ -39,10 +50,11 @@ def test_quantised_sources(line, tmp_path):
 LOADING = conversions.lines("loading")
 
 
+@SHARES
 @pytest.mark.parametrize("name", sorted({line["fixture"] for line in LOADING}))
-def test_a_gguf_is_admitted_if_it_loads(name, tmp_path):
+def test_a_gguf_is_admitted_if_it_loads(name, default, tmp_path):
     source, wrong = support.GgufFile(support.fixture(name, "gguf")), []
-    for line in (line for line in LOADING if line["fixture"] == name):
+    for line in share([line for line in LOADING if line["fixture"] == name], itemgetter("loads"), default):
         report = enginecheck.check(conversions.write_gguf(source, line, tmp_path / "model.gguf"), "llama.cpp")
         # llama.cpp also loads values that describe no model, such as a theta of 0, and tensors that it never applies.
         added = [each for each in report.refusals if each.code.startswith("llamacpp.")]

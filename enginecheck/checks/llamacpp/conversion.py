@@ -45,9 +45,10 @@ _ROPE_KEY = re.compile(r"[\w-]+\.rope\.(freq_base|scaling\.(type|factor|original
 _USUAL_ROPE = {
     **{"attention_factor": None, "beta_fast": 32, "beta_slow": 1, "truncate": True, "partial_rotary_factor": 1},
     **{"mscale": None, "mscale_all_dim": None, "rope_type": "default", "type": "default", ORIGINAL: None},
+    "rotary_pct": 1,
 }
 _WITHOUT_ROPE = ("no_rope_layers", "no_rope_layer_interval", "layer_types", "sliding_window_pattern")
-_BESIDE_ROPE = ("partial_rotary_factor", ORIGINAL)
+_BESIDE_ROPE = ("partial_rotary_factor", "rotary_pct", ORIGINAL)
 
 
 def judge_conversion(examined: Examined, found: Findings) -> Findings:
@@ -108,8 +109,8 @@ def _compare(examined: Examined, header: Header, context: int, found: Findings) 
         if not (faults and each.code == "diff.bias"):
             found.refuse(_drift(each, header.settings))
     masks = {node.attrs["mask"] for node in ours.plan.graph.nodes if "mask" in node.attrs}
-    if any(not mask.causal and (mask.window or header.architecture == "llama4") for mask in masks):
-        why = "conversion would change attention that is not causal: llama.cpp's windows and chunks differ there"
+    if any(not mask.causal and (mask.window or header.architecture in ("llama4", "lfm2")) for mask in masks):
+        why = "conversion would change attention that is not causal: llama.cpp's other masks and mixers differ there"
         found.refuse(Program(why, code="llamacpp.drift", key=header.settings.path("is_causal")))
     for each in compared.near:
         found.note("llamacpp.near", f"{_change(each)}; that is within its own rounding", next(iter(each.keys), None))

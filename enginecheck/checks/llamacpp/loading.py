@@ -32,7 +32,7 @@ _HARMLESS = {
 _ALWAYS_TYPED = {"rope.scaling.finetuned": "bool"}
 # In these, it takes the queries to be as wide as the stream.
 _EVEN_HEADS = ("qwen2", "qwen2moe", "starcoder2", "cohere2", "olmo2", "gpt2", "gptneox", "phi3", "lfm2")
-_LISTS = ("rope.dimension_sections", "attention.recurrent_layers")
+_BY_LAYER = ("recurrent_layers", "sliding_window_pattern", "head_count_kv")
 _BANK_SCALE = re.compile(r"blk\.\d+\.ffn_(gate|up|down|gate_up)_exps\.scale")
 
 
@@ -110,15 +110,25 @@ def size_faults(metadata: Mapping[str, Any], architecture: str) -> list[Refusal]
     def size(key: str) -> int:
         return value if type(value := metadata.get(f"{architecture}.{key}")) is int else 0
 
+    def listed(key: str) -> list[int]:
+        value = metadata.get(f"{architecture}.{key}")
+        return [each for each in value if isinstance(each, int)] if isinstance(value, Sequence) else []
+
     experts, used, groups, kept = (size(f"expert_{name}count") for name in ("", "used_", "group_", "group_used_"))
     head, heads, width = map(size, ("attention.key_length", "attention.head_count", "embedding_length"))
     rank, depth = "deepseek2.attention.q_lora_rank", size("block_count") - size("nextn_predict_layers")
     lite = architecture != "deepseek2" or depth in (26, 27) or (depth, size("vocab_size")) == (48, 128256)
-    sections, recurs = (metadata.get(f"{architecture}.{key}") for key in _LISTS)
-    spread = sum(each for each in sections if type(each) is int) if isinstance(sections, Sequence) else 0
+    spread = sum(listed("rope.dimension_sections"))
+    recurs, slides, kv_heads = (listed(f"attention.{key}") for key in _BY_LAYER)
     faults = {
-        _LISTS[0]: (0 < head < spread, f"the rope's sections add up to {spread}, more than a head of {head}"),
-        _LISTS[1]: (isinstance(recurs, Sequence) and not any(recurs), f"{architecture} must have a recurrent layer"),
+        "rope.dimension_sections": (0 < head < spread, f"the rope's sections add up to more than a head of {head}"),
+        "attention.recurrent_layers": (bool(recurs) and not any(recurs), f"{architecture} must have a recurrent layer"),
+        "attention.sliding_window_pattern": (
+            size("attention.sliding_window") > 0 and bool(slides) and not any(slides),
+            "there is a window, and no layer has it",
+        ),
+        "attention.head_count_kv": (architecture == "lfm2" and all(kv_heads), "lfm2 must have a convolution layer"),
+        "shortconv.l_cache": (size("shortconv.l_cache") == 1, "a convolution must be at least 2 long"),
         "expert_used_count": (used > experts, f"{used} of {experts} experts are used"),
         "expert_group_count": (0 < groups >= experts, f"{groups} groups must be fewer than the {experts} experts"),
         "expert_group_used_count": (

@@ -234,7 +234,7 @@ def _gpt_oss(h: Header, s: Settings) -> None:
 def _lfm2(h: Header, s: Settings) -> None:
     usual_keys(h, s)
     h.copy(_VOCABULARY, ("shortconv.l_cache", "u32", "conv_L_cache"), needed=True)
-    listed, heads = s.get("full_attn_idxs"), s.need("num_key_value_heads")
+    heads, listed = s.need("num_key_value_heads"), s.get("full_attn_idxs")
     kinds = s.get("layer_types") or [FULL if listed is None or n in listed else "conv" for n in range(s.depth)]
     h.put("attention.head_count_kv", "u32", [0 if kind == "conv" else heads for kind in kinds])
     width = s.need("intermediate_size")
