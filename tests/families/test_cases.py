@@ -173,6 +173,12 @@ def test_keys_that_converters_write_and_llama_cpp_does_not_act_on(tmp_path, name
     as_llama_cpp(name, copy_gguf(name, tmp_path, metadata=metadata))
 
 
+def test_a_gemma3_too_shallow_for_a_layer_without_a_window(tmp_path):
+    upper = {name: REMOVE for name in read_tensors("gemma3_text", "gguf") if name.startswith("blk.5.")}
+    metadata = {"gemma3.block_count": 5, "gemma3.attention.sliding_window_pattern": 6}
+    assert check(copy_gguf("gemma3_text", tmp_path, metadata=metadata, tensors=upper)).refusals == ()
+
+
 def test_a_reranker(tmp_path):
     metadata = {"qwen3.pooling_type": 4, "qwen3.classifier.output_labels": ["yes", "no"]}
     path = copy_gguf("qwen3", tmp_path, metadata=metadata, tensors={"cls.output.weight": np.ones((2, 32), "f4")})

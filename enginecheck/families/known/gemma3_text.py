@@ -49,7 +49,7 @@ FAMILY = replace(
     },
     gguf=Gguf(
         defaults={"final_logit_softcapping": 0.0, "sliding_window": 0},
-        inert=("attn_logit_softcapping",),
+        inert=("attn_logit_softcapping", "rope.freq_base"),  # the latter where every layer has a window
         names=gemma2.SANDWICH_NAMES,
         partial_rope=True,
     ),
