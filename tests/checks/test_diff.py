@@ -69,6 +69,12 @@ def test_a_window_beyond_the_context_is_none():
     assert [diff(fixture("mistral"), fixture("mistral", "gguf"), context=n).same for n in (7, 8)] == [True, False]
 
 
+@pytest.mark.parametrize(("name", "same"), [("llama", True), ("gemma2", False), ("lfm2", False)])
+def test_the_references_disagree_on_a_window_without_a_causal_mask(tmp_path, name, same):
+    folder = copy_safetensors(name, tmp_path, config={"is_causal": False})
+    assert diff(folder, copy_gguf(name, tmp_path / "gguf", metadata={f"{name}.attention.causal": False})).same == same
+
+
 def test_what_is_not_understood_is_never_the_same(tmp_path):
     folder = copy_safetensors("llama", tmp_path, config={"model_type": "novel"})
     assert set(codes(diff(folder, folder))) == {"diff.fault"}

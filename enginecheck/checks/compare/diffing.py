@@ -11,11 +11,13 @@ from enginecheck.checks.verdict import Examined, Source, examine
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.small import read_small
 from enginecheck.loader.formats.types import DECODABLE
+from enginecheck.lowering.admission import needs
 from enginecheck.lowering.plan import draft
 from enginecheck.refusals import CheckpointError, Findings, Refusal
 from enginecheck.refusals.comparison import Diff, Difference, TensorError
 
 _MOST_LISTED = 10
+_LOCAL = ("attention.sliding-window", "attention.chunked", "short-conv.unit")
 
 
 def diff(
@@ -72,6 +74,8 @@ def compare(
     compared = Compared()
     if sides[0] and sides[1] and not any(fault.kind == "Shape" and "rope" in str(fault.key) for _, fault in broken):
         compared = compare_programs(sides[0], sides[1])
+        if sides[0].gguf != sides[1].gguf:
+            differences += _unmasked(sides[0])
         if limits[0] != limits[1]:
             findings.note("diff.context", f"the models' own contexts are {limits[0]:,} and {limits[1]:,}")
     for near in compared.near:
@@ -86,6 +90,15 @@ def compare(
     else:
         unchecked.append("weight values" if deep else "weight values (--deep)")
     return Diff(a.source, b.source, tuple(differences), tuple(findings.notes), tuple(errors), tuple(unchecked))
+
+
+def _unmasked(one: Side) -> list[Difference]:
+    """Without the causal mask, the two references disagree on what a window, a chunk or a convolution sees."""
+    codes = {need.code for step in one.plan.steps for need in needs(step.unit)}
+    if "attention.bidirectional" not in codes or codes.isdisjoint(_LOCAL):
+        return []
+    a, b = ("as in llama.cpp", "as in transformers")[:: 1 if one.gguf else -1]
+    return [Difference("diff.attention", "local mixing that is not causal", a, b, keys=("is_causal",))]
 
 
 def _fault(refusal: Refusal, first: bool) -> Difference:
