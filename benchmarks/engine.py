@@ -25,6 +25,7 @@ Rows = Iterator[tuple[object, ...]]  # the first is the heading
 SPEEDS = ("Prefill, tokens/s", "llama.cpp", "Ratio", "Decode, tokens/s", "llama.cpp", "Ratio")
 
 TOKENS = 384
+LARGE_CONTEXTS = {"llama-Q4_K": 256, "qwen3moe-Q4_K": 512, "qwen35-Q4_K": 256}
 
 
 @dataclass
@@ -113,7 +114,7 @@ def memory(bench: Bench) -> Rows:
     code = "print(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0])"
     bare = int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout) << 10
     cases = [*zip(bench.files.values(), (256, 512, 2048, 64), strict=True)]
-    cases += [(random_models.write(bench.scratch, name), 256) for name in random_models.MODELS if "Q4_K" in name]
+    cases += [(random_models.write(bench.scratch, name), length) for name, length in LARGE_CONTEXTS.items()]
     for path, length in cases:
         got = measure(work.filled, bench.threads, path=str(path), context=length)
         sizes = got["peak"], got["peak"] - path.stat().st_size - got["cache"], got["peak"] - bare, got["estimate"]

@@ -106,6 +106,12 @@ def values(name: str, shape: tuple[int, ...], pool: np.ndarray, random: np.rando
     return pool[start : start + count].reshape(*shape[:-1], -1)
 
 
+def scaled(blocks: np.ndarray, format: str, factor: float) -> np.ndarray:
+    for offset, scale in SCALES[format].items():
+        blocks[:, offset : offset + 2] = np.float16([scale * factor]).view(np.uint8)
+    return blocks
+
+
 def describe(writer: gguf.GGUFWriter, model: Model) -> None:
     settings = {
         "block_count": model.layers,
@@ -140,13 +146,13 @@ def write(folder: Path, name: str) -> Path:
         return path
     random, kind, shapes = np.random.default_rng(0), gguf.GGMLQuantizationType[model.format], dict(tensors(model))
     count = 2 * max(map(prod, shapes.values())) // 256
-    pool = random.integers(0, 256, (count, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
-    for offset, scale in SCALES[model.format].items():
-        pool[:, offset : offset + 2] = np.float16([scale]).view(np.uint8)
+    pool = scaled(random.integers(0, 256, (count, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), model.format, 1)
     writer = gguf.GGUFWriter(path, model.architecture)
     describe(writer, model)
     for tensor, shape in shapes.items():
         data = values(tensor, shape, pool, random)
+        if tensor == "token_embd.weight":  # large, or attention would make all tokens alike and pick the same experts
+            data = scaled(data.reshape(-1, pool.shape[1]).copy(), model.format, 128).reshape(data.shape)
         writer.add_tensor(tensor, data, raw_dtype=kind if data.dtype == np.uint8 else None)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -1,13 +1,14 @@
 """The tokenizer's checks, put off until a loaded engine's report or tokenizer is first read."""
 
 import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from enginecheck.checks.text import check_text
 from enginecheck.checks.verdict import Examined
 from enginecheck.loader import Progress
-from enginecheck.loader.checkpoint import Files
+from enginecheck.loader.checkpoint import Files, T
 from enginecheck.loader.vocabulary import tokenizer_file
 from enginecheck.lowering import Target
 from enginecheck.refusals import CheckpointError, Report
@@ -50,6 +51,9 @@ class _Copied:
 
     def read_range(self, name: str, offset: int, size: int) -> bytes:
         return self._folder.read_range(name, offset, size)
+
+    def each(self, work: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
+        return map(work, names)
 
     def local_path(self, name: str, progress: Progress | None = None) -> str:
         return self._folder.local_path(name, progress)

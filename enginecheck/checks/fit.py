@@ -39,7 +39,8 @@ def estimate(
     live = [width for width, count in widths.items() for _ in range(min(count, _LIVE))]
     matrices = {info.format for role, names, _ in roles(graph) if role == "matrix" and (info := tensors.get(names[0]))}
     half = any(format in GGML_BY_NAME for format in matrices.difference(FLOATS))
-    row, step = footprint.row_bytes(live, half), context if "pixels" in graph.inputs else footprint.STEP
+    row = footprint.row_bytes(live, half)
+    step = context if "pixels" in graph.inputs else footprint.native_step_tokens(graph)
     position, states = footprint.position_bytes(_caches(nodes, tensors), half), 4 * sum(map(_state, nodes))
     # A long step keeps a copy of the states, in case it is interrupted.
     fixed = _RUNTIME + states + (_TOKENIZER + _TOKEN_BYTES * graph.output.size() if tokenizer else 0)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from enginecheck.engine import backends
 from enginecheck.engine.backend import Keep, Segment
 from enginecheck.engine.compiler import compile_plan
-from enginecheck.engine.footprint import step_tokens
+from enginecheck.engine.footprint import native_step_tokens, step_tokens
 from enginecheck.engine.sampling import Sampler
 from enginecheck.engine.views import Views
 from enginecheck.loader.weights import Weights
@@ -73,6 +73,8 @@ class Engine:
         self._tokens, self._ids, self._results = compiled.routine.tokens, compiled.ids, compiled.outputs
         self._positional = compiled.positional
         self._start(plan, report, backends.create(backend, compiled.routine, threads))
+        if self.backend == "native":
+            self._tokens = min(self._tokens, native_step_tokens(plan.graph))
 
     def _start(self, plan: Plan, report: Report | Callable[[], Report], backend: backends.Described) -> None:
         self._report = report

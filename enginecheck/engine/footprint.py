@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
-STEP = 256
+from enginecheck.program import Graph
+
 PANEL = 16  # the native backend pads a head's values to a multiple of this
 
 
@@ -25,4 +26,9 @@ def row_bytes(widths: Collection[int], rounded: bool) -> int:
 
 def step_tokens(context: int) -> int:
     """The most tokens in one step. A longer input goes through in several."""
-    return min(STEP, max(context, 16))
+    return min(256, max(context, 16))
+
+
+def native_step_tokens(graph: Graph) -> int:
+    """The native backend is as fast with half as many, in half the memory, unless experts divide the tokens up."""
+    return 256 if any(node.op == "experts" for node in graph) else 128

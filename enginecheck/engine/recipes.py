@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -109,17 +108,17 @@ def _latent_attend(e: Emitter, node: Node) -> Buffer:
     keys, values = node.inputs[4:]
     heads = node.size(-2)
     options: dict[str, Any] = {"heads": heads, "scale": node.attrs["scale"], **_reach(node.attrs["mask"])}
-    attend = partial(e.call, calls.Attend, **options)
     if is_transposed(keys) or e.views.is_float(keys):
         # With the key matrix on the queries' side, the cache holds the latent alone, as one head for all.
         cache, _ = e.cache(node, 1, latent.width + k_rope.width, latent.width)
         q = e.join(e.bank(q, None, e.views.matrices(keys.t())), q_rope, heads)
-        mixed = attend(heads * latent.width, q, e.join(latent, k_rope, 1), latent, cache)
+        mixed = e.call(calls.Attend, heads * latent.width, q, e.join(latent, k_rope, 1), latent, cache, **options)
         return e.bank(mixed, None, e.views.matrices(values))
     # Quantised rows cannot be read as columns, so that here each head's keys and values are made and cached.
     cache, _ = e.cache(node, heads, keys.size(1) + k_rope.width, values.size(1))
     k, v = (e.bank(latent, None, e.views.matrices(each)) for each in (keys, values))
-    return attend(width(node), e.join(q, q_rope, heads), e.join(k, k_rope, heads, shared=True), v, cache)
+    q, k = e.join(q, q_rope, heads), e.join(k, k_rope, heads, shared=True)
+    return e.call(calls.Attend, width(node), q, k, v, cache, **options)
 
 
 def _causal_conv(e: Emitter, node: Node) -> Buffer:

@@ -61,7 +61,7 @@ def test_a_header_that_changes_in_place_after_the_check_is_noticed(tmp_path):
         Weights(checkpoint)["blk.0.ffn_up.weight"]
 
 
-@pytest.mark.parametrize("fits", [1, 40, 256, 700])
+@pytest.mark.parametrize("fits", [1, 40, 128, 700])
 @pytest.mark.parametrize("asked", [8, 3000])
 def test_the_longest_context_is_exact_on_either_side_of_a_step(fits, asked):
     limit = check(fixture("llama"), context=fits).memory.total

@@ -110,8 +110,8 @@ def _floats(values: Any) -> NDArray[np.float32]:
 
 
 def _of_transformers(given: Mapping[str, Any], model_type: str) -> Preprocessing:
-    named = given.get("image_processor_type") or given.get("feature_extractor_type")
-    kind = named.partition("ImageProcessor")[0].partition("FeatureExtractor")[0] if named else None
+    named = given.get("image_processor_type") or given.get("feature_extractor_type") or ""
+    kind = named.partition("ImageProcessor")[0].partition("FeatureExtractor")[0]
     kind = kind or _OF_FAMILY[model_type.removesuffix("_vision_model")]
     if kind not in _PROCESSORS:
         raise ValueError(f"the image processor {named[:80]} is not known")
