@@ -79,9 +79,9 @@ class Assembly:
         return made
 
     def _small(self, node: Node, claims: dict[Node, _Claim]) -> Tensor:
-        values, format = np.zeros(stored(node)[1], np.float32), "F32"  # type: ignore[arg-type]
+        values, format = np.zeros(_shape(node), np.float32), "F32"
         for new, (old, factor, order, *_) in claims.items():
-            value = np.full(new.shape, old) if isinstance(old, float) else self.value(old)  # type: ignore[arg-type]
+            value = self.value(old) if isinstance(old, Node) else np.full(_shape(new), old)
             value = (value[list(order)] if order else value).astype(np.float64) * factor
             if new.op == "shift":
                 new, value = new.inputs[0], value - new.attrs["amount"]
@@ -107,6 +107,10 @@ class Assembly:
         if not np.array_equal(np.sort(place), np.arange(node.size(0))):
             raise Unlike
         return tensors.gathered(tensors.joined(parts), np.argsort(place))
+
+
+def _shape(node: Node) -> tuple[int, ...]:
+    return tuple(map(int, node.shape))
 
 
 def _rows(view: Node) -> Rows:

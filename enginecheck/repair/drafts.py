@@ -54,7 +54,7 @@ class Draft:
         """The language model's keys, without the prefix."""
         if self.gguf:
             return {key[len(self.prefix) :]: value for key, value in self.config.items() if key.startswith(self.prefix)}
-        return self.config["text_config"] if self.prefix else self.config  # type: ignore[no-any-return]
+        return self.config["text_config"] if self.prefix else self.config
 
     @cached_property
     def examined(self) -> Examined:

@@ -183,7 +183,7 @@ def _verified(
     result = replace(result, report=report, measured=measured)
     if not measured.relative_error <= (TOLERANCE if result.exact else 1e30):
         raise FixError(f"the output's logits are {measured.relative_error:.2g} from the source's, so it was not kept")
-    if max_kl is not None and not result.exact and measured.kl > max_kl:
+    if max_kl is not None and not result.exact and (measured.kl or 0) > max_kl:
         why = f"a KL divergence of {measured.kl:.3g} on {measured.text}, where --max-kl allows {max_kl:g}"
         raise NotFixed(replace(result, report=replace(report, refusals=(Program(why, code="fix.max-kl"),))))
     return result

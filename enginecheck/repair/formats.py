@@ -132,10 +132,10 @@ def _extreme(values: Floats) -> Floats:
 def q6_k(values: Floats) -> Bytes:
     """Rows in Q6_K, which the gguf package only reads: 6 bits a value, 8 for the scale of each 16, and F16 for 256."""
     groups = values.reshape(-1, 16, 16)
-    wanted = (_extreme(groups) / -32)[..., 0]
+    wanted = (_extreme(groups) / -32).astype(np.float32)[..., 0]
     unit = (_extreme(wanted) / -128).astype("<f2")
     scales = np.rint(_over(wanted, unit.astype(np.float32))).clip(-128, 127)
-    steps = np.rint(_over(groups, (scales * unit)[..., None])).clip(-32, 31) + 32
+    steps = np.rint(_over(groups, (scales * unit).astype(np.float32)[..., None])).clip(-32, 31) + 32
     q = steps.astype(np.uint8).reshape(-1, 2, 4, 32)
     low = q[:, :, :2] & 15 | (q[:, :, 2:] & 15) << 4
     high = np.bitwise_or.reduce(q >> 4 << np.arange(0, 8, 2, dtype=np.uint8)[:, None], axis=2)

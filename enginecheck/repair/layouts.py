@@ -58,7 +58,7 @@ _GGUF_BIASES |= {"ffn.bias": r"blk\.\d+\.ffn_(gate|up|down)\.bias"}
 
 EXACT = frozenset(
     (*_NEUTRAL, *_GGUF_BIASES, "attention.scale", "attention.fused-qkv", "ffn.fused-gate-up", "tensor.format")
-)
+) | {"rope.adjacent", "rope.halves"}
 """The refusals that exact rewrites can mend."""
 
 
@@ -86,7 +86,9 @@ def own(draft: Draft, plan: Plan, lacking: Collection[str], target: Target, appr
         names = [name for name in names if not dropped.fullmatch(name)]
         if "attention.fused-qkv" in lacking:
             names = _unfused(names)
-    for window, untie in product(_without_window(draft, plan, read), (False, True)):
+    # A stored copy of a tied head would no longer be one.
+    ties = (True,) if draft.examined.traced.tied_copy and "embedding.scale" in lacking else (False, True)
+    for window, untie in product(_without_window(draft, plan, read), ties):
         found = edited.edited(window)
         if untie and not draft.gguf:
             found = found.untied()
@@ -99,7 +101,7 @@ def _unfused(names: Collection[str]) -> list[str]:
 
 def _without_window(draft: Draft, plan: Plan, read: Collection[str]) -> Iterator[dict[str, Any]]:
     """The ways to take out a window that the context never reaches, and last, to leave it."""
-    if draft.context and not any(getattr(unit, "mask", None) and unit.mask.window for unit in plan.units):  # type: ignore[attr-defined]
+    if draft.context and not any(node.attrs["mask"].window for node in plan.graph if "mask" in node.attrs):
         if draft.gguf:
             yield {"attention.sliding_window": 0} if "attention.sliding_window" in read else {}
         elif "sliding_window" in read:
@@ -139,14 +141,15 @@ def plain(draft: Draft, plan: Plan, target: Target, approximate: bool) -> Iterat
     if not (mixers and len(mixers) == len(ffns) == (len(units) - 3) / 2):
         return
     embedding, block, norm, head = units[0], units[1], units[-2], units[-1]
-    ends = isinstance(embedding, Embedding) and isinstance(norm, StreamNorm) and isinstance(head, Head)
-    if not (ends and isinstance(block, Block)):
+    if not (isinstance(embedding, Embedding) and isinstance(block, Block)):
+        return
+    if not (isinstance(norm, StreamNorm) and isinstance(head, Head)):
         return
     # RMSNorm hardly minds the stream's scale. So the residual scale can go into its epsilon and the embedding, and the
     # two largest matrices of each layer stay as they are. A QK norm shares the epsilon, and rules that out.
     stream = 1.0 if mixers[0].q.head_norm else abs((block.scale or 1.0) * (block.branches[0].scale or 1.0))
-    tied = leaf(head.projection.weight) is leaf(embedding.table) and (embedding.scale or 1.0) == stream  # type: ignore[attr-defined]
-    eps = float(f"{norm.norm.eps:.7g}") / stream**2  # type: ignore[attr-defined]
+    tied = leaf(head.projection.weight) is leaf(embedding.table) and (embedding.scale or 1.0) == stream
+    eps = float(f"{norm.norm.eps:.7g}") / stream**2
     if draft.gguf:
         yield from (Layout(*each, stream) for each in _plain_gguf(draft, plan, mixers[0], eps, tied))
         return

@@ -84,7 +84,7 @@ def measure(source: Draft, output: Draft, sample: Sample, progress: Progress) ->
     """Means over all positions."""
     if not source.examined.traced.vocabulary:  # a vision model keeps its program, so equal weights suffice
         errors = [relative_error(source[name], output[name]) for name in _weights(source)]
-        return Measurement(max(errors), 0.0, 1.0, 0, "its weights")
+        return Measurement(max(errors), None, None, 0, "its weights")
     parts = []
     for ids in sample.sequences:
         want = _logits(source, ids, progress)

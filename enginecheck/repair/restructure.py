@@ -79,6 +79,8 @@ def _moved(draft: Draft, plan: Plan, proposals: Iterator[Layout], approximate: b
         order = [name for name in draft.tensors if name in tensors]
         found = replace(layout.draft, tensors={name: tensors[name] for name in (*order, *tensors)})
         found = replace(found, rewrites=(*draft.rewrites, *transfer.rewrites))
+        if layout.stream != 1:
+            found = found.noting("fix.fold", f"divide the norms' epsilon by {layout.stream**2:g}, to match")
         yield _described(draft, plan, found, examined.plan, [name for name in others if name not in kept])
 
 
@@ -107,9 +109,9 @@ def _described(old: Draft, old_plan: Plan, new: Draft, new_plan: Plan, dropped: 
         found = found.noting("fix.context", f"record {old.context:,} tokens as the model's limit")
     before, after = old.examined.traced.family, new.examined.traced.family
     if before != after:
-        parts = [note.message for note in old.examined.findings.notes if note.code == "tensor.left-out"]
-        parts = parts or [f"left out: {counted(len(dropped))} that the logits do not depend on"]
-        without = f" ({'; '.join(parts)})" if dropped else ""
+        absent = [note.message for note in old.examined.findings.notes if note.code == "tensor.left-out"]
+        absent = absent or [f"left out: {counted(len(dropped))} that the logits do not depend on"]
+        without = f" ({'; '.join(absent)})" if dropped else ""
         found = found.noting("fix.family", f"write {before} as {after}{without}")
     wide = [each for each in new.tensors.values() if each.format == "F32" and not each.origin]
     if wide and new.nbytes > old.nbytes and any(each.format != "F32" for each in old.tensors.values()):

@@ -21,11 +21,14 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class Measurement:
-    """The written output against the source, on `tokens` tokens of `text`. `kl` is in nats a token."""
+    """The written output against the source, on `tokens` tokens of `text`. `kl` is in nats a token.
+
+    Of a vision model the weights are compared, so that it has no `kl` and no `top1`.
+    """
 
     relative_error: float
-    kl: float
-    top1: float
+    kl: float | None
+    top1: float | None
     tokens: int
     text: str
 

@@ -13,6 +13,11 @@ from enginecheck.repair.drafts import Draft
 
 _THETA, _SHARE, _ORIGINAL = "rope_theta", "partial_rotary_factor", "original_max_position_embeddings"
 _OLD_NAMES = {"gpt_neox": {_THETA: "rotary_emb_base", _SHARE: "rotary_pct"}}  # what version 4 read instead
+_LAYERED_IN_4 = {
+    "gemma3",
+    "gemma3_text",
+    "olmo3",
+}  # later families with a rope for each kind of layer have one spelling
 
 
 def rotations(plan: Plan | None) -> list[Rotation]:
@@ -33,7 +38,7 @@ def block(draft: Draft, rope: Rope, size: int, pinned: bool = False) -> dict[str
     if kind == "dynamic" and rope.scaling == "none" and pinned:
         found, kind = {}, "default"
     thetas = (found.get(_THETA), _given(draft, _THETA))
-    theta = next((each for each in thetas if type(each) in (int, float) and float32(each) == rope.theta), rope.theta)
+    theta = next((each for each in thetas if isinstance(each, int | float) and float32(each) == rope.theta), rope.theta)
     found |= {"rope_type": "default" if kind == "mrope" else kind, _THETA: theta}
     share = found.get(_SHARE, _given(draft, _SHARE))
     if rope.dims < size or share == 1:
@@ -83,7 +88,9 @@ def both_spellings(draft: Draft) -> Draft:
     layered = FULL in blocks or SLIDING in blocks or _given(draft, "rope_local_base_freq")
     family = str(draft.settings.get("model_type"))
     choices = [] if layered else [spellings(block(draft, found[0].rope, found[0].size), family)]
-    for changes in [*choices, _by_layer_type(draft)]:
+    if {family, draft.examined.traced.family} & _LAYERED_IN_4:
+        choices.append(_by_layer_type(draft))
+    for changes in choices:
         if all(draft.settings.get(key) == value for key, value in changes.items()):
             break
         after = draft.edited(changes)

@@ -53,13 +53,20 @@ def staged(output: Path, force: bool) -> Iterator[Path]:
             if new.is_dir() and output.exists():
                 for each in output.iterdir() if output.is_dir() else ():
                     if not belongs(each.name) and not (new / each.name).exists():
-                        shutil.copy2(each, new / each.name, follow_symlinks=False)
+                        _keep(each, new / each.name)
                 output.rename(old)
             new.replace(output)
         finally:
             _clear(stage, old, output)
             with suppress(OSError):
                 stage.rmdir()
+
+
+def _keep(file: Path, place: Path) -> None:
+    try:
+        os.link(file, place, follow_symlinks=False)
+    except (OSError, NotImplementedError):
+        shutil.copy2(file, place, follow_symlinks=False)
 
 
 def _clear(stage: Path, old: Path, output: Path) -> None:

@@ -1,7 +1,7 @@
 """Finds the weights with which one plan computes what another does.
 
 The two plans are walked side by side. A scale in which they differ moves into the weight next to it, a bias may come or
-go if it is zero, and every other field must be equal. So this knows no family, and a field that it does not know stops it.
+go if it is zero, and every other field must be equal. So this knows no family, and an unknown difference stops it.
 """
 
 import math

@@ -6,6 +6,7 @@ import pytest
 from enginecheck import CheckpointError
 from enginecheck.checks.adapter import adapter_findings
 from enginecheck.checks.verdict import examine
+from enginecheck.cli import invoke
 from tests.repair.support import lora
 from tests.support import fixture
 
@@ -53,6 +54,12 @@ def test_another_base(tmp_path):
     lora(tmp_path / "lora")
     assert "adapter.unread" in refused(tmp_path / "lora", "phi3")
     assert refused(tmp_path / "lora", "llama", "gguf") == ["adapter.container"]
+
+
+def test_the_flag(tmp_path, capfd):
+    lora(tmp_path / "lora")
+    assert [invoke([str(fixture(name)), "--adapter", str(tmp_path / "lora")]) for name in ("llama", "phi3")] == [0, 1]
+    assert "q_proj.lora_A" in capfd.readouterr().out
 
 
 def test_a_model_is_no_adapter():

@@ -7,6 +7,7 @@ import pytest
 import enginecheck
 from enginecheck.refusals.catalogue import catalogue
 from enginecheck.repair.layouts import EXACT
+from tests.formats.twins import safetensors_twins
 from tests.repair.support import codes, config_of, contents, logits, lora, without
 from tests.support import REMOVE, copy_gguf, copy_safetensors, fixture, read_tensors, recorded, relative_error
 
@@ -35,6 +36,8 @@ def mended(source, tmp_path, target, **options):
         ("granite", "safetensors", "minimal", "llama"),
         ("granite", "gguf", "minimal", "llama"),
         ("gemma", "safetensors", without("embedding.scale"), "llama"),
+        ("helium", "safetensors", without("rope.adjacent"), "llama"),
+        ("llama-yarn", "safetensors", without("rope.halves"), "glm"),
         ("granitemoe", "safetensors", without(*SCALES), "granitemoe"),
         ("minicpm3", "safetensors", without(*SCALES), "minicpm3"),
         ("gemma3", "safetensors", without("attention.scale"), "gemma3"),
@@ -150,6 +153,16 @@ def test_widening_keeps_every_value(wider, tmp_path):
     assert {each.tensor_type.name for each in found} == {wider, "F32"}
     for each in found:
         assert np.array_equal(gguf.dequantize(each.data, each.tensor_type), want[each.name])
+
+
+@pytest.mark.parametrize(("scheme", "format"), [("gptq", "GPTQ"), ("awq", "AWQ"), ("fp8-block", "FP8")])
+def test_a_scheme_is_widened_only_for_a_target_that_lacks_it(scheme, format, tmp_path):
+    source, twin = safetensors_twins(scheme, tmp_path)
+    assert format in enginecheck.fix(source, tmp_path / "kept").report.model.formats
+    output, _ = mended(source, tmp_path, "minimal")
+    assert "quantization_config" not in config_of(output)
+    for each in (output, tmp_path / "kept"):
+        assert relative_error(logits(each, range(7)), logits(twin, range(7))) < 1e-4
 
 
 @pytest.mark.parametrize(("config", "scale"), [({}, 3), ({"use_rslora": True}, 6 / 2**0.5)])

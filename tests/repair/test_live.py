@@ -44,7 +44,10 @@ def logits(model, ids=IDS):
         ("gemma", {}, without("embedding.scale"), None),
         ("granitemoe", {}, without("embedding.scale", "block.scale", "head.scale"), None),
         *((name, {}, "builtin", 5) for name in ("gemma2", "gemma3_text", "qwen2-window", "gpt2", "gpt_oss")),
-        *((name, {}, "builtin", None) for name in ("llama-yarn", "llama-dynamic", "gpt_neox", "olmo3", "deepseek_v3")),
+        *(
+            (name, {}, "builtin", None)
+            for name in ("llama-yarn", "llama-dynamic", "gpt_neox", "olmo3", "mimo_v2_flash")
+        ),
     ],
 )
 def test_transformers_computes_the_same(name, changes, target, context, tmp_path):
