@@ -70,7 +70,8 @@ INLINE vi dot_bytes(vi sums, vu w, vu x, int bits) {
     __m256i a = (__m256i)w, b = (__m256i)x;
     if (bits < 8) sums = (vi)_mm256_add_epi16((__m256i)sums, _mm256_maddubs_epi16(a, b));
     else sums += (vi)add_pairs(_mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a)));
-    __asm__("" : "+x"(sums));  // or the compiler reorders the additions, and runs out of registers
+    // Or the compiler reorders the additions and runs out of registers, and bunches up the prefetches between them.
+    __asm__ volatile("" : "+x"(sums));
     return sums;
 }
 

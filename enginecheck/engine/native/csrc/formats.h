@@ -63,10 +63,15 @@ INLINE void load_32_bytes(const uint8_t *from, Int stride, vu words[8]) {
     load_words(from + 16, stride, words + 4);
 }
 
-INLINE vf half(vu x, int index) {
-    vf halves[2];
-    split_halves(x, &halves[0], &halves[1]);
-    return halves[index];
+// The float16 at `from`.
+INLINE vf half(const uint8_t *from, Int stride) {
+    uint16_t __attribute__((vector_size(2 * LANES))) halves = {0};
+    UNROLL for (int i = 0; i < LANES; i++) {
+        uint16_t one;
+        memcpy(&one, from + i * stride, sizeof one);
+        halves[i] = one;
+    }
+    return load_halves((const uint16_t *)&halves);
 }
 
 // In each byte, the `count` bits from bit `from`, moved to bit `to`.
@@ -99,7 +104,7 @@ INLINE void fifth_bits(vu bits, Group *group) {
 }
 
 INLINE void unpack_Q4_0(const uint8_t *block, Int stride, int g, Group *group) {
-    set_scale(group, 0, half(word(block, stride, 0), 0), 8);
+    set_scale(group, 0, half(block, stride), 8);
     nibbles(block + 2, stride, group);
 }
 
@@ -109,10 +114,9 @@ INLINE void unpack_Q4_1(const uint8_t *block, Int stride, int g, Group *group) {
 }
 
 INLINE void unpack_Q5_0(const uint8_t *block, Int stride, int g, Group *group) {
-    vu first = word(block, stride, 0), second = word(block, stride, 1);
-    set_scale(group, 0, half(first, 0), 16);
+    set_scale(group, 0, half(block, stride), 16);
     nibbles(block + 6, stride, group);
-    fifth_bits(first >> 16 | second << 16, group);
+    fifth_bits(word(block + 2, stride, 0), group);
 }
 
 INLINE void unpack_Q5_1(const uint8_t *block, Int stride, int g, Group *group) {
@@ -123,21 +127,21 @@ INLINE void unpack_Q5_1(const uint8_t *block, Int stride, int g, Group *group) {
 }
 
 INLINE void unpack_Q8_0(const uint8_t *block, Int stride, int g, Group *group) {
-    group->scale[0] = half(word(block, stride, 0), 0);
+    group->scale[0] = half(block, stride);
     load_32_bytes(block + 2, stride, group->q);
 }
 
 static const int8_t IQ4_VALUES[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 
 INLINE void unpack_IQ4_NL(const uint8_t *block, Int stride, int g, Group *group) {
-    group->scale[0] = half(word(block, stride, 0), 0);
+    group->scale[0] = half(block, stride);
     coded_nibbles(block + 2, stride, IQ4_VALUES, group);
 }
 
 INLINE void unpack_IQ4_XS(const uint8_t *block, Int stride, int g, Group *group) {
     vu first = word(block, stride, 0), low = word(block, stride, 1);
     vu scale = (low >> 4 * g & 15) | (first >> (16 + 2 * g) & 3) << 4;
-    group->scale[0] = half(first, 0) * floats((vi)scale - 32);
+    group->scale[0] = half(block, stride) * floats((vi)scale - 32);
     coded_nibbles(block + 8 + 16 * g, stride, IQ4_VALUES, group);
 }
 
@@ -168,7 +172,7 @@ INLINE void unpack_Q2_K(const uint8_t *block, Int stride, int g, Group *group) {
 }
 
 INLINE void unpack_Q3_K(const uint8_t *block, Int stride, int g, Group *group) {
-    vf scale = half(word(block + 94, stride, 3), 1);
+    vf scale = half(block + 108, stride);
     vu low = word(block + 92, stride, 1 + g / 2 % 2), high = word(block + 92, stride, 3);
     vu scales = field(low, g / 4 * 4, 4, 0) | field(high, g / 2 * 2, 2, 4);
     UNROLL for (int part = 0; part < 2; part++) set_scale(group, part, scale * (byte_at(scales, 2 * g + part) - 32), 4);
@@ -200,7 +204,7 @@ INLINE void unpack_Q5_K(const uint8_t *block, Int stride, int g, Group *group) {
 }
 
 INLINE void unpack_Q6_K(const uint8_t *block, Int stride, int g, Group *group) {
-    vf scale = half(word(block + 194, stride, 3), 1);
+    vf scale = half(block + 208, stride);
     vu scales = word(block + 192, stride, g / 2);
     UNROLL for (int part = 0; part < 2; part++)
         set_scale(group, part, scale * floats((vi)(scales << (24 - (g % 2 * 2 + part) * 8)) >> 24), 32);
