@@ -102,6 +102,13 @@ def sessions(bench: Bench) -> Rows:
         yield format, f"{one:.1f}", eight, f"{ours['decode'] / one:.2f}", *rest
 
 
+def threads(bench: Bench) -> Rows:
+    yield "Threads", "Prefill, tokens/s", "Decode, tokens/s"
+    for count in (1, bench.threads, 2 * bench.threads, 8 * bench.threads):
+        got = measure(work.speed, count, side=OURS, path=str(bench.files["Q4_0"]), prompt=128)
+        yield count, f"{got['prefill']:.1f}", f"{got['decode']:.1f}"
+
+
 def load(bench: Bench) -> Rows:
     yield "File", "`load` to logits, s", "llama.cpp", "Ratio", "Process start to logits, s", "llama.cpp", "Ratio"
     for format, path in bench.files.items():
@@ -153,7 +160,9 @@ def accuracy(bench: Bench) -> Rows:
         yield format, *(f"{x:.2e}" for x in (error, theirs[0], divergence, theirs[1])), f"{divergence / theirs[1]:.2f}"
 
 
-TABLES = {each.__name__: each for each in (ceilings, speed, context, large, sessions, load, memory, deep, accuracy)}
+TABLES = {
+    each.__name__: each for each in (ceilings, speed, context, large, sessions, threads, load, memory, deep, accuracy)
+}
 
 
 def main() -> None:
