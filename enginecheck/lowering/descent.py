@@ -63,15 +63,19 @@ class _Gap:
     output: Node
 
 
-def descend(graph: Graph) -> tuple[list[Step], list[Refusal]]:
-    """The units of a canonical graph, first to last, and a refusal for each stretch that is none."""
+def descend(graph: Graph, reshaped: bool = False) -> tuple[list[Step], list[Refusal]]:
+    """The units of a canonical graph, first to last, and a refusal for each stretch that is none.
+
+    If it may be `reshaped`, the rows of its input and output can be grouped in another way than the stream's.
+    """
     found: list[tuple[StreamUnit, Node, Node] | _Gap] = []
-    node, final = graph.output, True
+    node = output = _ungrouped(graph.output) if reshaped else graph.output
+    final = True
     # A language model of the same blocks is no vision model: without its causal mask it cannot be decoded.
     vision = not any(each.op == "embed" for each in graph)
-    while node.op != "input":
+    while (_ungrouped(node) if reshaped else node).op != "input":
         try:
-            unit, source = (vision and _vit_block(node)) or _match(node, final, node is graph.output)
+            unit, source = (vision and _vit_block(node)) or _match(node, final, node is output)
             _verify(unit, source, node)
             found.append((unit, source, node))
             final = final and not isinstance(unit, Block | ViTBlock)
@@ -83,6 +87,12 @@ def descend(graph: Graph) -> tuple[list[Step], list[Refusal]]:
         node = source
     steps, refusals = _number(found[::-1], graph)
     return steps, refusals + _foreign_inputs(steps)
+
+
+def _ungrouped(node: Node) -> Node:
+    """What is behind a reshape that keeps the rows as they are."""
+    source, reshape = peel(node, "reshape")
+    return source if reshape and source.shape[-1:] == node.shape[-1:] else node
 
 
 def _stream_into(node: Node) -> Node:

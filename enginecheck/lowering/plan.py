@@ -8,6 +8,7 @@ from enginecheck.lowering.target import TargetLike, load_target
 from enginecheck.lowering.units.base import Unit
 from enginecheck.lowering.units.stream import Block
 from enginecheck.program import Graph
+from enginecheck.program.batches import unflattened
 from enginecheck.program.canonical import canonical
 from enginecheck.refusals import Refusal, Refused, Report
 
@@ -42,6 +43,11 @@ def lower(graph: Graph, target: TargetLike = "builtin", context: int | None = No
     """The plan by which `target` computes `graph` on up to `context` tokens. Raises Refused with every reason."""
     allowed = load_target(target)
     plan, refusals = draft(graph, context)
+    if refusals and (batched := unflattened(plan.graph)) is not plan.graph:
+        batched = canonical(batched, context)
+        steps, fewer = descend(batched, reshaped=True)
+        if steps and len(fewer) < len(refusals):
+            plan, refusals = Plan(batched, tuple(steps), context), fewer
     refusals += feature_refusals(plan.steps, allowed) + limit_refusals(plan.steps, allowed, context)
     if refusals:
         raise Refused(Report("a traced program", allowed.name, tuple(dict.fromkeys(refusals))))

@@ -83,6 +83,11 @@ def _reshape(node: Node, _: Context) -> Node | None:
         return x
     if x.op == "transpose" and not x.constant and x.rank > node.rank:
         return _squeezed_first(x, node.shape)
+    added = node.rank - x.rank
+    if x.op == "transpose" and not x.constant and node.shape == (1,) * added + x.shape:
+        source: Node = x.inputs[0]
+        perm = (*range(added), *(axis + added for axis in x.attrs["perm"]))
+        return source.reshape((1,) * added + source.shape).transpose(perm)
     return x.inputs[0].reshape(node.shape) if x.op == "reshape" else None
 
 
@@ -134,19 +139,30 @@ def _regroup(node: Node, _: Context) -> Node | None:
 
 def _add(node: Node, _: Context) -> Node | None:
     for x, term in _orders(node):
-        if x.op in ("linear", "layer_norm") and x.inputs[2] is None and term.constant and term.shape == x.shape[-1:]:
-            return x.tracer.node(x.op, *x.inputs[:2], term, *x.inputs[3:], **x.attrs)
+        if x.op in ("linear", "layer_norm") and x.inputs[2] is None and (bias := _row(term, x)):
+            return x.tracer.node(x.op, *x.inputs[:2], bias, *x.inputs[3:], **x.attrs)
+    return None
+
+
+def _row(term: Node, x: Node) -> Node | None:
+    """As a vector, a constant with one value for each column of `x`: [size], [1, size] and so on."""
+    if term.constant and 0 < term.rank <= x.rank and term.shape == (1,) * (term.rank - 1) + x.shape[-1:]:
+        return term if term.rank == 1 else term.reshape(x.shape[-1:])
     return None
 
 
 def _mul(node: Node, _: Context) -> Node | None:
     for x, y in _orders(node):
-        if y.op == "sigmoid" and y.inputs[0] is x:
-            return x.silu()
+        if y.op == "sigmoid":
+            gate: Node = y.inputs[0]
+            if gate is x:
+                return gate.silu()
+            if x.op == "mul" and gate in x.inputs:
+                return gate.silu() * next(up for first, up in _orders(x) if first is gate)
         if x is y and x.op == "relu":
             return x.tracer.node("relu2", *x.inputs)
-        if x.op in ("rms_norm", "layer_norm") and not any(x.inputs[1:]) and y.constant and y.shape == x.shape[-1:]:
-            return x.tracer.node(x.op, x.inputs[0], y, *x.inputs[2:], **x.attrs)
+        if x.op in ("rms_norm", "layer_norm") and not any(x.inputs[1:]) and (gain := _row(y, x)):
+            return x.tracer.node(x.op, x.inputs[0], gain, *x.inputs[2:], **x.attrs)
     return None
 
 
@@ -166,6 +182,14 @@ def _matmul(node: Node, _: Context) -> Node | None:
     if not isinstance(q.shape[-1], int) or (q.rank > 2 and q.op == "transpose" and not isinstance(q.shape[-3], int)):
         return None
     scale, mask = scale * q_scale * k_scale, Mask(causal=False)
+    apart: Dims = q.inputs[0].shape if q.op == "reshape" else ()
+    while len(apart) > 4 and apart[0] == 1:
+        apart = apart[1:]
+    if len(apart) > q.rank and apart[-2:] == q.shape[-2:]:  # [batch * heads, tokens, size]
+        lead = apart[:-2]
+        q, v = q.reshape(lead + q.shape[-2:]), v.reshape(lead + v.shape[-2:])
+        k = k.reshape(lead + k.shape[-2:]) if k.op == "reshape" else k.t().reshape(lead + k.t().shape[-2:]).t()
+        return (((q @ k) * scale).softmax() @ v).reshape(node.shape)
     if q.rank > 2 and q.op == "transpose":  # [..., heads, tokens, size]
         swap = (*range(q.rank - 3), -2, -3, -1)
         return q.transpose(swap).attend(k.t().transpose(swap), v.transpose(swap), scale, mask).transpose(swap)
@@ -173,8 +197,12 @@ def _matmul(node: Node, _: Context) -> Node | None:
 
 
 def _attend(node: Node, context: Context) -> Node | None:
-    """A scale on the queries is one on the scores."""
+    """A scale on the queries is one on the scores, and the batch axes are those of the queries' projection."""
     q: Node = node.inputs[0]
+    rows = q.inputs[0].shape[:-1] if q.op == "reshape" else ()
+    if rows[-1:] == q.shape[-3:-2] and rows[:-1] != q.shape[:-3] and volume(rows[:-1]) == volume(q.shape[:-3]):
+        heads = [each.reshape(rows[:-1] + each.shape[-3:]) for each in node.inputs[:3]]
+        return node.tracer.node("attend", *heads, node.inputs[3], **node.attrs).reshape(node.shape)
     unscaled, factor = _unscaled(q.inputs[0] if q.op == "reshape" else q)
     if factor == 1:
         return _masked(node, context)

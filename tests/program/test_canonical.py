@@ -49,6 +49,10 @@ PATTERNS = {
         ["reshape", "attend"],
     ),
     "one head": (lambda x, t: (x @ x.t()).softmax(-1) @ x, ["reshape", "attend", "reshape"]),
+    "idle axes": (
+        lambda x, t: ((h := x.reshape(1, 1, 1, *x.shape).relu().reshape(x.shape)) @ h.t()).softmax(-1) @ h,
+        ["reshape", "relu", "reshape", "attend", "reshape"],
+    ),
     "softmax over queries": (lambda x, t: (x @ x.t()).softmax(-2) @ x, ["transpose", "matmul", "softmax", "matmul"]),
 }
 
