@@ -51,7 +51,12 @@ def check(
     sources: Annotated[list[str] | None, typer.Argument(metavar="SOURCE", help=common.SOURCE_HELP)] = None,
     target: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="builtin (the default), minimal, llama.cpp or a TOML file. Repeatable."),
+        typer.Option(
+            "--target",
+            "-t",
+            metavar="NAME",
+            help="builtin (the default), minimal, llama.cpp or a TOML file. Repeatable.",
+        ),
     ] = None,
     format: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(FORMATS)}.")] = None,
     output: Annotated[

@@ -50,7 +50,7 @@ def fix(
         typer.Option("--approximate", help="Drop a soft cap or swap an activation that the target lacks. Inexact."),
     ] = False,
     text_file: Annotated[
-        str | None, typer.Option("--text", metavar="FILE", help="Measure the loss on this text.")
+        str | None, typer.Option("--text-file", metavar="FILE", help="Measure the loss on this text.")
     ] = None,
     max_kl: Annotated[float | None, typer.Option(metavar="NATS", help="Write nothing if the loss is greater.")] = None,
     distill: Annotated[

@@ -52,7 +52,7 @@ def fix(
     not fit and for an output that cannot be written; and CheckpointError and TargetError as `check` does.
     """
     quantize, told = quantize and quantize.upper(), progress or (lambda *_: None)
-    _check_options(output, dry_run, quantize, approximate, max_kl, distill)
+    _check_options(output, dry_run, quantize, approximate, max_kl, distill, steps)
     allowed, name = load_target(target), None if output is None else os.fspath(output)
     place = Path(os.path.realpath(name or ""))
     state = Path(f"{place}.distill")
@@ -115,6 +115,7 @@ def _check_options(
     approximate: bool,
     max_kl: float | None,
     distill: Source | None,
+    steps: int | None,
 ) -> None:
     if output is None:
         if not dry_run:
@@ -127,6 +128,8 @@ def _check_options(
         raise FixError(f"--max-kl must be a number from 0, not {max_kl!r}")
     if distill is not None and not (quantize or approximate):
         raise FixError("--distill wins back what --quantize or --approximate loses; exact rewrites lose nothing")
+    if steps is not None and distill is None:
+        raise FixError("--steps are steps of training, which needs a text: give --distill FILE")
 
 
 def _inputs(given: Iterable[object], checkpoints: Iterable[Checkpoint]) -> list[Path]:
@@ -171,6 +174,8 @@ def _verified(
     """The result with the verdict and the measurement of the files as they lie on disk."""
     examined = examine(path, ignore=original.source.waivers.patterns)
     report: Report = replace(examined.report(target), source=result.report.source)
+    if report.model and report.model.name == path.name:  # which is only the temporary name
+        report = replace(report, model=replace(report.model, name=Path(report.source).name.removesuffix(".gguf")))
     if not report.admitted:
         raise NotFixed(replace(result, report=report))
     with closing(Weights(examined.checkpoint)) as weights:

@@ -8,7 +8,7 @@ from tests.support import REMOVE, copy_safetensors, fixture, recorded
 
 
 def test_diff(cli):
-    same = cli("diff", fixture("llama-chat"), fixture("llama-chat", "gguf"), "--deep")
+    same = cli("diff", fixture("llama-q4_0"), fixture("llama-q4_0", "gguf"), "--deep")
     assert (same.code, same.out.startswith("✓ same"), "largest errors" in same.out) == (0, True, True)
     pair = fixture("mistral"), fixture("mistral", "gguf")
     lost = cli("diff", *pair)
@@ -36,3 +36,14 @@ def test_a_failure_is_one_json_object(cli, tmp_path):
         "verify", copy_safetensors("llama", tmp_path / "m", tensors={"lm_head.weight": REMOVE}), "--format", "json"
     )
     assert (refused.code, refused.json["verdict"]) == (1, "refused")
+
+
+def test_a_pass_without_a_limit_says_so(cli):
+    unlimited = cli("verify", fixture("mistral", "gguf"), "--against", fixture("mistral"))
+    assert (unlimited.code, "(no limit; --max-kl sets one)" in unlimited.words) == (0, True)
+
+
+def test_equal_tensors_are_not_ranked(cli):
+    assert (
+        "All 21 tensors are equal." in cli("diff", fixture("llama-chat"), fixture("llama-chat", "gguf"), "--deep").words
+    )

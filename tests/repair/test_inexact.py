@@ -117,3 +117,14 @@ def test_an_approximation_is_distilled_too(tmp_path, text):
 def test_options_that_do_not_fit_are_named_before_any_work(source, options, words):
     with pytest.raises(enginecheck.FixError, match=words):
         enginecheck.fix(source, dry_run=True, **options)
+
+
+def test_steps_need_a_text_to_train_on(tmp_path):
+    with pytest.raises(enginecheck.FixError, match="--distill"):
+        enginecheck.fix(CHAT, tmp_path / "out.gguf", quantize="Q4_0", steps=3)
+
+
+def test_a_refused_output_goes_by_its_own_name(tmp_path):
+    with pytest.raises(enginecheck.NotFixed) as caught:
+        enginecheck.fix(CHAT, tmp_path / "small.gguf", quantize="Q4_0", max_kl=0)
+    assert caught.value.report.model.name == "small"

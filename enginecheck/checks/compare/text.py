@@ -147,7 +147,7 @@ def _templates(a: "Codec", b: "Codec") -> Iterator[_Found]:
     pair = next((each for each in (*written, sources) if each[0] != each[1]), None)
     if pair and None in pair:
         states = (
-            "none" if not source else "fails" if each is None else "there"
+            "none" if not source else "fails" if each is None else "present"
             for source, each in zip(sources, pair, strict=True)
         )
         yield _Found("chat-template", "chat template", list(states), "template")

@@ -36,7 +36,9 @@ def diff_page(found: Diff, page: Page) -> Page:
         rows = {"A": each.a, "B": each.b, "keys": ", ".join(each.keys)}
         page.table([(Span(name, "dim"), words) for name, words in rows.items() if words], 4)
         page.blank()
-    if found.tensors:
+    if found.tensors and all(tensor.error == 0 for tensor in found.tensors):
+        page.paragraph(f"All {len(found.tensors):,} tensors are equal.", 2)
+    elif found.tensors:
         page.paragraph(Span(f"The largest errors of {len(found.tensors):,} tensors", "bold"), 2)
         for tensor in found.tensors[:_RANKED]:
             names = tensor.a if tensor.a == tensor.b else f"{tensor.a} · {tensor.b}"
@@ -47,7 +49,7 @@ def diff_page(found: Diff, page: Page) -> Page:
 def verification_page(found: Verification, page: Page) -> Page:
     """The figures, and a bar for the error after each layer."""
     _heading(page, found.passed, "passed" if found.passed else "failed", f"{found.tested}, against {found.reference}")
-    limit = "" if found.max_kl is None else f" (at most {found.max_kl:g})"
+    limit = " (no limit; --max-kl sets one)" if found.max_kl is None else f" (at most {found.max_kl:g})"
     rows = {
         "KL divergence": _figure(found.kl) + limit,
         "top-1 agreement": f"{found.top1:.1%} of {found.positions:,} positions",
