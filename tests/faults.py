@@ -48,7 +48,7 @@ def _faults(tensors, subjects, spelling):
         "removed": dict.fromkeys(removable, REMOVE),
         "added": added,
         "reshaped": {key: np.concatenate([values, values[..., :1]], axis=-1) for key, values in floats.items()},
-        "retyped": {key: tensors[key].astype(np.int32) for key in floats},
+        "retyped": {key: np.zeros(tensors[key].shape, np.int32) for key in floats},
     }
 
 
