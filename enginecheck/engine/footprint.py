@@ -30,5 +30,5 @@ def step_tokens(context: int) -> int:
 
 
 def native_step_tokens(graph: Graph) -> int:
-    """The native backend is as fast with half as many, in half the memory, unless experts divide the tokens up."""
-    return 256 if any(node.op == "experts" for node in graph) else 128
+    """Shorter steps take less memory, and cost the native backend next to nothing. Experts divide the tokens up."""
+    return 192 if any(node.op == "experts" for node in graph) else 128
