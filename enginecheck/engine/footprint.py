@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from enginecheck.program import Graph
 
-PANEL = 16  # the native backend pads a head's values to a multiple of this
+PANEL = 32  # the native backend pads a head's values to a multiple of this, the widest of its panels
 
 
 def position_bytes(caches: Iterable[tuple[int, int, int]], half: bool = False) -> int:

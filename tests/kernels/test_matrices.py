@@ -53,17 +53,17 @@ def test_mxfp4_scales_down_to_subnormal(bench):
 @pytest.mark.parametrize("format", COLUMNS)
 def test_product_for_each_size_of_tile(bench, way, format):
     matrix, values = bench.matrix(format, 37, COLUMNS[format])
-    x = bench.normal(39, matrix.columns) if format in FLOATS else exact_in_bytes(bench, 39, matrix.columns)
+    x = bench.normal(58, matrix.columns) if format in FLOATS else exact_in_bytes(bench, 58, matrix.columns)
     bias = bench.normal(37)
-    multiply = multiplier(bench, matrix, bias, tokens=39)
-    in_parts = multiply(x, [1, 2, 3, 4, 5, 6, 7, 11])
+    multiply = multiplier(bench, matrix, bias, tokens=58)
+    in_parts = multiply(x, [1, 2, 3, 4, 5, 6, 7, 9, 10, 11])
     assert_close(in_parts, x @ values.T + bias)
     if way != "numpy":
-        np.testing.assert_array_equal(in_parts, multiply(x, [39]))
+        np.testing.assert_array_equal(in_parts, multiply(x, [58]))
 
 
 @pytest.mark.parametrize("format", FLOATS)
-@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (16, 3), (17, 259), (2, 8)])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (16, 3), (17, 259), (2, 8), (32, 3), (33, 259)])
 def test_product_of_odd_shapes(bench, format, rows, columns):
     matrix, values = bench.matrix(format, rows, columns)
     x = bench.normal(4, columns)

@@ -8,7 +8,8 @@
 #include "vector.h"
 
 // Thirty-two columns. q[i] holds columns 4i to 4i + 3 as bytes, and a weight is scale * q + offset. Formats with two
-// `parts` have a scale and an offset for each sixteen columns. Formats of eight `bits` are signed, and have no offset.
+// `parts` have a scale and an offset for each sixteen columns. Formats of eight `bits` are signed and have no offset,
+// unless UNSIGNED_WEIGHTS moves them up by 128.
 typedef struct { vu q[8]; vf scale[2], offset[2]; } Group;
 
 // name, columns in a block, its bytes, bits, parts
@@ -86,6 +87,12 @@ INLINE void set_scale(Group *group, int part, vf scale, float zero) {
     group->offset[part] = scale * -zero;
 }
 
+// For formats of eight bits, once `q` is filled.
+INLINE void set_signed_scale(Group *group, vf scale) {
+    set_scale(group, 0, scale, 128 * UNSIGNED_WEIGHTS);
+    UNROLL for (int i = 0; i < 8; i++) group->q[i] ^= 0x80808080 * UNSIGNED_WEIGHTS;
+}
+
 // Sixteen bytes: the first sixteen columns in their low halves, and the rest in their high halves.
 INLINE void nibbles(const uint8_t *from, Int stride, Group *group) {
     vu words[4];
@@ -127,22 +134,22 @@ INLINE void unpack_Q5_1(const uint8_t *block, Int stride, int g, Group *group) {
 }
 
 INLINE void unpack_Q8_0(const uint8_t *block, Int stride, int g, Group *group) {
-    group->scale[0] = half(block, stride);
     load_32_bytes(block + 2, stride, group->q);
+    set_signed_scale(group, half(block, stride));
 }
 
 static const int8_t IQ4_VALUES[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 
 INLINE void unpack_IQ4_NL(const uint8_t *block, Int stride, int g, Group *group) {
-    group->scale[0] = half(block, stride);
     coded_nibbles(block + 2, stride, IQ4_VALUES, group);
+    set_signed_scale(group, half(block, stride));
 }
 
 INLINE void unpack_IQ4_XS(const uint8_t *block, Int stride, int g, Group *group) {
     vu first = word(block, stride, 0), low = word(block, stride, 1);
     vu scale = (low >> 4 * g & 15) | (first >> (16 + 2 * g) & 3) << 4;
-    group->scale[0] = half(block, stride) * floats((vi)scale - 32);
     coded_nibbles(block + 8 + 16 * g, stride, IQ4_VALUES, group);
+    set_signed_scale(group, half(block, stride) * floats((vi)scale - 32));
 }
 
 INLINE void unpack_MXFP4(const uint8_t *block, Int stride, int g, Group *group) {

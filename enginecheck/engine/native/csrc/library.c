@@ -10,6 +10,14 @@
 #include <sys/auxv.h>
 #endif
 
+#if defined(EMULATE_AVX512)
+#define HAS_AVX512 true
+#else
+#define HAS_AVX512 \
+    (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") && \
+     __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+#endif
+
 enum { WORTH_SHARING = 16384, ROWS_A_TASK = 4 };
 
 static const InstructionSet *usable(Int index) {
@@ -17,8 +25,10 @@ static const InstructionSet *usable(Int index) {
     Int count = 0;
 #if defined(__x86_64__)
     unsigned a, b, c, d;
-    if (__builtin_cpu_supports("avx2") && __get_cpuid(1, &a, &b, &c, &d) && (c & bit_FMA) && (c & bit_F16C))
+    if (__builtin_cpu_supports("avx2") && __get_cpuid(1, &a, &b, &c, &d) && (c & bit_FMA) && (c & bit_F16C)) {
+        if (HAS_AVX512) sets[count++] = &avx512_set;
         sets[count++] = &avx2_set;
+    }
 #elif defined(__aarch64__)
 #if defined(__ARM_FEATURE_DOTPROD)
     sets[count++] = &neon_dot_set;

@@ -7,7 +7,6 @@
 #include "pool.h"
 
 enum {
-    PANEL = 16,   // the matrix rows, or cached positions, that are multiplied side by side
     CHUNK = 256,  // the matrix columns that are unpacked at once
     PAGE = 256,   // the positions in a page of the cache; native/memory.py agrees
 };
@@ -34,7 +33,7 @@ struct Machine {
     Step *step;
 };
 
-extern const InstructionSet portable_set, avx2_set, neon_set, neon_dot_set;
+extern const InstructionSet portable_set, avx2_set, avx512_set, neon_set, neon_dot_set;
 
 static inline Int least(Int a, Int b) { return a < b ? a : b; }
 static inline Int most(Int a, Int b) { return a > b ? a : b; }

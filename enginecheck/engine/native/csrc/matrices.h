@@ -27,7 +27,8 @@ static void lookup(const void *record, Int row) {
             }
             const Group *group = &panel.groups[c / 32];
             int part = c % 32 * format->parts / 32;
-            out[c] = group->scale[part][0] * (int8_t)(group->q[c % 32 / 4][0] >> c % 4 * 8);
+            uint8_t q = group->q[c % 32 / 4][0] >> c % 4 * 8;
+            out[c] = group->scale[part][0] * (UNSIGNED_WEIGHTS && format->bits == 8 ? q - 128 : (int8_t)q);
             if (format->bits < 8) out[c] += group->offset[part][0];
         }
     }

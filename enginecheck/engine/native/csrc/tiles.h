@@ -5,7 +5,8 @@
 
 #include "formats.h"
 
-enum { TILE = 6, INTEGER_TILE = 4, GROUPS = CHUNK / 32 };
+// The tokens in a tile. Vectors of sixteen lanes come with twice the registers.
+enum { TILE = LANES < 16 ? 6 : 12, INTEGER_TILE = LANES < 16 ? 4 : 6, GROUPS = CHUNK / 32 };
 
 // Memory to fetch into the CPU's cache during a loop, `pace` bytes in each round.
 typedef struct { const uint8_t *at; Int pace; } Ahead;
@@ -21,7 +22,7 @@ typedef struct {
     const float *x;
     float *out;
     Int depth, x_stride, out_stride;
-    Ahead ahead;  // a round is one k, and the pace is at most 64
+    Ahead ahead;  // a round is one k, and the pace is at most 4 * PANEL
     bool add;     // to what `out` holds
 } Tile;
 
@@ -33,6 +34,7 @@ INLINE void float_tile_of(const Tile *tile, int tokens, bool half) {
     const uint8_t *ahead = tile->ahead.at;
     _Pragma("GCC unroll 2") for (Int k = tile->depth; k > 0; k--, x++, w += PANEL * (half ? 2 : 4)) {
         __builtin_prefetch(ahead += tile->ahead.pace);
+        if (PANEL > 16) __builtin_prefetch(ahead + 64);
         __builtin_prefetch(next_x += TILE);  // the tokens of a whole step fit only in level 3
         vf weights[ACROSS];
         UNROLL for (int a = 0; a < ACROSS; a++)
@@ -49,8 +51,10 @@ INLINE void float_tile_of(const Tile *tile, int tokens, bool half) {
 
 // `half` says that `w` is float16.
 static void float_tile(const Tile *tile, Int tokens, bool half) {
-#define CASE(n) case n: half ? float_tile_of(tile, n, true) : float_tile_of(tile, n, false); break;
-    switch (tokens) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) }
+#define CASE(n) case n: if (n <= TILE) half ? float_tile_of(tile, n, true) : float_tile_of(tile, n, false); break;
+    switch (tokens) {
+        CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12)
+    }
 #undef CASE
 }
 
@@ -98,7 +102,7 @@ INLINE void add_group(vf sums[][ACROSS], const Group *w, int across, const Round
             const Rounded *token = &x[t * GROUPS];
             vf sum = multiply_add(floats(whole[t][a]), group->scale[part] * token->scale, sums[t][a]);
             float total = parts == 1 ? token->sum : token->part_sums[part];
-            sums[t][a] = bits == 8 ? sum : multiply_add(group->offset[part], splat(total), sum);
+            sums[t][a] = bits == 8 && !UNSIGNED_WEIGHTS ? sum : multiply_add(group->offset[part], splat(total), sum);
         }
     }
 #undef EACH
@@ -145,7 +149,10 @@ static void float_tiles(const void *panel, Int columns, const void *x, Int token
                                        const uint8_t *next, Int bytes) { \
         Int t = 0, groups = columns / 32; \
         Ahead ahead = {next, pieces(bytes, groups * pieces(tokens, INTEGER_TILE))}; \
-        TILES_OF(INTEGER_TILE, bits, parts) TILES_OF(2, bits, parts) TILES_OF(1, bits, parts) \
+        TILES_OF(INTEGER_TILE, bits, parts) \
+        if (INTEGER_TILE > 4) TILES_OF(4, bits, parts) \
+        TILES_OF(2, bits, parts) \
+        TILES_OF(1, bits, parts) \
     }
 
 INTEGER_TILES(4, 1)

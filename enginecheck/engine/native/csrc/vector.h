@@ -16,7 +16,14 @@ typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 
-enum { ACROSS = PANEL / LANES };  // the vectors in a panel's width
+#ifndef UNSIGNED_WEIGHTS
+#define UNSIGNED_WEIGHTS 0  // 1 if dot_bytes takes weights of eight bits as unsigned too
+#endif
+
+enum {
+    PANEL = LANES < 16 ? 16 : 32,  // the matrix rows, or cached positions, that are multiplied side by side
+    ACROSS = PANEL / LANES,        // the vectors in a panel's width
+};
 
 INLINE vf multiply_add(vf a, vf b, vf c);
 INLINE vf larger(vf a, vf b);  // NaN if b is
@@ -39,8 +46,8 @@ INLINE vu look_up(const int8_t table[16], vu indices);
 INLINE vu spread_bits(vu x, int i);
 
 // Add to each lane of `sums` the four products of its bytes in `w` and `x`. The bytes of `x` are signed, and not -128.
-// Those of `w` are signed if `bits` is 8, and else under 2^bits. The sums start at zero and may be in a narrower form,
-// which holds dot_run(bits) calls, and which `settle` turns into 32-bit integers.
+// Those of `w` are under 2^bits, or signed if `bits` is 8 and UNSIGNED_WEIGHTS is 0. The sums start at zero and may be
+// in a narrower form, which holds dot_run(bits) calls, and which `settle` turns into 32-bit integers.
 INLINE vi dot_bytes(vi sums, vu w, vu x, int bits);
 INLINE int dot_run(int bits);
 INLINE vi settle(vi sums, int bits);
