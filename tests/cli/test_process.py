@@ -53,8 +53,12 @@ def test_a_full_disk_and_an_ascii_terminal(tmp_path):
     assert "x refused" in done.stdout.decode("ascii")
 
 
-def test_a_terminal_gets_progress_and_an_interrupt_ends_every_job():
+def test_a_terminal_gets_progress_and_an_interrupt_ends_every_job(request):
     import pty
+
+    # A shell starts a background job with SIGINT ignored, and a child would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     screen, terminal = pty.openpty()
     release, shown = threading.Event(), b""
@@ -71,6 +75,7 @@ def test_a_terminal_gets_progress_and_an_interrupt_ends_every_job():
                 run.send_signal(signal.SIGINT)
                 assert (run.wait(15), run.stdout.read()) == (130, b"")
             finally:
+                run.kill()
                 release.set()
     with suppress(OSError):
         shown += os.read(screen, 1 << 16)
