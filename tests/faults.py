@@ -11,6 +11,9 @@ from tests.support import REMOVE, GgufFile, copy_safetensors, fixture, name_patt
 # Parts that the text model does not run.
 _LEFT_OUT = re.compile(r"vision|visual|audio|multi_modal|(^|\.)mtp\.|nextn")
 
+# Without these a GGUF is another whole model: Gemma 4 says by their absence that its global layers use keys as values.
+_OPTIONAL = {"gemma4_text": "blk.1.attn_v.weight"}
+
 
 def unnamed(name, spelling, folder, every_pattern):
     """The faults that are admitted or blamed on another tensor, in words.
@@ -20,8 +23,9 @@ def unnamed(name, spelling, folder, every_pattern):
     source = GgufFile(fixture(name, "gguf")) if spelling == "gguf" else None
     tensors = source.tensors if source else read_tensors(name)
     subjects = {name_pattern(key): key for key in tensors if not _LEFT_OUT.search(key)}.values()
-    found = []
-    for fault, edits in _faults(tensors, subjects, spelling).items():
+    faults, found = _faults(tensors, subjects, spelling), []
+    faults["removed"].pop(_OPTIONAL.get(name), None)
+    for fault, edits in faults.items():
         for tensor, value in edits.items() if every_pattern else [random.Random(name + fault).choice([*edits.items()])]:
             if source:
                 copy = source.write(folder / "model.gguf", tensors={tensor: value})

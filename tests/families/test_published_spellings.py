@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 import enginecheck
-from tests.support import REMOVE, copy_safetensors, read_config, read_tensors, recorded, relative_error
+from tests.support import (
+    REMOVE,
+    GgufFile,
+    copy_safetensors,
+    fixture,
+    read_config,
+    read_tensors,
+    recorded,
+    relative_error,
+)
 
 OLD_CONFIGS = {
     "gemma": {"hidden_act": "gelu", "hidden_activation": "gelu_pytorch_tanh", "rope_scaling": None},
@@ -61,6 +70,17 @@ def test_layers_that_borrow_keys_may_still_store_projections(tmp_path):
     unused = {name.replace(".1.", ".3."): np.ones_like(own[name]) for name in own if ".k_" in name or ".v_" in name}
     assert len(unused) == 3
     assert_computes(copy_safetensors("gemma4_text", tmp_path, tensors=unused), "gemma4_text")
+
+
+@pytest.mark.parametrize("lost", [[], [0], [1], [3], [0, 2], [1, 3]])
+def test_gemma4_values_are_absent_from_all_global_layers_or_lost(lost, tmp_path):
+    source = GgufFile(fixture("gemma4_text", "gguf"))
+    own = [f"blk.{i}.attn_{name}.weight" for i in (0, 1) for name in ("k", "v", "k_norm")]
+    tensors = {name.replace(".0.", ".2.").replace(".1.", ".3."): source.tensors[name] for name in own}
+    whole = source.write(tmp_path / "whole.gguf", metadata={"gemma4.attention.shared_kv_layers": 0}, tensors=tensors)
+    names = [f"blk.{i}.attn_v.weight" for i in lost]
+    report = enginecheck.check(GgufFile(whole).write(tmp_path / "model.gguf", tensors=dict.fromkeys(names, REMOVE)))
+    assert [each.tensor for each in report.refusals] == ([] if lost == [1, 3] else names)
 
 
 @pytest.mark.parametrize(

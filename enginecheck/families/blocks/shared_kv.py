@@ -76,6 +76,19 @@ def _borrowed(m: Builder, h: Heads, sliding: bool) -> tuple[TracedTensor, Traced
     return k, v
 
 
+def _stores_no_global_values(m: Builder) -> bool:
+    """How a GGUF says that its global layers use keys as values.
+
+    llama.cpp does that in any layer without the matrix, which hides the loss of one.
+    """
+    if "no global values" not in m.memo:
+        windows = m.config.items("sliding_window_pattern", m.depth)
+        names = [m.spell(f"self_attn.{role}.weight") for role in ("v_proj", "qkv_proj")]
+        layers = [layer for layer in range(first_borrower(m)) if not windows[layer]]
+        m.memo["no global values"] = not any(f"{m.layer_prefix}{i}.{n}" in m.tensors for i in layers for n in names)
+    return bool(m.memo["no global values"])
+
+
 def sharing_attention(m: Builder, x: TracedTensor, sliding: bool) -> TracedTensor:
     """One attention block."""
     c = m.config
@@ -86,10 +99,7 @@ def sharing_attention(m: Builder, x: TracedTensor, sliding: bool) -> TracedTenso
     if m.layer >= first_borrower(m):
         k, v = _borrowed(m, h, sliding)
     else:
-        if m.gguf:
-            keys_as_values = not (m.has("self_attn.v_proj.weight") or m.has("self_attn.qkv_proj.weight"))
-        else:
-            keys_as_values = c.flag("attention_k_eq_v") and not sliding
+        keys_as_values = (_stores_no_global_values(m) if m.gguf else c.flag("attention_k_eq_v")) and not sliding
         k = rotary(normed_heads(m, to_k(x), h.kv, "self_attn.k_norm", "head"))
         v = norm(m, (to_k if keys_as_values else to_v)(x).split_heads(h.kv), None)
         m.memo["keys and values", sliding] = m.layer, h, k, v

@@ -43,7 +43,8 @@ def routed(m: Builder, x: TracedTensor) -> TracedTensor:
 
 def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
     y = dense(m, x)
-    if m.has("router.proj.weight") if m.gguf else m.config.flag("enable_moe_block"):
+    stored = m.has("router.proj.weight") or m.has("experts.down_proj")
+    if stored if m.gguf else m.config.flag("enable_moe_block"):
         y = norm(m, y, "post_feedforward_layernorm_1") + norm(m, routed(m, x), "post_feedforward_layernorm_2")
     return y
 
