@@ -30,7 +30,7 @@ ConfigLike = Source | Mapping[str, Any] | None
 _ORDER = {kind: place for place, kind in enumerate(KINDS.values())}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Examined:
     """A source, as far as it can be judged without a target. `plan` has the units that were found."""
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from enginecheck.families.builder import Builder
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Norms:
     """The norm that a family uses unless it says otherwise."""
 
@@ -24,7 +24,7 @@ class Norms:
     bias: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Gguf:
     """A family as llama.cpp reads it. The tables add to those in `spelling.py`.
 
@@ -44,7 +44,7 @@ class Gguf:
     rope_factors: Literal["either", "long"] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Family:
     """One `model_type`. `defaults` has each key that `forward` reads, with the value that its absence means."""
 
@@ -67,7 +67,7 @@ class Family:
     gguf: Gguf | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Wrapper:
     """A multimodal `model_type`, of which the engine computes the text model under `text_config`."""
 

@@ -13,7 +13,7 @@ from enginecheck.program import Graph, ShapeError
 from enginecheck.refusals import Findings, MissingTensor, Program, Refusal, UnreadTensor
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Traced:
     """A checkpoint's program. `graph` is None where a refusal in `findings` says why there is none."""
 

@@ -5,7 +5,7 @@ Like a parser, it recovers from what it cannot match: it records a refusal and g
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from enginecheck.lowering.units.attention import Borrowed, LatentAttention, SelfAttention
 from enginecheck.lowering.units.base import Mismatch, operands, peel, peel_attr
@@ -57,8 +57,7 @@ class Step:
     output: Node
 
 
-@dataclass(frozen=True)
-class _Gap:
+class _Gap(NamedTuple):
     mismatch: Mismatch
     output: Node
 
@@ -214,7 +213,7 @@ def _number(found: list[tuple[StreamUnit, Node, Node] | _Gap], graph: Graph) -> 
             in_block, mixes = output.op == "add", entry.mismatch.code in ("attention.unknown", "mixer.unknown")
         else:
             in_block = isinstance(entry[0], Block | ViTBlock)
-            mixes = in_block and any(isinstance(part, Mixer | ViTBlock) for part in entry[0].parts())
+            mixes = in_block and not traced and any(isinstance(part, Mixer | ViTBlock) for part in entry[0].parts())
         if in_block:
             count, after_mixer = count + (mixes or not after_mixer), mixes
         layer = traced.get(output) if traced else count if in_block else None

@@ -1,4 +1,7 @@
-"""The kinds of reason for which a target does not compute a checkpoint."""
+"""The kinds of reason for which a target does not compute a checkpoint.
+
+A kind that adds no field inherits its dataclass methods, since generating them again slows every start of the command.
+"""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
@@ -72,41 +75,38 @@ class _InLayer(Refusal):
 
 @dataclass(frozen=True)
 class _OfTensor(Refusal):
+    """`tensor` is the name as it is stored."""
+
     tensor: str
 
     def _subject(self) -> str:
         return self.tensor
 
 
-@dataclass(frozen=True)
 class Mixer(_InLayer):
     """A token mixer that the target has no unit for."""
 
     default_code = "mixer.unknown"
 
 
-@dataclass(frozen=True)
 class Ffn(_InLayer):
     """A feed-forward block that the target has no unit for."""
 
     default_code = "ffn.unknown"
 
 
-@dataclass(frozen=True)
 class Norm(_InLayer):
     """A norm, or a place for one, that the target does not apply."""
 
     default_code = "norm.unknown"
 
 
-@dataclass(frozen=True)
 class Attention(_InLayer):
     """A variant that the target's attention unit does not compute."""
 
     default_code = "attention.unknown"
 
 
-@dataclass(frozen=True)
 class EmbeddingScale(Refusal):
     """A scaled token embedding."""
 
@@ -117,7 +117,6 @@ class EmbeddingScale(Refusal):
         return self.detail or "a scaled token embedding"
 
 
-@dataclass(frozen=True)
 class LogitSoftcap(Refusal):
     """Soft-capped logits."""
 
@@ -128,7 +127,6 @@ class LogitSoftcap(Refusal):
         return self.detail or "soft-capped logits"
 
 
-@dataclass(frozen=True)
 class MissingTensor(_OfTensor):
     """A tensor that the program reads and the checkpoint lacks."""
 
@@ -172,7 +170,6 @@ class Shape(_OfTensor):
         return f"{self.tensor} is {list(self.found)}, not {list(self.expected)}"
 
 
-@dataclass(frozen=True)
 class UnreadTensor(_OfTensor):
     """A tensor that nothing reads: a term that the engine would leave out."""
 

@@ -1,7 +1,7 @@
 """What all units have in common, and the small steps that their `match` methods are made of."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from enginecheck.program import TracedTensor as Node
@@ -25,9 +25,13 @@ class Mismatch(Exception):
         self.code = code
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Unit:
     """A piece of an engine. Its fields are weights, settings and smaller units."""
+
+    def __repr__(self) -> str:  # written once, since generating one for each unit slows every start of the command
+        values = ", ".join(f"{each.name}={getattr(self, each.name)!r}" for each in fields(self))
+        return f"{type(self).__name__}({values})"
 
     def needs(self) -> Iterator[Need]:
         """The features that this unit's own fields call for. Those of the units inside it are asked for separately."""

@@ -21,7 +21,7 @@ class Gap(NamedTuple):
     cumulative: int  # how many are unlocked by this one and all that rank above it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Outcome:
     """A report for each source and target: the first source's for every target, then the second's, and so on."""
 
