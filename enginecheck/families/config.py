@@ -37,6 +37,7 @@ class Config:
         self.read: dict[str, None] = {}
         self._keys = keys or {}
         self._aliases = aliases or {}
+        self._given_aliases = [key for key in values if key in self._aliases]
 
     def _own(self, key: str) -> str:
         key = self._keys.get(key) or key
@@ -44,13 +45,13 @@ class Config:
 
     def _stored(self, key: str) -> str:
         """The name that the value is under. transformers applies an alias last, so that it wins."""
-        own = self._own(key)
+        stored = own = self._own(key)
         if self._aliases:
             self.read[own] = None
-            for alias in self.values:
-                if self._aliases.get(alias) == self._own(key):
-                    self.read[own := alias] = None
-        return own
+            for alias in self._given_aliases:
+                if self._aliases[alias] == own:
+                    self.read[stored := alias] = None
+        return stored
 
     def path(self, key: str) -> str:
         """The key as the checkpoint spells it."""

@@ -20,7 +20,7 @@ VISION: dict[str, str] = {
 }
 """The same for the vision transformers."""
 
-_ARCHITECTURES = {
+ARCHITECTURES: dict[str, str] = {
     **{name: name for name in ("llama", "qwen2", "qwen3", "smollm3", "gemma", "gemma2", "phi3", "granite", "olmo2")},
     **{name: name for name in ("cohere2", "starcoder2", "gpt2", "glm4", "lfm2", "mamba2")},
     "deepseek2": "deepseek_v3",
@@ -37,7 +37,6 @@ _ARCHITECTURES = {
     "qwen3moe": "qwen3_moe",
     "qwen3next": "qwen3_next",
 }
-ARCHITECTURES: dict[str, str] = {name: family for name, family in _ARCHITECTURES.items() if family in FAMILIES}
 """The `model_type` whose module has each GGUF `general.architecture`."""
 
 

@@ -32,10 +32,8 @@ def _gguf_rope(m: Builder, size: int) -> tuple[Rotary, float]:
     ) ** 2
 
 
-def latent_attention(
-    m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool, q_rank: int | None, boost: float | None = None
-) -> TracedTensor:
-    """One block. `boost` is the factor on the scores, where it is not YaRN's."""
+def latent_attention(m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool, q_rank: int | None) -> TracedTensor:
+    """One block."""
     c = m.config
     count, rank, turned = c.size("num_attention_heads"), c.size("kv_lora_rank"), c.size("qk_rope_head_dim")
     if m.gguf:
@@ -54,7 +52,7 @@ def latent_attention(
             raise c.invalid("num_key_value_heads", f"the number of heads, {count}")
         absorbed, plain, value = False, c.size("qk_nope_head_dim"), c.size("v_head_dim", m.hidden // count)
         rotary, inner = rope(m, turned, adjacent), Norms(eps=1e-6)
-        boost = yarn_score_scale(m) if boost is None else boost
+        boost = yarn_score_scale(m)
 
     source = (
         x

@@ -232,7 +232,6 @@ def from_gguf(
     factor: float | None = None,
     dims_key: str = "rotary_dim",
     turns: tuple[float, float] = (32, 1),
-    truncate: bool = True,
 ) -> Rotary:
     """The rope of a GGUF. Layers with a window may have a `theta`, a `factor` and a width of their own."""
     c = m.config
@@ -250,7 +249,7 @@ def from_gguf(
     if kind == "yarn":
         if min(factor, whole_model) < 1 or found.theta <= 1:
             raise ConfigError(c.path("rope_factor"), "YaRN needs a factor from 1 and a base above 1")
-        low, high = _yarn_band(found, original, turns, truncate)
+        low, high = _yarn_band(found, original, turns, truncate=True)
         band = low, max(high, low + 0.001)
         found = replace(found, scaling="yarn", band=band, magnitude=magnitude * yarn_magnitude(factor))
     return Rotary(found, _stored_divisors(m, kind, dims, original) if m.gguf and m.gguf.rope_factors else None)

@@ -1,22 +1,12 @@
 """K-EXAONE: a QK norm, rope only in the layers that have a window, and DeepSeek-V3's experts."""
 
-from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.experts import listed_as_sparse, stored_as
 from enginecheck.families.blocks.ffn import gated_ffn
-from enginecheck.families.blocks.layers import slides, window_if
-from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
-from enginecheck.families.known import deepseek_v3, llama
+from enginecheck.families.known import deepseek_v3, exaone4, llama
 from enginecheck.program import TracedTensor
-
-
-def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
-    c = m.config
-    sliding, rotary = slides(m, c.size("sliding_window_pattern") if c.get("layer_types") is None else 1), rope(m)
-    turns = sliding or c.get("sliding_window") is None
-    return attention(m, x, rotary if turns else None, qk_norm="head", window=window_if(m, sliding))
 
 
 def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
@@ -27,7 +17,7 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
 
 
 FAMILY = Family(
-    decoder(mixer, ffn),
+    decoder(exaone4.mixer, ffn),
     defaults=llama.BASE
     | {"vocab_size": 102400, "intermediate_size": 16384, "num_key_value_heads": 32, "rms_norm_eps": 1e-5}
     | {"sliding_window": 4096, "sliding_window_pattern": 4, "layer_types": None}

@@ -1,6 +1,6 @@
 """Gemma 4: Gemma 3's layers with shared keys and values, experts beside the FFN, and an input for each layer."""
 
-from enginecheck.families.blocks.experts import routing
+from enginecheck.families.blocks.experts import halves, routing
 from enginecheck.families.blocks.ffn import activation, gated_ffn
 from enginecheck.families.blocks.layers import FULL, SLIDING, slides
 from enginecheck.families.blocks.shared_kv import first_borrower, sharing_attention
@@ -35,8 +35,7 @@ def routed(m: Builder, x: TracedTensor) -> TracedTensor:
     if m.gguf and not m.has("experts.gate_up_proj"):
         gate, up = (m.weight(f"experts.{name}_proj", count, width, m.hidden) for name in ("gate", "up"))
     else:
-        both = m.weight("experts.gate_up_proj", count, 2 * width, m.hidden)
-        gate, up = both.narrow(1, 0, width), both.narrow(1, width, width)
+        gate, up = halves(m.weight("experts.gate_up_proj", count, 2 * width, m.hidden))
     down = m.weight("experts.down_proj", count, m.hidden, width)
     return norm(m, x, "pre_feedforward_layernorm_2").experts(weights, (gate, up, down), activation=activation(m))
 

@@ -1,13 +1,14 @@
 """Granite with sinks, a window in all but the first of every four layers, and a theta for each layer."""
 
+from functools import partial
+
 from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.layers import FULL, SLIDING, layer_type, window_if
 from enginecheck.families.blocks.rope import Rotary, from_block, head_size, parameters, rope
-from enginecheck.families.blocks.stream import embedding, head, pre_norm_layers
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config
 from enginecheck.families.family import Family
-from enginecheck.families.known import llama
+from enginecheck.families.known import granite, llama
 from enginecheck.program import TracedTensor
 
 
@@ -29,15 +30,8 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     return attention(m, x, layer_rope(m), bias=c.flag("attention_bias"), scale=scale, window=window, sinks=True)
 
 
-def forward(m: Builder) -> TracedTensor:
-    c = m.config
-    x, share = embedding(m, c.number("embedding_multiplier")), c.number("residual_multiplier")
-    x = pre_norm_layers(m, x, lambda m, x: mixer(m, x) * share, lambda m, x: llama.ffn(m, x) * share)
-    return head(m, x, scale=1 / c.positive("logits_scaling"))
-
-
 FAMILY = Family(
-    forward,
+    partial(granite.forward, mixer=mixer),
     defaults={
         **llama.FAMILY.defaults,
         "vocab_size": 100352,

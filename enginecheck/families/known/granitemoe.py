@@ -1,13 +1,12 @@
 """Granite MoE: Granite's four multipliers around attention and softmax-routed experts."""
 
-from enginecheck.families.blocks.attention import attention
+from functools import partial
+
 from enginecheck.families.blocks.experts import halves, routing, stored_as
 from enginecheck.families.blocks.ffn import activation
-from enginecheck.families.blocks.rope import rope
-from enginecheck.families.blocks.stream import Block, embedding, head, norm
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
-from enginecheck.families.known import llama
+from enginecheck.families.known import granite, llama
 from enginecheck.program import TracedTensor
 
 
@@ -23,18 +22,8 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
     return x.experts(weights, (*halves(both), down), activation=activation(m))
 
 
-def forward(m: Builder, ffn: Block = ffn) -> TracedTensor:
-    c = m.config
-    bias, scale, residual = c.flag("attention_bias"), c.number("attention_multiplier"), c.number("residual_multiplier")
-    x = embedding(m, c.number("embedding_multiplier"))
-    for _ in m.layers():
-        x = x + attention(m, norm(m, x, "input_layernorm"), rope(m), bias=bias, scale=scale) * residual
-        x = x + ffn(m, norm(m, x, "post_attention_layernorm")) * residual
-    return head(m, norm(m, x, "norm"), scale=1 / c.positive("logits_scaling"))
-
-
 FAMILY = Family(
-    forward,
+    partial(granite.forward, ffn=ffn),
     defaults=llama.BASE
     | {"attention_bias": False, "num_local_experts": 8, "num_experts_per_tok": 2}
     | dict.fromkeys(("embedding_multiplier", "logits_scaling", "residual_multiplier", "attention_multiplier"), 1.0),

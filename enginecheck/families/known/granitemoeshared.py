@@ -5,7 +5,7 @@ from functools import partial
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
-from enginecheck.families.known import granitemoe
+from enginecheck.families.known import granite, granitemoe
 from enginecheck.program import TracedTensor
 
 
@@ -15,7 +15,7 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
 
 
 FAMILY = Family(
-    partial(granitemoe.forward, ffn=ffn),
+    partial(granite.forward, ffn=ffn),
     defaults={**granitemoe.FAMILY.defaults, "shared_intermediate_size": 0},
     keys=granitemoe.FAMILY.keys,
     names={"shared_mlp.gate_up_proj": "shared_mlp.input_linear", "shared_mlp.down_proj": "shared_mlp.output_linear"},

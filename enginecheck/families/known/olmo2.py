@@ -20,11 +20,11 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     return attend(m, x, Rotary(Rope(rotary.rope.dims, rotary.rope.theta)) if window else rotary, window)
 
 
-def forward(m: Builder, mixer: Block = mixer) -> TracedTensor:
+def forward(m: Builder, mixer: Block = mixer, ffn: Block = gated_ffn) -> TracedTensor:
     x = embedding(m)
     for _ in m.layers():
         x = x + norm(m, mixer(m, x), "post_attention_layernorm")
-        x = x + norm(m, gated_ffn(m, x), "post_feedforward_layernorm")
+        x = x + norm(m, ffn(m, x), "post_feedforward_layernorm")
     return head(m, norm(m, x, "norm"))
 
 
