@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from enginecheck.checks.verdict import ConfigLike, Examined, Source, examine
-from enginecheck.families.config import MOST
+from enginecheck.checks.verdict import ConfigLike, Examined, Source, examine, require_options
+from enginecheck.checks.waivers import Waivers
 from enginecheck.loader import Progress
 from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.target import TargetLike
@@ -43,15 +43,12 @@ def check_many(
     targets = [load_target(each) for each in ([target] if isinstance(target, str | os.PathLike | Target) else target)]
     if not targets:
         raise ValueError("give at least one target")
-    if context is not None and (type(context) is not int or not 1 <= context <= MOST):
-        raise ValueError(f"context must be a whole number above 0, not {context!r}")
-    if config_only and deep:
-        raise ValueError("config_only reads no tensors, so it does not go with deep")
+    require_options(context, config_only, deep)
     reader = partial(
         examine,
         context=context,
         config=config,
-        ignore=(ignore,) if isinstance(ignore, str) else tuple(ignore),
+        ignore=Waivers(ignore).patterns,
         deep=deep,
         memory=None if memory is None else parse_size(memory),
         base=base,

@@ -100,6 +100,14 @@ class Examined:
         )
 
 
+def require_options(context: int | None, config_only: bool, deep: bool) -> None:
+    """Raise ValueError for options that no source can be checked with."""
+    if context is not None and (type(context) is not int or not 1 <= context <= MOST):
+        raise ValueError(f"context must be a whole number above 0, not {context!r}")
+    if config_only and deep:
+        raise ValueError("a deep check reads the weights, which a check of the config alone does not have")
+
+
 def examine(
     source: Source,
     context: int | None = None,
@@ -113,10 +121,7 @@ def examine(
     adapter: Source | None = None,
 ) -> Examined:
     """Read a source's headers, and trace and lower its program. Raises CheckpointError if it is unreadable."""
-    if context is not None and (type(context) is not int or not 1 <= context <= MOST):
-        raise ValueError(f"context must be a whole number above 0, not {context!r}")
-    if config_only and deep:
-        raise ValueError("a deep check reads the weights, which a check of the config alone does not have")
+    require_options(context, config_only, deep)
     waivers, limit = Waivers(ignore), None if memory is None else parse_size(memory)
     if not config_only:
         checkpoint = open_checkpoint(source, config=config, progress=progress)

@@ -60,7 +60,7 @@ def fix(
     minutes: Annotated[float, typer.Option(min=0, metavar="N", help="The most time for distilling.")] = 20,
     force: Annotated[bool, typer.Option("--force", help="Replace an output that exists.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the rewrites, and write nothing.")] = False,
-    format: Annotated[str, typer.Option(metavar="NAME", help="text or json.")] = "text",
+    format: common.TextOrJson = "text",
     config: common.Config = None,
     ignore: common.Ignore = None,
     isolated: common.Isolated = False,
@@ -101,8 +101,7 @@ def fix(
         result = refused.result
     except (CheckpointError, FixError, TargetError) as error:
         result = Fixed(source, output, Report(source, os.fspath(chosen.target[0]), error=str(error)))
-    shown = common.redacted(replace(result.report, source=source)).source
-    result = replace(result, source=shown, report=common.redacted(result.report))
+    result = replace(result, source=common.without_secrets(source), report=common.redacted(result.report))
     if format == "json":
         write(dumps(result.to_dict()))
     elif result.report.error is None:

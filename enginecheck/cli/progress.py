@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Self
 
 from enginecheck.cli.output import is_terminal, write
-from enginecheck.refusals.formats.escaping import visible, without_commands
+from enginecheck.refusals.formats.escaping import without_commands
+from enginecheck.refusals.words import visible
 
 # Seconds before anything is shown, so that quick work pays for nothing, and between updates.
 TERMINAL_PACE = 0.3, 0.1

@@ -12,9 +12,9 @@ from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
 from enginecheck.cli.output import complain, is_terminal, show, width, write
 from enginecheck.cli.progress import Meter
-from enginecheck.refusals.formats.escaping import visible
 from enginecheck.refusals.formats.page import Page, Span
 from enginecheck.refusals.formats.text import notices
+from enginecheck.refusals.words import visible
 
 if TYPE_CHECKING:
     from enginecheck.engine.engine import Engine

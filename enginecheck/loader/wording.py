@@ -3,13 +3,15 @@
 from collections.abc import Collection
 from itertools import islice
 
+from enginecheck.refusals.words import visible
+
 
 def shown(text: object, most: int = 200) -> str:
     """`text` on one line, without control characters, and cut in the middle if it is long."""
     text = str(text)
     if len(text) > most:
         text = f"{text[: most // 2]}…{text[-most // 2 :]}"
-    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return visible(text)
 
 
 def listed(names: Collection[str], most: int = 5) -> str:

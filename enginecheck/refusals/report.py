@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from enginecheck.refusals.kinds import Refusal
+from enginecheck.refusals.words import visible
 
 SCHEMA = 1
 
@@ -148,7 +149,7 @@ def _first_of_each(refusals: Iterable[Refusal], most: int = 20) -> Iterable[str]
     for refusal in refusals:
         groups.setdefault((refusal.kind, refusal.message), []).append(refusal)
     for first, *rest in list(groups.values())[:most]:
-        line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(first))
+        line = visible(str(first))
         yield f"\n  {line}" + (f", and in {len(rest)} more layers" if rest else "")
     if len(groups) > most:
         yield f"\n  and {len(groups) - most} more"

@@ -12,10 +12,11 @@ from enginecheck.loader.formats.types import DECODABLE, FLOATS
 from enginecheck.lowering import Target
 from enginecheck.lowering.admission import roles
 from enginecheck.refusals.sizes import in_bytes
+from enginecheck.refusals.words import counted
 from enginecheck.repair import tensors
 from enginecheck.repair.distill import quantize
 from enginecheck.repair.drafts import REMOVE, Draft
-from enginecheck.repair.result import FixError, counted
+from enginecheck.repair.result import FixError
 from enginecheck.repair.tensors import Bytes, Floats, Rows, Tensor
 
 _IN_Q8_0 = ("Q4_0", "Q5_0", "IQ4_NL")  # small whole numbers times one F16 scale, in blocks of 32
@@ -83,15 +84,9 @@ def _labelled(draft: Draft, format: str | None = None) -> Draft:
 
 def quantized_formats(draft: Draft, format: str, target: Target) -> dict[str, str]:
     """The format of each matrix that changes, as llama.cpp would choose it: the head gets more bits."""
-    head, readable = (
-        "output.weight" if "output.weight" in draft.tensors else "token_embd.weight",
-        _readable(draft, target),
-    )
-    uses = (
-        [(role, names, flipped) for role, names, flipped in roles(draft.examined.plan.graph)]
-        if draft.examined.plan
-        else []
-    )
+    head = "output.weight" if "output.weight" in draft.tensors else "token_embd.weight"
+    readable, plan = _readable(draft, target), draft.examined.plan
+    uses = roles(plan.graph) if plan else ()
     barred = {name for role, names, flipped in uses if flipped or role == "vector" for name in names}
     found = {}
     for name, tensor in draft.tensors.items():

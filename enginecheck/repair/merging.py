@@ -7,9 +7,9 @@ import numpy as np
 from enginecheck.checks.adapter import Adapter, Update
 from enginecheck.loader.weights import Weights
 from enginecheck.refusals.sizes import in_bytes
+from enginecheck.refusals.words import counted
 from enginecheck.repair import tensors
 from enginecheck.repair.drafts import Draft
-from enginecheck.repair.result import counted
 from enginecheck.repair.tensors import Floats, Rows, Tensor
 
 

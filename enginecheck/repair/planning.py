@@ -9,10 +9,9 @@ from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Target
 from enginecheck.refusals import Refusal
 from enginecheck.repair import formats, layouts, rope, tensors
-from enginecheck.repair.assembly import Unlike
 from enginecheck.repair.drafts import Draft
 from enginecheck.repair.merging import merged
-from enginecheck.repair.restructure import restructured
+from enginecheck.repair.restructure import rewritings
 from enginecheck.repair.result import FixError
 
 _PREFIX = "program.wrapper-prefix"
@@ -54,24 +53,24 @@ def planned(
     if (quantize or approximate) and not examined.traced.vocabulary:
         raise FixError("only a language model can be quantised or approximated")
     schemes = [name for name, each in source.tensors.items() if not each.raw]
-    attempts: dict[int, Planned] = {}
-
-    def finish(draft: Draft) -> Draft:
+    best: Planned | None = None
+    for draft in rewritings(original, target, approximate):
         unrounded = rope.both_spellings(draft)
         chosen = formats.quantized_formats(unrounded, quantize, target) if quantize else {}
         output = formats.widened(formats.quantized(unrounded, quantize or "", chosen), target, schemes, chosen)
-        attempts[id(output)] = Planned(original, output, (), unrounded, chosen)
-        return output
-
-    try:
-        output, refusals = restructured(original, target, approximate, finish)
-    except Unlike:
-        if refusals := original.examined.report(target).refusals:
-            return Planned(original, original, refusals)
-        raise FixError(
-            f"{examined.traced.family} has no key that records a context of {source.context:,}; leave out --context"
-        ) from None
-    return attempts[id(output)]._replace(refusals=_in_the_source(refusals, original.examined.report(target).refusals))
+        found = Planned(original, output, output.examined.report(target).refusals, unrounded, chosen)
+        if not found.refusals:
+            return found
+        if best is None or len(found.refusals) < len(best.refusals):
+            best = found
+    before = original.examined.report(target).refusals
+    if best:
+        return best._replace(refusals=_in_the_source(best.refusals, before))
+    if before:
+        return Planned(original, original, before)
+    raise FixError(
+        f"{examined.traced.family} has no key that records a context of {source.context:,}; leave out --context"
+    )
 
 
 def _in_the_source(left: tuple[Refusal, ...], before: Iterable[Refusal]) -> tuple[Refusal, ...]:

@@ -1,6 +1,6 @@
 """Chooses the layout in which the target takes a model, and says what moving there changes."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -8,39 +8,23 @@ from enginecheck.lowering import Plan, Target
 from enginecheck.lowering.admission import needs
 from enginecheck.lowering.units.base import leaf
 from enginecheck.lowering.units.stream import Embedding, Head
-from enginecheck.refusals import Refusal
 from enginecheck.refusals.sizes import in_bytes
+from enginecheck.refusals.words import counted
 from enginecheck.repair import layouts
 from enginecheck.repair.assembly import Assembly, Unlike
 from enginecheck.repair.drafts import Draft
 from enginecheck.repair.layouts import Layout
-from enginecheck.repair.result import counted
 from enginecheck.repair.transfer import Transfer
 
 _SPLITS = {"attention.fused-qkv": "Q, K and V", "ffn.fused-gate-up": "gate and up"}
-
-
-def restructured(
-    draft: Draft, target: Target, approximate: bool, finish: Callable[[Draft], Draft]
-) -> tuple[Draft, tuple[Refusal, ...]]:
-    """The first rewriting that the target admits once it is `finish`ed; or else the nearest, with its refusals."""
-    best: tuple[Draft, tuple[Refusal, ...]] | None = None
-    for found in map(finish, _rewritings(draft, target, approximate)):
-        refusals = found.examined.report(target).refusals
-        if best is None or len(refusals) < len(best[1]):
-            best = found, refusals
-        if not refusals:
-            break
-    if best is None:
-        raise Unlike
-    return best
 
 
 def _needs(plan: Plan) -> set[str]:
     return {need.code for step in plan.steps for need in needs(step.unit)}
 
 
-def _rewritings(draft: Draft, target: Target, approximate: bool) -> Iterator[Draft]:
+def rewritings(draft: Draft, target: Target, approximate: bool) -> Iterator[Draft]:
+    """The model in each layout that the target might admit, the preferred first."""
     plan = draft.examined.plan
     if not draft.context:
         yield draft
@@ -52,7 +36,8 @@ def _rewritings(draft: Draft, target: Target, approximate: bool) -> Iterator[Dra
     for inexact in (False, True)[: 1 + approximate]:
         # Biases can go only if they are zero, so that the rest is also tried without them.
         wishes = (lacking, {code for code in lacking if not code.endswith("bias")}, lacking | {"attention.scale"})
-        own = chain.from_iterable(layouts.own(draft, plan, codes, target, inexact) for codes in wishes)
+        distinct = dict.fromkeys(map(frozenset, wishes))
+        own = chain.from_iterable(layouts.own(draft, plan, codes, target, inexact) for codes in distinct)
         plain = layouts.plain(draft, plan, target, inexact)
         # A plain family has no place for a vision tower or a draft head.
         whole = not any(note.code == "tensor.left-out" for note in draft.examined.findings.notes)

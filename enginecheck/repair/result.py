@@ -85,8 +85,3 @@ class NotFixed(Refused):
         super().__init__(result.report)
         self.args = (result,)
         self.result = result
-
-
-def counted(count: int, noun: str = "tensor") -> str:
-    """Such as "1 tensor" or "1,200 tensors"."""
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -8,6 +8,7 @@ from functools import partial
 from enginecheck.checks.compare.programs import Compared, Side, compare_programs
 from enginecheck.checks.compare.text import Text, compare_text
 from enginecheck.checks.verdict import Examined, Source, examine
+from enginecheck.checks.waivers import Waivers
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.small import read_small
 from enginecheck.loader.formats.types import DECODABLE
@@ -34,7 +35,7 @@ def diff(
     The programs are compared on up to `context` tokens, by default the longer of the two models' own. Raises
     CheckpointError for what is no readable checkpoint.
     """
-    ignore = (ignore,) if isinstance(ignore, str) else tuple(ignore)
+    ignore = Waivers(ignore).patterns
     first, second = (examine(each, context, ignore=ignore, progress=progress) for each in (a, b))
     return compare(first, second, context, deep, progress)
 

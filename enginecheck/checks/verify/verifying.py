@@ -12,6 +12,7 @@ from enginecheck.checks.verify.dumps import Dump, read_dump
 from enginecheck.checks.verify.metrics import divergence, relative_error
 from enginecheck.checks.verify.runs import Run, interpreted, on_engine
 from enginecheck.checks.verify.sample import TEXT
+from enginecheck.checks.waivers import Waivers
 from enginecheck.engine.text.errors import TextError
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.types import FLOATS
@@ -49,7 +50,7 @@ def verify(
         raise ValueError("a file of logits has its own ids, and goes with neither a text nor another checkpoint")
     if type(tokens) is not int or tokens < 1 or not (max_kl is None or 0 <= max_kl < math.inf):
         raise ValueError(f"tokens must be above 0 and max_kl at least 0, not {tokens!r} and {max_kl!r}")
-    ignore, findings = (ignore,) if isinstance(ignore, str) else tuple(ignore), Findings()
+    ignore, findings = Waivers(ignore).patterns, Findings()
     dump = None if logits is None else read_dump(logits)
     tested = examine(source, context, config, ignore, progress=progress)
     reference = tested if against is None else examine(against, context, ignore=ignore, progress=progress)

@@ -1,7 +1,6 @@
 """Runs a routine on the device. A decode step is captured once, and then replays as a graph."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any, cast
@@ -20,9 +19,9 @@ from enginecheck.engine.cuda.placement import Placement, on_device, parts
 from enginecheck.engine.cuda.sessions import CudaMemory, Layout
 from enginecheck.engine.cuda.source import GENERAL
 from enginecheck.engine.cuda.workspace import TABLE_WORDS, Mirrors, Shape, Workspace
-from enginecheck.engine.native.recorder import weights
 from enginecheck.engine.numpy_backend.backend import count_rows, run
 from enginecheck.engine.numpy_backend.step import Step
+from enginecheck.engine.readers import separate, weights
 from enginecheck.loader.formats.scaled import Scaled
 from enginecheck.loader.stored import Stored
 from enginecheck.refusals import Limit, Refused, Report
@@ -40,7 +39,7 @@ class CudaBackend:
     def __init__(self, routine: Routine, device: Device) -> None:
         self.detail = f"{device.name}, CuPy {device.cupy.__version__}"
         self._device, self._tokens = device, routine.tokens
-        self._calls = [part for call in routine.calls for part in _separate(call)]
+        self._calls = [part for call in routine.calls for part, _ in separate(call, module_of)]
         queued = [call for call in self._calls if on_device(call)]
         unread = {matrix.format for call in self._calls for matrix in weights(call) if not module_of(matrix)}
         self.fallbacks = tuple(sorted(unread))
@@ -215,14 +214,6 @@ class CudaBackend:
 def _in_order(works: Sequence[Work]) -> None:
     for work in works:
         work()
-
-
-def _separate(call: Call) -> list[Call]:
-    """The call, in two if kernels read only some of its matrices."""
-    if not isinstance(call, calls.MatMul):
-        return [call]
-    sides = ([each for each in call.products if bool(module_of(each.matrix)) == side] for side in (True, False))
-    return [replace(call, products=tuple(side)) for side in sides if side]
 
 
 def outputs(call: Call) -> list[Buffer]:

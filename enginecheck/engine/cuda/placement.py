@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from enginecheck.engine import calls
 from enginecheck.engine.cuda.device import Block, Device
 from enginecheck.engine.cuda.formats import device_bytes, module_of, row_bytes
-from enginecheck.engine.native.recorder import weights
+from enginecheck.engine.readers import weights
 from enginecheck.loader.stored import Stored
 
 ALIGNMENT = 256

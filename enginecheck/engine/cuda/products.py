@@ -11,7 +11,7 @@ from enginecheck.engine.cuda.formats import READERS, module_of, row_bytes
 from enginecheck.engine.cuda.launcher import Launcher, ceil, threads_for
 from enginecheck.engine.cuda.placement import aligned
 from enginecheck.engine.cuda.source import BAND, TILE, WARP
-from enginecheck.engine.native.recorder import weights
+from enginecheck.engine.readers import weights
 from enginecheck.loader.stored import Stored
 
 FEW = 16  # up to this many tokens our kernels multiply by the stored weights; beyond, cuBLAS by widened ones

@@ -12,12 +12,13 @@ from enginecheck.engine.calls import Buffer, Call, Lookup, Routine
 from enginecheck.engine.native import words
 from enginecheck.engine.native.library import Library
 from enginecheck.engine.native.memory import Layout, NativeMemory
-from enginecheck.engine.native.recorder import Recorder, readable, separate, weights
+from enginecheck.engine.native.recorder import Recorder, readable
 from enginecheck.engine.numpy_backend.backend import count_rows, run
 from enginecheck.engine.numpy_backend.step import Step
+from enginecheck.engine.readers import separate, weights
 from enginecheck.engine.slots import Slots
+from enginecheck.loader.formats.types import FLOATS
 
-FLOATS = ("F32", "F16", "BF16")
 KEEP = {keep: number for number, keep in enumerate(get_args(Keep))}
 INSTRUCTION_BYTES = 16
 
@@ -36,7 +37,7 @@ class NativeBackend:
         if instruction_set not in library.instruction_sets:
             raise ValueError(f"this CPU runs {', '.join(library.instruction_sets)}, not {instruction_set}")
         self.detail = f"{instruction_set}, {threads} thread{'s' * (threads > 1)}"
-        parts = [part for call in routine.calls for part in separate(call, library)]
+        parts = [part for call in routine.calls for part in separate(call, lambda each: readable(each, library))]
         left = (matrix for call, native in parts if not native for matrix in weights(call))
         self.fallbacks = tuple(sorted({matrix.format for matrix in left if not readable(matrix, library)}))
         products = (call for call, native in parts if native and not isinstance(call, Lookup))

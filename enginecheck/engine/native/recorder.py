@@ -1,7 +1,5 @@
 """Turns a routine's calls into the structs of csrc/calls.h."""
 
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,29 +13,8 @@ from enginecheck.engine.slots import Slots
 from enginecheck.loader.stored import Stored
 
 
-def weights(call: calls.Call) -> tuple[Stored, ...]:
-    match call:
-        case calls.Lookup():
-            return (call.table,)
-        case calls.MatMul():
-            return tuple(product.matrix for product in call.products)
-        case calls.BankMatMul():
-            return call.bank
-    return ()
-
-
 def readable(matrix: Stored, library: Library) -> bool:
     return matrix.format in library.formats and matrix.raw is not None
-
-
-def separate(call: calls.Call, library: Library) -> Iterator[tuple[calls.Call, bool]]:
-    """The call, in two if only some of its products can run natively, each part with whether it can."""
-    if isinstance(call, calls.MatMul):
-        for native in (True, False):
-            if products := tuple(each for each in call.products if readable(each.matrix, library) == native):
-                yield replace(call, products=products), native
-    else:
-        yield call, all(readable(matrix, library) for matrix in weights(call))
 
 
 class Recorder:

@@ -24,6 +24,11 @@ class Layout(NamedTuple):
     reordered: bool = False  # a tensor gives each column's tile
     squeezed: bool = False  # the scales may lack axes of size 1, or have more of them
 
+    @property
+    def zeros_are_packed(self) -> bool:
+        """Whether the zeros, if there are any, are bit fields too."""
+        return self.packed and self.tile[0] == 1
+
 
 Layouts = tuple[Layout, ...]
 """The ways in which a module may be stored. None at all means plain floats."""

@@ -106,7 +106,7 @@ def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict
     }
     if layout.packed:
         expected["weight_shape"] = Part("shape", _INDICES, ((len(shape),),))
-    if layout.zeros and layout.packed and layout.tile[0] == 1:
+    if layout.zeros and layout.zeros_are_packed:
         expected["weight_zero_point"] = Part("zeros", _WORDS, ((_words(rows, layout.bits), across),))
     elif layout.zeros:
         expected["weight_zero_point"] = Part("zeros", ("I8",), grids)

@@ -45,7 +45,7 @@ class Scaled:
             raise CheckpointError(f"the g_idx of {name} names groups outside 0 to {runs[-1]}")
         if layout.format not in _BY_COLUMN:  # one row for each band of tiles, however the file shapes them
             across = int(runs[-1]) + 1
-            gridded = ("scales",) if _zeros_are_packed(layout) else ("scales", "zeros")
+            gridded = ("scales",) if layout.zeros_are_packed else ("scales", "zeros")
             parts = {role: _regrid(part, across) if role in gridded else part for role, part in parts.items()}
         return cls(layout, parts, None if np.array_equal(order, runs) else order, height, 0, prod(shape[:-1]), columns)
 
@@ -119,7 +119,7 @@ class Scaled:
         zeros, bits = self.parts.get("zeros"), self.layout.bits
         if zeros is None:
             return None
-        if not _zeros_are_packed(self.layout):
+        if not self.layout.zeros_are_packed:
             return zeros.decode(self._bands(index))
         if self.format == "PACKED_INT":
             return pick(_words(zeros).T, bits, index).astype(np.float32) - np.float32(1 << bits - 1)
@@ -156,10 +156,6 @@ class Scaled:
             operation(tiles, by_tile[:, :, None], out=tiles)
         else:
             operation(values, by_tile.repeat(self.layout.tile[1], axis=1)[:, : self.columns], out=values)
-
-
-def _zeros_are_packed(layout: Layout) -> bool:
-    return layout.packed and layout.tile[0] == 1
 
 
 def _regrid(part: Blocks, across: int) -> Blocks:

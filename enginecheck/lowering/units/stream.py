@@ -186,6 +186,3 @@ class Head(Unit):
 
     def describe(self) -> str:
         return f"head of {self.projection.width}"
-
-
-StreamUnit = Embedding | Block | StreamNorm | StreamScale | Head

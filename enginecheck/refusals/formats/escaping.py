@@ -2,16 +2,11 @@
 
 import re
 
+from enginecheck.refusals.words import visible
+
 # CI runners obey `##[…]` and `##vso[…]` anywhere in a log's line, and `::…` at its start.
 _RUNNER_COMMAND = re.compile(r"(?i)(?<=#)#(?=(vso)?\[)")
 _LEADING_COLONS = re.compile(r"(?m)^(\s*):(?=:)")
-
-
-def visible(text: str, keep: str = "") -> str:
-    """`text` with a backslash escape for each control, format or surrogate character that is not in `keep`."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
 
 
 def without_commands(text: str, hash_sign: str = r"\x23", colon: str = r"\x3a") -> str:

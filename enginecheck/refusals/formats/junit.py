@@ -3,9 +3,10 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from enginecheck.refusals.formats import text, wording
-from enginecheck.refusals.formats.escaping import visible, without_commands
+from enginecheck.refusals.formats.escaping import without_commands
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.report import Report
+from enginecheck.refusals.words import visible
 
 
 def render(outcome: Outcome) -> str:

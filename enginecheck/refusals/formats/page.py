@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from unicodedata import combining, east_asian_width
 
-from enginecheck.refusals.formats.escaping import visible, without_commands
+from enginecheck.refusals.formats.escaping import without_commands
+from enginecheck.refusals.words import visible
 
 GAP = 2
 _NARROWEST = 20  # a column that wraps gets at least this much

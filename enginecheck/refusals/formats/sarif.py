@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 from enginecheck.refusals.catalogue import Entry, catalogue
 from enginecheck.refusals.formats import wording
-from enginecheck.refusals.formats.escaping import visible
 from enginecheck.refusals.formats.json_report import dumps
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.report import CheckpointError, Notice, Report
+from enginecheck.refusals.words import visible
 from enginecheck.version import __version__
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

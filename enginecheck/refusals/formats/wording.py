@@ -9,6 +9,7 @@ from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.kinds import Refusal
 from enginecheck.refusals.report import Model, Report
 from enginecheck.refusals.sizes import in_bytes
+from enginecheck.refusals.words import counted
 
 MOST_LISTED = 40  # refusals of one code, in the formats that people read
 
@@ -91,11 +92,6 @@ def remedies(report: Report) -> dict[str, list[str]]:
         if (entry := catalogue().get(code)) and entry.remedy:
             found.setdefault(entry.remedy, []).append(code)
     return found
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as "1 warning" or "2 warnings"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def parameters(count: int) -> str:
