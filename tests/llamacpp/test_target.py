@@ -110,3 +110,8 @@ def test_other_targets_do_not_import_it():
         "import sys, enginecheck; enginecheck.check(sys.argv[1]); print([m for m in sys.modules if 'llamacpp' in m])"
     )
     assert subprocess.check_output([sys.executable, "-c", program, fixture("llama")], text=True).strip() == "[]"
+
+
+def test_an_architecture_does_not_read_the_keys_of_one_built_on_it(tmp_path):
+    file = support.copy_gguf("qwen3_5_text", tmp_path, metadata={"qwen35.decision.head_count": 2})
+    assert enginecheck.check(file, TARGET).refusals == ()
