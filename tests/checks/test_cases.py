@@ -289,3 +289,15 @@ def test_a_plain_check_imports_nothing_heavy():
     )
     assert "enginecheck.lowering" in loaded
     assert loaded & {"numpy", "gguf", "huggingface_hub", "tokenizers", "jinja2", "rich"} == set()
+
+
+@pytest.mark.parametrize("key", ["rope_parameters.beta_fast", "rope_parameters.beta_slow"])
+def test_a_yarn_beta_too_small_to_divide_by(key, tmp_path):
+    (refusal,) = check(copy_safetensors("llama-yarn", tmp_path, config={key: 1e-320})).refusals
+    assert (refusal.kind, refusal.key) == ("Program", key)
+
+
+def test_infinite_rope_sections(tmp_path):
+    key = "qwen35.rope.dimension_sections"
+    (refusal,) = check(copy_gguf("qwen3_5_text", tmp_path, metadata={key: [float("inf"), 1.0, 1.0, 0.0]})).refusals
+    assert (refusal.kind, refusal.key) == ("Program", key)

@@ -194,10 +194,10 @@ def _yarn(m: Builder, p: Config, plain: Rope) -> Rope:
     implied = (
         yarn_magnitude(factor, above) / yarn_magnitude(factor, below) if above and below else yarn_magnitude(factor)
     )
-    turns = p.number("beta_fast", 0.0, least=0) or 32, p.number("beta_slow", 0.0, least=0) or 1
+    fast, slow = (p.number(key, 0.0, least=0) and p.positive(key) for key in ("beta_fast", "beta_slow"))
     if plain.theta == 1:
         raise p.invalid("rope_theta", "other than 1")
-    band = _yarn_band(plain, original, turns, p.flag("truncate"))
+    band = _yarn_band(plain, original, (fast or 32, slow or 1), p.flag("truncate"))
     return replace(plain, scaling="yarn", factor=factor, band=band, magnitude=p.number("attention_factor", implied))
 
 

@@ -1,5 +1,6 @@
 """Qwen3.5: three layers of Gated DeltaNet to one of attention with an output gate."""
 
+import math
 from dataclasses import replace
 
 from enginecheck.families.blocks.attention import heads, mask, normed_heads, projections
@@ -37,6 +38,8 @@ def text_rope(m: Builder) -> Rotary:
     rotary = rope(m, partial=True)
     if m.gguf:
         sections = m.config.numbers("mrope_section", 4, least=0)
+        if math.inf in sections:
+            raise m.config.invalid("mrope_section", "a list of 4 finite numbers")
         places = [pair % (int(sum(sections)) or 1) for pair in range(min(rotary.rope.dims // 2, 1 << 16))]
         if any(place >= 3 * sections[place % 3] for place in places):
             m.refuse("attention.unknown", "rope sections that leave some pairs unrotated", "mrope_section")
