@@ -1,5 +1,6 @@
 """What `fix` did or would do, and the ways in which it fails."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -43,6 +44,10 @@ class Distillation:
     resumed: bool
     timed_out: bool
 
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON holds it, with null for the KL of a step that diverged."""
+        return asdict(self) | {"curve": tuple((step, kl if math.isfinite(kl) else None) for step, kl in self.curve)}
+
 
 @dataclass(frozen=True)
 class Fixed:
@@ -74,7 +79,7 @@ class Fixed:
             "source_bytes": self.source_bytes,
             "output_bytes": self.output_bytes,
             "measured": asdict(self.measured) if self.measured else None,
-            "distillation": asdict(self.distillation) if self.distillation else None,
+            "distillation": self.distillation.to_dict() if self.distillation else None,
         }
 
 

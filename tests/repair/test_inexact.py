@@ -1,5 +1,6 @@
 """Quantising, approximating and distilling: only when asked for, and always measured."""
 
+import json
 from pathlib import Path
 
 import gguf
@@ -8,6 +9,7 @@ import pytest
 
 import enginecheck
 from enginecheck.repair.formats import q6_k
+from enginecheck.repair.result import Distillation, Fixed
 from tests.repair.support import codes, config_of, without
 from tests.support import fixture, read_tensors, relative_error
 
@@ -128,3 +130,9 @@ def test_a_refused_output_goes_by_its_own_name(tmp_path):
     with pytest.raises(enginecheck.NotFixed) as caught:
         enginecheck.fix(CHAT, tmp_path / "small.gguf", quantize="Q4_0", max_kl=0)
     assert caught.value.report.model.name == "small"
+
+
+def test_a_step_that_diverged_is_null_in_json():
+    run = Distillation(0, 16, ((0, 0.1), (16, float("inf"))), False, False)
+    result = Fixed("in", "out", enginecheck.check(CHAT), distillation=run)
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["distillation"]["curve"] == [[0, 0.1], [16, None]]
