@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,8 @@ LIMITS = (*SIZES, "context", "layers", "memory")
 _FOLDER = os.path.join(os.path.dirname(__file__), "targets")
 _MOST_BYTES = 1 << 20
 _RUNTIMES = ("llama.cpp",)
+_TEXT_KEYS = ("name", "description", "extends", "runtime")
+_LLAMA_CPP = "The llama.cpp in llama-cpp-python 0.3.38: whether it loads a GGUF, and whether conversion keeps a model."
 
 
 class TargetError(ValueError):
@@ -29,7 +31,7 @@ class TargetError(ValueError):
 class Target:
     """What is not listed here is refused. `features` holds codes such as "attention.sliding-window".
 
-    `runtime` is "llama.cpp" for that target and those that extend it, whose verdict is more than these lists.
+    `runtime` names the engine whose own rules apply beside these lists: "llama.cpp", or "" for none.
     """
 
     name: str
@@ -69,8 +71,12 @@ def load_target(target: TargetLike) -> Target:
 
 @cache
 def _shipped(name: str) -> Target:
-    target = _read(shipped_path(name))
-    return replace(target, runtime=name) if name in _RUNTIMES else target
+    return _read(shipped_path(name))
+
+
+def implied_runtime(name: str, description: str) -> str:
+    """The runtime of a file that neither states nor inherits one. Older copies of llama.cpp.toml lack the key."""
+    return "llama.cpp" if name == "llama.cpp" or description == _LLAMA_CPP else ""
 
 
 def _read(path: str) -> Target:
@@ -92,12 +98,15 @@ def _read(path: str) -> Target:
 def _parse(document: dict[str, Any], stem: str) -> Target:
     if (schema := document.get("schema", SCHEMA)) != SCHEMA or type(schema) is not int:
         raise ValueError(f"schema {schema!r} is not one that this release reads ({SCHEMA})")
-    _known(document, ("schema", "name", "description", "extends", "units", "formats", "limits", "multiples"), "key")
-    name, description, parent = (document.get(key, "") for key in ("name", "description", "extends"))
-    if not all(isinstance(text, str) for text in (name, description, parent)):
-        raise ValueError("name, description and extends must be strings")
+    _known(document, ("schema", *_TEXT_KEYS, "units", "formats", "limits", "multiples"), "key")
+    name, description, parent, runtime = texts = [document.get(key, "") for key in _TEXT_KEYS]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("name, description, extends and runtime must be strings")
+    _known([runtime] if runtime else [], _RUNTIMES, "runtime")
     _known([parent] if parent else [], shipped(), "target to extend")
     base = _shipped(parent) if parent else Target("", "", frozenset(), dict.fromkeys(ROLES, frozenset()))
+    if "runtime" not in document:
+        runtime = base.runtime or implied_runtime(name, description)
 
     offered, units = _by_unit(features()), base.units()
     for unit, variants in _table(document, "units", offered).items():
@@ -114,7 +123,7 @@ def _parse(document: dict[str, Any], stem: str) -> Target:
     limits = {**base.limits, **_figures(document, "limits", LIMITS)}
     multiples = {**base.multiples, **_figures(document, "multiples", SIZES)}
     listed = frozenset(codes & features().keys())
-    return Target(name or stem, description, listed, formats, limits, multiples, base.runtime)
+    return Target(name or stem, description, listed, formats, limits, multiples, runtime)
 
 
 def _by_unit(codes: Collection[str]) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ from enginecheck.loader import TensorInfo
 from enginecheck.loader.formats.types import DECODABLE, GGML_TYPES
 from enginecheck.lowering.admission import needs, roles, sizes
 from enginecheck.lowering.plan import Plan
-from enginecheck.lowering.target import ROLES, SCHEMA, Target, load_target
+from enginecheck.lowering.target import ROLES, SCHEMA, Target, implied_runtime
 
 # Plain integers mean nothing without scales, and an unknown type has no name that a target could list.
 _WEIGHT_FORMATS = DECODABLE | {each.name for each in GGML_TYPES.values() if not re.fullmatch(r"I\d+", each.name)}
@@ -32,14 +32,12 @@ def smallest_target(
 
 
 def to_toml(target: Target) -> str:
-    """A whole target file, which extends another only to inherit a runtime's own rules."""
+    """A whole target file, which extends no other."""
     lines = [f"schema = {SCHEMA}", f"name = {_string(target.name)}", f"description = {_string(target.description)}"]
-    units = {unit: _array(variants) for unit, variants in target.units().items()}
-    if target.runtime:
-        lines.append(f"extends = {_string(target.runtime)}")
-        units |= {unit: "false" for unit in load_target(target.runtime).units() if unit not in units}
+    if target.runtime or implied_runtime(target.name, target.description):
+        lines.append(f"runtime = {_string(target.runtime)}")
     tables = {
-        "units": units,
+        "units": {unit: _array(variants) for unit, variants in target.units().items()},
         "formats": {role: _array(sorted(target.formats[role])) for role in target.formats},
         "limits": {name: str(figure) for name, figure in sorted(target.limits.items())},
         "multiples": {name: str(figure) for name, figure in sorted(target.multiples.items())},

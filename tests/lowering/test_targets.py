@@ -1,9 +1,14 @@
 """The shipped targets, and a user's own."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
 
 import enginecheck
 from enginecheck import Attention, Format, Limit, Mixer, TargetError, check, load_target
+from enginecheck.lowering.target import shipped_path
+from enginecheck.lowering.target_writer import to_toml
 from tests.support import fixture
 
 
@@ -117,6 +122,8 @@ def test_extending_replaces_or_removes_a_unit(tmp_path):
         ("schema = 2", "schema 2"),
         ("name = 3", "strings"),
         ('extends = "../x"', "target to extend"),
+        ('runtime = "llamacpp"', "unknown runtime.*did you mean 'llama.cpp'"),
+        ("runtime = true", "strings"),
         ("units = 1", "table"),
         ("[units", "line 1|end of document"),
         ("a = " + "[" * 5000, "nested|Invalid"),
@@ -130,3 +137,28 @@ def test_a_bad_target_names_the_cause(tmp_path, text, words):
 def test_an_unknown_target_lists_the_shipped_ones():
     with pytest.raises(TargetError, match=r"builtin.*minimal"):
         check(fixture("llama"), target="minimum")
+
+
+SHIPPED = Path(shipped_path("llama.cpp")).read_text(encoding="utf-8")
+KEYLESS = SHIPPED.replace('runtime = "llama.cpp"\n', "")
+COPIES = {
+    "the file": SHIPPED,
+    "renamed": SHIPPED.replace('name = "llama.cpp"', 'name = "mine"').replace("The llama.cpp in", "Mine:"),
+    "from before the key": KEYLESS,
+    "from before the key, renamed": KEYLESS.replace('name = "llama.cpp"', 'name = "mine"'),
+    "from before the key, described anew": KEYLESS.replace("The llama.cpp in", "Mine:"),
+    "as shown": to_toml(load_target("llama.cpp")),
+    "the key alone": 'extends = "builtin"\nruntime = "llama.cpp"',
+}
+
+
+@pytest.mark.parametrize("copy", COPIES)
+def test_a_copy_of_a_target_keeps_its_runtime(copy, tmp_path):
+    (refusal,) = check(fixture("mistral"), written(tmp_path, COPIES[copy])).refusals
+    assert (refusal.code, refusal.key) == ("llamacpp.drift", "sliding_window")
+
+
+def test_lists_without_a_runtime_stay_so_under_any_name(tmp_path):
+    lists = replace(load_target("llama.cpp"), runtime="")
+    assert load_target(written(tmp_path, to_toml(lists))) == lists
+    assert check(fixture("mistral"), lists).admitted
