@@ -57,3 +57,21 @@ def test_the_schema_takes_the_librarys_reports_and_no_contradiction():
     assert ours().is_valid(report)
     assert not ours().is_valid(report | {"verdict": "admitted"})
     assert not ours().is_valid(report | {"refusals": [report["refusals"][0] | {"kind": "Shape"}]})
+
+
+def test_sarif_keeps_to_the_rules_of_code_scanning():
+    sources = ["https://host.invalid:8/a b/m.gguf", "hf://org/name@v1", "ollama://name:tag", "org/name:Q4_K_M"]
+    reports = [Report(source, "t", (UnreadTensor("x"),), waived=(UnreadTensor("y"),)) for source in sources]
+    run = valid_sarif(render("sarif", Outcome([*reports, Report("absent", "t", error="no such file")])))
+    assert run["invocations"] == [{"executionSuccessful": True, "exitCode": 2}]
+    assert [each["locations"] for each in run["results"]] == [
+        [{"physicalLocation": {"artifactLocation": {"uri": uri}}}]
+        for uri in (
+            *("https/host.invalid%3A8/a%20b/m.gguf", "hf/org/name%40v1", "ollama/name%3Atag", "org/name%3AQ4_K_M"),
+            "absent",
+        )
+    ]
+    assert [each["properties"]["source"] for each in run["results"]] == [*sources, "absent"]
+    assert len({each["partialFingerprints"]["primaryLocationLineHash"] for each in run["results"]}) == 5
+    assert not any("suppressions" in each for each in run["results"])
+    assert run["properties"]["verdicts"][0]["waived"] == [{"code": "tensor.unread", "message": "UnreadTensor: y"}]

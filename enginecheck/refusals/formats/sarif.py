@@ -1,4 +1,4 @@
-"""Reports as SARIF 2.1.0, for code scanning."""
+"""Reports as SARIF 2.1.0, within the narrower rules of GitHub's code scanning."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from enginecheck.refusals.catalogue import Entry, catalogue
 from enginecheck.refusals.formats import wording
 from enginecheck.refusals.formats.json_report import dumps
 from enginecheck.refusals.formats.outcome import Outcome
-from enginecheck.refusals.report import CheckpointError, Notice, Report
+from enginecheck.refusals.report import CheckpointError, Report
 from enginecheck.refusals.words import visible
 from enginecheck.version import __version__
 
@@ -21,20 +21,23 @@ _UNREADABLE = Entry("unreadable", "", CheckpointError.__doc__ or "", "Read the m
 
 
 def render(outcome: Outcome) -> str:
-    """One run, with a result for each finding. A waived one is marked as suppressed."""
+    """One run, with a result for each finding. Code scanning ignores `suppressions`, so a waiver is no result."""
     results = [result for report in outcome.reports for result in _results(outcome, report)]
     codes = sorted({result["ruleId"] for result in results})
-    verdicts = [
-        {"source": each.source, "target": each.target, "verdict": each.verdict, "unchecked": each.unchecked}
-        for each in outcome.reports
-    ]
+    verdicts = list(map(_verdict, outcome.reports))
     run = {
         "tool": {"driver": {"name": "enginecheck", "version": __version__, "rules": list(map(_rule, codes))}},
-        "invocations": [{"executionSuccessful": outcome.verdict != "unreadable", "exitCode": outcome.exit_code}],
+        # An unreadable source is a result. Code scanning rejects the whole upload of a run that did not succeed.
+        "invocations": [{"executionSuccessful": True, "exitCode": outcome.exit_code}],
         "results": [result | {"ruleIndex": codes.index(result["ruleId"])} for result in results],
         "properties": {"strict": outcome.strict, "passed": outcome.exit_code == 0, "verdicts": verdicts},
     }
     return dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _verdict(report: Report) -> dict[str, Any]:
+    fields = {name: getattr(report, name) for name in ("source", "target", "verdict", "unchecked")}
+    return fields | {"waived": [{"code": each.code, "message": str(each)} for each in report.waived]}
 
 
 def _results(outcome: Outcome, report: Report) -> Iterator[dict[str, Any]]:
@@ -49,24 +52,20 @@ def _results(outcome: Outcome, report: Report) -> Iterator[dict[str, Any]]:
         yield _result(report, warning.code, level, warning.message + suffix)
     for note in report.notes:
         yield _result(report, note.code, "note", note.message)
-    for waived in report.waived:
-        result = _result(report, waived.code, "warning" if isinstance(waived, Notice) else "error", str(waived))
-        yield result | {"suppressions": [{"kind": "external", "justification": "waived with --ignore"}]}
 
 
 def _result(report: Report, code: str, level: str, message: str) -> dict[str, Any]:
     # In a SARIF message, square brackets can make a link and braces a placeholder.
     text = re.sub(r"[\\\[\]]", r"\\\g<0>", visible(f"{message} (target {report.target})"))
-    identity = ascii((report.source, report.target, code, message))
+    digest = hashlib.sha256(ascii((report.source, report.target, code, message)).encode()).hexdigest()
     return {
         "ruleId": code,
         "level": level,
         "message": {"text": re.sub("[{}]", r"\g<0>\g<0>", text)},
-        "locations": [
-            {"physicalLocation": {"artifactLocation": {"uri": _uri(report.source)}, "region": {"startLine": 1}}}
-        ],
-        "partialFingerprints": {"enginecheck/v1": hashlib.sha256(identity.encode()).hexdigest()},
-        "properties": {"target": report.target},
+        # With a line number, upload-sarif would hash the whole checkpoint to make the second fingerprint.
+        "locations": [{"physicalLocation": {"artifactLocation": {"uri": _uri(report.source)}}}],
+        "partialFingerprints": {"enginecheck/v1": digest, "primaryLocationLineHash": digest},
+        "properties": {"source": report.source, "target": report.target},
     }
 
 
@@ -82,11 +81,12 @@ def _rule(code: str) -> dict[str, Any]:
 
 
 def _uri(source: str) -> str:
-    """Code scanning finds a file by its path from the repository's root, which is where a job runs."""
+    """A path from the repository's root, which is where a job runs.
+
+    Code scanning rejects every scheme but `file`, so the scheme of an address becomes a folder: `hf/org/name`.
+    """
     source = source.encode(errors="backslashreplace").decode()
-    if re.match(r"https?://", source):
-        return quote(source, safe="/:%[]")
-    if address := re.match(r"(?s)(hf|ollama)://(.*)", source):
-        return f"{address[1]}:{quote(address[2], safe='/:@')}"
+    if address := re.match(r"(?s)([A-Za-z][A-Za-z0-9+]+)://(.*)", source):
+        return quote(f"{address[1].lower()}/{address[2]}")
     path = Path(os.path.abspath(source))
     return quote(path.relative_to(Path.cwd()).as_posix()) if path.is_relative_to(Path.cwd()) else path.as_uri()
