@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("enginecheck/engine/native/csrc")
@@ -18,6 +19,13 @@ class BuildLibrary(build_ext):
         return str(Path(*fullname.split("."))) + ".lib.so"
 
 
+class Wheel(bdist_wheel):
+    """The library depends on the platform alone, so one wheel serves every Python, a free-threaded one too."""
+
+    def get_tag(self):
+        return "py3", "none", super().get_tag()[2]
+
+
 library = Extension(
     "enginecheck.engine.native.kernels",
     sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
@@ -28,4 +36,4 @@ library = Extension(
     optional=True,
 )
 
-setup(ext_modules=[library], cmdclass={"build_ext": BuildLibrary}, options={"bdist_wheel": {"py_limited_api": "cp311"}})
+setup(ext_modules=[library], cmdclass={"build_ext": BuildLibrary, "bdist_wheel": Wheel})
