@@ -20,9 +20,9 @@ from enginecheck.lowering import Plan, Target, load_target
 from enginecheck.lowering.admission import feature_refusals, format_refusals, limit_refusals
 from enginecheck.lowering.plan import draft
 from enginecheck.lowering.target import TargetLike
-from enginecheck.refusals import Findings, Memory, Model, Report
+from enginecheck.refusals import Findings, Memory, Model, Program, Report
 from enginecheck.refusals.kinds import KINDS
-from enginecheck.refusals.sizes import parse_size
+from enginecheck.refusals.sizes import in_bytes, parse_size
 
 Source = str | os.PathLike[str]
 ConfigLike = Source | Mapping[str, Any] | None
@@ -52,6 +52,9 @@ class Examined:
             found.refusals += format_refusals(self.plan.graph, self.traced.tensors, target)
         if memory and (too_much := fit.refusal(memory)):
             found.refuse(too_much)
+        if self.plan and not memory and (limit := self.memory_limit(target)):
+            why = f"its memory cannot be estimated, so it cannot be held to the limit of {in_bytes(limit)}"
+            found.refuse(Program(why, code="limit.memory-unknown"))
         if target.runtime == "llama.cpp":
             from enginecheck.checks.llamacpp import judge
 
@@ -68,15 +71,18 @@ class Examined:
             self.source, target.name, refusals, warnings, notes, None, model, unchecked, waived + muted, memory
         )
 
+    def memory_limit(self, target: Target) -> int | None:
+        """The lower of the caller's limit and the target's."""
+        return min((limit for limit in (self.memory, target.limits.get("memory")) if limit), default=None)
+
     def estimate(self, target: Target) -> Memory | None:
         """The memory that it takes. A config alone does not tell that of a quantised model."""
         config = self.checkpoint.config or {}
         if not self.plan or (not self.checkpoint.tensors and any("quantization" in key for key in config)):
             return None
-        limits = [limit for limit in (self.memory, target.limits.get("memory")) if limit]
         float_bytes = 4 if (config.get("dtype") or config.get("torch_dtype")) == "float32" else 2
         tokenizer = bool(self.traced.vocabulary) and not any(note.code == ABSENT for note in self.findings.notes)
-        return fit.estimate(self.plan, self.traced.tensors, float_bytes, tokenizer, min(limits, default=None))
+        return fit.estimate(self.plan, self.traced.tensors, float_bytes, tokenizer, self.memory_limit(target))
 
     def model(self) -> Model:
         """What the checkpoint is."""

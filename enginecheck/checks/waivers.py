@@ -22,7 +22,7 @@ class Waivers:
             names = finding.code, finding.key
         elif isinstance(finding, UnreadTensor) and finding.code == UnreadTensor.default_code and not finding.detail:
             names = (finding.tensor,)
-        elif finding.code == "program.unknown-key":
+        elif finding.code in ("program.unknown-key", "quant.unknown-key"):
             names = (finding.key,)
         return any(name == each or fnmatchcase(name, each) for each in self.patterns for name in names if name)
 
