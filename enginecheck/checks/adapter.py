@@ -56,6 +56,8 @@ class Adapter:
 
     checkpoint: Checkpoint
     findings: Findings = field(default_factory=Findings)
+    config: Mapping[str, Any] = field(default_factory=dict)
+    fitted: bool = False  # its tensors were held against the base's
     replaced: dict[str, str] = field(default_factory=dict)
     updates: dict[str, Update] = field(default_factory=dict)
     vocabulary: int | None = None  # if it differs from the base's
@@ -80,13 +82,14 @@ def read_adapter(examined: "Examined", source: str | os.PathLike[str], progress:
     if "adapter_model.safetensors" not in checkpoint.files and checkpoint.folder.exists("adapter_model.safetensors"):
         return read_adapter(examined, os.path.join(where, "adapter_model.safetensors"), progress)
     try:
-        config = parse_file(data, CONFIG, adapter.findings)
+        adapter.config = config = parse_file(data, CONFIG, adapter.findings)
     except Damaged as fault:
         raise CheckpointError(f"{CONFIG} in {where} {fault}") from None
     adapter.findings.refusals += _variants(config)
     if examined.plan and not adapter.findings.refusals:
         try:
             _Reader(examined, adapter, config).read()
+            adapter.fitted = True
         except (re.error, TypeError, OverflowError, RecursionError) as error:
             adapter.findings.refuse(Program(f"{CONFIG} is not valid: {error}", code="adapter.config", key=CONFIG))
         adapter.findings.refusals = _folded(adapter.findings.refusals)

@@ -1,9 +1,11 @@
 """`--deep`: what only the weights' values can show. They are streamed, and never held."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from enginecheck.engine.views import Views
 from enginecheck.families import Traced
 from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Progress
@@ -13,7 +15,10 @@ from enginecheck.loader.stored import Stored
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
 from enginecheck.lowering.units.base import name_of
+from enginecheck.lowering.units.ffn import Experts
 from enginecheck.lowering.units.stream import Block, Embedding, Head
+from enginecheck.program import Graph
+from enginecheck.program.interpreter import interpret
 from enginecheck.refusals import Findings, Values
 
 _MOST_LISTED = 20  # a diverged run spoils every tensor
@@ -27,18 +32,19 @@ class Scan:
 
     def __init__(self, weights: Weights, traced: Traced, findings: Findings) -> None:
         self._weights, self._findings = weights, findings
-        # Buffers and parts that are left out may hold anything, such as a mask of -inf.
+        # Buffers and parts that are left out may hold infinities, as a mask does.
         names = traced.graph.weights if traced.graph else traced.tensors
         found = ((name, traced.tensors.get(name)) for name in names)
         self._tensors = {name: info for name, info in found if info and info.format in DECODABLE and info.nbytes}
+        self._others = [info for name, info in traced.tensors.items() if name not in names]
         self._shapes = traced.graph.weights if traced.graph else {}
 
     def _sound(self, name: str | None) -> Stored | None:
         info = self._tensors.get(name or "")
         return self._weights[info.name] if info and info.shape == self._shapes.get(name or "") else None
 
-    def values(self, progress: Progress | None) -> None:
-        """Refuse NaN and Inf, and warn of matrices that are all zero."""
+    def values(self, progress: Progress | None) -> list[str]:
+        """Refuse NaN and Inf, and warn of matrices that are all zero. Gives the names of those."""
         done, total = 0, sum(info.nbytes for info in self._tensors.values())
         spoiled, empty = [], []
         for info in sorted(self._tensors.values(), key=lambda info: (info.file, info.offset)):
@@ -63,6 +69,36 @@ class Scan:
             self._findings.warn("values.all-zero", f"{name} is all zero", name)
         if others := empty[_MOST_LISTED:]:
             self._findings.warn("values.all-zero", f"also all zero: {listing(others, 2)}")
+        self._left_out()
+        return empty
+
+    def _left_out(self) -> None:
+        readable = [info.name for info in self._others if info.format in DECODABLE and info.nbytes]
+        if spoiled := [name for name in readable if count_nonfinite(self._weights[name])[0]]:
+            message = f"outside the checked program, there is NaN in {listing(spoiled, 2)}"
+            self._findings.warn("values.nan-left-out", message, spoiled[0])
+
+    def routers(self, plan: Plan) -> None:
+        """Warn of experts whose scores are equal for every token, since no rule says which of them is chosen."""
+        units = [unit for step in plan.steps for unit in step.unit.parts() if isinstance(unit, Experts)]
+        views, tied = Views(self._weights), {}
+        for unit in units:
+            gain = unit.router_norm.gain if unit.router_norm else None
+            terms = [node for node in (unit.router.weight, unit.router.bias, unit.choice_bias) if node]
+            names = [name for node in (*terms, gain) if node for name in Graph(node).weights]
+            if unit.routing.top < unit.router.width and all(map(self._sound, names)):
+                rows, *biases = (interpret(Graph(node), views).reshape(unit.router.width, -1) for node in terms)
+                with np.errstate(all="ignore"):
+                    rows = rows * views.vector(gain) if gain else rows
+                # Adding zero makes -0.0 and 0.0 the same bytes.
+                counts = Counter(row.tobytes() for row in np.hstack([rows, *biases]) + 0.0 if np.isfinite(row).all())
+                if (most := max(counts.values(), default=0)) > 1:
+                    tied[names[0]] = f"{most} of its {unit.router.width} experts"
+        if tied:
+            first, *rest = tied
+            others = f", and so do {len(rest):,} more routers" if rest else ""
+            message = f"{first} gives {tied[first]} the same score{others}: engines differ in which they choose"
+            self._findings.warn("values.tied-router", message, first)
 
     def stop_rows(self, plan: Plan, stops: Collection[int]) -> None:
         """Warn of a stop token whose row is far shorter than the others, as one that was added and never trained is."""

@@ -37,10 +37,16 @@ class Verification:
         """Whether the logits are finite, and within `max_kl`."""
         return math.isfinite(self.kl) and (self.max_kl is None or self.kl <= self.max_kl)
 
+    @property
+    def judged(self) -> bool:
+        """Whether `passed` is a judgement. With no limit, finite logits are only measured."""
+        return self.max_kl is not None or not self.passed
+
     def to_dict(self) -> dict[str, Any]:
         """The outcome as `--format json` prints it, with null for a figure that is not finite."""
         fields = asdict(self, dict_factory=lambda items: {name: _plain(value) for name, value in items})
-        return {"schema": SCHEMA, "verdict": "passed" if self.passed else "failed", **fields, "error": None}
+        verdict = "passed" if self.passed else "failed"
+        return {"schema": SCHEMA, "verdict": verdict, "judged": self.judged, **fields, "error": None}
 
 
 def _plain(value: object) -> object:

@@ -114,3 +114,43 @@ def test_the_estimated_cache_is_what_the_native_backend_allocates(name):
         layout = engine.session()._memory.layout
         allocated = 2 * layout.page_bytes + 4 * layout.state_floats
         assert engine.report.memory.cache == pytest.approx(allocated, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "router"),
+    [("qwen3_moe", "mlp.gate.weight"), ("mixtral", "gate.weight"), ("llama4_text", "router.weight")],
+)
+@pytest.mark.parametrize(
+    "tie",
+    [
+        np.zeros_like,
+        np.ones_like,
+        lambda rows: rows[[0, 1, 2, 0]],
+        lambda rows: rows * np.float32([[0], [1], [1], [0]]),
+    ],
+)
+def test_a_router_with_ties(tmp_path, name, router, tie):
+    found = warned(name, tmp_path, lambda key, value: tie(value) if key.endswith(router) else None)
+    assert [key.endswith(router) for code, key in found if code == "values.tied-router"] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "ends", "tied"),
+    [
+        ("gpt_oss", ("router.weight",), False),
+        ("gpt_oss", ("router.weight", "router.bias"), True),
+        ("deepseek_v3", ("mlp.gate.weight",), False),
+        ("deepseek_v3", ("mlp.gate.weight", "correction_bias"), True),
+        ("gemma4", ("router.scale",), True),
+    ],
+)
+def test_biases_break_a_tie_and_a_gain_of_zero_makes_one(tmp_path, name, ends, tied):
+    found = warned(name, tmp_path, lambda key, value: value * 0 if key.endswith(ends) else None)
+    assert found
+    assert ("values.tied-router" in dict(found)) == tied
+
+
+def test_nan_in_a_part_that_is_left_out(tmp_path):
+    name = next(key for key in read_tensors("gemma3") if "vision_tower" in key)
+    found = warned("gemma3", tmp_path, lambda key, value: value * np.nan if key == name else None)
+    assert found == [("values.nan-left-out", name)]

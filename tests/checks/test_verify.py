@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from enginecheck import Refused, TextError, verify
+from enginecheck.checks.verdict import Examined
 from enginecheck.checks.verify.metrics import divergence
 from tests import support
 from tests.support import REMOVE, copy_safetensors, fixture, read_tensors, recorded
@@ -107,3 +108,10 @@ def test_what_cannot_be_run(tmp_path):
     with pytest.raises(Refused, match="not causal"):
         verify(bidirectional)
     assert verify(bidirectional, against=fixture("llama")).first_divergent.layer == 0
+
+
+def test_the_report_is_built_once(monkeypatch):
+    built, report = [], Examined.report
+    monkeypatch.setattr(Examined, "report", lambda self, target: built.append(self) or report(self, target))
+    assert verify(fixture("llama"), tokens=4).passed
+    assert len(built) == 1

@@ -38,9 +38,21 @@ def test_a_failure_is_one_json_object(cli, tmp_path):
     assert (refused.code, refused.json["verdict"]) == (1, "refused")
 
 
-def test_a_pass_without_a_limit_says_so(cli):
-    unlimited = cli("verify", fixture("mistral", "gguf"), "--against", fixture("mistral"))
-    assert (unlimited.code, "(no limit; --max-kl sets one)" in unlimited.words) == (0, True)
+def test_without_a_limit_it_only_measures(cli):
+    arguments = ("verify", fixture("qwen3"), "--against", fixture("llama"))
+    unlimited = cli(*arguments)
+    assert (unlimited.code, unlimited.out.startswith("! measured"), "passed" in unlimited.out) == (0, True, False)
+    assert "(no limit; --max-kl sets one)" in unlimited.words
+    assert cli(*arguments, "--max-kl", 100).out.startswith("✓ passed")
+    found = [
+        json.loads(cli(*arguments, *limit, "--format", "json").out)
+        for limit in ((), ("--max-kl", 100), ("--max-kl", 0))
+    ]
+    assert [(each["verdict"], each["judged"]) for each in found] == [
+        ("passed", False),
+        ("passed", True),
+        ("failed", True),
+    ]
 
 
 def test_equal_tensors_are_not_ranked(cli):

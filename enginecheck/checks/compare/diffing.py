@@ -17,6 +17,8 @@ from enginecheck.lowering.plan import draft
 from enginecheck.refusals import CheckpointError, Findings, Refusal
 from enginecheck.refusals.comparison import Diff, Difference, TensorError
 
+NOT_DEEP = "weight values (--deep)"
+
 _MOST_LISTED = 10
 _LOCAL = ("attention.sliding-window", "attention.chunked", "short-conv.unit")
 
@@ -89,7 +91,7 @@ def compare(
         errors = _weigh(a, b, compared, progress)
         differences += _beyond_rounding(errors)
     else:
-        unchecked.append("weight values" if deep else "weight values (--deep)")
+        unchecked.append("weight values" if deep else NOT_DEEP)
     return Diff(a.source, b.source, tuple(differences), tuple(findings.notes), tuple(errors), tuple(unchecked))
 
 

@@ -1,16 +1,21 @@
 """The gate for a fine-tune: it may add tokens and untie its head, and must otherwise be its base's function."""
 
-from enginecheck.checks.compare.diffing import compare, faults
+from enginecheck.checks.compare.diffing import NOT_DEEP, compare, faults
 from enginecheck.checks.verdict import Examined
 from enginecheck.refusals import Findings, Program
 from enginecheck.refusals.comparison import Difference
 
 
 def drift(tuned: Examined, base: Examined, context: int | None) -> Findings:
-    """A refusal for each difference from the base that fine-tuning does not explain."""
+    """A refusal for each difference from the base that fine-tuning does not explain.
+
+    What was not compared is added to `tuned.unchecked`.
+    """
     findings = Findings()
     compared = compare(base, tuned, context)
     findings.notes += compared.notes
+    tuned.unchecked += [f"against the base, {what}" for what in compared.unchecked if what != NOT_DEEP]
+    tuned.unchecked.append("the base's weight values (diff --deep)")
     own_faults = {str(fault) for fault in faults(tuned)}  # which the verdict has already
     for each in compared.differences:
         key = next(iter(each.keys), None)

@@ -17,7 +17,7 @@ from enginecheck.engine.text.errors import TextError
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.lowering import Plan, load_target
-from enginecheck.refusals import Findings, Refused
+from enginecheck.refusals import Findings, Refused, Report
 from enginecheck.refusals.verification import UnitError, Verification
 
 MAX_KL = 0.01  # for two computations of the same weights: int8 activations stay well below it
@@ -55,7 +55,8 @@ def verify(
     tested = examine(source, context, config, ignore, progress=progress)
     reference = tested if against is None else examine(against, context, ignore=ignore, progress=progress)
     on_the_engine = against is None and dump is None
-    plans = [_runnable(each, on_the_engine) for each in (tested, reference)]
+    reports = {each: each.report(load_target("builtin")) for each in dict.fromkeys((tested, reference))}
+    plans = [_runnable(each, reports[each], on_the_engine) for each in (tested, reference)]
     vocabulary, room = min(plan.graph.output.size() for plan in plans), min(plan.context or 1 for plan in plans)
     ids = dump.ids if dump else _ids((tested, reference), text, min(tokens, room), vocabulary, findings)
     if len(ids) > room or not 0 <= min(ids) <= max(ids) < vocabulary:
@@ -68,7 +69,7 @@ def verify(
         got, units = Run(str(logits), dump.logits, ()), list(_dumped_layers(dump, plans[1], want))
     else:
         if on_the_engine:
-            got = on_engine(tested, plans[0], tested.report(load_target("builtin")), ids, backend, threads)
+            got = on_engine(tested, plans[0], reports[tested], ids, backend, threads)
         else:
             got = interpreted(tested, plans[0], ids, progress)._replace(name=tested.source)
             want = want._replace(name=reference.source)
@@ -82,9 +83,8 @@ def verify(
     return Verification(*sides, *figures, max_kl, tuple(ends), first, tuple(findings.notes))
 
 
-def _runnable(examined: Examined, on_the_engine: bool) -> Plan:
+def _runnable(examined: Examined, report: Report, on_the_engine: bool) -> Plan:
     """The interpreter needs no unit, but every weight and the whole program."""
-    report = examined.report(load_target("builtin"))
     if not examined.plan or faults(examined) or any(on_the_engine or each.kind == "Format" for each in report.refusals):
         raise Refused(report)
     if not examined.traced.vocabulary:

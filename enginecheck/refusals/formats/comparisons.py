@@ -10,11 +10,12 @@ from enginecheck.refusals.report import Notice
 from enginecheck.refusals.verification import UnitError, Verification
 
 _RANKED = 10
+_STYLES = {"✓": "bold green", "✗": "bold red", "!": "bold yellow"}
 _LOWEST, _BAR_PER_DECADE = -7, 5  # a bar starts at float32's rounding
 
 
-def _heading(page: Page, good: bool, word: str, subject: str) -> None:
-    status = Span(f"{'✓' if good else '✗'} {word}", "bold green" if good else "bold red")
+def _heading(page: Page, verdict: str, subject: str) -> None:
+    status = Span(verdict, _STYLES[verdict[0]])
     page.row([status, subject], [len(status.text) + 1])
     page.blank()
 
@@ -29,7 +30,7 @@ def _closing(page: Page, notes: Sequence[Notice], unchecked: Sequence[str] = ())
 
 def diff_page(found: Diff, page: Page) -> Page:
     """Each difference with both sides, then the tensors that are furthest apart."""
-    _heading(page, found.same, "same" if found.same else "different", f"A {found.a} · B {found.b}")
+    _heading(page, "✓ same" if found.same else "✗ different", f"A {found.a} · B {found.b}")
     for each in found.differences:
         where = f", {wording.layers_in_words(each.layers, None)}" if each.layers else ""
         page.paragraph(Span(each.what + where, "bold"), 2)
@@ -48,7 +49,8 @@ def diff_page(found: Diff, page: Page) -> Page:
 
 def verification_page(found: Verification, page: Page) -> Page:
     """The figures, and a bar for the error after each layer."""
-    _heading(page, found.passed, "passed" if found.passed else "failed", f"{found.tested}, against {found.reference}")
+    verdict = "! measured" if not found.judged else "✓ passed" if found.passed else "✗ failed"
+    _heading(page, verdict, f"{found.tested}, against {found.reference}")
     limit = " (no limit; --max-kl sets one)" if found.max_kl is None else f" (at most {found.max_kl:g})"
     rows = {
         "KL divergence": _figure(found.kl) + limit,
