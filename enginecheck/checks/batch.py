@@ -11,6 +11,7 @@ from enginecheck.loader import Progress
 from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.target import TargetLike
 from enginecheck.refusals import CheckpointError, Report
+from enginecheck.refusals.addresses import without_secrets_in
 from enginecheck.refusals.sizes import parse_size
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def described(error: BaseException) -> str:
     while trace:
         place = f" (in {os.path.basename(trace.tb_frame.f_code.co_filename)}, line {trace.tb_lineno})"
         trace = trace.tb_next
-    return f"{type(error).__name__}: {str(error)[:300]}".removesuffix(": ") + place
+    return f"{type(error).__name__}: {without_secrets_in(str(error))[:300]}".removesuffix(": ") + place
 
 
 def _check_one(reader: Callable[[Source], Examined], targets: Sequence[Target], source: Source) -> list[Report]:

@@ -174,7 +174,7 @@ def _reports(
             executor=pool if scheduler or len(models) > 1 else None,
             progress=meter,
         )
-    return [common.redacted(replace(each, source=models[at // len(targets)])) for at, each in enumerate(reports)]
+    return [replace(each, source=models[at // len(targets)]) for at, each in enumerate(reports)]
 
 
 def _hints(outcome: Outcome, first: str, ignore: Sequence[str]) -> None:

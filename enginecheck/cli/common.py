@@ -1,6 +1,5 @@
 """What the commands share: their options, and the way from an exception to an exit code."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +14,8 @@ from enginecheck.cli.output import OutputError, complain, show, width, write
 from enginecheck.families.config import MOST
 from enginecheck.lowering import TargetError
 from enginecheck.refusals import CheckpointError, Refused, Report
+from enginecheck.refusals.addresses import without_secrets as without_secrets
+from enginecheck.refusals.addresses import without_secrets_in
 from enginecheck.refusals.formats import Outcome, text
 from enginecheck.refusals.formats.json_report import dumps
 from enginecheck.refusals.formats.page import Page
@@ -61,7 +62,7 @@ def guarded(command: Callable[Arguments, int]) -> Callable[Arguments, None]:
             try:
                 code = command(*arguments, **options)
             except Refused as refused:
-                show_reports(Outcome([redacted(refused.report)]), error=True)
+                show_reports(Outcome([refused.report]), error=True)
                 code = 1
         except (CheckpointError, OutputError, SettingsError, TargetError, UsageError) as error:
             complain(str(error))
@@ -84,12 +85,6 @@ def redacted(report: Report) -> Report:
     return replace(report, source=without_secrets(report.source))
 
 
-def without_secrets(source: str) -> str:
-    """A source without the password or signed query of a URL, since reports end up in logs."""
-    address = re.match(r"(?is)(https?://)(?:[^/?#]*@)?([^?#]*)", source)
-    return address[1] + address[2] if address else source
-
-
 @contextmanager
 def failing_in(format: str, subject: dict[str, str]) -> Iterator[None]:
     """Around a library call whose result is printed as text or JSON. In JSON, a failure is one object too."""
@@ -98,11 +93,13 @@ def failing_in(format: str, subject: dict[str, str]) -> Iterator[None]:
         yield
     except (CheckpointError, ValueError, RuntimeError) as error:  # the last two: a bad argument, file or backend
         if format == "json":
-            write(dumps({"schema": SCHEMA, **subject, "verdict": "unreadable", "error": str(error)}))
+            write(
+                dumps({"schema": SCHEMA, **subject, "verdict": "unreadable", "error": without_secrets_in(str(error))})
+            )
         raise UsageError(str(error)) from None
     except Refused as refused:
         if format == "json":
-            write(dumps(redacted(refused.report).to_dict()))
+            write(dumps(refused.report.to_dict()))
         raise
 
 

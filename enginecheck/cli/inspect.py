@@ -45,7 +45,6 @@ def inspect(
         report, found = examined.report(load_target("builtin")), stages(examined.plan) if examined.plan else []
     except CheckpointError as error:
         report, found = Report(source, "builtin", error=str(error)), []
-    report = common.redacted(report)
     if format == "json":
         listed = [{"layers": stage.layers, "units": [unit._asdict() for unit in stage.units]} for stage in found]
         write(dumps(report.to_dict() | {"stages": listed}))

@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from typing import TextIO
 
+from enginecheck.refusals.addresses import without_secrets_in
 from enginecheck.refusals.formats.page import Page, Span
 
 _ASCII = {"✓": "+", "✗": "x", "·": "-", "–": "-", "×": "x", "…": "...", "→": "->", "█": "#"}
@@ -62,7 +63,9 @@ def show(page: Page, error: bool = False) -> None:
 def complain(message: str, label: str = "error") -> None:
     """Say something on standard error, in one line."""
     page = Page(sys.maxsize)
-    page.paragraph(Span(f"enginecheck: {label}: {message}", "red" if label == "error" else "yellow"))
+    page.paragraph(
+        Span(f"enginecheck: {label}: {without_secrets_in(message)}", "red" if label == "error" else "yellow")
+    )
     show(page, error=True)
 
 

@@ -56,6 +56,23 @@ class Files(Protocol):
         """A path to the file on this machine. A remote file is downloaded first."""
 
 
+class Modelfile(Protocol):
+    """What an Ollama manifest sets beside the weights. A blob is read when asked for, and may raise CheckpointError."""
+
+    @property
+    def manifest(self) -> str:
+        """The manifest's path."""
+
+    def template(self) -> str | None:
+        """TEMPLATE, in Go's template language."""
+
+    def system(self) -> str | None:
+        """SYSTEM, the default system message."""
+
+    def stops(self) -> tuple[str, ...]:
+        """The strings of `PARAMETER stop`."""
+
+
 @dataclass
 class Checkpoint:
     """What the headers say.
@@ -74,3 +91,5 @@ class Checkpoint:
     findings: Findings = field(default_factory=Findings)
     types: Mapping[str, str] = field(default_factory=dict)
     digests: Mapping[str, Digest] = field(default_factory=dict)  # of GGUF files, whose headers are slow to parse again
+    source: str = field(default="", repr=False)  # opens the same files again; it may hold a password, so never show it
+    modelfile: Modelfile | None = None  # of an ollama:// source

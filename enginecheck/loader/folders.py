@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from enginecheck.loader import limits
-from enginecheck.loader.checkpoint import Progress
+from enginecheck.loader.checkpoint import Modelfile, Progress
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
 
@@ -75,6 +75,14 @@ class Folder(ABC):
         """Whether a file is there."""
         return self.head(name, 1) is not None
 
+    def identity(self, name: str) -> object:
+        """A value that is equal for two spellings of one file."""
+        return self.where(name)
+
+    def on_disk(self) -> str | None:
+        """The directory on this machine that files are read from, if there is one."""
+        return None
+
     def read(self, name: str, most: int = limits.SMALL_FILE) -> bytes | None:
         """A small file, whole; None if it is not there."""
         head = self.head(name)
@@ -118,6 +126,7 @@ class Place(NamedTuple):
     file: str = ""
     title: str = ""
     findings: Findings | None = None
+    modelfile: Modelfile | None = None
 
 
 class LocalFolder(Folder):
@@ -144,6 +153,12 @@ class LocalFolder(Folder):
 
     def exists(self, name: str) -> bool:
         return os.path.isfile(self._join(name))
+
+    def identity(self, name: str) -> object:
+        return file_identity(self._join(name))
+
+    def on_disk(self) -> str | None:
+        return self._path
 
     def head(self, name: str, size: int = HEAD) -> Head | None:
         if not os.path.lexists(self._join(name)):
@@ -189,6 +204,15 @@ class LocalFolder(Folder):
 
 
 _NOT_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket"}
+
+
+def file_identity(path: str) -> object:
+    """A value that is equal for every path and link to one file, even to one that is not there yet."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return found.st_dev, found.st_ino
 
 
 def cannot_read(error: OSError) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -10,7 +10,7 @@ from enginecheck.loader import limits
 from enginecheck.loader.folders import Damaged
 from enginecheck.loader.sniff import name_strangers
 from enginecheck.loader.wording import shown
-from enginecheck.refusals import Findings
+from enginecheck.refusals import CheckpointError, Findings
 
 Pairs = list[tuple[str, Any]]
 
@@ -59,11 +59,29 @@ def parse_config(data: bytes, name: str, findings: Findings) -> dict[str, Any]:
         value = dict(pairs)
         if len(value) < len(pairs):
             repeated.update((key, None) for key, each in pairs if each is not value[key] and each != value[key])
-        if len(value) == 1 and value.get("__float__") in _FLOATS:
-            return float(value["__float__"])
-        return value
+        return _untagged(value)
 
     config = parse_file(data, name, findings, build)
     for key in list(repeated)[:20]:
         findings.warn("file.repeated-key", f"{shown(name)} gives {shown(key)} two values; the last is used", key)
     return config
+
+
+def config_from(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of a mapping, as `parse_config` would read it from a file: string keys, lists and decoded floats."""
+
+    def copy(value: Any, depth: int) -> Any:
+        if not isinstance(value, Mapping | list | tuple):
+            return value
+        if depth > limits.JSON_DEPTH:
+            raise CheckpointError(f"The given config is nested deeper than the limit of {limits.JSON_DEPTH}.")
+        if isinstance(value, Mapping):
+            return _untagged({str(key): copy(each, depth + 1) for key, each in value.items()})
+        return [copy(each, depth + 1) for each in value]
+
+    return {str(key): copy(each, 2) for key, each in values.items()}
+
+
+def _untagged(value: dict[str, Any]) -> Any:
+    """transformers saves a float that JSON lacks as `{"__float__": "Infinity"}`."""
+    return float(value["__float__"]) if len(value) == 1 and value.get("__float__") in _FLOATS else value

@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from enginecheck.loader import limits
 from enginecheck.loader.folders import Damaged, LocalFolder, Place
@@ -30,7 +30,7 @@ def locate_ollama(name: str) -> Place:
         manifests = LocalFolder(parent)
         if (data := manifests.read(tag, limits.CONFIG)) is not None:
             with manifests.blaming(tag):
-                return _place(store, name, parse_file(data, tag, Findings()))
+                return _place(store, name, manifests.where(tag), parse_file(data, tag, Findings()))
     raise CheckpointError(
         f"ollama://{name} is not in the store {shown(stores[0])}. Run `ollama pull {name}`, or set OLLAMA_MODELS."
     )
@@ -46,21 +46,60 @@ def _spelled_as_stored(path: str, parts: list[str]) -> str:
     return path
 
 
-def _place(store: str, name: str, manifest: dict[str, Any]) -> Place:
+def _place(store: str, name: str, path: str, manifest: dict[str, Any]) -> Place:
     layers = manifest.get("layers")
     digests: dict[str, list[str]] = {}
     for layer in layers if isinstance(layers, list) else ():
         if isinstance(layer, dict):
             digests.setdefault(str(layer.get("mediaType")).removeprefix(_LAYER), []).append(str(layer.get("digest")))
     models = digests.get("model", [])
+    if not models and "tensor" in digests:
+        raise Damaged(
+            "is a safetensors import, which Ollama stores as a layer for each tensor, and enginecheck does not read. "
+            "Check the safetensors folder that it was created from."
+        )
+    if not digests.keys() - {"template", "system", "params", "license", "messages"}:
+        raise Damaged("lists no weights. A cloud model has none on this machine.")
     if len(models) != 1:
-        raise Damaged(f"lists {len(models)} GGUF models, not one. A cloud model has no weights on this machine.")
+        raise Damaged(f"lists {len(models)} GGUF models, not one. Pull or create the model again.")
     if not re.fullmatch(r"sha256[:-][0-9a-fA-F]{64}", models[0]):
         raise Damaged(f"gives the malformed digest {shown(models[0])}. Pull the model again.")
+    blobs = LocalFolder(os.path.join(store, "blobs"))
+    names = {kind: each[-1].replace(":", "-") for kind, each in digests.items()}
     findings = Findings()
     if "adapter" in digests:
         why = "Ollama applies a LoRA adapter to this model, and the engine would leave it out"
         findings.refuse(Program(why, code="file.ollama-adapter"))
     if "projector" in digests:
         findings.note("file.ignored", "ignored the model's multimodal projector")
-    return Place(LocalFolder(os.path.join(store, "blobs")), models[0].replace(":", "-"), name, findings)
+    return Place(blobs, names["model"], name, findings, _Modelfile(path, blobs, names))
+
+
+class _Modelfile(NamedTuple):
+    manifest: str
+    blobs: LocalFolder
+    names: dict[str, str]  # the blob of each kind of layer
+
+    def template(self) -> str | None:
+        return self._text("template") or self._text("prompt")  # its older name
+
+    def system(self) -> str | None:
+        return self._text("system")
+
+    def stops(self) -> tuple[str, ...]:
+        if "params" not in self.names:
+            return ()
+        with self.blobs.blaming(name := self.names["params"]):
+            stops = parse_file(self._read(name), name, Findings()).get("stop") or []
+            if not isinstance(stops, list) or not all(isinstance(each, str) for each in stops):
+                raise Damaged("has a `stop` that is not a list of strings. Pull or create the model again.")
+        return tuple(stops)
+
+    def _text(self, kind: str) -> str | None:
+        return self._read(self.names[kind]).decode(errors="replace") if kind in self.names else None
+
+    def _read(self, name: str) -> bytes:
+        data = self.blobs.read(name, limits.CONFIG)
+        if data is None:
+            raise self.blobs.error(name, "is missing from Ollama's store. Pull or create the model again.")
+        return data

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from enginecheck.loader import limits
+from enginecheck.loader.adapters import ADAPTER_CONFIG, adapter_place, refuse_adapter_beside
 from enginecheck.loader.checkpoint import Checkpoint, Progress
-from enginecheck.loader.folders import Folder, Head, Place
+from enginecheck.loader.folders import Folder, Head
 from enginecheck.loader.gguf_parts import gguf_models, open_gguf
-from enginecheck.loader.jsontext import parse_config, parse_file
+from enginecheck.loader.jsontext import config_from, parse_config, parse_file
 from enginecheck.loader.shards import (
-    ADAPTER,
     is_index,
     read_shards,
     safetensors_models,
@@ -19,7 +19,7 @@ from enginecheck.loader.shards import (
     shards_of_index,
 )
 from enginecheck.loader.sniff import kind_of
-from enginecheck.loader.sources import Source, locate
+from enginecheck.loader.sources import Located, Source, locate
 from enginecheck.loader.wording import listed, shown
 from enginecheck.refusals import CheckpointError, Findings
 
@@ -30,67 +30,88 @@ _PLAIN_STEM = r"(model|pytorch_model|adapter_model|consolidated|weights|config)(
 
 
 def open_checkpoint(
-    source: Source, *, config: Source | Mapping[str, Any] | None = None, progress: Progress | None = None
+    source: Source,
+    *,
+    config: Source | Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+    adapter: Source | None = None,
 ) -> Checkpoint:
     """Read and validate the headers of a file, folder, hub id, URL or Ollama model.
 
-    `config` takes the place of config.json. Whatever is no readable checkpoint raises CheckpointError.
+    `config` takes the place of config.json. `adapter` is one that the caller applies, and that may therefore lie
+    beside the weights. Whatever is no readable checkpoint raises CheckpointError.
     """
-    place = locate(source)
+    source = Located(source)
+    place = source.place()
     folder, findings = place.folder, place.findings or Findings()
     head, kind = _identify(folder, place.file) if place.file else (None, "folder")
     config_name = CONFIG
     if head and kind == "json" and not _holds_index(folder, head):
-        config_name = CONFIG if head.name == "adapter_config.json" else head.name
+        config_name = CONFIG if head.name == ADAPTER_CONFIG else head.name
         head = None
     # A config.json beside GGUF files has no say, so it may be absent or broken.
     if head is None and _ggufs(folder):
         head, kind = _identify(folder, _choose(folder, None))
     if head and kind == "gguf":
-        return _gguf(place, head, config, progress)
+        return _gguf(source, head, config, progress)
 
     values = _given_config(config, findings) if config is not None else _read_config(folder, config_name, findings)
     if head is None:
         head, kind = _identify(folder, _choose(folder, values))
         if kind == "gguf":
-            return _gguf(place, head, config, progress)
+            return _gguf(source, head, config, progress)
         if kind == "json" and not _holds_index(folder, head):
             raise folder.error(head.name, "is a config, where weights should be.")
     shards = (shards_of_index if kind == "json" else shards_of_file)(folder, head.name, findings)
     tensors = read_shards(folder, shards, head, findings, progress)
     _note_ignored(folder, shards.files, values, findings)
+    if values is not None:
+        refuse_adapter_beside(folder, shards.files, adapter, findings)
     title = _title(folder, shards.index_name or head.name)
-    return Checkpoint(title, "safetensors", values, tensors, shards.files, folder, findings)
+    return Checkpoint(title, "safetensors", values, tensors, shards.files, folder, findings, source=source)
 
 
-def open_config(source: Source) -> Checkpoint:
-    """A config with no tensors. A GGUF file has no config apart from its header, so it is opened whole."""
-    place = locate(source)
+def open_adapter(source: Source, progress: Progress | None = None) -> Checkpoint:
+    """The weights that peft would load, even from a folder that also holds a whole model."""
+    return open_checkpoint(Located(str(os.fsdecode(source)), adapter_place(source)), progress=progress)
+
+
+def open_config(source: Source, config: Source | Mapping[str, Any] | None = None) -> Checkpoint:
+    """A config with no tensors: `config`, or the source's own. A GGUF file's is its header, so it is opened whole."""
+    source = Located(source if isinstance(config, Mapping) else config or source)
+    place = source.place()
     folder, findings, name = place.folder, place.findings or Findings(), CONFIG
+    if isinstance(config, Mapping):
+        title = _title(folder, place.file)
+        return Checkpoint(title, "safetensors", config_from(config), {}, [], folder, findings, source=source)
     if place.file.endswith(".json") and not is_index(place.file):
         name = place.file
     elif place.file or _ggufs(folder):
         head, kind = _identify(folder, place.file or _choose(folder, None))
         if kind == "gguf":
-            return _gguf(place, head, None, None)
+            return _gguf(source, head, None, None)
         if kind == "json" and not is_index(head.name):
             name = head.name
     values = _read_config(folder, name, findings)
     if values is None:
         raise folder.error(name, "cannot be read: no such file. Give a config.json, or a folder that has one.")
-    return Checkpoint(_title(folder, name), "safetensors", values, {}, [], folder, findings)
+    return Checkpoint(_title(folder, name), "safetensors", values, {}, [], folder, findings, source=source)
 
 
 def expand_source(source: Source) -> list[str]:
-    """One source for each model in a folder or repository of several GGUFs; otherwise the source itself."""
+    """One source for each model in a folder or repository of several GGUFs; otherwise the source itself.
+
+    Each remembers where it was found, so that opening it asks no server again.
+    """
+    source = Located(source)
     try:
-        place = locate(source)
+        place = source.place()
         models = [] if place.file else _ggufs(place.folder)
         if len(models) > 1:
-            return [place.folder.where(name) for name in models]
+            return [Located(place.folder.where(name), place._replace(file=name)) for name in models]
     except CheckpointError:
         pass  # opening it gives the same error, as that source's verdict
-    return [os.fsdecode(source)]
+    return [source]
 
 
 def _ggufs(folder: Folder) -> list[str]:
@@ -109,7 +130,7 @@ def _identify(folder: Folder, name: str) -> tuple[Head, str]:
 
 def _holds_index(folder: Folder, head: Head) -> bool:
     """Whether a JSON file is an index, as against a config. Anything else is an error."""
-    if is_index(head.name) or head.name in (CONFIG, "adapter_config.json"):
+    if is_index(head.name) or head.name in (CONFIG, ADAPTER_CONFIG):
         return is_index(head.name)
     with folder.blaming(head.name):
         keys = parse_file(folder.read(head.name) or b"", head.name, Findings()).keys()
@@ -145,10 +166,12 @@ def _choose(folder: Folder, config: Mapping[str, Any] | None) -> str:
     raise folder.error("", f"holds {found}")
 
 
-def _gguf(place: Place, head: Head, config: object, progress: Progress | None) -> Checkpoint:
+def _gguf(source: Located, head: Head, config: object, progress: Progress | None) -> Checkpoint:
+    place = source.place()
     checkpoint = open_gguf(place.folder, head, progress)
     checkpoint.name = place.title or checkpoint.name
     checkpoint.findings = place.findings or checkpoint.findings
+    checkpoint.source, checkpoint.modelfile = source, place.modelfile
     if config is not None:
         checkpoint.findings.warn("file.config-unused", "the given config was not used: a GGUF file holds its own")
     if not place.file:
@@ -164,7 +187,7 @@ def _read_config(folder: Folder, name: str, findings: Findings) -> dict[str, Any
 
 def _given_config(config: Source | Mapping[str, Any], findings: Findings) -> Mapping[str, Any]:
     if isinstance(config, Mapping):
-        return dict(config)
+        return config_from(config)
     folder, name, *_ = locate(config)
     values = _read_config(folder, name or CONFIG, findings)
     if values is None:
@@ -178,9 +201,6 @@ def _note_ignored(folder: Folder, used: Sequence[str], config: Mapping[str, Any]
     ignored = [name for name in others if "/" not in name and re.search(_WEIGHTS, name)]
     if ignored:
         findings.note("file.ignored", f"ignored {listed(ignored, 10)}", ignored[0])
-    if config is not None and ADAPTER in ignored and "adapter_config.json" in others:
-        message = f"{ADAPTER} was not applied, but transformers applies it where peft is installed"
-        findings.warn("file.adapter-beside", message, ADAPTER)
     named = (config or {}).get("transformers_weights")
     if isinstance(named, str) and named not in used and not (is_index(named) and len(used) > 1):
         message = f"transformers would load {shown(named)} instead, as transformers_weights says"

@@ -6,18 +6,57 @@ from contextlib import suppress
 
 from enginecheck.loader.folders import LocalFolder, Place, cannot_read, has_file_ending
 from enginecheck.loader.wording import shown
-from enginecheck.refusals import CheckpointError
+from enginecheck.refusals import CheckpointError, Findings
+from enginecheck.refusals.addresses import split_userinfo, without_secrets
 
 Source = str | os.PathLike[str]
 
 _HUB_ID = r"(?a)(\w[\w.-]*)/(\w[\w.-]*)(@.+)?"
 
 
+class Located(str):
+    """A source that is looked up at most once, however often it is opened: the hub is asked for one commit."""
+
+    _given: Source
+    _found: Place | CheckpointError | None
+
+    def __new__(cls, source: Source, place: Place | None = None) -> "Located":
+        if isinstance(source, Located):
+            return source
+        self = super().__new__(cls, os.fsdecode(source))
+        self._given, self._found = source, place
+        return self
+
+    def __reduce__(self) -> tuple[type["Located"], tuple[Source]]:
+        return Located, (self._given,)  # another process looks it up for itself
+
+    def __repr__(self) -> str:
+        return repr(without_secrets(self))
+
+    def place(self) -> Place:
+        """Where it is, with findings that the caller may add to."""
+        if self._found is None:
+            try:
+                self._found = _look_up(self._given)
+            except CheckpointError as error:
+                self._found = error
+        if isinstance(self._found, CheckpointError):
+            raise self._found
+        findings = Findings()
+        findings.extend(self._found.findings or Findings())
+        return self._found._replace(findings=findings)
+
+
 def locate(source: Source) -> Place:
     """Where a source is. What exists on this machine comes first, and a path object is always local."""
+    return Located(source).place()
+
+
+def _look_up(source: Source) -> Place:
     text = os.fsdecode(source)
     if isinstance(source, str) and (address := re.match(r"(?s)([A-Za-z][A-Za-z0-9+]+)://(.*)", text)):
         return _locate_address(address[1].lower(), address[2])
+    name = shown(without_secrets(text), 400)
     try:
         if text.startswith("~") and not os.path.lexists(text):
             text = os.path.expanduser(text)
@@ -26,12 +65,12 @@ def locate(source: Source) -> Place:
         hub = re.fullmatch(_HUB_ID, text) if isinstance(source, str) else None
         if hub and not os.path.lexists(hub[1]) and not has_file_ending(hub[2]):
             return _locate_address("hf", text)
-        hint = f" For a repository on the hub, write hf://{shown(text)}." if hub else ""
-        raise CheckpointError(f"{shown(text, 400) or 'An empty path'} {cannot_read(error)}{hint}") from None
+        hint = f" For a repository on the hub, write hf://{name}." if hub else ""
+        raise CheckpointError(f"{name or 'An empty path'} {cannot_read(error)}{hint}") from None
     except OSError as error:
-        raise CheckpointError(f"{shown(text, 400)} {cannot_read(error)}") from None
+        raise CheckpointError(f"{name} {cannot_read(error)}") from None
     except ValueError:
-        raise CheckpointError(f"{shown(text, 400)} is not a valid path.") from None
+        raise CheckpointError(f"{name} is not a valid path.") from None
     if os.path.isdir(text):
         return Place(LocalFolder(_main_snapshot(text)))
     folder, file = os.path.split(text)
@@ -49,6 +88,10 @@ def _main_snapshot(path: str) -> str:
 
 
 def _locate_address(scheme: str, rest: str) -> Place:
+    userinfo, address, ambiguous = split_userinfo(rest)
+    name = shown(without_secrets(f"{scheme}://{rest}"), 400)
+    if scheme in ("hf", "ollama") and (userinfo is not None or "?" in rest):
+        raise CheckpointError(f"{name} was given with a password or a query, which {scheme}:// does not take.")
     if scheme == "ollama":
         from enginecheck.loader.ollama import locate_ollama
 
@@ -56,14 +99,21 @@ def _locate_address(scheme: str, rest: str) -> Place:
     if scheme not in ("hf", "http", "https"):
         raise CheckpointError(f"{shown(scheme)}:// is no known source. Give a path, hf://, https:// or ollama://.")
 
-    from urllib.parse import urlsplit
+    if ambiguous:
+        raise CheckpointError(
+            f"{name} is ambiguous: it is not clear where its password ends. "
+            "Write / ? # @ in a password as %2F %3F %23 %40, and @ after the host as %40."
+        )
+
+    from urllib.parse import quote, urlsplit
 
     from enginecheck.loader.remote.hub import locate_address, locate_id
 
     try:
         if scheme == "hf":
             return locate_id(rest)
-        url = urlsplit(f"{scheme}://{rest}")
+        credentials = "" if userinfo is None else f"{quote(userinfo, safe=':%')}@"
+        url = urlsplit(f"{scheme}://{credentials}{address}")
         if not url.hostname or url.port == 0:
             raise ValueError
         return locate_address(url)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import Refusal
 from enginecheck.refusals.words import visible
 
@@ -91,7 +92,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class Report:
-    """The verdict on one source for one target, with every reason."""
+    """The verdict on one source for one target, with every reason. A URL is kept without its secrets."""
 
     source: str
     target: str
@@ -103,6 +104,10 @@ class Report:
     unchecked: tuple[str, ...] = ()  # what this check did not look at, in words
     waived: tuple[Refusal | Notice, ...] = ()  # what `ignore` took out of the refusals and warnings
     memory: Memory | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source", without_secrets(self.source))
+        object.__setattr__(self, "target", without_secrets(self.target))
 
     @property
     def verdict(self) -> str:

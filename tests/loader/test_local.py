@@ -214,7 +214,7 @@ def test_an_adapter_opens_without_a_config(tmp_path):
     with pytest.raises(CheckpointError, match=r"config\.json"):
         open_config(tmp_path)
     single(tmp_path)
-    assert warnings_of(open_checkpoint(tmp_path)) == ["file.adapter-beside"]
+    assert [each.code for each in open_checkpoint(tmp_path).findings.refusals] == ["file.adapter-beside"]
 
 
 def test_folders_without_a_checkpoint(tmp_path):

@@ -135,6 +135,12 @@ class HubFolder(WebFolder):
     def where(self, name: str) -> str:
         return self._repository.source(self._prefix + name)
 
+    def identity(self, name: str) -> object:
+        return self._cache.identity(name)
+
+    def on_disk(self) -> str | None:
+        return self._cache.on_disk()
+
     def error(self, name: str, fault: object) -> CheckpointError:
         if self._failure and not name:  # what the folder seems to lack may only be missing from the cache
             fault = f"{self._failure} Its copy in the hub cache {fault}"
