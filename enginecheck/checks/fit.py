@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from enginecheck.loader import TensorInfo
+from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME
 from enginecheck.lowering import Plan
 from enginecheck.lowering.admission import is_transposed, roles
@@ -17,6 +17,26 @@ _LIVE = 3  # buffers of one width that a step holds at once
 _RUNTIME = 30 << 20  # NumPy and the engine's own code
 _TOKENIZER = 4 << 20  # its libraries
 _TOKEN_BYTES = 550  # one entry of a parsed vocabulary
+
+
+def for_checkpoint(
+    checkpoint: Checkpoint, plan: Plan, tensors: Mapping[str, TensorInfo], tokenizer: bool, limit: int | None
+) -> Memory | None:
+    """As `estimate`. A config alone is sized by its scheme, and gives None if that is one whose size is not known."""
+    config = checkpoint.config or {}
+    places = [each for each in (config, config.get("text_config")) if isinstance(each, Mapping)]
+    dtype = next((each[key] for each in places for key in ("dtype", "torch_dtype") if each.get(key)), None)
+    float_bytes = 4 if dtype == "float32" else 2
+    if not checkpoint.tensors and checkpoint.container == "safetensors":
+        from enginecheck.loader.formats.sizes import declared_sizes
+
+        uses = [(role, name) for role, names, _ in roles(plan.graph) if role != "vector" for name in names]
+        matrices = {name: tuple(map(int, plan.graph.weights[name])) for _, name in uses}
+        sized = declared_sizes(checkpoint, matrices, [name for role, name in uses if role == "embedding"], float_bytes)
+        if sized is None:
+            return None
+        tensors = sized
+    return estimate(plan, tensors, float_bytes, tokenizer, limit)
 
 
 def estimate(

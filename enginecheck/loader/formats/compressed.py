@@ -2,7 +2,8 @@
 
 import re
 
-from enginecheck.loader.formats.layout import BY_CHANNEL, BY_TENSOR, Layout, Layouts, Scheme, Unsupported
+from enginecheck.loader.formats import recipes
+from enginecheck.loader.formats.layout import BY_CHANNEL, BY_TENSOR, Layout, Layouts, Scheme, Unsupported, microscaled
 from enginecheck.loader.formats.patterns import by_name
 from enginecheck.loader.formats.settings import Settings
 from enginecheck.refusals import Program
@@ -36,7 +37,9 @@ def compressed_tensors(block: Settings) -> Scheme:
         why = f"{key} is {status!r}, so transformers would not unpack the weights"
         block.findings.refuse(Program(why, code="quant.status", key=key))
     ignored = by_name(block.names("ignore"), block.path("ignore"))
-    block.close(("version", "global_compression_ratio", "run_compressed", "dequantize", "use_optimized_inference"))
+    recipes.read_shared(block)
+    recipe = ("version", "global_compression_ratio", "run_compressed", "dequantize", "use_optimized_inference")
+    block.close((*recipe, *recipes.AUTO_ROUND))
     # A whole name beats an expression, expressions go in alphabetical order, and a class comes last.
     expressions = [(by_name([each], groups.key), targets[each]) for each in sorted(targets) if each.startswith("re:")]
 
@@ -52,7 +55,7 @@ def compressed_tensors(block: Settings) -> Scheme:
         return () if ignored(kind) else targets.get(kind, ())
 
     formats = sorted({layout.format for each in targets.values() for layout in each})
-    return Scheme(" and ".join(formats) or "compressed-tensors", block.key, layouts, strict=True)
+    return Scheme(" and ".join(formats) or "compressed-tensors", block.key, layouts, strict=True, embeddings=True)
 
 
 def _group(group: Settings, storage: str) -> Layouts:
@@ -68,10 +71,14 @@ def _group(group: Settings, storage: str) -> Layouts:
 def _weights(weights: Settings, storage: str) -> Layouts:
     kind, bits = weights.word("type", "int"), weights.typed("num_bits", 8)
     if storage not in (*_UNPACKED, *_UNDECIDED, "pack-quantized"):
-        raise Unsupported(_NAMES.get(storage, f"compressed-tensors {storage}"))
+        name = _NAMES.get(storage, f"compressed-tensors {storage}")
+        if storage.startswith("dense") or "sparse" in storage:
+            raise Unsupported(name)
+        weights.cannot_decode(name)
     if not ((kind == "int" and 1 <= bits <= 8) or (kind, bits) == ("float", 8)):
         nvfp4 = (kind, bits, weights.get("group_size")) == ("float", 4, 16)
-        raise Unsupported("NVFP4" if nvfp4 else f"compressed-tensors {kind} of {bits} bits")
+        weights.cannot_decode("NVFP4" if nvfp4 else f"compressed-tensors {kind} of {bits} bits")
+        return (microscaled(f"{'nv' if nvfp4 else 'mx'}fp{bits}"),)
     if weights.get("dynamic"):
         raise Unsupported("compressed-tensors with dynamic weight scales")
     zeros = not weights.typed("symmetric", True)

@@ -31,30 +31,31 @@ def declared_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats
     config, findings = checkpoint.config or {}, checkpoint.findings
     key, values = next(iter(blocks.items()), ("", None))
     mlx = next((each for name, each in blocks.items() if name.endswith("quantization")), None)
-    if isinstance(mlx, Mapping) and "bits" in mlx and not floats_only:  # MLX keeps the block of the model it came from
-        return Scheme("MLX", "quantization", bits=_bits(mlx))
-    found = Findings()
+    found, method, block = Findings(), "", None
     try:
-        method = ""
-        if not key or key.endswith("quantization"):  # transformers does not read the latter
+        if isinstance(mlx, Mapping) and "bits" in mlx and not floats_only:
+            key, values, method = "quantization", mlx, "MLX"  # MLX keeps the block of the model it came from
+        elif not key or key.endswith("quantization"):  # transformers does not read the latter
             if floats_only:
                 return None
             key, values, method = _side_file(checkpoint)
             if not key:
                 return None
         block = Settings(values, key, found)
-        method = _method(block, method)
+        method = method if method == "MLX" else _method(block, method)
         if method == "fp8" and config.get("expert_dtype") == "fp4":
             raise Unsupported("FP8 with FP4 experts")
-        if method not in _METHODS:
-            raise Unsupported(method)
-        scheme = _METHODS[method](block)
-    except Unsupported as error:  # one refusal by name says all, so what was found in the block so far is dropped
-        return Scheme(str(error)[:80], key, bits=_bits(values))
-    except Invalid as error:
+        scheme = _read(method, block)
+    except (Unsupported, Invalid) as error:
+        names = [*(block.undecodable if block else ()), *(error.args if isinstance(error, Unsupported) else ())]
+        if names:
+            return Scheme(names[0][:80], key, bits=_bits(values))
         where, reason = error.args
         findings.refuse(Program(f"{where} {reason}", code="quant.setting", key=where))
         return Scheme(INVALID, key, bits=_bits(values))
+    if block.undecodable:  # one refusal by name says all, so what was found in the block is dropped
+        sized = scheme.sized or scheme.layouts
+        return scheme._replace(name=block.undecodable[0][:80], layouts=None, sized=sized, bits=_bits(values))
     findings.extend(found)
     if method == "modelopt":
         findings.note("quant.modelopt", "transformers does not read ModelOpt's scales; the engine applies them", key)
@@ -62,6 +63,17 @@ def declared_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats
         message = f"the quantisation is declared only in {key}, which transformers does not read"
         findings.warn("quant.unread-by-transformers", message, key)
     return scheme
+
+
+def _read(method: str, block: Settings) -> Scheme:
+    if method in _METHODS:
+        return _METHODS[method](block)
+    from enginecheck.loader.formats.undecodable import METHODS
+
+    if method not in METHODS:
+        raise Unsupported(method)
+    block.cannot_decode(method)
+    return METHODS[method](block)
 
 
 def _side_file(checkpoint: Checkpoint) -> tuple[str, object, str]:

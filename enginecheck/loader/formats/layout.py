@@ -23,11 +23,19 @@ class Layout(NamedTuple):
     zeros_less_one: bool = False  # as in GPTQ's first version
     reordered: bool = False  # a tensor gives each column's tile
     squeezed: bool = False  # the scales may lack axes of size 1, or have more of them
+    scale_bytes: float = 0  # the usual size of a tile's scale, for estimates; 0 for that of the model's floats
 
     @property
     def zeros_are_packed(self) -> bool:
         """Whether the zeros, if there are any, are bit fields too."""
         return self.packed and self.tile[0] == 1
+
+
+def microscaled(name: str) -> Layout:
+    """The layout of "mxfp4", "mxfp8" or "nvfp4": small floats, with a scale of one byte for each 32 or 16."""
+    if name not in ("mxfp4", "mxfp8", "nvfp4"):
+        raise Unsupported(name)
+    return Layout(name.upper(), (1, 16 if name == "nvfp4" else 32), int(name[-1]), scale_bytes=1)
 
 
 Layouts = tuple[Layout, ...]
@@ -49,10 +57,13 @@ class Scheme(NamedTuple):
     layouts: Callable[[str], Layouts] | None = None  # by module; None for a scheme that is refused
     strict: bool = False  # the reference cannot load floats into a module that has a layout
     bits: int = 4  # of a refused scheme, for a guess at its shapes
+    # For estimates, where `layouts` does not serve: the scheme is refused, or its makers use less than it allows.
+    sized: Callable[[str], Layouts] | None = None
+    embeddings: bool = False  # it may quantise an embedding
 
 
 class Unsupported(Exception):
-    """The config declares a scheme that cannot be decoded. The argument is its name."""
+    """The declared scheme can be neither decoded nor sized. The argument is its name."""
 
 
 class Invalid(Exception):

@@ -1,23 +1,14 @@
 """The quantisation block of each `quant_method` that can be decoded, other than compressed-tensors."""
 
-from enginecheck.loader.formats.layout import BY_CHANNEL, BY_TENSOR, Layout, Layouts, Scheme, Unsupported
+from enginecheck.loader.formats import recipes
+from enginecheck.loader.formats.layout import BY_CHANNEL, BY_TENSOR, Layout, Layouts, Scheme, Unsupported, microscaled
 from enginecheck.loader.formats.patterns import Matcher, by_boundary, by_expression, by_wildcard
 from enginecheck.loader.formats.settings import Settings
 
-# How the weights were found, or which kernel a loader should pick. Neither changes what the stored tensors mean.
-_INTEGER_RECIPE = frozenset(
-    """
-    act_group_aware backend batch_size cache_block_outputs damp_auto_increment damp_percent dataset disable_exllama
-    do_fuse exllama_config fuse_max_seq_len hyb_act max_input_length meta model_file_base_name model_name_or_path
-    model_seqlen module_name_preceding_first_block modules_to_fuse mse pad_token_id static_groups sym tokenizer
-    true_sequential use_cuda_fp16 use_exllama zero_point amp autoround_version enable_minmax_tuning
-    enable_norm_bias_tuning enable_quanted_input gradient_accumulate_steps iters low_gpu_mem_usage lr minmax_lr nsamples
-    provider scale_dtype seqlen train_bs
-    """.split()  # noqa: SIM905
-)
-AUTO_FP8 = Layout("FP8", BY_TENSOR, scale="weight_scale")
+AUTO_FP8 = Layout("FP8", BY_TENSOR, scale="weight_scale", scale_bytes=4)
 """AutoFP8 and vLLM write this under the method "fp8", where transformers looks for weight_scale_inv."""
 
+_INTEGER_TYPES = ("int", "int_sym", "int_asym")
 _MODELOPT_TILES = {"fp8": BY_TENSOR, "fp8_per_channel_per_token": BY_CHANNEL, "fp8_pb_wo": (128, 128)}
 
 
@@ -26,6 +17,7 @@ def fp8(block: Settings) -> Scheme:
     if block.word("expert_dtype", "fp8", ("fp8", "fp4")) == "fp4":
         raise Unsupported("FP8 with FP4 experts")
     block.word("fmt", "e4m3", ("e4m3", "e4m3fn", "float8_e4m3fn", "e5m2", "float8_e5m2"))
+    block.word("store_dtype", "fp8", ("fp8",))
     block.word("scale_fmt", "float", ("float", "ue8m0"))
     block.word("activation_scheme", "dynamic", ("dynamic", "static"))
     block.note_activations("activation_scheme")
@@ -35,41 +27,81 @@ def fp8(block: Settings) -> Scheme:
         default = [] if "weight_block_size" in block.values else [(128, 128)]
         spellings = [(tile, "weight_scale_inv") for tile in (*default, BY_TENSOR, BY_CHANNEL)]
         spellings += [(BY_TENSOR, "qscale_weight"), (AUTO_FP8.tile, AUTO_FP8.scale)]
-    layouts = tuple(Layout("FP8", tile, scale=scale) for tile, scale in spellings)
-    kept = _kept(block, "ignored_layers" if block.get("modules_to_not_convert") is None else "modules_to_not_convert")
+    layouts = tuple(Layout("FP8", tile, scale=scale, scale_bytes=4) for tile, scale in spellings)
+    kept = kept_modules(
+        block, "ignored_layers" if block.get("modules_to_not_convert") is None else "modules_to_not_convert"
+    )
     recipe = ("dequantize", "modules_to_convert", "ignored_layers", "kv_cache_scheme")
-    block.close((*recipe, "weight_per_tensor", "act_per_tensor"))
-    return _scheme("FP8", block, layouts, kept)
+    _auto_round_fp8(block, tile)
+    block.close((*recipe, "weight_per_tensor", "act_per_tensor", "is_checkpoint_fp8_serialized", *recipes.AUTO_ROUND))
+    return _scheme("FP8", block, layouts, kept, usually_kept=lambda name: name.endswith("lm_head"))
+
+
+def _auto_round_fp8(block: Settings, tile: tuple[int, int] | None) -> None:
+    """AutoRound repeats the format under keys of its own, which must agree with the method's."""
+    if block.typed("bits", 8) != 8:
+        raise block.invalid("bits", "but FP8 has 8")
+    if not block.word("data_type", "fp").startswith(("fp", "float", "block_fp")):
+        raise block.invalid("data_type", "but FP8 is a float")
+    if isinstance(block.get("group_size"), list) and block.tile("group_size") != tile:
+        raise block.invalid("group_size", "unlike weight_block_size")
+    recipes.read_shared(block)
+    recipes.read_extra_config(block, 8)
 
 
 def fbgemm_fp8(block: Settings) -> Scheme:
     """Meta's FP8, by channel."""
     block.note_activations("activation_scale_ub")
-    kept = _kept(block, default=("lm_head",))
+    kept = kept_modules(block, default=("lm_head",))
     block.close(("activation_scale_ub",))
-    return _scheme("FP8", block, (Layout("FP8", BY_CHANNEL),), kept)._replace(strict=True)
+    return _scheme("FP8", block, (Layout("FP8", BY_CHANNEL, scale_bytes=4),), kept)._replace(strict=True)
 
 
 def mxfp4(block: Settings) -> Scheme:
     """The experts of gpt_oss."""
-    kept = _kept(block)
+    kept = kept_modules(block)
     block.close(("dequantize",))
-    return _scheme("MXFP4", block, (Layout("MXFP4", (1, 32), bits=4),), kept)
+    return _scheme("MXFP4", block, (microscaled("mxfp4"),), kept, usually_kept=lambda name: ".experts." not in name)
 
 
 def modelopt(block: Settings) -> Scheme:
     """NVIDIA's ModelOpt, from config.json or hf_quant_config.json. `quant_algo` rules; the groups only repeat it."""
     algorithm = block.word("quant_algo", "")
     if algorithm and algorithm not in _MODELOPT_TILES:
-        raise Unsupported(algorithm.upper() if "fp4" in algorithm else f"ModelOpt {algorithm.upper()}")
+        block.cannot_decode(algorithm.upper() if "fp4" in algorithm else f"ModelOpt {algorithm.upper()}")
     if not algorithm and block.get("config_groups"):
         raise Unsupported("ModelOpt without a quant_algo")
     if algorithm != "fp8_pb_wo":
         block.note_activations("quant_algo")
     kept = by_wildcard(block.names("ignore") + block.names("exclude_modules"), block.path("ignore"))
-    block.close(("config_groups", "producer", "quant_library", "kv_cache_scheme", "kv_cache_quant_algo", "group_size"))
-    layouts = (Layout("FP8", _MODELOPT_TILES[algorithm], squeezed=True),) if algorithm else ()
-    return _scheme("FP8", block, layouts, kept)
+    recipe = ("config_groups", "producer", "quant_library", "kv_cache_scheme", "kv_cache_quant_algo", "group_size")
+    block.close(recipe)
+    if algorithm != "mixed_precision":
+        return _scheme("FP8", block, _modelopt_layouts(block) if algorithm else (), kept)
+    listed = block.inner("quantized_layers")
+    own = {name: _modelopt_layouts(listed.inner(name)) for name in listed.values}
+    if not own:
+        raise block.invalid("quantized_layers", "which names no module")
+
+    def layouts(module: str) -> Layouts:
+        while module and module not in own:  # a layer's experts are listed as one
+            module = module.rpartition(".")[0]
+        return own.get(module, ())
+
+    return Scheme("ModelOpt", block.key, layouts)
+
+
+def _modelopt_layouts(block: Settings) -> Layouts:
+    algorithm = block.word("quant_algo", "")
+    if algorithm in _MODELOPT_TILES:
+        return (Layout("FP8", _MODELOPT_TILES[algorithm], squeezed=True, scale_bytes=4),)
+    if small := next((name for name in ("nvfp4", "mxfp4", "mxfp8") if name in algorithm), None):
+        return (microscaled(small),)
+    if algorithm.startswith(("w4", "int4")):
+        return (Layout("INT4", (1, block.group("group_size", 128)), 4, scale_bytes=4),)
+    if algorithm.startswith(("w8", "int8", "fp8")):
+        return (Layout("INT8", BY_CHANNEL, scale_bytes=4),)
+    raise Unsupported(f"ModelOpt {algorithm.upper()}")
 
 
 def awq(block: Settings) -> Scheme:
@@ -79,10 +111,10 @@ def awq(block: Settings) -> Scheme:
         version = "llm-awq"
     bits = block.typed("bits", block.typed("w_bit", 4))
     if version != "gemm" or bits != 4:
-        raise Unsupported(f"AWQ {version}" if bits == 4 else f"AWQ of {bits} bits")
+        block.cannot_decode(f"AWQ {version}" if bits == 4 else f"AWQ of {bits} bits")
     group = block.group("group_size", block.typed("q_group_size", 128))
     block.forbid("desc_act", "reorders columns, which AWQ's layout cannot record")
-    return _integers("AWQ", block, Layout("AWQ", (1, group), 4, "scales", packed=True, zeros=True))
+    return _integers("AWQ", block, Layout("AWQ", (1, group), bits, "scales", packed=True, zeros=True, scale_bytes=2))
 
 
 def gptq(block: Settings) -> Scheme:
@@ -91,17 +123,18 @@ def gptq(block: Settings) -> Scheme:
     if block.get("is_marlin_format"):
         version = "marlin"
     if version not in ("gptq", "gptq_v2"):
-        raise Unsupported(f"GPTQ {version}")
+        block.cannot_decode(f"GPTQ {version}")
     if block.get("bits") is None:
         raise block.invalid("bits", "but GPTQ has no default for it")
-    base = Layout("GPTQ", (1, 128), 4, "scales", packed=True, zeros=True, zeros_less_one=version == "gptq")
+    base = Layout("GPTQ", (1, 128), 4, "scales", packed=True, zeros=True, scale_bytes=2)
+    base = base._replace(zeros_less_one=version == "gptq")
     return _integers("GPTQ", block, _overridden(base, block))
 
 
 def _overridden(base: Layout, block: Settings) -> Layout:
     bits = block.typed("bits", base.bits)
     if bits not in ((2, 3, 4, 8) if base.format == "GPTQ" else (4,)):
-        raise Unsupported(f"{base.format} of {bits} bits")
+        block.cannot_decode(f"{base.format} of {bits} bits")
     tile = (1, block.group("group_size", base.tile[1] or -1))
     return base._replace(bits=bits, tile=tile, reordered=block.typed("desc_act", base.reordered))
 
@@ -109,12 +142,12 @@ def _overridden(base: Layout, block: Settings) -> Layout:
 def _integers(name: str, block: Settings, layout: Layout) -> Scheme:
     """What GPTQ and AWQ share: which modules are quantised, and GPTQModel's overrides for some of them."""
     if (word := block.word("pack_dtype", "int32")) != "int32":
-        raise Unsupported(f"{name} packed in {word}")
+        block.cannot_decode(f"{name} packed in {word}")
     block.word("method", name.lower(), (name.lower(),))
-    block.word("data_type", "int", ("int",))
-    block.forbid("rotation", "rotates the weights")
-    block.forbid("adapter", "adds an adapter to the quantised weights")
-    kept, head = _kept(block), block.typed("lm_head", False)
+    block.word("data_type", "int", _INTEGER_TYPES)
+    recipes.read_shared(block)
+    recipes.read_extra_config(block, layout.bits)
+    kept, head = kept_modules(block), block.typed("lm_head", False)
     stack = block.get("block_name_to_quantize")
     inside = f"{stack}." if isinstance(stack, str) and name == "GPTQ" else ""
     chosen = block.get("modules_in_block_to_quantize", [])
@@ -122,7 +155,7 @@ def _integers(name: str, block: Settings, layout: Layout) -> Scheme:
         raise block.invalid("modules_in_block_to_quantize", "not a list of lists of names")
     endings = tuple(str(ending) for each in chosen for ending in each) or ("",)
     overrides = _dynamic(block.inner("dynamic"), layout)
-    block.close(_INTEGER_RECIPE)
+    block.close(recipes.INTEGERS)
     usual = (layout,)
 
     def layouts(module: str) -> Layouts:
@@ -149,13 +182,23 @@ def _dynamic(block: Settings, base: Layout) -> list[tuple[Matcher, Layouts]]:
         else:
             special = block.inner(pattern)
             overrides.append((matches, (_overridden(base, special),)))
-            special.close(_INTEGER_RECIPE)
+            special.word("data_type", "int", _INTEGER_TYPES)
+            recipes.read_shared(special)
+            special.close(recipes.INTEGERS)
     return overrides
 
 
-def _kept(block: Settings, name: str = "modules_to_not_convert", default: tuple[str, ...] = ()) -> Matcher:
+def kept_modules(block: Settings, name: str = "modules_to_not_convert", default: tuple[str, ...] = ()) -> Matcher:
+    """The modules that a list leaves in floats, as transformers reads it."""
     return by_boundary(default if block.get(name) is None else block.names(name), block.path(name))
 
 
-def _scheme(name: str, block: Settings, layouts: Layouts, kept: Matcher) -> Scheme:
-    return Scheme(name, block.key, lambda module: () if kept(module) else layouts)
+def _scheme(
+    name: str, block: Settings, layouts: Layouts, kept: Matcher, usually_kept: Matcher = lambda _: False
+) -> Scheme:
+    """`usually_kept` are the modules that the makers leave in floats without listing them."""
+
+    def allowed(module: str) -> Layouts:
+        return () if kept(module) else layouts
+
+    return Scheme(name, block.key, allowed, sized=lambda module: () if usually_kept(module) else allowed(module))

@@ -93,7 +93,7 @@ def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict
     *bank, rows, width = stored
     columns = _packed_columns(layout, width, module) if layout.packed else width
     shape = (*bank, rows, columns)
-    down, across = _tiles(rows, layout.tile[0]), _tiles(columns, layout.tile[1])
+    down, across = tiles(rows, layout.tile[0]), tiles(columns, layout.tile[1])
     grids: tuple[Dims, ...] = ((*bank, down, across),)
     if layout.tile == BY_TENSOR:
         grids = ((*bank, 1), tuple(bank), *grids)
@@ -128,7 +128,7 @@ def _column_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, d
         rows, columns = stored[1], stored[0] * 32 // layout.bits
     else:
         rows, columns = stored[1] * 32 // layout.bits, stored[0]
-    groups = _tiles(columns, layout.tile[1])
+    groups = tiles(columns, layout.tile[1])
     expected = {
         "qweight": Part("values", (), (stored,)),
         "scales": Part("scales", FLOATS, ((groups, rows),)),
@@ -151,7 +151,8 @@ def _mxfp4(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str
 _EXPECTED = {"GPTQ": _column_major, "AWQ": _column_major, "MXFP4": _mxfp4}
 
 
-def _tiles(size: int, side: int) -> int:
+def tiles(size: int, side: int) -> int:
+    """How many tiles cover one side of a matrix."""
     return -(-size // side) if side else 1
 
 

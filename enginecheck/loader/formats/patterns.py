@@ -10,6 +10,7 @@ from enginecheck.loader.formats.layout import Invalid
 Matcher = Callable[[str], bool]
 
 _PLAIN = re.compile(r"[\w.]*\w")
+_FLAGS = re.compile(r"(?:\(\?[aiLmsux]+\))*")
 _TAIL = 3
 
 
@@ -47,7 +48,11 @@ def by_name(patterns: Iterable[str], key: str) -> Matcher:
 
 def by_expression(patterns: Iterable[str], key: str) -> Matcher:
     """Expressions that match from the start of a name."""
-    return _any_of([_bounded(pattern, key) for pattern in patterns], key)
+    patterns = [_bounded(pattern, key) for pattern in patterns]
+    # Flags, and the names and numbers of groups, belong to a whole expression, so that those cannot be joined.
+    matchers = [_compiled(each, key) for each in patterns if "(" in each]
+    matchers.append(_any_of([each for each in patterns if "(" not in each], key))
+    return lambda name: any(matches(name) for matches in matchers)
 
 
 def by_wildcard(patterns: Iterable[str], key: str) -> Matcher:
@@ -58,8 +63,12 @@ def by_wildcard(patterns: Iterable[str], key: str) -> Matcher:
 def _any_of(expressions: list[str], key: str) -> Matcher:
     if not expressions:
         return lambda _: False
+    return _compiled("|".join(f"(?:{each})" for each in expressions), key)
+
+
+def _compiled(expression: str, key: str) -> Matcher:
     try:
-        match = re.compile("|".join(f"(?:{each})" for each in expressions)).match
+        match = re.compile(expression).match
     except (re.error, RecursionError, OverflowError) as error:
         raise Invalid(key, f"holds a pattern that is no regular expression ({error})") from error
     return lambda name: match(name) is not None
@@ -67,8 +76,11 @@ def _any_of(expressions: list[str], key: str) -> Matcher:
 
 def _bounded(pattern: str, key: str) -> str:
     """Turn down an expression that could backtrack without end: Python's matcher has no time limit."""
-    bare = re.sub(r"\\d[+*]?(?=\\?\.|\$|$)|\\.", "x", pattern).replace("(?:", "(")
-    for branch in [bare] if "(" in bare else bare.split("|"):
+    bare = re.sub(r"\\d[+*]?(?=\\?\.|\$|$)|\\.", "x", _FLAGS.sub("", pattern, count=1))
+    bare = re.sub(r"\(\?[aiLmsux-]*:", "(", bare)
+    branches = [bare] if "(" in bare else bare.split("|")
+    # In verbose mode, blanks and comments may stand between a group and its repeat.
+    for branch in (*branches, *(re.sub(r"\s|#.*", "", each) for each in branches)):
         repeats = len(re.findall(r"[*+{]", branch))
         if re.search(r"\)[*+{]", branch) or repeats > 4 or 2 * repeats + len(re.findall(r"[?(]", branch)) > 12:
             raise Invalid(key, f"holds a pattern with too many repeats to be matched safely: {pattern[:80]!r}")

@@ -18,7 +18,7 @@ def fold_quantized(checkpoint: Checkpoint) -> None:
     """
     if checkpoint.container != "safetensors":
         return
-    blocks = _blocks(checkpoint.config or {})
+    blocks = declared_blocks(checkpoint.config or {})
     formats = set(map(attrgetter("format"), checkpoint.tensors.values()))
     floats_only = bool(formats) and formats.issubset(FLOATS)
     if blocks or not floats_only:
@@ -28,7 +28,7 @@ def fold_quantized(checkpoint: Checkpoint) -> None:
         apply_scheme(checkpoint, blocks, floats_only)
 
 
-def _blocks(config: Mapping[str, object]) -> dict[str, object]:
+def declared_blocks(config: Mapping[str, object]) -> dict[str, object]:
     """The declared blocks by their keys, the ruling one first."""
     text = config.get("text_config")
     places = [("", config), *([("text_config.", text)] if isinstance(text, Mapping) else [])]

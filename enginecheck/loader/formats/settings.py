@@ -18,6 +18,7 @@ class Settings:
         self.values: Mapping[str, Any] = values
         self.key = key
         self.findings = findings
+        self.undecodable: list[str] = []  # shared with the nested blocks
         self._read: set[str] = set()
 
     def path(self, name: str) -> str:
@@ -72,7 +73,13 @@ class Settings:
 
     def inner(self, name: str) -> "Settings":
         """A nested block, with its own account."""
-        return Settings(self.get(name, {}), self.path(name), self.findings)
+        block = Settings(self.get(name, {}), self.path(name), self.findings)
+        block.undecodable = self.undecodable
+        return block
+
+    def cannot_decode(self, name: str) -> None:
+        """Refuse the scheme under this name. Reading goes on, since its size can still be told."""
+        self.undecodable.append(name)
 
     def invalid(self, name: str, reason: str) -> Invalid:
         """The error for a setting's value."""
