@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from enginecheck.checks.text import check_text
 from enginecheck.checks.verdict import Examined
 from enginecheck.loader import Progress
 from enginecheck.loader.checkpoint import Files, T
@@ -76,7 +75,7 @@ class DeferredText:
         """The verdict, with what the tokenizer's checks add to it."""
         with self._lock:
             if isinstance(examined := self._state, Examined):
-                self._codec = check_text(self._checkpoint, examined.traced.vocabulary or 0, examined.findings)
+                self._codec = examined.check_tokenizer(self._checkpoint)
                 self._state = report = examined.report(self._target)
                 return report
             return examined

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enginecheck.checks import fit, tying
 from enginecheck.checks.text import check_text, check_text_headers
@@ -24,9 +24,13 @@ from enginecheck.refusals import Findings, Memory, Model, Program, Report
 from enginecheck.refusals.kinds import KINDS
 from enginecheck.refusals.sizes import in_bytes, parse_size
 
+if TYPE_CHECKING:
+    from enginecheck.engine.text.codec import Codec
+
 Source = str | os.PathLike[str]
 ConfigLike = Source | Mapping[str, Any] | None
 
+_TOKENIZER = "tokenizer and chat template (--deep)"
 _ORDER = {kind: place for place, kind in enumerate(KINDS.values())}
 
 
@@ -42,6 +46,16 @@ class Examined:
     waivers: Waivers
     unchecked: list[str]
     memory: int | None = None  # the caller's limit
+    codec: "Codec | None" = None
+    tokenizer_checked: bool = False
+
+    def check_tokenizer(self, checkpoint: Checkpoint | None = None) -> "Codec | None":
+        """Parse and try the tokenizer, if that is still to do. `checkpoint` is a copy that has its files."""
+        if not self.tokenizer_checked:
+            self.codec = check_text(checkpoint or self.checkpoint, self.traced.vocabulary or 0, self.findings)
+            self.tokenizer_checked = True
+            self.unchecked = [what for what in self.unchecked if what != _TOKENIZER]
+        return self.codec
 
     def report(self, target: Target) -> Report:
         """The verdict for one target."""
@@ -118,7 +132,7 @@ def examine(
     source: Source,
     context: int | None = None,
     config: ConfigLike = None,
-    ignore: Iterable[str] = (),
+    ignore: Iterable[str] | None = (),
     config_only: bool = False,
     progress: Progress | None = None,
     deep: bool = False,
@@ -128,7 +142,7 @@ def examine(
 ) -> Examined:
     """Read a source's headers, and trace and lower its program. Raises CheckpointError if it is unreadable."""
     require_options(context, config_only, deep)
-    waivers, limit = Waivers(ignore), None if memory is None else parse_size(memory)
+    waivers, limit = Waivers(ignore or ()), None if memory is None else parse_size(memory)
     if not config_only:
         checkpoint = open_checkpoint(source, config=config, progress=progress)
     elif isinstance(config, Mapping):
@@ -149,6 +163,8 @@ def examine(
         if traced.vocabulary and not config_only:
             check_text_headers(checkpoint, traced.vocabulary, findings)
     unchecked = ["tensors (only the config was seen)"] if config_only else [] if deep else ["weight values (--deep)"]
+    if traced.vocabulary and not config_only and not any(note.code == ABSENT for note in findings.notes):
+        unchecked.append(_TOKENIZER)
     examined = Examined(os.fspath(source), checkpoint, traced, plan, findings, waivers, unchecked, limit)
     if deep:
         _look_deep(examined, progress)
@@ -175,8 +191,8 @@ def _look_deep(examined: Examined, progress: Progress | None) -> None:
         scan.values(progress)
         if traced.tied_copy and scan.differ(*traced.tied_copy):
             tying.warn(checkpoint, traced.tied_copy[0], findings)
+        codec = examined.check_tokenizer() if traced.vocabulary else None
         if examined.plan and traced.vocabulary:
-            codec = check_text(checkpoint, traced.vocabulary, findings)
             stops = codec.stop_ids if codec else declared_stops(checkpoint, SideFiles(checkpoint.folder))
             scan.stop_rows(examined.plan, stops)
             scan.norm_gains(examined.plan)
@@ -187,7 +203,7 @@ def check(
     target: TargetLike = "builtin",
     context: int | None = None,
     config: ConfigLike = None,
-    ignore: Iterable[str] = (),
+    ignore: Iterable[str] | None = (),
     deep: bool = False,
     *,
     memory: int | str | None = None,
