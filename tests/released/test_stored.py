@@ -24,6 +24,7 @@ pytestmark = pytest.mark.parametrize("stored", RELEASES, ids=lambda path: path.n
         ("smallest", "llama gemma2 mistral"),
         # Conversion drops Mistral's window.
         ("shown-llama.cpp", "llama gemma2 mixtral"),
+        ("copied-llama.cpp", "llama gemma2 mixtral"),
     ],
 )
 def test_a_target_file_gives_its_verdicts(stored, name, admitted):
