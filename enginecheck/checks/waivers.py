@@ -6,6 +6,8 @@ from typing import TypeVar
 
 from enginecheck.refusals import Notice, Refusal, UnreadTensor
 
+UNVERIFIED = "llamacpp.unverified"
+
 Finding = TypeVar("Finding", Refusal, Notice)
 
 
@@ -17,6 +19,8 @@ class Waivers:
 
     def covers(self, finding: Refusal | Notice) -> bool:
         """Whether a finding is waived."""
+        if finding.code == UNVERIFIED:  # no pattern, since `*` is meant for keys and tensors
+            return UNVERIFIED in self.patterns
         names: tuple[str | None, ...] = ()
         if isinstance(finding, Notice):
             names = finding.code, finding.key

@@ -1,0 +1,16 @@
+"""What `ignore` takes out of a verdict, and what it leaves."""
+
+import pytest
+
+import enginecheck
+from tests.support import MODELS
+
+
+@pytest.mark.parametrize(
+    ("pattern", "waived"),
+    [("llamacpp.unverified", True), ("*", False), ("llamacpp.*", False), ("architectures", False)],
+)
+def test_what_cannot_be_verified_is_waived_by_its_code_alone(pattern, waived):
+    report = enginecheck.check(MODELS / "olmoe", "llama.cpp", ignore=[pattern])
+    assert report.admitted == waived
+    assert [each.code for each in (report.waived if waived else report.refusals)] == ["llamacpp.unverified"]
