@@ -57,8 +57,10 @@ def test_a_long_name_is_whole_and_a_waiver_shows(cli):
     assert (refused.code, waived.code) == (1, 0)
     assert name in refused.out
     assert f"Waived UnreadTensor: {name}" in waived.words
-    results = valid_sarif(cli(folder, "--ignore", name, "--format", "sarif").out)["results"]
-    assert [each["ruleId"] for each in results if each.get("suppressions")] == ["tensor.unread"]
+    run = valid_sarif(cli(folder, "--ignore", name, "--format", "sarif").out)
+    results = run["results"]
+    assert "tensor.unread" not in [each["ruleId"] for each in results]
+    assert [each["code"] for each in run["properties"]["verdicts"][0]["waived"]] == ["tensor.unread"]
     assert results[0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "model"
 
 
