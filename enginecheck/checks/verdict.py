@@ -90,13 +90,11 @@ class Examined:
         return min((limit for limit in (self.memory, target.limits.get("memory")) if limit), default=None)
 
     def estimate(self, target: Target) -> Memory | None:
-        """The memory that it takes. A config alone does not tell that of a quantised model."""
-        config = self.checkpoint.config or {}
-        if not self.plan or (not self.checkpoint.tensors and any("quantization" in key for key in config)):
+        """The memory that it takes. None without a plan, or for a config alone whose scheme has no known size."""
+        if not self.plan:
             return None
-        float_bytes = 4 if (config.get("dtype") or config.get("torch_dtype")) == "float32" else 2
         tokenizer = bool(self.traced.vocabulary) and not any(note.code == ABSENT for note in self.findings.notes)
-        return fit.estimate(self.plan, self.traced.tensors, float_bytes, tokenizer, self.memory_limit(target))
+        return fit.for_checkpoint(self.checkpoint, self.plan, self.traced.tensors, tokenizer, self.memory_limit(target))
 
     def model(self) -> Model:
         """What the checkpoint is."""
