@@ -173,9 +173,9 @@ def examine(
 
         findings.extend(drift(examined, examine(base, context, None, waivers.patterns, config_only, progress), context))
     if adapter is not None:
-        from enginecheck.checks.adapter import adapter_findings
+        from enginecheck.checks.adapter_review import review_adapter
 
-        findings.extend(adapter_findings(examined, adapter))
+        review_adapter(examined, adapter, deep, progress)
     return examined
 
 
@@ -191,6 +191,7 @@ def _look_deep(examined: Examined, progress: Progress | None) -> None:
             tying.warn(checkpoint, traced.tied_copy[0], findings)
         codec = examined.check_tokenizer() if traced.vocabulary else None
         if examined.plan and traced.vocabulary:
+            scan.routers(examined.plan)
             stops = codec.stop_ids if codec else declared_stops(checkpoint, SideFiles(checkpoint.folder))
             scan.stop_rows(examined.plan, stops)
             scan.norm_gains(examined.plan)
