@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from enginecheck.lowering.admission import feature_refusals, format_refusals, li
 from enginecheck.lowering.plan import draft
 from enginecheck.lowering.target import TargetLike
 from enginecheck.refusals import Findings, Memory, Model, Program, Report
+from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import KINDS
 from enginecheck.refusals.sizes import in_bytes, parse_size
 
@@ -137,16 +138,18 @@ def examine(
     memory: int | str | None = None,
     base: Source | None = None,
     adapter: Source | None = None,
+    merged: Source | None = None,
 ) -> Examined:
-    """Read a source's headers, and trace and lower its program. Raises CheckpointError if it is unreadable."""
+    """Read a source's headers, and trace and lower its program. Raises CheckpointError if it is unreadable.
+
+    `merged` is an adapter that the caller checks and merges itself. Like `adapter`, it may lie beside the weights.
+    """
     require_options(context, config_only, deep)
     waivers, limit = Waivers(ignore or ()), None if memory is None else parse_size(memory)
-    if not config_only:
-        checkpoint = open_checkpoint(source, config=config, progress=progress)
-    elif isinstance(config, Mapping):
-        checkpoint = replace(open_config(source), config=config)
+    if config_only:
+        checkpoint = open_config(source, config)
     else:
-        checkpoint = open_config(config or source)
+        checkpoint = open_checkpoint(source, config=config, progress=progress, adapter=adapter or merged)
     fold_quantized(checkpoint)
     traced = trace_checkpoint(checkpoint, context, config_only, waivers.covers)
     findings, plan = Findings(), None
@@ -163,7 +166,7 @@ def examine(
     unchecked = ["tensors (only the config was seen)"] if config_only else [] if deep else ["weight values (--deep)"]
     if traced.vocabulary and not config_only and not any(note.code == ABSENT for note in findings.notes):
         unchecked.append(_TOKENIZER)
-    examined = Examined(os.fspath(source), checkpoint, traced, plan, findings, waivers, unchecked, limit)
+    examined = Examined(without_secrets(source), checkpoint, traced, plan, findings, waivers, unchecked, limit)
     if deep:
         _look_deep(examined, progress)
     elif traced.tied_copy and tying.seem_to_differ(checkpoint, *(traced.tensors[name] for name in traced.tied_copy)):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
+from enginecheck.loader.adapters import ADAPTER_BESIDE, ADAPTER_CONFIG
 from enginecheck.refusals import Notice, Refusal, UnreadTensor
 
 UNVERIFIED = "llamacpp.unverified"
@@ -28,6 +29,8 @@ class Waivers:
             names = (finding.tensor,)
         elif finding.code in ("program.unknown-key", "quant.unknown-key"):
             names = (finding.key,)
+        elif finding.code == ADAPTER_BESIDE:
+            names = finding.code, finding.key, ADAPTER_CONFIG
         return any(name == each or fnmatchcase(name, each) for each in self.patterns for name in names if name)
 
     def split(self, findings: Iterable[Finding]) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
