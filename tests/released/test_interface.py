@@ -8,6 +8,8 @@ import pytest
 from tests.released import interface
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.json"))
+# A corrected wrong result is no break. These warnings admitted a checkpoint that the reference computes differently.
+CORRECTED = {"file.adapter-beside": "Program"}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -88,7 +90,7 @@ def test_flags(released):
 
 def test_codes(released):
     now = interface.codes()
-    assert {code: now.get(code) for code in released["codes"]} == released["codes"]
+    assert {code: now.get(code) for code in released["codes"]} == released["codes"] | CORRECTED
 
 
 def test_exit_codes_and_the_keys_of_json(released, tmp_path):
