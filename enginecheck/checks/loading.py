@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
 def load(
     source: Source,
-    backend: str = "auto",
+    backend: str | None = "auto",
     threads: int | None = None,
     *,
-    target: TargetLike = "builtin",
+    target: TargetLike | None = "builtin",
     context: int | None = None,
     config: ConfigLike = None,
-    ignore: Iterable[str] = (),
+    ignore: Iterable[str] | None = (),
     deep: bool = False,
     memory: int | str | None = None,
     base: Source | None = None,
@@ -36,7 +36,8 @@ def load(
     from enginecheck.engine.engine import Engine
     from enginecheck.loader.weights import Weights
 
-    asked, builtin = load_target(target), load_target("builtin")
+    backend, ignore = "auto" if backend is None else backend, ignore or ()
+    asked, builtin = load_target("builtin" if target is None else target), load_target("builtin")
     examined = examine(source, context, config, ignore, progress=progress, deep=deep, memory=memory, base=base)
     report = examined.report(asked)
     if report.admitted and asked is not builtin:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 app = common.new_app()
 
+_LONGEST_INPUT = 64 << 20
+
 # Writing needs these beside printable characters: line ends, tabs, wide and fixed spaces, and the two joiners.
 _HARMLESS = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 
@@ -115,7 +117,9 @@ def _classify(engine: "Engine", image: str, top: int) -> None:
 def _standard_input() -> str:
     if sys.stdin is None:
         raise UsageError("standard input is closed")
-    data = sys.stdin.buffer.read()
+    data = sys.stdin.buffer.read(_LONGEST_INPUT + 1)
+    if len(data) > _LONGEST_INPUT:
+        raise UsageError(f"the prompt on standard input is over the limit of {_LONGEST_INPUT >> 20} MiB")
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError as error:

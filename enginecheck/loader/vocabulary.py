@@ -1,16 +1,22 @@
 """What can be told of a checkpoint's tokenizer without parsing it."""
 
-import json
+import codecs
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from enginecheck.loader.checkpoint import Checkpoint, Files
+from enginecheck.loader.jsontext import parse_object
 from enginecheck.refusals import CheckpointError, Notice
 
 MODEL_KEY = "tokenizer.ggml.model"
 PRE_KEY = "tokenizer.ggml.pre"
 TOKENS_KEY = "tokenizer.ggml.tokens"
 STOP_KEYS = tuple(f"tokenizer.ggml.{role}_token_id" for role in ("eos", "eot", "eom"))
+TEMPLATE_KEY = "tokenizer.chat_template"
+
+SETTINGS = "tokenizer_config.json"
+GENERATION = "generation_config.json"
+NAMED = "model_specific_special_tokens"
 
 
 class PreTokenizer(NamedTuple):
@@ -88,33 +94,44 @@ def obstacle(checkpoint: Checkpoint) -> Notice | None:
 
 
 class SideFiles:
-    """Reads the small files beside the weights. A damaged one counts as absent, and `damaged` tells why."""
+    """Reads the small files beside the weights, each once. A damaged one counts as absent, and `damaged` tells why."""
 
     def __init__(self, folder: Files) -> None:
         self._folder = folder
+        self._texts: dict[str, str | None] = {}
+        self._tables: dict[str, dict[str, Any]] = {}
         self.damaged: dict[str, str] = {}
+        self.with_bom: list[str] = []
 
     def text(self, name: str) -> str | None:
         """A UTF-8 file, with line ends as Python's text mode gives them."""
-        try:
-            data = self._folder.read(name)
-            return None if data is None else data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-        except (CheckpointError, OSError, UnicodeError) as error:
-            self.damaged[name] = f"{name} cannot be read: {error}"
-            return None
+        if name not in self._texts:
+            self._texts[name] = self._read(name)
+        return self._texts[name]
 
     def table(self, name: str) -> dict[str, Any]:
         """A file that holds a JSON object; empty if there is none."""
-        text = self.text(name)
+        if name not in self._tables:
+            text = self.text(name)
+            try:
+                self._tables[name] = {} if text is None else parse_object(text)
+            except ValueError as error:
+                self.damaged[name] = f"{name} is not valid JSON: {error}"
+                self._tables[name] = {}
+        return self._tables[name]
+
+    def _read(self, name: str) -> str | None:
         try:
-            value = {} if text is None else json.loads(text)
-        except (ValueError, RecursionError) as error:
-            self.damaged[name] = f"{name} is not valid JSON: {error}"
-            return {}
-        if not isinstance(value, dict):
-            self.damaged[name] = f"{name} holds no JSON object"
-            return {}
-        return value
+            if (data := self._folder.read(name)) is None:
+                return None
+            if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise UnicodeError("it is in UTF-16, and must be saved as UTF-8")
+            if data.startswith(codecs.BOM_UTF8):
+                self.with_bom.append(name)
+            return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        except (CheckpointError, OSError, UnicodeError) as error:
+            self.damaged[name] = f"{name} cannot be read: {error}"
+            return None
 
 
 def declared_stops(checkpoint: Checkpoint, files: SideFiles) -> dict[int, str]:
@@ -126,12 +143,70 @@ def declared_stops(checkpoint: Checkpoint, files: SideFiles) -> dict[int, str]:
         tables = {
             "config.json": config,
             "config.json's text_config": config.get("text_config"),
-            "generation_config.json": files.table("generation_config.json"),
+            GENERATION: files.table(GENERATION),
         }
         places = {name: table.get("eos_token_id") for name, table in tables.items() if isinstance(table, Mapping)}
     stops: dict[int, str] = {}
     for place, value in places.items():
-        for token in value if isinstance(value, list | tuple) else [value]:
-            if type(token) is int and token >= 0:
-                stops.setdefault(token, place)
+        for token in token_ids(value):
+            stops.setdefault(token, place)
     return stops
+
+
+def generation_stops(checkpoint: Checkpoint, files: SideFiles) -> set[int]:
+    """The declared stop ids, without those of config.json if generation_config.json overrides them."""
+    chosen = [] if checkpoint.container == "gguf" else token_ids(files.table(GENERATION).get("eos_token_id"))
+    return set(chosen or declared_stops(checkpoint, files))
+
+
+def token_ids(value: object) -> list[int]:
+    """The ids in a setting that is one id or a list of them."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return [token for token in values if type(token) is int and token >= 0]
+
+
+def tokenizer_settings(files: SideFiles) -> dict[str, Any]:
+    """tokenizer_config.json, with the older special_tokens_map.json merged in as transformers merges it.
+
+    Further special tokens end up in a list under `extra_special_tokens`, and those that have names under NAMED.
+    """
+    extra, additional = "extra_special_tokens", "additional_special_tokens"
+    settings = dict(files.table(SETTINGS))
+    older = {} if "added_tokens_decoder" in settings else files.table("special_tokens_map.json")
+    if additional in settings and not settings.get(extra):
+        settings[extra] = settings.pop(additional)
+    named: dict[str, Any] = {}
+    listed: list[Any] | None = None
+    for value in (settings.get(extra), older.get(extra)):
+        if isinstance(value, dict):
+            named |= value
+        elif isinstance(value, list):
+            listed = [*(listed or ()), *value]
+    settings |= older
+    if listed is None and isinstance(fallback := settings.get(additional), list):
+        listed = fallback
+    if not named and isinstance(saved := settings.get(NAMED), dict):
+        named = saved
+    return settings | {extra: listed or [], NAMED: named}
+
+
+def chat_template(files: SideFiles, settings: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """The chat template, or why the one that the checkpoint has is unusable."""
+    source = "chat_template.jinja"
+    template: Any = files.text(source)
+    if template is None and source not in files.damaged:
+        source, template = SETTINGS, settings.get("chat_template")
+    if template is None and source not in files.damaged:
+        source = "chat_template.json"
+        template = files.table(source).get("chat_template")
+    if source in files.damaged:
+        return None, files.damaged.pop(source)
+    if isinstance(template, list) and template:
+        template = {str(each.get("name")): each.get("template") for each in template if isinstance(each, dict)}
+    if isinstance(template, dict):
+        if "default" not in template:
+            return None, f"none of the chat templates in {source} is named 'default'"
+        template = template["default"]
+    if template and not isinstance(template, str):
+        return None, f"the chat template in {source} is not a string"
+    return template or None, None

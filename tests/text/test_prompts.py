@@ -43,7 +43,10 @@ def test_a_processors_template_is_the_last_resort(folder):
 def test_stop_ids_come_from_every_file(folder):
     config = {"eos_token_id": 20, "text_config": {"eos_token_id": [21, None, -1]}}
     files = {"config.json": config, "generation_config.json": {"eos_token_id": [22, 23]}}
-    assert Codec(folder(files, eos_token="</s>")).stop_ids == {2, 20, 21, 22, 23}
+    assert Codec(folder({"config.json": config}, eos_token="</s>")).stop_ids == {2, 20, 21}
+    assert Codec(folder(files, eos_token="</s>")).stop_ids == {2, 22, 23}
+    files["config.json"] = {"eos_token_id": [4, 20]}  # 4 is <|im_end|>, and 20 is text
+    assert Codec(folder(files, eos_token="</s>")).stop_ids == {2, 4, 22, 23}
 
 
 @pytest.mark.parametrize("prompt", [[], None, b"Hello", HELLO[0], ["Hello"], [1, 2], [{"role": "user"}], "\ud800"])

@@ -1,8 +1,10 @@
 """What one rendering of a chat template may cost."""
 
 import re
+import string
 import time
 from collections.abc import Iterable, Mapping, MappingView, Sized
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from enginecheck.engine.text.errors import TextError
@@ -19,28 +21,20 @@ _LONGEST_INTEGER = 4096
 _ITEM = 8
 _NUMBER = re.compile(r"\d+")
 _FORMAT_FIELD = re.compile(r"%(?:\([^%]*\))?[-+ #.*\d]*|\{[^{}]*\{?")
+_FORMAT_WITH_ARGUMENTS = re.compile(r"[^\d{}]*(\{\w*\}|\d{0,3})(\.(\{\w*\}|\d{1,3}))?[^\d{}]*")
 
-# Filters and methods whose result or effort can be the product of their arguments' sizes.
-_MULTIPLYING = frozenset(
-    (
-        *(
-            "batch",
-            "center",
-            "expandtabs",
-            "fromkeys",
-            "indent",
-            "join",
-            "ljust",
-            "lstrip",
-            "replace",
-            "rjust",
-            "round",
-        ),
-        *("rstrip", "slice", "strip", "to_bytes", "tojson", "translate", "trim", "wordwrap", "zfill"),
-    )
+# Filters and methods whose result or effort can be the product of their arguments' sizes. |join is the filter.
+_PRODUCTS = (
+    "batch center expandtabs fromkeys groupby indent join |join ljust lstrip replace rfind rindex rjust round"
+    " rpartition rsplit rstrip slice sort strip to_bytes tojson translate trim urlize wordwrap zfill"
 )
+_MULTIPLYING = frozenset(_PRODUCTS.split())
 _FORMATTING = frozenset(("%", "format", "format_map"))
-_QUADRATIC = frozenset(("encode", "pprint", "striptags", "sum", "urlize", "wordwrap"))
+_QUADRATIC = frozenset(("decode", "encode", "pprint", "striptags", "sum", "urlize", "wordwrap"))
+# These hash their arguments' items, and a template can choose numbers whose hashes collide.
+_HASHING = frozenset(
+    ("-", "dict", "difference", "fromkeys", "intersection", "isdisjoint", "issubset", "symmetric_difference", "union")
+)
 
 
 class Budget:
@@ -79,6 +73,10 @@ class Budget:
                 waiting += [*each, *each.values()]
             elif isinstance(each, list | tuple | set | MappingView) and isinstance(each, Iterable):
                 waiting += each
+            elif isinstance(each, range):
+                size += len(each) * (max(each.start.bit_length(), each.stop.bit_length()) // 3)
+            elif not isinstance(each, float | None):  # a macro's name and a method's subject are in its repr
+                size += len(repr(each))
             if size + len(waiting) > self._largest:
                 raise TextError("it makes a value that is far larger than the conversation")
         return size
@@ -92,7 +90,11 @@ class Budget:
         elif operation == "**":
             if isinstance(subject, int) and isinstance(arguments[0], int) and abs(subject) > 1:
                 self._afford(STEP * subject.bit_length() * arguments[0])
-        elif operation in _FORMATTING:
+        elif operation == "strftime_now":  # a field has a width, and Python tries buffers 256 times the format's size
+            self._afford(4 * STEP * max(map(self.weigh, arguments), default=0))
+        elif operation in _FORMATTING and (operation != "%" or isinstance(subject, str | bytes)):
+            if operation != "%" and _builds_a_width(subject):
+                self._afford(self._work + 1)
             fields = _FORMAT_FIELD.findall(str(subject))
             # A width is a number in a field, or with `*` or a nested field, in an argument.
             nested = any("*" in field or field[1:].endswith("{") for field in fields)
@@ -102,20 +104,50 @@ class Budget:
             self._afford(self._product(operation, subject, arguments))
         if operation in _QUADRATIC:
             self._afford(self.weigh(subject) ** 2 // STEP)
+        if operation in _HASHING:
+            self._afford(sum(len(each) for each in (subject, *arguments) if isinstance(each, Sized)) ** 2)
 
     def _product(self, operation: str, subject: Any, arguments: list[Any]) -> int:
         if operation == "round":
             return max((STEP * abs(each) for each in arguments if isinstance(each, int)), default=0)
         if operation == "replace" and len(arguments) >= 2 and not isinstance(subject, bytes):
             return str(subject).count(str(arguments[0])) * self.weigh(arguments[1])
+        if operation == "|join":
+            return (len(subject) if isinstance(subject, Sized) else 0) * max(map(self.weigh, arguments), default=0)
         if operation == "join":
             counts = [len(each) for each in (subject, *arguments) if isinstance(each, Sized)]
             return counts[0] * max(counts[1:], default=0) * _ITEM if counts else 0
         most = max((each if isinstance(each, int) else self.weigh(each) for each in arguments), default=0)
         if operation == "fromkeys":
             return most * min(map(self.weigh, arguments), default=0)
-        return self.weigh(subject) * most
+        if operation in ("rfind", "rindex", "rpartition", "rsplit"):  # a search from the right is naive
+            return self.weigh(subject) * most // _ITEM**2
+        size = self.weigh(subject)
+        # Each item is weighed as _ITEM characters, so that the product covers an indent that is repeated so often.
+        return size * most * (1 + _depth(subject) // _ITEM if operation == "tojson" else 1)
 
     def _afford(self, work: int) -> None:
         if work > self._work:
             raise TextError("it does far more work than a conversation of this length needs")
+
+
+def _builds_a_width(subject: object) -> bool:
+    """Whether a `str.format` field puts its width together from pieces, so that no one number shows it."""
+    specs = []
+    with suppress(ValueError):  # the fields before a stray brace are still formatted
+        for _, _, spec, _ in string.Formatter().parse(str(subject)):
+            specs += [spec] if spec and "{" in spec else []
+    return not all(map(_FORMAT_WITH_ARGUMENTS.fullmatch, specs))
+
+
+def _depth(value: object) -> int:
+    """How often `tojson` repeats its indent on one line, at most."""
+    depth, level = 0, [value]
+    while level := [
+        item
+        for each in level
+        if isinstance(each, dict | list | tuple)
+        for item in (each.values() if isinstance(each, dict) else each)
+    ]:
+        depth += 1
+    return depth

@@ -2,12 +2,15 @@
 
 import codecs
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sized
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from enginecheck.engine.text.errors import TextError
 from enginecheck.engine.text.lexicon import Lexicon
+from enginecheck.engine.text.messages import Messages as Messages
+from enginecheck.engine.text.messages import normalised
+from enginecheck.engine.text.sanitising import Sanitiser
 from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.vocabulary import obstacle
 from enginecheck.refusals import CheckpointError
@@ -15,8 +18,10 @@ from enginecheck.refusals import CheckpointError
 if TYPE_CHECKING:
     from enginecheck.engine.text.template import ChatTemplate
 
-Messages = Sequence[Mapping[str, Any]]
-"""A conversation: {"role": ..., "content": ...} for each message."""
+_PIECE = 1 << 14
+"""Characters that are cheap to tokenise at once. A tokenizer needs over 100 bytes of memory for each."""
+_CUT = 16
+"""More than the tokens that cutting a text in two can add."""
 
 
 class Codec:
@@ -30,16 +35,20 @@ class Codec:
         self.stop_ids: frozenset[int] = self.lexicon.stop_ids
         self.chat_template: str | None = self.lexicon.template
 
-    def encode(self, text: str, *, add_special: bool = True) -> list[int]:
-        """The ids of a text. With `add_special`, BOS and EOS are around them if the tokenizer adds those."""
-        if not isinstance(text, str):
-            raise TextError(f"text must be a str, not {type(text).__name__}")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise TextError(f"the text is not valid Unicode: it has a lone surrogate at {error.start}") from None
-        ids = self.lexicon.encode(text)
+    def encode(self, text: str, *, add_special: bool = True, room: int | None = None) -> list[int]:
+        """The ids of a text. With `add_special`, BOS and EOS are around them if the tokenizer adds those.
+
+        A long text that cannot fit into `room` tokens raises TextError before it is tokenised as a whole.
+        """
+        ids = self._encode(self.lexicon.encode, text, room)
         return [*self.lexicon.prefix, *ids, *self.lexicon.suffix] if add_special else ids
+
+    def encode_start(self, text: str, count: int) -> list[int]:
+        """`encode(text)[:count]`, without tokenising the rest of a long text."""
+        size = _PIECE
+        while size < len(text) and len(self.encode(text[:size])) < count + _CUT:
+            size *= 2
+        return self.encode(text[:size])[:count]
 
     def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
         """The text of some ids. An id beyond the tokenizer's last, a padding row of the model, has none."""
@@ -53,34 +62,79 @@ class Codec:
 
     def render(self, messages: Messages, *, add_generation_prompt: bool = True) -> str:
         """A conversation as the chat template writes it."""
-        if isinstance(messages, str | bytes) or not isinstance(messages, Sequence) or not messages:
-            raise TextError("a prompt is a str, or a list of one or more messages")
-        for place, message in enumerate(messages):
-            if not (isinstance(message, Mapping) and isinstance(message.get("role"), str)):
-                raise TextError(f"message {place} is not a mapping with a 'role'")
-            if not (isinstance(message.get("content"), str | list) or message.get("tool_calls")):
-                raise TextError(f"message {place} has no text as its 'content'")
-        return self._template.render(list(messages), add_generation_prompt=add_generation_prompt)
+        return self._render(normalised(messages), add_generation_prompt)
 
-    def prompt_ids(self, prompt_or_messages: str | Messages, *, chat: bool | None = None) -> list[int]:
+    def prompt_ids(
+        self, prompt_or_messages: str | Messages, *, chat: bool | None = None, room: int | None = None
+    ) -> list[int]:
         """The ids to generate from, with BOS once if the tokenizer or the template adds it.
 
         Messages go through the chat template. So does a str, as one user message, if `chat` is true, or is None and
-        the checkpoint has a template.
+        the checkpoint has a template. `room` is as in `encode`.
         """
         prompt, lexicon = prompt_or_messages, self.lexicon
         if chat is None:
             chat = not isinstance(prompt, str) or bool(lexicon.template or lexicon.template_fault)
         if chat:
-            text = self.render([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt)
+            ids = self._chat_ids([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt, room)
         elif isinstance(prompt, str):
-            text = prompt
+            ids = self.encode(prompt, add_special=False, room=room)
         else:
             raise TextError("with chat=False the prompt must be a str")
-        ids = self.encode(text, add_special=False)
         if ids[: len(lexicon.prefix)] != lexicon.prefix:
             ids = lexicon.prefix + ids
         return ids if chat else ids + lexicon.suffix
+
+    def _chat_ids(self, given: Messages, room: int | None) -> list[int]:
+        if room is not None and isinstance(given, Sized) and len(given) > max(room, _PIECE):
+            raise _too_long(f"{len(given):,} messages", room)
+        messages = normalised(given)
+        # A template may leave out an answer's reasoning, so that only the user's text counts before rendering.
+        asked = (each.get("content") for each in messages if each["role"] == "user")
+        self._require_room(sum(len(text) for text in asked if isinstance(text, str)), room)
+        if sanitiser := self._sanitiser:
+            return self._encode(sanitiser.encode, self._render(normalised(given, sanitiser.escape), True), room)
+        return self._encode(self.lexicon.encode, self._render(messages, True), room)
+
+    def _render(self, messages: list[dict[str, Any]], add_generation_prompt: bool) -> str:
+        template = self._template
+        try:
+            return template.render(messages, add_generation_prompt=add_generation_prompt)
+        except TextError as error:
+            for place, message in enumerate(messages):
+                if "content" not in message:
+                    raise TextError(f"message {place} has no 'content', and {error}") from error
+            raise
+
+    def _encode(self, encode: Callable[[str], list[int]], text: str, room: int | None) -> list[int]:
+        if not isinstance(text, str):
+            raise TextError(f"text must be a str, not {type(text).__name__}")
+        self._require_room(len(text), room)
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise TextError(f"the text is not valid Unicode: it has a lone surrogate at {error.start}") from None
+        if room is not None and len(text) > _PIECE:
+            # One long token in the vocabulary lets megabytes through the first bound, so count in pieces.
+            least = 0
+            for start in range(0, len(text), _PIECE):
+                if (least := least + len(encode(text[start : start + _PIECE])) - _CUT) > room:
+                    raise _too_long(f"at least {least:,} tokens", room)
+        return encode(text)
+
+    def _require_room(self, characters: int, room: int | None) -> None:
+        if room is not None and characters > max(_PIECE, room) and (least := characters // self._longest) > room:
+            raise _too_long(f"{characters:,} characters, which are at least {least:,} tokens", room)
+
+    @cached_property
+    def _longest(self) -> int:
+        """The most characters that one token covers. Bytes are counted, since a normalizer may compose characters."""
+        return max((len(text.encode(errors="replace")) for text in self.lexicon.tokens()), default=0) or 1
+
+    @cached_property
+    def _sanitiser(self) -> Sanitiser | None:
+        setting = self.lexicon.sanitising
+        return setting and Sanitiser(self.lexicon, setting, self._template.literals)
 
     @cached_property
     def _template(self) -> "ChatTemplate":
@@ -113,6 +167,10 @@ class Decoder:
     def finish(self) -> str:
         """U+FFFD if the tokens ended inside a character."""
         return self._utf8.decode(b"", final=True)
+
+
+def _too_long(size: str, room: int) -> TextError:
+    return TextError(f"the prompt has {size}, and the context has room for {room:,} tokens")
 
 
 def _read(checkpoint: Checkpoint) -> Lexicon:

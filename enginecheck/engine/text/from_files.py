@@ -11,11 +11,20 @@ from enginecheck.engine.text.classes import DEFAULT_TOKENS, PLAIN, SENTENCEPIECE
 from enginecheck.engine.text.errors import TextError
 from enginecheck.engine.text.from_sentencepiece import SentencePieceModel
 from enginecheck.engine.text.gguf_tokens import CONTROL, USER_DEFINED
-from enginecheck.engine.text.lexicon import CHANNEL_MARKS, SPACE, Lexicon, from_letters, single_byte
+from enginecheck.engine.text.growth import require_bounded
+from enginecheck.engine.text.lexicon import CHANNEL_MARKS, SPACE, Lexicon, Sanitising, from_letters, single_byte
 from enginecheck.loader.checkpoint import Checkpoint
-from enginecheck.loader.vocabulary import SideFiles, declared_stops, tokenizer_file
+from enginecheck.loader.vocabulary import (
+    NAMED,
+    SETTINGS,
+    SideFiles,
+    chat_template,
+    declared_stops,
+    generation_stops,
+    tokenizer_file,
+    tokenizer_settings,
+)
 
-_SETTINGS = "tokenizer_config.json"
 _LAST_ID = 0xFFFFFFFF
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -25,18 +34,17 @@ def read_files(checkpoint: Checkpoint) -> Lexicon:
     """The tokenizer of a checkpoint for which `obstacle` found nothing."""
     files = SideFiles(checkpoint.folder)
     source = tokenizer_file(checkpoint.folder) or "tokenizer.json"
-    settings = files.table(_SETTINGS)
-    if "added_tokens_decoder" not in settings:
-        settings |= files.table("special_tokens_map.json")
+    settings = tokenizer_settings(files)
     if files.damaged:  # these decide how text is encoded, so going on without them would be a guess
         raise TextError(next(iter(files.damaged.values())))
-    with _blaming(_SETTINGS):
+    with _blaming(SETTINGS):
         listed = _listed_tokens(settings, files)
     with _blaming(source):
         tokenizer, name, defaults, own = _open(checkpoint, source, settings, listed)
         in_file = tokenizer.get_added_tokens_decoder()
-    with _blaming(_SETTINGS):
+    with _blaming(SETTINGS):
         named = {key: value for key, value in (defaults | settings).items() if _names_a_token(key, value)}
+        named |= {key: value for key, value in settings[NAMED].items() if value}
         names = {key: _token(value).content for key, value in named.items()}
         if name != PLAIN:
             set_up(tokenizer, name, settings, names.get("unk_token"))
@@ -46,8 +54,11 @@ def read_files(checkpoint: Checkpoint) -> Lexicon:
         # tokenizer.json's own entries win over the older lists beside it.
         listed = in_file | listed if "added_tokens_decoder" in settings else listed | in_file
         _add_tokens(tokenizer, [listed[token] for token in sorted(listed)], named, settings, own)
-    stops = {*declared_stops(checkpoint, files), *([tokenizer.token_to_id(eos)] if stops_at_eos else [])}
+        sanitising = _sanitising(tokenizer, source, settings)
     added = tokenizer.get_added_tokens_decoder()
+    # generation_config.json overrides config.json. A special token that only the latter names is still no text to show.
+    stops = {*generation_stops(checkpoint, files), *([tokenizer.token_to_id(eos)] if stops_at_eos else [])}
+    stops |= {token for token in declared_stops(checkpoint, files) if token in added and added[token].special}
     with _blaming(source):
         prefix, suffix = _surroundings(tokenizer, source, name, settings, names)
         piece, pads_start = _pieces(tokenizer)
@@ -56,7 +67,7 @@ def read_files(checkpoint: Checkpoint) -> Lexicon:
         with _blaming(source):
             return list(tokenizer.encode(text, add_special_tokens=False).ids)
 
-    template, fault = _template(files, settings)
+    template, fault = chat_template(files, settings)
     return Lexicon(
         encode=encode,
         piece=piece,
@@ -71,6 +82,9 @@ def read_files(checkpoint: Checkpoint) -> Lexicon:
         template=template,
         template_fault=fault,
         damaged=files.damaged,
+        tokens=tokenizer.get_vocab,
+        dropout=getattr(tokenizer.model, "dropout", None) or 0.0,
+        sanitising=sanitising,
     )
 
 
@@ -94,14 +108,15 @@ def _open(
         raise TextError("it is a Git LFS pointer; run `git lfs pull`")
     name = pick_class(checkpoint.config or {}, settings, source == "vocab.json" or b'"ByteLevel"' in data)
     if source == "tokenizer.json":
+        require_bounded(data)
         tokenizer = Tokenizer.from_buffer(data.removeprefix(b"\xef\xbb\xbf"))
         tokenizer.no_truncation()
         tokenizer.no_padding()
         name = name if isinstance(tokenizer.model, models.BPE) else PLAIN
     elif source == "vocab.json":
         if name == PLAIN or name in SENTENCEPIECE_CLASSES:
-            raise TextError(f"{_SETTINGS} names no known tokenizer_class to say how text is cut into words")
-        lines = (checkpoint.folder.read("merges.txt") or b"").decode().replace("\r\n", "\n").split("\n")
+            raise TextError(f"{SETTINGS} names no known tokenizer_class to say how text is cut into words")
+        lines = (checkpoint.folder.read("merges.txt") or b"").decode("utf-8-sig").replace("\r\n", "\n").split("\n")
         merges: list[Any] = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
         tokenizer = Tokenizer(models.BPE(json.loads(data), merges))
     else:
@@ -139,8 +154,25 @@ def _listed_tokens(settings: Mapping[str, Any], files: SideFiles) -> dict[int, A
 
 
 def _extra_tokens(settings: Mapping[str, Any]) -> list[Any]:
-    extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
-    return [_token(value, special=True) for value in (extra.values() if isinstance(extra, dict) else extra)]
+    return [_token(value, special=True) for value in settings["extra_special_tokens"]]
+
+
+def _sanitising(tokenizer: Any, source: str, settings: Mapping[str, Any]) -> Sanitising | None:
+    if not settings.get("sanitize_control_tokens"):
+        return None
+
+    def encode_as_text(text: str) -> list[int]:
+        with _blaming(source):
+            text = tokenizer.normalizer.normalize_str(text) if tokenizer.normalizer is not None else text
+            splitter = tokenizer.pre_tokenizer
+            words = [(text, None)] if splitter is None else splitter.pre_tokenize_str(text)
+            return [token.id for word, _ in words for token in tokenizer.model.tokenize(word)]
+
+    listed = settings.get("chat_control_tokens")
+    if not isinstance(listed, list | None):
+        raise TextError("chat_control_tokens is not a list")
+    special = frozenset(each.content for each in tokenizer.get_added_tokens_decoder().values() if each.special)
+    return Sanitising(encode_as_text, special, None if listed is None else frozenset(listed))
 
 
 def _add_tokens(
@@ -196,25 +228,3 @@ def _pieces(tokenizer: Any) -> tuple[Callable[[int], bytes], bool]:
         return (byte_fallback and single_byte(text)) or inside(text).encode()
 
     return piece, inside(SPACE + "a") != join([SPACE + "a"])
-
-
-def _template(files: SideFiles, settings: Mapping[str, Any]) -> tuple[str | None, str | None]:
-    """The chat template, or why the one that the checkpoint has is unusable."""
-    source = "chat_template.jinja"
-    template: Any = files.text(source)
-    if template is None and source not in files.damaged:
-        source, template = _SETTINGS, settings.get("chat_template")
-    if template is None and source not in files.damaged:
-        source = "chat_template.json"
-        template = files.table(source).get("chat_template")
-    if source in files.damaged:
-        return None, files.damaged.pop(source)
-    if isinstance(template, list) and template:
-        template = {str(each.get("name")): each.get("template") for each in template if isinstance(each, dict)}
-    if isinstance(template, dict):
-        if "default" not in template:
-            return None, f"none of the chat templates in {source} is named 'default'"
-        template = template["default"]
-    if template and not isinstance(template, str):
-        return None, f"the chat template in {source} is not a string"
-    return template or None, None

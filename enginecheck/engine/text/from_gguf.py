@@ -124,4 +124,5 @@ def read_gguf(metadata: Mapping[str, Any]) -> Lexicon:
         },
         template=template if isinstance(template, str) and template else None,
         template_fault=None if isinstance(template, str | None) else "tokenizer.chat_template is not a string",
+        tokens=lambda: tokens.ids,
     )

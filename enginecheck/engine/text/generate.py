@@ -18,13 +18,14 @@ def stream(
     *,
     max_tokens: int | None,
     room: int,
-    stop: Sequence[str] = (),
+    stop: Sequence[str] | None = (),
 ) -> Iterator[str]:
     """Yield the text that follows `ids`, up to a stop token, a stop string or `max_tokens` tokens.
 
     `feed` is given at most `room` tokens in all. Bad arguments raise at once, before the first piece is asked for.
     """
-    stops = [stop] if isinstance(stop, str) else list(stop)
+    given: object = [] if stop is None else stop
+    stops = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(each, str) and each for each in stops):
         raise ValueError(f"stop must hold strings that are not empty, not {stop!r}")
     if max_tokens is not None and (

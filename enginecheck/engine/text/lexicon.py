@@ -18,12 +18,21 @@ _BYTE_OF_LETTER = {letter: byte for byte, letter in _LETTER_OF_BYTE.items()}
 
 
 @dataclass(frozen=True)
+class Sanitising:
+    """What `sanitize_control_tokens` needs of a tokenizer."""
+
+    encode_as_text: Callable[[str], list[int]]  # without looking for added tokens
+    special: frozenset[str]
+    listed: frozenset[str] | None  # `chat_control_tokens`
+
+
+@dataclass(frozen=True)
 class Lexicon:
     """A tokenizer, and what its checkpoint says of special tokens."""
 
     encode: Callable[[str], list[int]]  # without `prefix` and `suffix`
     piece: Callable[[int], bytes]  # a token's bytes in the middle of a text; empty for an id that is no token
-    size: int  # one more than the highest id
+    size: int  # one more than the highest id, unless the ids have gaps
     added: Mapping[int, str]  # tokens that are found in text before it is cut into words
     control: frozenset[int]  # those of them that generated text leaves out
     prefix: list[int]
@@ -34,6 +43,9 @@ class Lexicon:
     template: str | None
     template_fault: str | None = None  # why there is no template, where the checkpoint meant to have one
     damaged: Mapping[str, str] = field(default_factory=dict)  # files that were passed over, and why
+    tokens: Callable[[], Mapping[str, int]] = dict  # every token as the vocabulary spells it; slow to make
+    dropout: float = 0.0  # the chance that BPE skips a merge
+    sanitising: Sanitising | None = None
 
 
 def to_letters(text: str) -> str:

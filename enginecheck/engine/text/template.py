@@ -1,7 +1,7 @@
 """Chat templates, rendered as transformers renders them, in jinja2's sandbox and on a budget.
 
 The sandbox keeps a template away from Python's internals, but lets it loop and allocate without end. So every loop,
-call, filter and operator, and everything that a template builds or writes, is counted against a Budget.
+call, filter, test and operator, and everything that a template builds or writes, is counted against a Budget.
 """
 
 import json
@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from datetime import datetime
 from functools import cache, wraps
 from types import GeneratorType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
@@ -35,7 +35,10 @@ class ChatTemplate:
         if len(source) > LONGEST_TEMPLATE:
             raise TextError(f"the chat template has {len(source):,} characters, and the limit is {LONGEST_TEMPLATE:,}")
         try:
-            tree = _Metering().visit(_sandbox().parse(source))
+            tree = _sandbox().parse(source)
+            self.literals = {each.data for each in tree.find_all(nodes.TemplateData)}
+            self.literals |= {each.value for each in tree.find_all(nodes.Const) if isinstance(each.value, str)}
+            tree = _Metering().visit(tree)
             self._template = _sandbox().from_string(tree.set_environment(_sandbox()))
         except TemplateSyntaxError as error:
             raise TextError(f"the chat template does not parse: line {error.lineno}: {error.message!s:.200}") from error
@@ -59,17 +62,21 @@ def _made(value: Any) -> Any:
     return _budget.get().made(value)
 
 
+def _timed(value: Any) -> Any:
+    _budget.get().spend(0)
+    return value
+
+
 def _turns(items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
-        _budget.get().spend(STEP)
+        _budget.get().spend(STEP + (len(item) if isinstance(item, str) else 0))
         yield item
 
 
 def _foreseen(operation: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
     """Check an operation whose subject is its first argument. Gives the arguments, with lazy ones spelled out."""
     budget = _budget.get()
-    budget.spend(STEP)
-    if operation in ("join", "sum", "fromkeys"):
+    if operation in ("join", "|join", "sum", "fromkeys", "sort", "groupby"):
         arguments = [budget.made(list(each)) if isinstance(each, Iterator) else each for each in arguments]
     if arguments:
         named = [options[name] for name in sorted(options, reverse=True)]  # `old` before `new`, as if by position
@@ -77,11 +84,12 @@ def _foreseen(operation: str, arguments: Sequence[Any], options: Mapping[str, An
     return list(arguments)
 
 
-def _metered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _metered(name: str, function: Callable[..., Any], work: int = STEP) -> Callable[..., Any]:
     hidden = int(hasattr(function, "jinja_pass_arg"))  # jinja2 passes some filters its context first
 
     @wraps(function)
     def metered(*arguments: Any, **options: Any) -> Any:
+        _budget.get().spend(work)
         result = function(*arguments[:hidden], *_foreseen(name, arguments[hidden:], options), **options)
         return _turns(result) if isinstance(result, GeneratorType) else _made(result)
 
@@ -97,6 +105,9 @@ class _Metering(NodeTransformer):
             node.iter = _through("(turns)", node.iter)
         elif isinstance(node, nodes.Output | nodes.Concat):
             node.nodes = [_through("(made)", child) for child in node.nodes]
+        elif isinstance(node, nodes.Compare):  # each link of a chain can walk two large values
+            for operand in node.ops:
+                operand.expr = cast(nodes.Expr, _through("(timed)", operand.expr))
         builds = isinstance(node, nodes.List | nodes.Dict | nodes.Concat)
         builds |= isinstance(node, nodes.Tuple) and node.ctx == "load"
         builds |= isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)
@@ -125,13 +136,19 @@ class _Namespace(Namespace):
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset(("+", "*", "**", "%"))
+    intercepted_binops = frozenset(("+", "-", "*", "/", "//", "**", "%"))
+
+    def getitem(self, subject: Any, argument: Any) -> Any:
+        """Filters such as `sort` come here for each item's attribute, which in a namespace was never weighed."""
+        value = super().getitem(subject, argument)
+        return _timed(value) if isinstance(subject, dict | list | tuple | str) else _made(value)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         _budget.get().foresee(operator, left, [right])
         return _made(super().call_binop(context, operator, left, right))
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        _budget.get().spend(STEP)
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
         given = {name: value for name, value in options.items() if name not in ("_loop_vars", "_block_vars")}
         subject = getattr(method, "__self__", None)
@@ -141,6 +158,11 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 def _raise_exception(message: str) -> NoReturn:
     raise TemplateError(message)
+
+
+def strftime_now(format: str) -> str:
+    """The time, as transformers offers it to templates."""
+    return datetime.now().strftime(format)
 
 
 def _tojson(
@@ -155,10 +177,13 @@ def _sandbox() -> _Sandbox:
     # The optimizer would run parts of a template while it compiles, outside any budget.
     sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[_Generation, loopcontrols])
     filters: dict[str, Any] = {**sandbox.filters, "tojson": _tojson}
-    sandbox.filters = {name: _metered(name, function) for name, function in filters.items()}
-    sandbox.filters |= {"(made)": _made, "(turns)": _turns}
+    operations = {"join": "|join", "odd": "%", "even": "%", "divisibleby": "%"}  # these tests format a str
+    sandbox.filters = {name: _metered(operations.get(name, name), each) for name, each in filters.items()}
+    sandbox.filters |= {"(made)": _made, "(timed)": _timed, "(turns)": _turns}
+    tests: dict[str, Any] = sandbox.tests
+    sandbox.tests = {name: _metered(operations.get(name, name), each, 0) for name, each in tests.items()}
     del sandbox.globals["lipsum"]
     sandbox.globals["namespace"] = _Namespace
     sandbox.globals["raise_exception"] = _raise_exception
-    sandbox.globals["strftime_now"] = lambda format: datetime.now().strftime(format)
+    sandbox.globals["strftime_now"] = strftime_now
     return sandbox

@@ -1,0 +1,59 @@
+"""A caller's conversation as the plain data that transformers gives a chat template."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from enginecheck.engine.text.errors import TextError
+
+Messages = Sequence[Mapping[str, Any]]
+"""A conversation: {"role": ..., "content": ...} for each message. Dataclasses and pydantic models work too."""
+
+_REASONING = ("reasoning_content", "thinking", "reasoning")
+
+
+def normalised(messages: object, escape: Callable[[str], str] = str) -> list[dict[str, Any]]:
+    """A copy without fields that are None, with reasoning under the names that templates read.
+
+    Each text in it goes through `escape`.
+    """
+    if isinstance(messages, str | bytes) or not isinstance(messages, Sequence) or not messages:
+        raise TextError("a prompt is a str, or a list of one or more messages")
+    result = []
+    for place, given in enumerate(messages):
+        try:
+            fields = _plain(given, escape)
+        except RecursionError:
+            raise TextError(f"message {place} is nested too deeply, or holds itself") from None
+        if not (isinstance(fields, dict) and isinstance(fields.get("role"), str)):
+            raise TextError(f"message {place} is not a mapping with a 'role'")
+        message = {key: value for key, value in fields.items() if value is not None}
+        content = (given if isinstance(given, Mapping) else message).get("content")
+        if not (isinstance(content, str | list | tuple | Mapping | None) or message.get("tool_calls")):
+            raise TextError(f"message {place} has no text as its 'content', but {type(content).__name__}")
+        if name := next((name for name in _REASONING if name in message), None):
+            message = {"thinking": message[name]} | message | {"reasoning_content": message[name]}
+        result.append(message)
+    return result
+
+
+def _plain(value: Any, escape: Callable[[str], str]) -> Any:
+    """JSON's types only: the methods of a caller's other objects, such as images, are not for a template to call."""
+    if isinstance(value, str):
+        return escape(str.__str__(value))  # an enum's value, not its name
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, Mapping):
+        return {_plain(key, str): _plain(item, escape) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_plain(item, escape) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: _plain(getattr(value, field.name), escape) for field in dataclasses.fields(value)}
+    if callable(getattr(value, "model_dump", None)):
+        return _plain(value.model_dump(), escape)
+    if type(value).__module__ == "numpy" and type(value).__name__ != "ndarray" and hasattr(value, "item"):
+        return _plain(value.item(), escape)
+    return f"<{type(value).__name__}>"
