@@ -7,7 +7,11 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
+from io import StringIO
+
+from enginecheck.refusals.addresses import without_secrets_in
 
 COMMANDS = {
     "check": "Give the verdict; this is what happens with no command.",
@@ -37,11 +41,18 @@ def invoke(arguments: Sequence[str]) -> int:
     named = bool(arguments) and arguments[0] in COMMANDS
     try:
         app = import_module(f"{__name__}.{arguments[0] if named else 'check'}").app
-        app(list(arguments[named:]), prog_name=" ".join(["enginecheck", *arguments[:named]]))
+        name = " ".join(["enginecheck", *arguments[:named]])
+        return int(app(list(arguments[named:]), prog_name=name, standalone_mode=False) or 0)
     except SystemExit as stop:
         return int(stop.code or 0)
     except KeyboardInterrupt:
         return INTERRUPTED
-    except Exception as error:  # such as a broken installation; Python's own exit code would read as a refusal
-        print(f"enginecheck: internal error: {error!a}", file=sys.stderr)
+    except Exception as error:
+        message = StringIO()
+        if hasattr(error, "show"):  # typer's usage error, which may quote an argument
+            error.show(message)
+        else:  # such as a broken installation; Python's own exit code would read as a refusal
+            message.write(f"enginecheck: internal error: {error!a}\n")
+        with suppress(OSError):
+            print(without_secrets_in(message.getvalue()), end="", file=sys.stderr)
     return 2

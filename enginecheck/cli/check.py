@@ -13,10 +13,13 @@ from enginecheck.checks.batch import check_many
 from enginecheck.checks.settings import Settings, settings
 from enginecheck.cli import COMMANDS, common, executors
 from enginecheck.cli.common import UsageError
-from enginecheck.cli.output import complain, save, write
+from enginecheck.cli.output import complain, is_stream, save, write
 from enginecheck.cli.progress import Meter
 from enginecheck.loader import expand_source
+from enginecheck.loader.folders import file_identity
+from enginecheck.loader.sources import Located
 from enginecheck.lowering import Target, load_target
+from enginecheck.lowering.target import shipped, shipped_path
 from enginecheck.refusals import Report
 from enginecheck.refusals.formats import FORMATS, Outcome, render
 from enginecheck.refusals.sizes import parse_size
@@ -107,7 +110,9 @@ def check(
             raise UsageError("--deep reads the weights, which --config-only leaves out")
         chosen = chosen._replace(config_only=bool(config_only), deep=bool(deep))  # the flag beats the table
     files = [_file(each, chosen.format) for each in output or ()]
-    outcome = Outcome(_reports(sources, chosen, base, adapter, scheduler), chosen.strict)
+    _require_apart(files, chosen.target)
+    paths = [path for _, path in files]
+    outcome = Outcome(_reports(sources, chosen, base, adapter, scheduler, paths), chosen.strict)
     for name, path in files:
         save(path, render(name, outcome))
     # The verdict is always printed: as text, if the chosen format has gone to a file.
@@ -132,9 +137,24 @@ def _file(argument: str, usual: str) -> tuple[str, str]:
     name, path = (name, path) if named and name in FORMATS else (usual, argument)
     if not path or os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or os.curdir):
         raise UsageError(f"--output {argument!r} is no file in a folder that exists")
-    if path.endswith((".safetensors", ".gguf", ".safetensors.index.json")) or os.path.basename(path) == "config.json":
-        raise UsageError(f"--output {argument!r} would put the report in place of a checkpoint's file")
+    if not os.access(path if os.path.exists(path) else os.path.dirname(os.path.realpath(path)), os.W_OK):
+        raise UsageError(f"cannot write {path}: Permission denied")
     return name, path
+
+
+def _require_apart(outputs: Sequence[tuple[str, str]], targets: Sequence[str]) -> None:
+    """No report may replace a target, the project's settings or another report."""
+    if not outputs:
+        return
+    from pathlib import Path
+
+    files = [shipped_path(each) if each in shipped() else each for each in targets]
+    files += [str(folder / "pyproject.toml") for folder in (Path.cwd(), *Path.cwd().parents)]
+    formats: dict[object, str] = {}
+    for name, path in outputs:
+        common.require_no_input(path, files=files)
+        if not is_stream(path) and (other := formats.setdefault(file_identity(path), name)) != name:
+            raise UsageError(f"--output {path!r} is given for both {other} and {name}")
 
 
 def _targets(names: Sequence[str]) -> list[Target]:
@@ -149,9 +169,15 @@ def _targets(names: Sequence[str]) -> list[Target]:
 
 
 def _reports(
-    sources: Sequence[str], chosen: Settings, base: str | None, adapter: str | None, scheduler: str | None
+    sources: Sequence[str],
+    chosen: Settings,
+    base: str | None,
+    adapter: str | None,
+    scheduler: str | None,
+    outputs: Sequence[str],
 ) -> list[Report]:
     targets = _targets(chosen.target)
+    base, adapter, config = (each and Located(each) for each in (base, adapter, chosen.config))  # once for all sources
 
     def sent(source: str) -> str:
         """Dask's workers have working directories of their own."""
@@ -160,11 +186,13 @@ def _reports(
     with executors.dask(scheduler) if scheduler else executors.threads(chosen.jobs) as pool, Meter("Checking") as meter:
         expanded = (pool.map if pool and not scheduler else map)(expand_source, dict.fromkeys(sources))
         models = list(dict.fromkeys(model for each in expanded for model in each))
+        for path in outputs:
+            common.require_no_input(path, [*models, base, adapter, config])
         reports = check_many(
             [sent(model) for model in models],
             targets,
             chosen.context,
-            chosen.config and sent(chosen.config),
+            config and sent(config),
             chosen.ignore,
             chosen.deep,
             memory=chosen.memory,

@@ -1,9 +1,10 @@
 """What the commands share: their options, and the way from an exception to an exit code."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import wraps
+from itertools import chain
 from typing import Annotated, Any, ParamSpec
 
 import typer
@@ -101,6 +102,20 @@ def failing_in(format: str, subject: dict[str, str]) -> Iterator[None]:
         if format == "json":
             write(dumps(refused.report.to_dict()))
         raise
+
+
+def require_no_input(output: str, sources: Iterable[str | None] = (), files: Iterable[str] = ()) -> None:
+    """Raise UsageError if writing `output` would replace one of `files`, a file of a source, or any weights."""
+    from enginecheck.loader.folders import file_identity
+    from enginecheck.loader.inputs import input_files, is_checkpoint_file
+
+    if is_checkpoint_file(output):
+        raise UsageError(f"--output {output!r} would put the report in place of a checkpoint's file")
+    written = file_identity(output)
+    read = chain(files, (path for source in filter(None, sources) for path in input_files(source, output)))
+    for path in read:
+        if file_identity(path) == written:
+            raise UsageError(f"--output {output!r} would take the place of {path}, an input of this run")
 
 
 def one_of(value: str, choices: tuple[str, ...], flag: str) -> str:

@@ -70,14 +70,32 @@ def complain(message: str, label: str = "error") -> None:
 
 
 def save(path: str, text: str, replace: bool = True) -> None:
-    """Write a file in UTF-8."""
+    """Write a file in UTF-8. If that fails, the file that was there stays."""
+    from enginecheck.cli.saving import write_file
+
+    for error in (False, True):
+        if _is_standard(path, error):  # opened again, it would be written from its start
+            write(text, error, "utf-8")
+            return
     try:
-        with open(path, "w" if replace else "x", encoding="utf-8", newline="\n") as file:
-            file.write(text)
+        write_file(path, text.encode(errors="backslashreplace"), replace)
     except FileExistsError:
         raise OutputError(f"{path} exists; --force replaces it") from None
     except OSError as error:
         raise OutputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def is_stream(path: str) -> bool:
+    """Whether what is saved to a path follows what was saved there before, as in a pipe."""
+    return (os.path.exists(path) and not os.path.isfile(path)) or _is_standard(path, False) or _is_standard(path, True)
+
+
+def _is_standard(path: str, error: bool) -> bool:
+    """Whether a path, such as /dev/stdout, leads to where standard output or standard error goes."""
+    with suppress(OSError, ValueError):
+        if stream := _stream(error):
+            return os.path.samestat(os.stat(path), os.fstat(stream.fileno()))
+    return False
 
 
 def _stream(error: bool) -> TextIO | None:

@@ -1,16 +1,25 @@
-"""What a file is, by its content: the name decides nothing."""
+"""What a file is, by its content. The name only chooses the words for one that is no checkpoint."""
 
+import os
 import re
 from typing import Literal
 
-from enginecheck.loader.folders import Damaged, Head
+from enginecheck.loader.folders import Damaged, Head, has_file_ending
 
 _AGAIN = "Download or copy it again."
 _UNPACK = "Unpack it first."
 _CONVERT = "Convert the model to safetensors or GGUF."
 _PICKLE = f"enginecheck never unpickles, since that can run code. {_CONVERT}"
 _TEXT = rb"(\xef\xbb\xbf)?\s*"
+_NO_CHECKPOINT = "not a safetensors or GGUF checkpoint. Give the weights' file or their folder."
 
+_TEXTS = {
+    ".md": "Markdown text",
+    ".jinja": "the text of a Jinja template",
+    ".jsonl": "text in JSON Lines",
+    ".py": "the text of a Python program",
+    ".ipynb": "the text of a Jupyter notebook",
+}
 _STRANGERS = (
     (
         _TEXT + rb"version https://(git-lfs|hawser)",
@@ -40,6 +49,11 @@ _STRANGERS = (
     (rb"\xfd7zXZ|7z\xbc\xaf|BZh[1-9]1AY|Rar!", f"a compressed archive. {_UNPACK}"),
     (rb"(?s).{257}ustar", f"a tar archive. {_UNPACK}"),
     (rb"\x7fELF|MZqFpD", "a program, not a checkpoint. If it is a llamafile, unzip the GGUF file from it."),
+    (rb"(?s)\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP", f"an image, {_NO_CHECKPOINT}"),
+    (rb"%PDF-", f"a PDF document, {_NO_CHECKPOINT}"),
+    (rb"PAR1\x15|ARROW1\x00", f"a data set in Parquet or Arrow, {_NO_CHECKPOINT}"),
+    (rb"(?s)\n.\n.<(unk|pad)>", f"a SentencePiece tokenizer, {_NO_CHECKPOINT}"),
+    (rb"(?s).{12}\x09.{10,12}brain\.Event", f"a TensorBoard log, {_NO_CHECKPOINT}"),
     (rb"\x00{16}", f"zeros where a header should be, as an unfinished download leaves it. {_AGAIN}"),
 )
 
@@ -47,22 +61,37 @@ _STRANGERS = (
 def kind_of(head: Head) -> Literal["gguf", "safetensors", "json"]:
     """The container, or `Damaged` with what the file is instead."""
     data = head.data
-    if data.startswith(b"GGUF"):
+    if data.startswith(b"GGUF") and (head.size == 4 or _as_text(data) is None):
         return "gguf"
     # No text has the zero bytes of a length's upper half.
     plausible = data[4:8] == bytes(4) and any(data[:4])
     if plausible and data[8:].lstrip(b" \t\r\n")[:1] == b"{":
         return "safetensors"
+    text = None if plausible else _as_text(data)
+    ending = os.path.splitext(head.name)[1].lower()
+    # Only a file that is named as a part of a checkpoint is called a damaged one.
+    named = has_file_ending(head.name) or bool(re.search(r"(?i)\.(safetensors|gguf)\.\w+$|^sha256-", head.name))
+    if not data and not named:
+        raise Damaged(f"is an empty file, {_NO_CHECKPOINT}")
+    if text is not None and ending in _TEXTS:
+        raise Damaged(f"is {_TEXTS[ending]}, {_NO_CHECKPOINT}")
     name_strangers(data)
     if re.match(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\x00]*\{", data) and not plausible:
         return "json"
-    if head.size <= 8:
+    if head.size <= 8 and (named or plausible):
         raise Damaged(f"is truncated: expected more than 8 bytes, found {head.size}. {_AGAIN}")
-    if plausible or data[8:10] == b'{"':
+    if text is not None:
+        raise Damaged(f"is text, not a safetensors or GGUF checkpoint. It begins {text[:60]!r}.")
+    if (plausible and named) or data[8:10] == b'{"':
         return "safetensors"  # its reader says what is wrong
-    if re.fullmatch(rb"[\t\r\n -~]+", data[:200]):
-        raise Damaged(f"is text, not a safetensors or GGUF checkpoint. It begins {data[:60].decode()!r}.")
     raise Damaged(f"is not a safetensors or GGUF checkpoint: it begins with the bytes {data[:8].hex(' ')}.")
+
+
+def _as_text(data: bytes) -> str | None:
+    """The start of a file, if it is text. A few characters may be cut off, or in another encoding."""
+    text = data[:400].decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    is_binary = re.search(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]", text) or text.count("\ufffd") > len(text) / 5
+    return None if is_binary else text
 
 
 def name_strangers(data: bytes) -> None:

@@ -4,8 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-# Not anchored, and `http:/` too: a URL that was taken for a path has been joined to a folder, or has lost a slash.
-_SCHEME = r"(?i:[a-z0-9+]:/{2,}|\bhttps?:/+)"
+_SCHEME = r"(?i:\b[a-z0-9+]{1,32}:/{2,}|\bhttps?:/+)"  # a URL that was taken for a path has lost a slash
 _HOST = r"(\[[^\]/]+\]|[^:/?#@\[\]]+)(?::([0-9]{1,5}))?(?=[/?#]|\Z)"
 _EVIDENT_HOST = r"(?i)\[.*|localhost|[0-9]+(\.[0-9]+){3}|.+\.[a-z][a-z0-9-]+\.?"
 
@@ -49,7 +48,7 @@ def _host(text: str, start: int) -> re.Match[str] | None:
 def without_secrets(source: str | os.PathLike[str]) -> str:
     """A source as reports and messages show it: a URL loses its user, password, query and fragment."""
     text = str(os.fsdecode(source))
-    scheme = re.search(_SCHEME, text) if ":/" in text else None
+    scheme = re.search(rf"(^\W*|[/=]){_SCHEME}", text) if ":/" in text else None  # it may have been joined to a folder
     if not scheme:
         return text
     userinfo, rest, ambiguous = split_userinfo(text[scheme.end() :])
