@@ -32,7 +32,7 @@ _BAR = 30
 def fix(
     source: common.Source,
     output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="OUT", help="A folder for safetensors, a file for GGUF.")
+        str | None, typer.Option("--output", "-o", metavar="OUT", help="A folder, or for GGUF also a file.")
     ] = None,
     target: Annotated[
         str | None, typer.Option("--target", "-t", metavar="NAME", help="A shipped target or a TOML file.")
@@ -143,8 +143,9 @@ def _page(result: Fixed) -> Page:
         rows.append((Span("size", "bold"), f"{sizes} ({result.output_bytes / result.source_bytes - 1:+.0%})"))
     if measured := result.measured:
         over = f"{measured.tokens:,} tokens of {measured.text}" if measured.tokens else measured.text
-        if result.exact:
-            rows.append((Span("verified", "bold"), f"a relative error of {measured.relative_error:.1e} over {over}"))
+        if result.exact or measured.kl is None:
+            label = Span("verified" if result.exact else "loss", "bold")
+            rows.append((label, f"a relative error of {measured.relative_error:.1e} over {over}"))
         else:
             loss = f"KL divergence {measured.kl:.3g} and top-1 agreement {measured.top1:.1%} over {over}"
             rows.append((Span("loss", "bold"), loss))

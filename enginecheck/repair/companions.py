@@ -6,16 +6,23 @@ from typing import Any
 
 from enginecheck.checks.verify.sample import TEXT
 from enginecheck.engine.text.classes import PLAIN, pick_class
-from enginecheck.loader import open_checkpoint
+from enginecheck.loader import Checkpoint, open_checkpoint
 from enginecheck.loader.weights import Weights
-from enginecheck.repair import measuring, tensors
+from enginecheck.repair import measuring, tensors, writers
 from enginecheck.repair.drafts import Draft
 from enginecheck.repair.tensors import Tensor
 
 _SETTINGS = "tokenizer_config.json"
 
 
-def with_same_tokenizer(files: dict[str, bytes], old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, bytes]:
+def copied_files(draft: Draft, adapter: Checkpoint | None) -> dict[str, bytes]:
+    """What an output folder holds beside its weights and its config."""
+    source = draft.source.checkpoint
+    files = writers.side_files(source.folder, adapter.folder if adapter else None, "auto_map" in draft.config)
+    return _with_same_tokenizer(files, source.config or {}, draft.config)
+
+
+def _with_same_tokenizer(files: dict[str, bytes], old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, bytes]:
     """transformers picks a tokenizer's class by the model type too. Where that has changed, the class is stated."""
     try:
         settings = dict(json.loads(files.get(_SETTINGS, b"{}")))

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from enginecheck.checks.adapter import read_adapter
 from enginecheck.checks.verdict import ConfigLike, Source, examine
-from enginecheck.loader import Checkpoint, Progress
-from enginecheck.loader.folders import LocalFolder
+from enginecheck.loader import Progress
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.target import TargetLike
 from enginecheck.refusals import Notice, Program, Report
-from enginecheck.repair import companions, measuring, staging, writers
+from enginecheck.repair import companions, measuring, outputs, staging, writers
+from enginecheck.repair.casting import Caster
 from enginecheck.repair.distill import FORMATS, DistillError, Settings
 from enginecheck.repair.drafts import Draft
 from enginecheck.repair.planning import as_draft, planned
@@ -53,11 +53,10 @@ def fix(
     """
     quantize, told = quantize and quantize.upper(), progress or (lambda *_: None)
     _check_options(output, dry_run, quantize, approximate, max_kl, distill, steps)
-    allowed, name = load_target(target), None if output is None else os.fspath(output)
-    place = Path(os.path.realpath(name or ""))
-    state = Path(f"{place}.distill")
+    allowed, place = load_target(target), Path()
     examined = examine(source, context, config, ignore, progress=progress)
     gguf = examined.checkpoint.container == "gguf"
+    name = None if output is None else outputs.output_name(os.fspath(output), examined.checkpoint)
     if quantize and not gguf:
         raise FixError("--quantize takes a GGUF file; convert the checkpoint with llama.cpp's converter first")
     lora = None if adapter is None else read_adapter(examined, adapter, progress)
@@ -65,8 +64,10 @@ def fix(
     with ExitStack() as stack:
         try:
             if name:
-                given = (source, adapter, config, text, distill, target)
-                staging.check_output(place, not gguf, _inputs(given, checkpoints), force or dry_run)
+                # A shipped target's name may also be that of a folder.
+                listed = target if isinstance(target, str | os.PathLike) and os.path.isfile(target) else None
+                read = outputs.inputs((source, adapter, config, text, distill, listed), checkpoints)
+                place = outputs.check_output(name, not gguf, read, force or dry_run, distill is not None)
             weights = [stack.enter_context(closing(Weights(each, progress))) for each in checkpoints]
             draft = as_draft(examined, weights[0], context)
             plan = planned(draft, allowed, (lora, weights[1]) if lora else None, quantize, approximate)
@@ -89,14 +90,22 @@ def fix(
                 )
             report = replace(found.examined.report(allowed), source=name or examined.source)
             result = Fixed(examined.source, name, report, found.rewrites, draft.nbytes, found.nbytes)
+            files = {} if gguf else companions.copied_files(found, lora.checkpoint if lora else None)
+            names = (*writers.WRITTEN, *files)
             if dry_run:
+                if name and force:
+                    outputs.check_folder(place, names)
                 return result
-            with staging.staged(place, force) as path:
+            with staging.staged(place, force, names) as path:
                 if lesson:
-                    unrounded, formats = plan.unrounded or found, plan.formats or {}
+                    unrounded, formats, state = plan.unrounded or found, plan.formats or {}, outputs.state_of(place)
                     found, done = lesson.teach(unrounded, found, formats, state, told, curve or (lambda *_: None))
+                    found, _ = Caster(allowed).cast(found, formats)  # trained floats are F32
                     result = replace(result, distillation=done, output_bytes=found.nbytes)
-                _write(path, found, lora.checkpoint if lora else None, told)
+                if gguf:
+                    writers.write_gguf(path, found, told)
+                else:
+                    writers.write_folder(path, found.config, companions.stored_tensors(found), files, told)
                 result = _verified(result, path, plan.original, allowed, sample, max_kl, told)
         except DistillError as error:
             raise FixError(str(error)) from None
@@ -104,7 +113,7 @@ def fix(
             raise FixError(f"cannot write {name}: {error.strerror or error}") from None
     if result.distillation and not result.distillation.timed_out:
         with suppress(OSError):
-            state.unlink()
+            outputs.state_of(place).unlink()
     return replace(result, written=True)
 
 
@@ -132,17 +141,6 @@ def _check_options(
         raise FixError("--steps are steps of training, which needs a text: give --distill FILE")
 
 
-def _inputs(given: Iterable[object], checkpoints: Iterable[Checkpoint]) -> list[Path]:
-    """The local files and folders that are read. A link and what it leads to both count."""
-    paths = [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]
-    for checkpoint in checkpoints:
-        if isinstance(folder := checkpoint.folder, LocalFolder):
-            beside = [] if checkpoint.container == "gguf" else filter(writers.belongs, folder.names() or ())
-            paths += [folder.where(name) for name in (*checkpoint.files, *beside)]
-    paths = [os.path.abspath(path) for path in paths if os.path.exists(path)]
-    return [each for path in map(Path, paths) for each in (path.resolve(), path.parent.resolve() / path.name)]
-
-
 def _read(path: Source) -> str:
     try:
         return Path(path).read_text("utf-8-sig")
@@ -150,16 +148,6 @@ def _read(path: Source) -> str:
         raise FixError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
     except UnicodeError:
         raise FixError(f"{os.fspath(path)} is not text in UTF-8") from None
-
-
-def _write(path: Path, draft: Draft, adapter: Checkpoint | None, progress: Progress) -> None:
-    source = draft.source.checkpoint
-    if draft.gguf:
-        writers.write_gguf(path, draft, progress)
-    else:
-        files = writers.side_files(source.folder, adapter.folder if adapter else None, "auto_map" in draft.config)
-        files = companions.with_same_tokenizer(files, source.config or {}, draft.config)
-        writers.write_folder(path, draft.config, companions.stored_tensors(draft), files, progress)
 
 
 def _verified(

@@ -24,7 +24,7 @@ _FILE_TYPES = {"F32": 0, "F16": 1, "Q4_0": 2, "Q4_1": 3, "Q8_0": 7, "BF16": 32}
 _KEPT_WHOLE = re.compile(r"ffn_gate_inp|position_embd|per_layer_model_proj")  # as by llama.cpp
 
 
-def _readable(draft: Draft, target: Target) -> dict[str, frozenset[str]]:
+def readable(draft: Draft, target: Target) -> dict[str, frozenset[str]]:
     """The formats that the target reads each of the program's tensors in."""
     found: dict[str, frozenset[str]] = {}
     plan = draft.examined.plan
@@ -35,18 +35,23 @@ def _readable(draft: Draft, target: Target) -> dict[str, frozenset[str]]:
     return found
 
 
+def wider(tensor: Tensor, allowed: Collection[str]) -> str | None:
+    """The smallest allowed format that holds a tensor's values, whatever they are."""
+    return "Q8_0" if tensor.format in _IN_Q8_0 and "Q8_0" in allowed else "F32" if "F32" in allowed else None
+
+
 def widened(draft: Draft, target: Target, schemes: Collection[str], asked: Collection[str] = ()) -> Draft:
     """With the tensors that the target does not read in a format that holds the same values, but for those `asked` for.
 
     `schemes` names the source's tensors in a safetensors scheme. Its config covers them all, so they stay or go as one.
     """
     changes: dict[str, Tensor] = {}
-    for name, allowed in _readable(draft, target).items():
+    for name, allowed in readable(draft, target).items():
         tensor = draft.tensors.get(name)
         if tensor and tensor.format not in allowed and tensor.format in DECODABLE and name not in asked:
-            if tensor.format in _IN_Q8_0 and "Q8_0" in allowed:
+            if wider(tensor, allowed) == "Q8_0":
                 changes[name] = tensors.encoded(tensor.shape, "Q8_0", partial(_as_q8_0, tensor))
-            elif "F32" in allowed:
+            elif wider(tensor, allowed):
                 changes[name] = tensors.computed(tensor.shape, "F32", tensor.values)
     left = {name: each for name, each in draft.tensors.items() if not each.raw and name not in changes}
     declared = any(place.get(key) for place in (draft.config, draft.settings) for key in CONFIG_KEYS)
@@ -61,7 +66,7 @@ def widened(draft: Draft, target: Target, schemes: Collection[str], asked: Colle
         more = in_bytes(abs(sum(changes[name].nbytes - draft.tensors[name].nbytes for name in names)))
         cost = f"{more} {'less' if old == 'F64' else 'more'}"
         found = found.noting("fix.widen", f"store {counted(len(names))} of {old} as {new}, which takes {cost}")
-    return _labelled(found) if changes and not asked else found
+    return labelled(found) if changes and not asked else found
 
 
 def _as_q8_0(tensor: Tensor, rows: Rows) -> Bytes:
@@ -71,7 +76,7 @@ def _as_q8_0(tensor: Tensor, rows: Rows) -> Bytes:
     return np.hstack((scales, np.rint(steps).astype(np.int8).view(np.uint8))).reshape(len(rows), -1)
 
 
-def _labelled(draft: Draft, format: str | None = None) -> Draft:
+def labelled(draft: Draft, format: str | None = None) -> Draft:
     """With GGUF's summary of the formats brought up to date."""
     sizes: Counter[str] = Counter()
     for tensor in draft.tensors.values():
@@ -85,14 +90,14 @@ def _labelled(draft: Draft, format: str | None = None) -> Draft:
 def quantized_formats(draft: Draft, format: str, target: Target) -> dict[str, str]:
     """The format of each matrix that changes, as llama.cpp would choose it: the head gets more bits."""
     head = "output.weight" if "output.weight" in draft.tensors else "token_embd.weight"
-    readable, plan = _readable(draft, target), draft.examined.plan
+    allowed, plan = readable(draft, target), draft.examined.plan
     uses = roles(plan.graph) if plan else ()
     barred = {name for role, names, flipped in uses if flipped or role == "vector" for name in names}
     found = {}
     for name, tensor in draft.tensors.items():
-        if name in readable and name not in barred and not tensor.columns % 32 and not _KEPT_WHOLE.search(name):
+        if name in allowed and name not in barred and not tensor.columns % 32 and not _KEPT_WHOLE.search(name):
             wider = ("Q6_K", "Q8_0")[tensor.columns % 256 > 0 :] if name == head and format != "Q8_0" else ()
-            found[name] = next((each for each in wider if each in readable[name]), format)
+            found[name] = next((each for each in wider if each in allowed[name]), format)
     return {name: each for name, each in found.items() if each != draft.tensors[name].format}
 
 
@@ -105,7 +110,7 @@ def quantized(draft: Draft, format: str, formats: dict[str, str]) -> Draft:
         for name, each in formats.items()
     }
     shares = " and ".join(f"{counted(count)} to {each}" for each, count in Counter(formats.values()).most_common())
-    return _labelled(draft.with_tensors(changes), format).noting("fix.quantize", f"round {shares}", exact=False)
+    return labelled(draft.with_tensors(changes), format).noting("fix.quantize", f"round {shares}", exact=False)
 
 
 def _rounded(name: str, tensor: Tensor, format: str, rows: Rows) -> Bytes:

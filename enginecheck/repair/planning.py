@@ -1,4 +1,4 @@
-"""From a source to the draft that a target admits. Only biases and gains are read."""
+"""From a source to the draft that a target admits. Only biases, gains and tensors that are to be cast are read."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Target
 from enginecheck.refusals import Refusal
 from enginecheck.repair import formats, layouts, rope, tensors
+from enginecheck.repair.casting import Caster
 from enginecheck.repair.drafts import Draft
 from enginecheck.repair.merging import merged
 from enginecheck.repair.restructure import rewritings
@@ -54,11 +55,13 @@ def planned(
         raise FixError("only a language model can be quantised or approximated")
     schemes = [name for name, each in source.tensors.items() if not each.raw]
     best: Planned | None = None
+    caster = Caster(target)
     for draft in rewritings(original, target, approximate):
         unrounded = rope.both_spellings(draft)
         chosen = formats.quantized_formats(unrounded, quantize, target) if quantize else {}
-        output = formats.widened(formats.quantized(unrounded, quantize or "", chosen), target, schemes, chosen)
-        found = Planned(original, output, output.examined.report(target).refusals, unrounded, chosen)
+        output, overflows = caster.cast(formats.quantized(unrounded, quantize or "", chosen), chosen)
+        output = formats.widened(output, target, schemes, chosen)
+        found = Planned(original, output, output.examined.report(target).refusals + overflows, unrounded, chosen)
         if not found.refusals:
             return found
         if best is None or len(found.refusals) < len(best.refusals):

@@ -82,10 +82,15 @@ def computed(shape: Sequence[int], format: str, values: Callable[[Rows], Floats]
     return encoded(shape, format, lambda rows: _bytes(values(rows), format))
 
 
+def rounded(matrix: Floats, format: str) -> Floats:
+    """Rows as they read back from a float format."""
+    return decode(format, _bytes(matrix, format), matrix.shape[1])
+
+
 def held(values: Floats, format: str = "F32") -> Tensor:
     """An array in `format` if that loses nothing, and else in F32."""
     matrix = np.asarray(values, np.float32).reshape(-1, values.shape[-1] if values.shape else 1)
-    if format not in FLOATS or not np.array_equal(decode(format, _bytes(matrix, format), matrix.shape[1]), matrix):
+    if format not in FLOATS or not np.array_equal(rounded(matrix, format), matrix):
         format = "F32"
     return computed(values.shape, format, matrix.__getitem__)
 

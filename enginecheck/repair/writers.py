@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import gguf
+from safetensors import SafetensorError, safe_open
 
 from enginecheck.loader import Progress
 from enginecheck.loader.checkpoint import Files
@@ -18,6 +19,8 @@ from enginecheck.repair.drafts import Draft
 from enginecheck.repair.result import FixError
 from enginecheck.repair.tensors import Tensor
 
+WRITTEN = ("model.safetensors", "config.json")
+"""What every folder gets, beside the files that are copied."""
 TEMPLATES = "additional_chat_templates"
 _TOKENIZER = (
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt", "merges.txt"),
@@ -27,9 +30,16 @@ _OTHERS = (
     *("chat_template.jinja", "chat_template.json", "generation_config.json", "preprocessor_config.json"),
     *("processor_config.json", "video_preprocessor_config.json"),
 )
-_BY_PATTERN = re.compile(rf"(?i)(tokeniz|licen[sc]e|notice|use_policy)[^/]*|[^/]*\.(tiktoken|model)|{TEMPLATES}/[^/]*")
+_BY_PATTERN = re.compile(
+    r"(?i)(licen[sc]e|notice|use_policy)([-_][\w-]+(\.\d+)?)?(\.(txt|md|rst|pdf))?"
+    r"|tokenizer(_config)?\.[^/]*|tokenization_\w+\.py"
+    rf"|[^/]*\.(tiktoken|model)|{TEMPLATES}/[^/]*"
+)
 _CODE = re.compile(r"[^/]*\.py")
-_WEIGHTS = re.compile(r"(adapter_)?config\.json|.*\.safetensors(\.index\.json)?|pytorch_model.*\.bin(\.index\.json)?")
+_SETTINGS = ("config.json", "adapter_config.json", "modules.json", "params.json")
+_SCHEMES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
+# llama.cpp's converter reads every model*.safetensors, and vLLM prefers Mistral's consolidated file.
+_WEIGHTS = re.compile(r"(model|consolidated|adapter_model).*\.safetensors(\.index\.json)?")
 
 _GGUF_TYPES = {
     f"{kind[0].lower()}{bits}": f"{kind}{bits}" for kind in ("UINT", "INT", "FLOAT") for bits in (8, 16, 32, 64)
@@ -37,9 +47,9 @@ _GGUF_TYPES = {
 _GGUF_TYPES |= {"bool": "BOOL", "str": "STRING"}
 
 
-def belongs(name: str) -> bool:
-    """Whether a file in a folder is a part of the checkpoint there, as against a user's own."""
-    return name in (*_TOKENIZER, *_OTHERS, TEMPLATES) or bool(_BY_PATTERN.fullmatch(name) or _WEIGHTS.fullmatch(name))
+def is_loaded(name: str) -> bool:
+    """Whether a loader takes a file of this name for a part of the checkpoint in its folder."""
+    return name in (*_TOKENIZER, *_OTHERS, *_SETTINGS, *_SCHEMES) or bool(_WEIGHTS.fullmatch(name))
 
 
 def side_files(folder: Files, adapter: Files | None, code: bool) -> dict[str, bytes]:
@@ -77,6 +87,7 @@ def write_folder(
     with open(path / "unfinished", "xb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         _stream(file, tensors.values(), 1, progress)
+    _reopen(path / "unfinished", tensors)
     (path / "unfinished").rename(path / "model.safetensors")
     config = {key: value for key, value in config.items() if key != "transformers_weights"}
     for name, data in {**files, "config.json": f"{json.dumps(config, indent=2)}\n".encode()}.items():
@@ -84,6 +95,18 @@ def write_folder(
         with open(path / name, "xb") as file:
             file.write(data)
             _settle(file)
+
+
+def _reopen(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Raise unless the format's own reader finds these tensors in the file."""
+    try:
+        with safe_open(path, "numpy") as file:
+            parts = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            found = {name: (part.get_dtype(), tuple(part.get_shape())) for name, part in parts.items()}
+    except SafetensorError as error:
+        raise FixError(f"the safetensors package cannot open the output ({error}), so it was not kept") from None
+    if found != {name: (each.format, each.shape) for name, each in tensors.items()}:
+        raise FixError("the safetensors package finds other tensors in the output, so it was not kept")
 
 
 def write_gguf(path: Path, draft: Draft, progress: Progress) -> None:

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +93,7 @@ def distill(
     text = text._replace(train=np.random.default_rng(settings.seed).permutation(text.train))
 
     path = None if state is None else Path(state)
-    run = states.fingerprint((teacher, student), text, (formats, replace(settings, seconds=0))) if path else ""
+    run = states.fingerprint((teacher, student), text, formats, settings) if path else ""
     session = _Session(started + settings.seconds, progress or (lambda _: None), path, run)
     found = states.load(path, run, formats) if path else None
     rounded, training = found or (Rounded(), None)

@@ -14,17 +14,20 @@ import numpy as np
 from enginecheck.repair.distill.calibration import Rounded
 from enginecheck.repair.distill.grids import Grid
 from enginecheck.repair.distill.models import Divergence, Model
-from enginecheck.repair.distill.settings import DistillError, Event
+from enginecheck.repair.distill.settings import DistillError, Event, Settings
 from enginecheck.repair.distill.training import Training
-from enginecheck.version import __version__
 
+_FORMAT = "0.1.0"  # changes only when an older state can no longer be resumed
+_SETTINGS = ("seed", "steps", "seconds", "length", "calibration", "held_out", "rate", "penalty")
 _GRID = ("codes", "scales", "offsets")
 _TRAINING = ("changes", "means", "squares", "best")
 
 
-def fingerprint(models: Iterable[Model], arrays: Iterable[Any], settings: object) -> str:
+def fingerprint(models: Iterable[Model], arrays: Iterable[Any], formats: Mapping[str, str], settings: Settings) -> str:
     """A digest of everything that a run's result depends on."""
-    digest = hashlib.sha256(repr((__version__, settings)).encode())
+    values = {name: getattr(settings, name) for name in _SETTINGS} | {"seconds": 0}  # any time budget may resume
+    spelled = ", ".join(f"{name}={value!r}" for name, value in values.items())
+    digest = hashlib.sha256(f"({_FORMAT!r}, ({dict(formats)!r}, Settings({spelled})))".encode())
     for model in models:
         digest.update(str(model.graph).encode())
         for name in model.graph.weights:
@@ -47,7 +50,7 @@ def save(path: Path, run: str, rounded: Rounded, training: Training | None) -> N
     # A tensor's name is the checkpoint's text, so it stays out of the zip's own names.
     facts["names"] = {part: list(group) for part, group in groups.items()}
     arrays = {f"{part}{at}": each for part, group in groups.items() for at, each in enumerate(group.values())}
-    temporary = path.with_name(f"{path.name}.part")
+    temporary = path.with_name(f".{path.name[:200]}.{run[:16]}.part")  # which only this run can have left
     temporary.unlink(missing_ok=True)
     try:
         with open(temporary, "xb") as file:
@@ -79,4 +82,6 @@ def load(path: Path, run: str, formats: Mapping[str, str]) -> tuple[Rounded, Tra
     except FileNotFoundError:
         return None
     except (OSError, EOFError, KeyError, TypeError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
-        raise DistillError(f"{path} is no state of a distillation, or is damaged; delete it to start over") from error
+        raise DistillError(
+            f"{path} is no state of a distillation, or is damaged; move it away to start over"
+        ) from error
