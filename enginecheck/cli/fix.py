@@ -100,8 +100,8 @@ def fix(
     except NotFixed as refused:
         result = refused.result
     except (CheckpointError, FixError, TargetError) as error:
-        result = Fixed(source, output, Report(source, os.fspath(chosen.target[0]), error=str(error)))
-    result = replace(result, source=common.without_secrets(source), report=common.redacted(result.report))
+        report = Report(source, os.fspath(chosen.target[0]), error=str(error))
+        result = Fixed(report.source, output, report)
     if format == "json":
         write(dumps(result.to_dict()))
     elif result.report.error is None:

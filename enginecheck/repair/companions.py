@@ -54,7 +54,7 @@ def stored_tensors(draft: Draft) -> dict[str, Tensor]:
     source = draft.source
     whole = {info.name for info in source.traced.tensors.values() if not info.parts}
     modules = {info.name.rpartition(".")[0]: name.rpartition(".")[0] for name, info in source.traced.tensors.items()}
-    unfolded = open_checkpoint(source.source, config=source.checkpoint.config)
+    unfolded = open_checkpoint(source.checkpoint.source, config=source.checkpoint.config)
     weights = Weights(unfolded)
     for name, info in unfolded.tensors.items():
         if name not in whole:

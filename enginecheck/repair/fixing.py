@@ -14,6 +14,7 @@ from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.target import TargetLike
 from enginecheck.refusals import Notice, Program, Report
+from enginecheck.refusals.addresses import without_secrets
 from enginecheck.repair import companions, measuring, outputs, staging, writers
 from enginecheck.repair.casting import Caster
 from enginecheck.repair.distill import FORMATS, DistillError, Settings
@@ -54,7 +55,7 @@ def fix(
     quantize, told = quantize and quantize.upper(), progress or (lambda *_: None)
     _check_options(output, dry_run, quantize, approximate, max_kl, distill, steps)
     allowed, place = load_target(target), Path()
-    examined = examine(source, context, config, ignore, progress=progress)
+    examined = examine(source, context, config, ignore, progress=progress, merged=adapter)
     gguf = examined.checkpoint.container == "gguf"
     name = None if output is None else outputs.output_name(os.fspath(output), examined.checkpoint)
     if quantize and not gguf:
@@ -145,7 +146,7 @@ def _read(path: Source) -> str:
     try:
         return Path(path).read_text("utf-8-sig")
     except OSError as error:
-        raise FixError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
+        raise FixError(f"cannot read {without_secrets(path)}: {error.strerror}") from None
     except UnicodeError:
         raise FixError(f"{os.fspath(path)} is not text in UTF-8") from None
 

@@ -9,7 +9,7 @@ from enginecheck.cli import invoke
 from tests.formats.files import Raw, write
 from tests.formats.twins import safetensors_twins
 from tests.repair.support import codes, config_of, logits, without
-from tests.support import fixture, read_config, read_tensors, recorded, relative_error
+from tests.support import FIXTURES, fixture, read_config, read_tensors, recorded, relative_error
 
 HALF = without(formats=["F16"])
 UP = "model.layers.0.mlp.up_proj.weight"
@@ -77,6 +77,6 @@ def test_the_command_reports_the_loss_of_a_vision_model(tmp_path, capfd):
     (tmp_path / "half.toml").write_text(
         'extends = "builtin"\n[formats]\nmatrix = ["F16"]\nembedding = ["F16"]\nvector = ["F16"]\n'
     )
-    line = ["fix", str(fixture("vit")), "-t", str(tmp_path / "half.toml"), "-o", str(tmp_path / "out")]
+    line = ["fix", str(FIXTURES / "vision" / "vit"), "-t", str(tmp_path / "half.toml"), "-o", str(tmp_path / "out")]
     assert invoke(line) == 0
     assert "of BF16 to F16" in capfd.readouterr().out

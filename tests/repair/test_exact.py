@@ -183,7 +183,13 @@ def test_the_remedies_name_fix_for_what_it_mends_and_nothing_else():
         "--context N": {"attention.sliding-window", "attention.chunked", "attention.trimmed-cache", "limit.context"},
         "--approximate": {"attention.softcap", "head.softcap"}
         | {c for c in catalogue() if c.startswith("activation.")},
-        "--adapter": {"program.adapter", "adapter.resized"},
+        "--adapter": {
+            "program.adapter",
+            "adapter.resized",
+            "adapter.own-template",
+            "adapter.own-tokenizer",
+            "file.adapter-beside",
+        },
         "": {*EXACT, "program.wrapper-prefix", "config.rope-theta"},
     }
     remedies = {code: entry.remedy for code, entry in catalogue().items() if "`enginecheck fix" in entry.remedy}
