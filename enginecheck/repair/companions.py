@@ -6,7 +6,7 @@ from typing import Any
 
 from enginecheck.checks.verify.sample import TEXT
 from enginecheck.engine.text.classes import PLAIN, pick_class
-from enginecheck.loader import Checkpoint, open_checkpoint
+from enginecheck.loader import Checkpoint, TensorInfo, open_checkpoint
 from enginecheck.loader.weights import Weights
 from enginecheck.repair import measuring, tensors, writers
 from enginecheck.repair.drafts import Draft
@@ -46,6 +46,15 @@ def cut_alike(source: Draft, output: Draft) -> bool:
     return old is None or old == new
 
 
+def _renamed_modules(tensors: Mapping[str, TensorInfo]) -> dict[str, str]:
+    """The new name of each stored module, and of its parent, which may hold the scales of a cache."""
+    found = {}
+    for new, info in tensors.items():
+        for depth in (1, 2):
+            found[info.name.rsplit(".", depth)[0]] = new.rsplit(".", depth)[0]
+    return found
+
+
 def stored_tensors(draft: Draft) -> dict[str, Tensor]:
     """The tensors as the file will hold them. Those in a scheme are all unchanged, and their parts are copied."""
     found = {name: each for name, each in draft.tensors.items() if each.raw}
@@ -53,7 +62,7 @@ def stored_tensors(draft: Draft) -> dict[str, Tensor]:
         return found
     source = draft.source
     whole = {info.name for info in source.traced.tensors.values() if not info.parts}
-    modules = {info.name.rpartition(".")[0]: name.rpartition(".")[0] for name, info in source.traced.tensors.items()}
+    modules = _renamed_modules(source.traced.tensors)
     unfolded = open_checkpoint(source.checkpoint.source, config=source.checkpoint.config)
     weights = Weights(unfolded)
     for name, info in unfolded.tensors.items():

@@ -40,7 +40,7 @@ _GGUF_CARRIED = re.compile(
 
 # By transformers' name, in the order in which one takes the place of another.
 _ACTIVATIONS = {"gelu_tanh": "gelu_pytorch_tanh"} | {name: name for name in ("gelu", "quick_gelu", "silu", "relu")}
-_ACTIVATION_KEYS = ("hidden_act", "hidden_activation", "activation_function", "activation")
+_ACTIVATION_KEYS = ("hidden_act", "hidden_activation", "activation_function", "activation", "mlp_hidden_act")
 
 _BIASES = dict.fromkeys(("use_bias", "bias", "enable_bias"), False)
 _NEUTRAL: dict[str, dict[str, Any]] = {

@@ -14,6 +14,7 @@ from enginecheck.repair.drafts import Draft
 from enginecheck.repair.merging import merged
 from enginecheck.repair.restructure import rewritings
 from enginecheck.repair.result import FixError
+from enginecheck.repair.stating import stated
 
 _PREFIX = "program.wrapper-prefix"
 
@@ -43,7 +44,7 @@ def planned(
     wrapped = next((each for each in faults if each.code == _PREFIX), None)
     if wrapped and len(source.tensors) == len(examined.checkpoint.tensors):
         faults.remove(wrapped)
-        original = original.noting("fix.prefix", f"take {wrapped.key!r:.80} out of the tensors' names")
+        original = original.noting("fix.prefix", "rename the tensors as the model's class expects")
     faults += [each for each in adapter[0].findings.refusals if each.code != RESIZED] if adapter else []
     if faults:
         # A rewrite would hide these: it writes what was understood, and so drops a key or a tensor that was not.
@@ -61,7 +62,10 @@ def planned(
         chosen = formats.quantized_formats(unrounded, quantize, target) if quantize else {}
         output, overflows = caster.cast(formats.quantized(unrounded, quantize or "", chosen), chosen)
         output = formats.widened(output, target, schemes, chosen)
-        found = Planned(original, output, output.examined.report(target).refusals + overflows, unrounded, chosen)
+        if refusals := output.examined.report(target).refusals:
+            output = stated(output, target)
+            refusals = output.examined.report(target).refusals
+        found = Planned(original, output, refusals + overflows, unrounded, chosen)
         if not found.refusals:
             return found
         if best is None or len(found.refusals) < len(best.refusals):

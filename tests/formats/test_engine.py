@@ -45,3 +45,16 @@ def test_fp8_with_latent_attention_and_experts(tmp_path):
         twin[name] = values.astype("float32")
     quantised = write(tmp_path / "quantised", twin | tensors, config | {"quantization_config": block})
     assert_same_logits(quantised, write(tmp_path / "twin", twin, config))
+
+
+@pytest.mark.parametrize("scheme", ["awq", "fp8-block", "compressed-int4"])
+def test_a_waived_key_leaves_the_model_as_it_is(scheme, tmp_path):
+    config, tensors, twin_config, twin = quantised_llama(scheme)
+    config["quantization_config"]["calibrated_on"] = "notes"
+    source, twin = write(tmp_path / "source", tensors, config), write(tmp_path / "twin", twin, twin_config)
+    (refusal,) = enginecheck.check(source).refusals
+    assert (refusal.code, refusal.key) == ("quant.unknown-key", "quantization_config.calibrated_on")
+    enginecheck.fix(source, tmp_path / "fixed", ignore=[refusal.key])
+    for each in (source, tmp_path / "fixed"):
+        with enginecheck.load(each, "numpy", ignore=[refusal.key]) as engine, enginecheck.load(twin, "numpy") as other:
+            assert relative_error(engine.logits(IDS), other.logits(IDS)) < TOLERANCE

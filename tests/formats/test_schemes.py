@@ -15,6 +15,12 @@ from tests.support import REMOVE, edited
 UP = "model.layers.0.mlp.up_proj"
 FP8 = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32}
+# As the exporters of auto-round 0.16.1 write them.
+AUTO_ROUND = {"autoround_version": "0.16.1", "provider": "auto-round", "iters": 0, "sym": True}
+AUTO_ROUND_FP8 = {"autoround_version": "0.16.1", "iters": 0, "sym": True, "bits": 8, "group_size": [16, 32]}
+AUTO_ROUND_FP8 |= {"data_type": "fp", "fmt": "e4m3", "block_name_to_quantize": "model.layers", "act_bits": 8}
+AUTO_ROUND_FP8 |= {"act_data_type": "fp", "act_dynamic": True, "act_group_size": 32, "act_sym": True}
+AUTO_ROUND_FP8 |= {"ignored_layers": ["lm_head"], "extra_config": {".*gate$": {"bits": 16, "data_type": "float"}}}
 NF4 = {"weight": ("U8", [2048, 1]), "weight.absmax": ("F32", [64]), "weight.quant_map": ("F32", [16])}
 NF4["weight.quant_state.bitsandbytes__nf4"] = ("U8", [79])
 NVFP4 = {"weight": ("U8", [64, 32]), "weight_scale": ("F8_E4M3", [64, 4]), "weight_scale_2": ("F32", [])}
@@ -98,6 +104,14 @@ def test_a_wrong_scale_grid_is_one_shape_refusal(scheme):
         ("gptq", {"group_size": 0}, "quant.setting"),
         ("gptq", {"checkpoint_format": "marlin"}, "quant.scheme"),
         ("gptq", {"rotation": "hadamard"}, "quant.function"),
+        ("awq", {"rotation_config": {"block_size": 32}}, "quant.function"),
+        ("awq", {"extra_config": {UP: {"bits": 8}}}, "quant.setting"),
+        ("fp8-block", AUTO_ROUND_FP8 | {"extra_config": {UP: {"rotation_config": {"seed": 1}}}}, "quant.function"),
+        ("fp8-block", AUTO_ROUND_FP8 | {"group_size": [128, 128]}, "quant.setting"),
+        ("fp8-block", AUTO_ROUND_FP8 | {"data_type": "mx_fp"}, "quant.setting"),
+        ("compressed-int4", {"ignore": ["lm_head", "re:(?i).*UP_PROJ$"]}, "quant.contradiction"),
+        ("compressed-int4", {"ignore": ["re:(?x)(.*) *x"]}, "quant.setting"),
+        ("compressed-int4", {"ignore": ["re:(?x)(.*)# any\n*x"]}, "quant.setting"),
         ("gptq", {"lm_head": True}, "quant.contradiction"),
         ("gptq", {"modules_in_block_to_quantize": [["mlp.up_proj"]]}, "quant.contradiction"),
         ("gptq", {"dynamic": {"-:.*mlp.*": {}}}, "quant.contradiction"),
@@ -134,6 +148,16 @@ def test_a_block_that_does_not_describe_the_tensors(scheme, changes, code):
         ("fp8-block", {"weight_per_tensor": False, "scale_fmt": "ue8m0", "something_new": None}),
         ("gptq", {"damp_percent": 0.01, "meta": {"quantizer": ["x"]}, "pack_dtype": "int32", "dynamic": None}),
         ("awq", {"version": "GEMM", "backend": "autoawq", "do_fuse": False, "modules_to_not_convert": None}),
+        ("awq", AUTO_ROUND | {"zero_point": False, "to_quant_block_names": "model.layers", "data_type": "int"}),
+        ("gptq", AUTO_ROUND | {"act_bits": 16, "act_data_type": "int", "act_dynamic": True, "act_group_size": 128}),
+        ("fp8-block", AUTO_ROUND_FP8),
+        ("fp8-block", AUTO_ROUND_FP8 | {"static_kv_dtype": "fp8", "static_kv_granularity": "tensor"}),
+        ("compressed-fp8", {"provider": "auto-round", "attention_input_activations": {"targets": ["LlamaAttention"]}}),
+        ("compressed-int4", {"ignore": ["re:(?i)LM_HEAD", "re:.*UP_PROJ"]}),
+        ("compressed-int4", {"ignore": ["re:(?s)(?x) lm _ head  # the head"]}),
+        ("compressed-int4", {"ignore": [r"re:(?P<a>x)\1", "re:(?P<a>lm)_head"]}),
+        ("compressed-int4", {"config_groups.group_0.targets": ["re:(?i).*_PROJ"], "ignore": []}),
+        ("gptq", {"dynamic": {"-:(?i).*VISION.*": {}}}),
         ("compressed-int4", {"transform_config": {}, "sparsity_config": {"format": "dense", "global_sparsity": 0.1}}),
         ("compressed-int4", {"format": "mixed-precision", "config_groups.group_0.format": "pack-quantized"}),
         ("compressed-int4", {"config_groups.group_0.targets": [r"re:model\.layers\.\d+\..*_proj$"], "ignore": []}),

@@ -34,7 +34,7 @@ def fp8(block: Settings) -> Scheme:
     recipe = ("dequantize", "modules_to_convert", "ignored_layers", "kv_cache_scheme")
     _auto_round_fp8(block, tile)
     block.close((*recipe, "weight_per_tensor", "act_per_tensor", "is_checkpoint_fp8_serialized", *recipes.AUTO_ROUND))
-    return _scheme("FP8", block, layouts, kept, usually_kept=lambda name: name.endswith("lm_head"))
+    return _scheme("FP8", block, layouts, kept, usually_kept=_is_head)
 
 
 def _auto_round_fp8(block: Settings, tile: tuple[int, int] | None) -> None:
@@ -77,7 +77,7 @@ def modelopt(block: Settings) -> Scheme:
     recipe = ("config_groups", "producer", "quant_library", "kv_cache_scheme", "kv_cache_quant_algo", "group_size")
     block.close(recipe)
     if algorithm != "mixed_precision":
-        return _scheme("FP8", block, _modelopt_layouts(block) if algorithm else (), kept)
+        return _scheme("FP8", block, _modelopt_layouts(block) if algorithm else (), kept, usually_kept=_is_head)
     listed = block.inner("quantized_layers")
     own = {name: _modelopt_layouts(listed.inner(name)) for name in listed.values}
     if not own:
@@ -191,6 +191,10 @@ def _dynamic(block: Settings, base: Layout) -> list[tuple[Matcher, Layouts]]:
 def kept_modules(block: Settings, name: str = "modules_to_not_convert", default: tuple[str, ...] = ()) -> Matcher:
     """The modules that a list leaves in floats, as transformers reads it."""
     return by_boundary(default if block.get(name) is None else block.names(name), block.path(name))
+
+
+def _is_head(module: str) -> bool:
+    return module.endswith("lm_head")
 
 
 def _scheme(

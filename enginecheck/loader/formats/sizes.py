@@ -75,4 +75,5 @@ def _bytes(layout: Layout, shape: tuple[int, ...], float_bytes: int) -> int:
     zero = 0 if not layout.zeros else layout.bits / 8 if layout.zeros_are_packed else 1
     order = 4 * columns if layout.reordered or layout.format == "GPTQ" else 0
     values = rows * columns * layout.bits / 8
-    return prod(bank) * ceil(values + count * ((layout.scale_bytes or float_bytes) + zero) + order)
+    sides = 16 if layout.packed and layout.format == "PACKED_INT" else 0  # weight_shape
+    return prod(bank) * ceil(values + count * ((layout.scale_bytes or float_bytes) + zero) + order + sides)
