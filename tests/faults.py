@@ -9,7 +9,7 @@ import enginecheck
 from tests.support import REMOVE, GgufFile, copy_safetensors, fixture, name_pattern, read_tensors
 
 # Parts that the text model does not run.
-_LEFT_OUT = re.compile(r"vision|visual|audio|multi_modal|(^|\.)mtp\.|nextn")
+LEFT_OUT = re.compile(r"vision|visual|audio|multi_modal|(^|\.)mtp\.|nextn")
 
 # Without these a GGUF is another whole model: Gemma 4 says by their absence that its global layers use keys as values.
 _OPTIONAL = {"gemma4_text": "blk.1.attn_v.weight"}
@@ -22,7 +22,7 @@ def unnamed(name, spelling, folder, every_pattern):
     """
     source = GgufFile(fixture(name, "gguf")) if spelling == "gguf" else None
     tensors = source.tensors if source else read_tensors(name)
-    subjects = {name_pattern(key): key for key in tensors if not _LEFT_OUT.search(key)}.values()
+    subjects = {name_pattern(key): key for key in tensors if not LEFT_OUT.search(key)}.values()
     faults, found = _faults(tensors, subjects, spelling), []
     faults["removed"].pop(_OPTIONAL.get(name), None)
     for fault, edits in faults.items():

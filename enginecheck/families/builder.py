@@ -72,6 +72,7 @@ class Builder:
         self.memo: dict[Any, Any] = {}  # for what blocks work out once and use in every layer
         self.blocks: list[Config] = []  # nested blocks of the config, in which an unread key is a warning
         self.inert: dict[str, tuple[int, ...]] = {}  # stored tensors that this program does not need, with their shapes
+        self.buffers: set[str] = set()  # other stored tensors that nothing computes with
         self.left_out = dict(family.left_out)
         self.tied_copy: tuple[str, str] | None = None  # a stored head and the embedding that the config ties it to
         self.most_layers = MOST_LAYERS  # fewer give a quick look at a family's tensors
@@ -86,6 +87,11 @@ class Builder:
             if drafts >= self.depth:
                 raise config.invalid("num_nextn_predict_layers", "less than the number of blocks")
             self.depth -= drafts
+            last = f"{self.layer_prefix}{self.depth + drafts - 1}."
+            if not self.gguf.draft_blocks and any(name.startswith(last) for name in tensors):
+                key = config.path("num_nextn_predict_layers")
+                why = f"{key} is {drafts}, but this architecture has no draft blocks: llama.cpp does not load the file"
+                raise ConfigError(key, why)
             self.leave_draft_layers(drafts)
 
     def _find_body(self) -> str:
@@ -126,8 +132,15 @@ class Builder:
         if role.startswith("//"):
             return role[2:]
         if self.tracer.layer is None or role.startswith("/"):
-            return self.body + self.spell(role.removeprefix("/"))
-        return f"{self.layer_prefix}{self.tracer.layer}.{self.spell(role)}"
+            return self._stored(self.body + self.spell(role.removeprefix("/")))
+        return self._stored(f"{self.layer_prefix}{self.tracer.layer}.{self.spell(role)}")
+
+    def _stored(self, name: str) -> str:
+        """transformers finds each tensor by itself, so that one may be under another prefix than the rest."""
+        if name in self.tensors or self.gguf or not self.vocabulary:
+            return name
+        others = (body + name[len(self.body) :] for body in self.family.bodies)
+        return next((each for each in others if each in self.tensors), name)
 
     def has(self, role: str) -> bool:
         """Whether a tensor is stored. When only the config is judged, none is."""
@@ -146,8 +159,10 @@ class Builder:
         self._traced += count
         if self._traced > MOST_TENSORS:
             raise ConfigError(self.config.path("num_experts"), f"the config implies over {MOST_TENSORS:,} tensors")
-        start = self.name(module)
-        end = self.name(f"{module}.{role}")[len(start) :]
+        # transformers merges experts in the order of their whole names, so that a bank must be under one prefix.
+        start = f"{self.layer_prefix}{self.layer}.{self.spell(module)}"
+        end = self.spell(f"{module}.{role}")[len(self.spell(module)) :]
+        start = self._stored(f"{start}.0{end}").removesuffix(f".0{end}")
         return self.tracer.stack([f"{start}.{index}{end}" for index in range(count)], shape)
 
     def projection(self, role: str, outputs: int, inputs: int | None = None, bias: bool = False) -> Projection:

@@ -35,6 +35,7 @@ class Config:
         self.defaults = defaults
         self.prefix = prefix
         self.read: dict[str, None] = {}
+        self.outer: Config | None = None  # for the rope block of one kind of layer, the block that holds it
         self._keys = keys or {}
         self._aliases = aliases or {}
         self._given_aliases = [key for key in values if key in self._aliases]
@@ -142,6 +143,14 @@ class Config:
         if not all(type(value) in (int, float) and (least <= value <= MOST or value == math.inf) for value in values):
             raise self.invalid(key, f"a list of {length} numbers")
         return tuple(map(float, values))
+
+    def limits(self, key: str) -> tuple[float, float]:
+        """A lower and an upper limit. One beyond MOST, such as the 1e308 that strict JSON needs, is infinite."""
+        values = self.items(key, 2)
+        if not all(type(value) in (int, float) and -math.inf <= value for value in values):
+            raise self.invalid(key, "a list of 2 numbers")
+        low, high = (math.inf if value > MOST else -math.inf if value < -MOST else float(value) for value in values)
+        return low, high
 
     def block(self, key: str) -> Mapping[str, Any]:
         """A nested object. Null is an empty one."""

@@ -13,6 +13,14 @@ from enginecheck.program import TracedTensor
 if TYPE_CHECKING:
     from enginecheck.families.builder import Builder
 
+LANGUAGE_MODEL = (
+    "model.language_model.",
+    "language_model.",
+    "model.language_model.model.",
+    "language_model.model.model.",
+)
+"""The prefixes under which most multimodal classes load their text model."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Norms:
@@ -42,6 +50,7 @@ class Gguf:
     partial_rope: bool = False  # rope.dimension_count may be less than a head
     # The stored divisors that count. "long" is rope_factors_*; "either" is those under LongRoPE, and else rope_freqs.
     rope_factors: Literal["either", "long"] | None = None
+    draft_blocks: bool = False  # llama.cpp skips the tensors of the last `nextn_predict_layers` blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +66,9 @@ class Family:
     names: Mapping[str, str] = field(default_factory=dict)  # what it calls a tensor, a module, or "layers"
     bodies: tuple[str, ...] = ("model.", "")  # the prefixes that all but the head may be stored under
     heads: tuple[str, ...] = ("lm_head",)
+    # Further ones, which only the class with a head loads. None is the rule in `names.with_head`.
+    more_bodies: tuple[str, ...] | None = None
+    more_heads: tuple[str, ...] | None = None
     transposed: bool = False  # the layers' matrices are stored [in, out]
     inert_tensors: Collection[str] = ()  # patterns of whole names
     left_out: Mapping[str, str] = field(default_factory=dict)  # patterns of names' starts, and what that part is
@@ -69,12 +81,18 @@ class Family:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Wrapper:
-    """A multimodal `model_type`, of which the engine computes the text model under `text_config`."""
+    """A multimodal `model_type`, of which the engine computes the text model under `text_config`.
+
+    The names and `outer` keys are those of its whole class. If `architectures` names the text model's class, the text
+    model's own apply.
+    """
 
     text: str  # its `model_type`
     bodies: tuple[str, ...]
     heads: tuple[str, ...]
     left_out: Mapping[str, str]
+    more_bodies: tuple[str, ...] = ()  # as in Family
+    more_heads: tuple[str, ...] = ("model.lm_head",)
     others: Collection[str] = ()  # other types that `text_config.model_type` may choose
     outer: Mapping[str, Any] = field(default_factory=dict)  # keys that are read outside `text_config`, with defaults
     fixed: Mapping[str, Any] = field(default_factory=dict)  # keys that the wrapper ignores, with the value it acts on
@@ -83,3 +101,5 @@ class Wrapper:
     own: Family | None = None  # the text model, where it is no causal LM by itself and so has no file
     flat: bool = False  # with no `text_config`, the text model's keys are at the top level
     tied_inside: bool = False  # the inner `tie_word_embeddings` ties the head as well as the outer one
+    auto_is_text: bool = False  # with no `architectures`, AutoModelForCausalLM builds the text model's class
+    finds_text_config: bool = False  # the text model's class reads `text_config` whatever its `model_type` says

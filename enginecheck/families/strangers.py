@@ -78,6 +78,8 @@ def unknown(checkpoint: Checkpoint, name: object) -> Program:
     if checkpoint.config is None:
         why = "there is no config.json (--config supplies one)"
         return Program(why, code="program.no-config", detail="; ".join(hints))
+    if checkpoint.container != "gguf":
+        hints.append("if it is a known family under another name, say so in a copy of the config, and pass --config")
     why = f"the config has no {key}" if name is None else f"the family {str(name)[:80]!r} is not known"
     return Program(why, code="program.unknown-family", key=key, detail="; ".join(hints))
 

@@ -1,13 +1,13 @@
 """From a checkpoint to its program: choose the family, run its forward pass on traced tensors, settle the accounts."""
 
 from collections.abc import Callable, Collection, Mapping, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from enginecheck.families import choosing, classes, names
 from enginecheck.families.accounts import keys, tensors
 from enginecheck.families.builder import Builder
-from enginecheck.families.config import Config, ConfigError, GgufConfig
-from enginecheck.families.family import Family, Wrapper
-from enginecheck.families.registry import ARCHITECTURES, FAMILIES, VISION, declaration, text_family
+from enginecheck.families.config import ConfigError, GgufConfig
+from enginecheck.families.registry import ARCHITECTURES, FAMILIES, VISION, text_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.program import Graph, ShapeError
 from enginecheck.refusals import Findings, MissingTensor, Program, Refusal, UnreadTensor
@@ -20,13 +20,14 @@ class Traced:
     findings: Findings = field(default_factory=Findings)
     family: str | None = None
     graph: Graph | None = None
-    tensors: Mapping[str, TensorInfo] = field(default_factory=dict)  # by the names that the graph has
+    tensors: Mapping[str, TensorInfo] = field(default_factory=dict)  # by the names that the declared class loads
     keys: Collection[str] = ()  # the config keys that were read, those that the checkpoint has first
     given: Collection[str] = ()  # only those
     layers: int | None = None
     vocabulary: int | None = None  # None for a vision model
     limit: int | None = None  # the model's own context
     tied_copy: tuple[str, str] | None = None  # a stored head, and the embedding that the config ties it to
+    inert: Collection[str] = ()  # stored tensors that are in no part of the model, such as buffers
 
 
 def trace_checkpoint(
@@ -36,6 +37,15 @@ def trace_checkpoint(
     waived: Callable[[Refusal], bool] = lambda _: False,
 ) -> Traced:
     """Trace a checkpoint. Unread tensors that are `waived` are reported one by one, and never folded with others."""
+    traced = _trace(checkpoint, context, config_only, waived)
+    if traced.findings.refusals and checkpoint.container == "gguf":
+        from enginecheck.families import ollama
+
+        ollama.explain(checkpoint, traced.findings, waived)
+    return traced
+
+
+def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waived: Callable[[Refusal], bool]) -> Traced:
     traced = Traced(tensors=checkpoint.tensors)
     gguf = checkpoint.container == "gguf"
     name = (checkpoint.config or {}).get("general.architecture" if gguf else "model_type")
@@ -51,18 +61,23 @@ def trace_checkpoint(
             return traced
     traced.family, m = str(name), None
     try:
-        m = (_gguf_builder if gguf else _builder)(checkpoint, traced, context)
+        m, rival = (_gguf_builder(checkpoint, traced, context), None) if gguf else _builder(checkpoint, traced, context)
         traced.graph = graph = Graph(m.family.forward(m))
         if gguf:
             keys.gguf_keys(m, checkpoint.config or {})
         else:
             if name not in VISION:
                 keys.cache_keys(m, graph)
+            if rival and not _computes_the_same(rival, m, graph):
+                named = classes.declared(checkpoint.config or {}).name
+                why = f"architectures names {named}, which computes another model than the model_type {name} does"
+                traced.findings.refuse(classes.mismatch(why))
             keys.unread_rope_keys(m)
             keys.unread_keys(m.config, m.family.inert, m.findings)
         if not config_only:
             tensors.account(m, graph, waived, checkpoint)
             traced.tied_copy = m.tied_copy
+            traced.inert = {*m.inert, *m.buffers}
     except ConfigError as error:
         depths = tensors.other_depth(m) if m else ""  # a list with an entry for each layer fails first
         traced.findings.refuse(Program(str(error), code=error.code, key=error.key, detail=depths))
@@ -110,39 +125,28 @@ def _gguf_builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -
     return Builder(family, config, checkpoint.tensors, context, vocabulary)
 
 
-def _builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> Builder:
-    values, model_type = checkpoint.config or {}, str(traced.family)
-    found = declaration(model_type)
-    if isinstance(found, Family) and found.redirect and (other := found.redirect(values)):
-        found = declaration(other)
-    if isinstance(found, Wrapper):
-        family, config = _unwrap(found, Config(values, {**found.outer, "text_config": None}), traced.findings)
-    else:
-        own, prefix = found.section(values) if found.section else (values, "")
-        family, config = found, Config(own, found.defaults, prefix, found.keys, found.aliases)
-    keys.classes(values, (model_type, *found.classes, *family.classes), traced.findings)
-    keys.other_config(values, traced.findings)
-    keys.other_aliases(config, family.aliases, traced.findings)
-    starts = [f"{body}{family.names.get('layers', 'layers')}." for body in family.bodies]
-    return Builder(family, config, tensors.unwrapped(checkpoint.tensors, starts, traced.findings), context)
+def _builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> tuple[Builder, str | None]:
+    values = checkpoint.config or {}
+    family, config, rival = choosing.choose(str(traced.family), values, traced.findings)
+    reader = classes.declared(values).name or "transformers"
+    return Builder(family, config, names.as_loaded(checkpoint.tensors, family, reader, traced.findings), context), rival
 
 
-def _unwrap(wrapper: Wrapper, outer: Config, findings: Findings) -> tuple[Family, Config]:
-    """The text model's family as the wrapper stores it, and its config."""
-    flat = wrapper.flat and outer.get("text_config") is None
-    inner = dict(outer.values if flat else outer.block("text_config"))
-    model_type = inner.get("model_type", wrapper.text) if wrapper.others else wrapper.text
-    if model_type not in (wrapper.text, *wrapper.others):
-        key = "text_config.model_type"
-        raise ConfigError(key, f"the text model {str(model_type)[:80]!r} is not known", "program.unknown-family")
-    family = wrapper.own or text_family(model_type)
-    tied = {"tie_word_embeddings": True} if wrapper.tied_inside and inner.get("tie_word_embeddings") else {}
-    inner |= {**{key: outer.get(key) for key in wrapper.outer}, **wrapper.fixed, **tied}
-    if outer.given("is_causal") and not outer.flag("is_causal"):
-        inner["is_causal"] = False
-    if not flat:
-        keys.unread_keys(outer, wrapper.inert, findings)
-        keys.other_aliases(outer, {}, findings)
-    left_out, classes = {**family.left_out, **wrapper.left_out}, (model_type, *family.classes)
-    family = replace(family, bodies=wrapper.bodies, heads=wrapper.heads, left_out=left_out, classes=classes)
-    return family, Config(inner, family.defaults, "" if flat else "text_config.", family.keys, family.aliases)
+def _computes_the_same(rival: str, m: Builder, graph: Graph) -> bool:
+    """Whether the class of another family makes the same program of this config, in one pass and with its cache."""
+    from enginecheck.program.canonical import canonical
+
+    try:
+        family, config, _ = choosing.as_rival(rival, m.config)
+        other = Builder(family, config, m.tensors, m.context)
+        theirs = Graph(family.forward(other))
+        keys.cache_keys(other, theirs)
+    except (ConfigError, ShapeError):
+        return False
+    same = _nodes(canonical(graph, m.context)) == _nodes(canonical(theirs, m.context))
+    return same and set(other.findings.refusals) <= set(m.findings.refusals)
+
+
+def _nodes(graph: Graph) -> list[object]:
+    numbers = {node: number for number, node in enumerate(graph)}
+    return [(node.op, node.shape, node.attrs, [each and numbers[each] for each in node.inputs]) for node in graph]

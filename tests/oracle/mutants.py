@@ -19,6 +19,7 @@ _NEVER = re.compile(r"model_type|(vision|audio|vq)_config")
 _STRAYS = (
     {"is_causal": False},
     {"is_causal": True},
+    {"is_encoder_decoder": True, "decoder_sliding_window": 5},
     {"sliding_window": 5},
     {"attention_chunk_size": 5},
     {"partial_rotary_factor": 0.5},
@@ -152,7 +153,7 @@ def _ropes(text, model):
         strays = _ROPE_STRAYS | (_YARN_STRAYS if table.get("rope_type") == "yarn" else {})
         yield from ({f"{place}.{key}": value} for key, value in strays.items() if key not in table)
         kept = {key: table[key] for key in table if re.match("partial_rotary|mrope|llama_4|original_max", key)}
-        for scaling, beside in _rope_types(pairs):
+        for scaling, beside in rope_types(pairs):
             yield beside | {place: kept | {"rope_theta": 70.0} | scaling}
     old = {"rope_parameters": REMOVE, "rope_theta": 70.0}
     yield old
@@ -162,16 +163,17 @@ def _ropes(text, model):
     yield {"rope_scaling": {"rope_type": "linear", "factor": 2.0}}
 
 
-def _rope_types(pairs):
+def rope_types(pairs):
     """(the rope block, keys beside it). The ids run past every threshold."""
     short = {"original_max_position_embeddings": THRESHOLD}
+    wide = {"original_max_position_embeddings": 40}  # YaRN's ramp then spans a pair, and its ends matter
     factors = {
         "short_factor": [1 + index / 8 for index in range(pairs)],
         "long_factor": [2 + index / 2 for index in range(pairs)],
     }
     yield {"rope_type": "linear", "factor": 2.0}, {}
     yield {"rope_type": "dynamic", "factor": 2.0}, {"max_position_embeddings": THRESHOLD}
-    yield {"rope_type": "yarn", "factor": 4.0, "mscale": 0.5, "mscale_all_dim": 0.75} | short, {}
+    yield {"rope_type": "yarn", "factor": 4.0, "mscale": 0.5, "mscale_all_dim": 0.75} | wide, {}
     yield {"rope_type": "llama3", "factor": 4.0, "low_freq_factor": 0.5, "high_freq_factor": 2.0} | short, {}
     yield {"rope_type": "longrope"} | factors | short, short
     yield {"rope_type": "proportional", "partial_rotary_factor": 0.5}, {}

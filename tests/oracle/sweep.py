@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import itertools
 import json
 import re
 import shutil
@@ -14,12 +15,13 @@ import numpy as np
 import torch
 import transformers
 
-from enginecheck.families.registry import declaration
+import enginecheck
 from fixtures import make, reference
 from fixtures.recipe import Recipe, read_recipe, recipe_names
 from fixtures.shrink import VOCABULARY
 from tests import faults, support
-from tests.oracle import judge
+from tests.oracle import declared, judge
+from tests.oracle.combinations import combinations
 from tests.oracle.judge import Outcome, Result
 from tests.oracle.mutants import THRESHOLD, mutants
 
@@ -27,6 +29,9 @@ from tests.oracle.mutants import THRESHOLD, mutants
 PREFIX = THRESHOLD - 1
 DECODED = PREFIX + 3
 IDS = reference.token_ids(VOCABULARY)
+
+_TABLE = re.compile(r"(embed_tokens|wte|(word_)?embeddings|embed_in)\.weight$")
+_HEAD = re.compile(r"(lm_head|embed_out|output_projection)\.(weight|bias)$")
 
 
 def causal_model_types():
@@ -56,7 +61,7 @@ def sweep_config(name, backend="numpy", only=""):
         folder = Path(scratch) / "model"
         recipe = _checkpoint(name, folder)
         config = json.loads((folder / "config.json").read_text())
-        model, loading = reference.load(folder)
+        model, loading = declared.load(folder)
         seen, results = set(), []
         own, added = mutants(config, model)
         for edit in [{}, *_own_edits(name, config, own + added)]:
@@ -72,25 +77,77 @@ def sweep_config(name, backend="numpy", only=""):
         return results
 
 
+def sweep_combinations(name, count, seed=0, backend="numpy"):
+    """Sweep 4 for one fixture: a result for each of `count` seeded edits of several keys."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "model"
+        recipe, config = _checkpoint(name, folder), support.read_config(name)
+        model, loading = declared.load(folder)
+
+        def is_admitted(edit):
+            return enginecheck.check(folder, config=support.edited(config, edit)).admitted
+
+        results = []
+        for edit in combinations(name, config, model, count, seed, is_admitted):
+            (folder / "config.json").write_text(json.dumps(support.edited(config, edit)))
+            tried = _try_mutant(judge.describe(edit), folder, recipe, loading["unexpected_keys"], backend)
+            results += [each._replace(added=True) for each in tried]
+        return results
+
+
 def sweep_names(name, backend="numpy"):
-    """A fixture under each prefix and head name that its family accepts, and with a tied pair stored as the head."""
-    family, stored = declaration(support.read_config(name)["model_type"]), support.read_tensors(name)
-    body = max((each for each in family.bodies if any(key.startswith(each) for key in stored)), key=len, default="")
-    head = next((each for each in family.heads if f"{each}.weight" in stored), None)
-    inside = [key for key in stored if key.startswith(body) and not (head and key.startswith(f"{head}."))]
-    renames = {f"under {each!r}": {key: each + key[len(body) :] for key in inside} for each in family.bodies}
-    table = [key for key in inside if re.search(r"(embed_tokens|wte|embeddings|embed_in)\.weight$", key)][:1]
-    for each in family.heads:
-        own = {key: each + key[len(head) :] for key in stored if head and key.startswith(f"{head}.")}
-        renames[f"head as {each}"] = own or dict.fromkeys(table, f"{each}.weight")
-    results = []
-    for label, rename in renames.items():
-        if any(old != new for old, new in rename.items()):
-            with tempfile.TemporaryDirectory() as scratch:
-                folder = support.copy_safetensors(name, scratch, rename=rename)
-                ours = judge.answer(folder, IDS, IDS[:DECODED], PREFIX, backend)
-                results.append(_judge(label, ours, *_load(folder)))
+    """A fixture under other names, for each class that its config may declare.
+
+    Every run of up to three prefixes is checked. Those that are admitted, or that transformers' renaming rules accept,
+    are then loaded by it.
+    """
+    config, results = support.read_config(name), []
+    whole, *_ = config["architectures"]
+    text = whole.replace("ForConditionalGeneration", "ForCausalLM")
+    classes = [[whole], *([[text], None] if text != whole and hasattr(transformers, text) else [])]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for architectures in classes:
+            named = {"architectures": architectures}
+            for label, loads, edit in _spellings(name, support.copy_safetensors(name, folder, config=named)):
+                support.copy_safetensors(name, folder, **edit | {"config": named | edit.get("config", {})})
+                if loads or enginecheck.check(folder).admitted:
+                    ours = judge.answer(folder, IDS, IDS[:DECODED], PREFIX, backend)
+                    results.append(_judge(f"{architectures} {label}", ours, *_load(folder)))
     return results
+
+
+def _spellings(name, folder):
+    """(a label, whether transformers may load it, the arguments of `copy_safetensors`)."""
+    model, stored = declared.load(folder)[0], support.read_tensors(name)
+    bodies, heads = declared.loaded_names(model)
+    table = next(key for key in stored if _TABLE.search(key) and not faults.LEFT_OUT.search(key))
+    body = table[: _TABLE.search(table).start()]
+    head = next((key for key in stored if _HEAD.search(key)), None)
+    inside = [
+        key for key in stored if key.startswith(body) and not _HEAD.search(key) and not faults.LEFT_OUT.search(key)
+    ]
+
+    def names(new_body, new_head=heads[0]):
+        moved = {key: new_body + key[len(body) :] for key in inside}
+        return moved | {key: f"{new_head}.{key.rpartition('.')[2]}" for key in stored if _HEAD.search(key)}
+
+    usual = body if body in bodies else bodies[0]
+    for each in dict.fromkeys([*bodies, *declared.prefixes(model, 3)]):
+        yield f"under {each!r}", each in bodies, {"rename": names(each)}
+    for each in dict.fromkeys([*heads, *(f"{prefix}lm_head" for prefix in declared.prefixes(model, 2))]):
+        alone = {} if head else {table: f"{each}.weight"}  # of a tied pair, the head may be the one that is stored
+        yield f"head as {each}", each in heads, {"rename": names(usual, each) | alone}
+    other = next((each for each in bodies if each != usual), usual)
+    mixed = {key: new for key, new in names(other).items() if key == table or re.search(r"^\D*\.1\.", key)}
+    yield f"partly under {other!r}", True, {"rename": names(usual) | mixed}
+    levels = ["", "text_config."] if "text_config" in support.read_config(name) else [""]
+    for flags in itertools.product([True, False], repeat=len(levels)):
+        ties = {f"{level}tie_word_embeddings": flag for level, flag in zip(levels, flags, strict=True)}
+        edit = {"config": ties, "tensors": {head: support.REMOVE} if head else {}, "rename": names(usual)}
+        yield f"no head, {judge.describe(ties)}", any(flags), edit
+    if usual == body:
+        yield "as in memory", True, {"tensors": dict.fromkeys(stored, support.REMOVE) | declared.in_memory(model)}
 
 
 def _own_edits(name, config, edits):
@@ -141,15 +198,15 @@ def _load(folder):
             patch.object(torch.nn.Linear, "reset_parameters", lambda _: None),
             patch.object(torch.nn.Embedding, "reset_parameters", lambda _: None),
         ):
-            return reference.load(folder)
+            return declared.load(folder)
     except Exception as error:
         return None, error.with_traceback(None)
 
 
 def _lost(loading):
-    """The tensors that transformers had to make up. Text never passes through a wrapper's projector of images."""
+    """The tensors that transformers had to make up. Text never passes through a wrapper's towers."""
     lost = sorted(loading["missing_keys"]) + sorted(key for key, *_ in loading["mismatched_keys"])
-    return [key for key in lost if not key.startswith("model.multi_modal_projector.")]
+    return [key for key in lost if not faults.LEFT_OUT.search(key)]
 
 
 def _judge(label, ours, model, loading):
@@ -188,6 +245,9 @@ def _arguments():
     parser.add_argument("--make", action="store_true", help="first make the fixtures from their recipes")
     parser.add_argument("--types", action="store_true", help="run sweep 1, by default over every causal model type")
     parser.add_argument("--tensors", action="store_true", help="run sweep 3 too")
+    parser.add_argument("--names", action="store_true", dest="spellings", help="run only the sweep of tensors' names")
+    parser.add_argument("--several", type=int, metavar="N", help="run sweep 4 instead, with N edits for each fixture")
+    parser.add_argument("--seed", type=int, default=0, help="for sweep 4")
     parser.add_argument("--only", default="", metavar="TEXT", help="try only the mutants whose label holds this")
     parser.add_argument("--lenient", action="store_true", help="also list what is admitted but fails in transformers")
     parser.add_argument("--backend", default="numpy", choices=support.BACKENDS)
@@ -208,10 +268,15 @@ def main():
     names = options.names or support.fixture_names()
     failed = make.make_all(names) if options.make else []
     for name in [name for name in names if name not in failed]:
-        results = sweep_config(name, options.backend, options.only)
+        if options.several:
+            results = sweep_combinations(name, options.several, options.seed, options.backend)
+        elif options.spellings:
+            results = sweep_names(name, options.backend)
+        else:
+            results = sweep_config(name, options.backend, options.only)
         if options.tensors:
             results += _tensor_faults(name) + sweep_names(name, options.backend)
-        print(judge.table(name, results, shown), flush=True)
+        print(judge.table(name, results, shown, width=500), flush=True)
         failed += judge.defects(results)
     return 1 if failed else 0
 

@@ -18,11 +18,6 @@ INERT = re.compile(
 )
 """Keys that any config may have and that do not change the logits, or that another account covers."""
 
-_CLASSIFIER = re.compile(r"For(Sequence|Token)Classification$|ForQuestionAnswering$|RewardModel$")
-_CLASS_ENDING = re.compile(
-    r"(Text)?(ForCausalLM|LMHeadModel|ForConditionalGeneration|For(Image|Sequence|Token)Classification"
-    r"|ForQuestionAnswering|Model(WithProjection)?)$"
-)
 _OTHER_TOWERS = ("vision.", "audio.", "mm.")
 _RANKING = 4  # llama.cpp's number for the pooling of a reranker; the lower ones shape only embeddings
 _GGUF_NAMESPACES = ("general.", "tokenizer.", "quantize.", "split.", "imatrix.")
@@ -91,27 +86,23 @@ _TRIMS = {"sliding_attention": "sliding_window", "chunked_attention": "attention
 _CACHE_KEYS = ("layer_types", *_TRIMS.values(), "per_layer_config", "kv_sharing_modes")
 
 
-def _squashed(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower()).removesuffix("text")
+def generation_keys(config: Config, findings: Findings) -> None:
+    """Keys that the forward pass ignores, and that `generate` or its cache acts on in every family."""
+    for key, what in _GENERATION_KEYS.items():
+        value = config.values.get(key)
+        if not config.knows(key) and value not in _HARMLESS.get(key, (None,)):
+            findings.refuse(Program(f"{config.path(key)} {what}", code="program.stray-key", key=config.path(key)))
 
 
-def classes(config: Mapping[str, Any], own: Iterable[str], findings: Findings) -> None:
-    """The classes that a config names must be its family's. `own` has the starts of their names."""
-    own = {_squashed(name) for name in own}
-    named, mapped = config.get("architectures"), config.get("auto_map")
-    paths = mapped.items() if isinstance(mapped, Mapping) else ()
-    mapped = [str(path).rpartition(".")[2] for auto, path in paths if str(auto).startswith("AutoModel")]
-    for name in named if isinstance(named, list) else ():
-        if isinstance(name, str) and _CLASSIFIER.search(name):
-            findings.refuse(classifier(f"its class is {name[:80]}", "architectures"))
-        elif isinstance(name, str) and _squashed(_CLASS_ENDING.sub("", name)) not in own and name not in mapped:
-            message = f"architectures names {name[:80]}; transformers goes by model_type, and other engines do not"
-            findings.warn("config.other-class", message, "architectures")
-    if foreign := [name for name in mapped if _squashed(_CLASS_ENDING.sub("", name)) not in own]:
-        why = f"auto_map names the class {listing(dict.fromkeys(foreign), 3)}, whose code may compute anything"
-        findings.refuse(Program(why, code="program.custom-code", key="auto_map"))
-    elif mapped:
-        findings.note("config.own-code", "auto_map names the family's own class; its code is not run", "auto_map")
+_GENERATION_KEYS = {
+    "is_encoder_decoder": "makes generate() look for an encoder, and build its cache from the decoder_* keys",
+    "number_of_conv_states": "changes the states that transformers' cache keeps",
+    **dict.fromkeys(
+        ("text_config", "decoder", "generator", "text_encoder"),
+        "is taken for the text model's config when transformers builds its cache",
+    ),
+}
+_HARMLESS = {"is_encoder_decoder": (None, False), "number_of_conv_states": (None, 1)}
 
 
 def other_config(config: Mapping[str, Any], findings: Findings) -> None:

@@ -4,16 +4,17 @@ Faults that follow from one cause are folded into it.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import replace
 from typing import TypeVar
 
-from enginecheck.families.accounts.keys import classifier
+from enginecheck.families.accounts.keys import classifier, listing
 from enginecheck.families.builder import Builder
-from enginecheck.loader import Checkpoint, TensorInfo
+from enginecheck.families.classes import is_classifier
+from enginecheck.loader import Checkpoint
 from enginecheck.loader.formats.types import DECODABLE, FLOATS, REFUSED
 from enginecheck.program import Graph
-from enginecheck.refusals import Findings, Format, MissingTensor, Program, Refusal, Shape, UnreadTensor
+from enginecheck.refusals import Format, MissingTensor, Program, Refusal, Shape, UnreadTensor
 
 FOLD = 8  # more faults of one pattern than this are one refusal
 
@@ -21,9 +22,8 @@ _INERT = (r".*rotary_emb\.(inv_freq|cos_cached|sin_cached)", r"(.*\.)?(position_
 _ROUNDING_SCALE = re.compile(r"(.*)\.input_scale|blk\.(\d{1,6})\.attn_([kv])\.\3_scale")
 _PACKED_TOWER = ("v.", "a.", "mm.")
 _LONGEST_BIAS = 1 << 22  # bytes
-_WRAPPERS = ("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.", "base_layer.")
-_WRAPPER_PARTS = re.compile(rf"(?:(?<=\.)|^)(?:{'|'.join(map(re.escape, _WRAPPERS))})")
 _SCORE_HEAD = re.compile(r"(language_model\.)?(score|classifier|v_head|qa_outputs|cls)\.")
+_EXPERT = re.compile(r"\.experts\.")
 _NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
 
 Fault = TypeVar("Fault", MissingTensor, UnreadTensor, Shape)
@@ -32,24 +32,6 @@ Fault = TypeVar("Fault", MissingTensor, UnreadTensor, Shape)
 def pattern(name: str) -> str:
     """A name with N for its layer and expert numbers."""
     return _NUMBER.sub("N", name)
-
-
-def unwrapped(tensors: Mapping[str, TensorInfo], starts: Sequence[str], findings: Findings) -> Mapping[str, TensorInfo]:
-    """The tensors without what a training wrapper added to their names. `starts` are how layers' names may start."""
-    every = f".{'.'.join(tensors)}"
-    part = next((each for each in _WRAPPERS if f".{each}" in every), None)
-    if part:
-        tensors = {_WRAPPER_PARTS.sub("", name): info for name, info in tensors.items()}
-    prefix = ""
-    if not any(name.startswith(tuple(starts)) for name in tensors):
-        places = (name.find(f".{start}0.") for start in starts for name in tensors)
-        names = (name for _ in starts for name in tensors)
-        prefix = next((name[: at + 1] for at, name in zip(places, names, strict=True) if at > 0), "")
-        tensors = {name.removeprefix(prefix): info for name, info in tensors.items()} if prefix else tensors
-    if added := " and ".join(repr(each[:80]) for each in (prefix, part) if each):
-        why = f"the tensors' names carry {added} from a wrapper, so that transformers finds none of those"
-        findings.refuse(Program(why, code="program.wrapper-prefix", key=prefix or part))
-    return tensors
 
 
 def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool], checkpoint: Checkpoint) -> None:
@@ -85,7 +67,7 @@ def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool], checkpo
         )
         findings.refuse(replace(missing[0], detail=detail))
         return
-    if scores := [each.tensor for each in unread if m.vocabulary and _SCORE_HEAD.match(each.tensor)]:
+    if scores := _score_head(m, missing, unread, waived, checkpoint):
         findings.refuse(classifier(f"it has {scores[0][:80]}", scores[0]))
         unread = [each for each in unread if each.tensor not in scores]
         missing = [each for each in missing if not each.tensor.startswith(m.family.heads)]
@@ -96,10 +78,63 @@ def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool], checkpo
         findings.refuse(replace(tower[0], detail=detail))
         unread = [each for each in unread if not each.tensor.startswith(_PACKED_TOWER)]
     if missing or unread:
-        missing, unread = _fold_depth(m, missing, unread)
+        missing, unread = _fold_experts(m, *_fold_depth(m, missing, unread))
+        missing = [_why_untied(m, each, checkpoint) for each in missing]
     findings.refusals += _fold(missing, lambda each: pattern(each.tensor))
     findings.refusals += _fold(shapes, _difference)
     findings.refusals += _fold(unread, lambda each: pattern(each.tensor))
+
+
+def _score_head(
+    m: Builder,
+    missing: list[MissingTensor],
+    unread: list[UnreadTensor],
+    waived: Callable[[Refusal], bool],
+    checkpoint: Checkpoint,
+) -> list[str]:
+    """The tensors that make this a classifier. Beside a whole language model, a spare head is only unread."""
+    scores = [each for each in unread if m.vocabulary and _SCORE_HEAD.match(each.tensor)]
+    headless = any(each.tensor.startswith(m.family.heads) for each in missing)
+    if m.gguf or headless or not scores or is_classifier(checkpoint.config or {}):
+        return [each.tensor for each in scores]
+    if any(f"{head}.weight" in m.tensors for head in m.family.heads):
+        return []
+    # A tied model with `score` and no stored head is just what a classifier's class saves.
+    return [each.tensor for each in scores if "score." in each.tensor and not waived(each)]
+
+
+def _why_untied(m: Builder, fault: MissingTensor, checkpoint: Checkpoint) -> MissingTensor:
+    """A missing head, with its cause if a multimodal config ties it at the level that its class does not read."""
+    key, outer = "tie_word_embeddings", checkpoint.config or {}
+    inner = outer.get("text_config")
+    if fault.tensor != f"{m.family.heads[0]}.weight" or not m.config.prefix or not isinstance(inner, Mapping):
+        return fault
+    if not (outer.get(key) or inner.get(key)):
+        return fault
+    given, read = ("at the top level", "in text_config")[:: 1 if outer.get(key) else -1]
+    return replace(fault, detail=f"{key} is true only {given}, and the model's class reads it {read}: set it there")
+
+
+def _fold_experts(
+    m: Builder, missing: list[MissingTensor], unread: list[UnreadTensor]
+) -> tuple[list[MissingTensor], list[UnreadTensor]]:
+    """Experts that are stored under other names than the class loads are one fault."""
+    wanted = [each.tensor for each in missing if _EXPERT.search(each.tensor)]
+    stored = [each.tensor for each in unread if _EXPERT.search(each.tensor)]
+    if m.gguf or not wanted or len(stored) < max(len(wanted), 3):
+        return missing, unread
+    found, expected = (
+        listing(sorted({pattern(name[name.index("experts.") :]) for name in each}), 3) for each in (stored, wanted)
+    )
+    if found == expected:  # the fault is in their prefix or their numbers
+        return missing, unread
+    writer = ", as llm-compressor saves them" if "experts.N.gate_proj" in found else ""
+    why = f"the experts are stored as {found}{writer}; transformers loads only {expected}, and leaves them random"
+    m.findings.refuse(Program(why, code="program.expert-names", key=stored[0], detail=_count(stored)))
+    return (
+        [each for each in missing if not _EXPERT.search(each.tensor)],
+        [each for each in unread if not _EXPERT.search(each.tensor)],
+    )
 
 
 def _is_rounding_scale(m: Builder, graph: Graph, name: str) -> bool:
@@ -127,8 +162,8 @@ def _without_zero_biases(m: Builder, names: list[str], checkpoint: Checkpoint) -
     if not biases or not all(checkpoint.folder.each(is_zero, biases)):
         return names
     m.findings.note("tensor.inert", f"{_count(biases)} of zeros, as early AutoGPTQ saved: {biases[0][:120]}")
-    zeros = set(biases)
-    return [name for name in names if name not in zeros]
+    m.buffers.update(biases)
+    return [name for name in names if name not in m.buffers]
 
 
 def _needed(m: Builder, graph: Graph, names: list[str]) -> list[str]:
@@ -136,8 +171,8 @@ def _needed(m: Builder, graph: Graph, names: list[str]) -> list[str]:
     buffer = re.compile("|".join((*_INERT, *m.family.inert_tensors))).fullmatch
     if buffers := [name for name in names if (_is_rounding_scale(m, graph, name) if m.gguf else buffer(name))]:
         m.findings.note("tensor.inert", f"{_count(buffers)} that the logits do not depend on: {buffers[0][:120]}")
-        inert = set(buffers)
-        names = [name for name in names if name not in inert]
+        m.buffers.update(buffers)
+        names = [name for name in names if name not in m.buffers]
     parts: dict[str, list[str]] = {}
     for start, what in m.left_out.items():
         matches = re.compile(start).match

@@ -158,7 +158,7 @@ def mamba2(
     heads, groups = c.size("num_heads"), c.size("n_groups")
     if heads % groups:
         raise c.invalid("n_groups", f"a divisor of the {heads} heads")
-    low, high = c.numbers("time_step_limit", 2)
+    low, high = c.limits("time_step_limit")
     if low > 0 or high < math.inf:
         what = "limits on the time step, which transformers applies in one pass and not in cached decoding"
         m.refuse("mixer.unknown", what, "time_step_limit")

@@ -113,6 +113,7 @@ def by_layer_type(m: Builder, kind: str, size: int, thetas: Mapping[str, float] 
         own |= old if scaled else {}
         values = {name: value for name, value in outside.items() if value is not None} | own
         found = block(m, values, "rope_scaling" if scaled else f"{key}.{kind}", own)
+        found.outer = every
         m.memo["rope", kind, size] = from_block(m, found, size)
     rotary: Rotary = m.memo["rope", kind, size]
     return rotary
@@ -197,7 +198,11 @@ def _yarn(m: Builder, p: Config, plain: Rope) -> Rope:
     fast, slow = (p.number(key, 0.0, least=0) and p.positive(key) for key in ("beta_fast", "beta_slow"))
     if plain.theta == 1:
         raise p.invalid("rope_theta", "other than 1")
-    band = _yarn_band(plain, original, (fast or 32, slow or 1), p.flag("truncate"))
+    # transformers reads this one key from rope_parameters itself, also where each kind of layer has its own block.
+    truncate = (p.outer or p).flag("truncate")
+    if p.values.get("truncate") == truncate:
+        p.get("truncate")
+    band = _yarn_band(plain, original, (fast or 32, slow or 1), truncate)
     return replace(plain, scaling="yarn", factor=factor, band=band, magnitude=p.number("attention_factor", implied))
 
 

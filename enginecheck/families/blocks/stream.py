@@ -29,9 +29,11 @@ def norm(m: Builder, x: TracedTensor, role: str | None, style: Norms | None = No
     return x.layer_norm(gain, m.weight(f"{role}.bias", *shape) if role and style.bias else None, epsilon(m, style))
 
 
-def _head_role(m: Builder) -> str:
+def head_role(m: Builder) -> str:
+    """Of the names that the head may have, that which is stored."""
     heads = ("output",) if m.gguf else m.family.heads
-    return "//" + next((name for name in heads if f"{name}.weight" in m.tensors), heads[0])
+    stored = (name for part in ("weight", "bias") for name in heads if f"{name}.{part}" in m.tensors)
+    return "//" + next(stored, heads[0])
 
 
 def _tied(m: Builder) -> bool:
@@ -42,7 +44,7 @@ def _tied(m: Builder) -> bool:
 
 def _table(m: Builder) -> TracedTensor:
     """Of a tied pair, transformers lets the one that is stored serve as both."""
-    role, head = "/embed_tokens.weight", f"{_head_role(m)}.weight"
+    role, head = "/embed_tokens.weight", f"{head_role(m)}.weight"
     return m.weight(
         head if not m.gguf and _tied(m) and m.has(head) and not m.has(role) else role, m.vocabulary, m.hidden
     )
@@ -64,7 +66,7 @@ def head(
     m: Builder, x: TracedTensor, scale: float = 1.0, softcap: float | None = None, bias: bool = False
 ) -> TracedTensor:
     """The logits, from the stream after its final norm."""
-    role, table = _head_role(m), _table(m)
+    role, table = head_role(m), _table(m)
     projection = m.projection(role, m.vocabulary, bias=bias)
     if _tied(m) and (m.gguf or not m.has(f"{role}.weight")):
         projection = projection._replace(weight=table, scale=None)

@@ -80,6 +80,7 @@ FAMILY = Family(
     keys={"num_experts": "n_routed_experts"},
     aliases={"num_local_experts": "n_routed_experts", "num_mtp_layers": "num_nextn_predict_layers"},
     gguf=Gguf(
+        draft_blocks=True,
         keys=GGUF_KEYS
         | {"qk_rope_head_dim": "rope.dimension_count"}
         | {key: f"attention.{key}" for key in ("key_length_mla", "value_length_mla")},

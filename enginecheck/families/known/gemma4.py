@@ -1,10 +1,11 @@
 """Gemma 4 with its vision and audio towers."""
 
-from enginecheck.families.family import Wrapper
+from enginecheck.families.family import LANGUAGE_MODEL, Wrapper
 
 FAMILY = Wrapper(
     "gemma4_text",
-    bodies=("model.language_model.", "language_model."),
+    bodies=LANGUAGE_MODEL,
+    more_bodies=("model.model.language_model.",),
     heads=("lm_head",),
     left_out={
         r"(model\.)?(vision_tower|vision_embedder|embed_vision)\.": "the vision tower",

@@ -19,6 +19,7 @@ FAMILY = Family(
     forward,
     glm.FAMILY.defaults,
     gguf=Gguf(
+        draft_blocks=True,
         names={"post_self_attn_layernorm": "post_attention_norm", "post_mlp_layernorm": "post_ffw_norm"},
         partial_rope=True,
     ),

@@ -38,6 +38,7 @@ FAMILY = Family(
     keys=deepseek_v3.FAMILY.keys,
     aliases=deepseek_v3.FAMILY.aliases,
     gguf=Gguf(
+        draft_blocks=True,
         keys=deepseek_v3.GGUF_KEYS,
         defaults=deepseek_v3.GGUF_DEFAULTS,
         inert=deepseek_v3.GGUF_INERT,

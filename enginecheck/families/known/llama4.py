@@ -4,9 +4,16 @@ from enginecheck.families.family import Wrapper
 
 FAMILY = Wrapper(
     "llama4_text",
-    bodies=("language_model.model.", "model."),
-    heads=("language_model.lm_head", "lm_head"),
+    bodies=("language_model.model.",),
+    more_bodies=("language_model.model.model.model.", "model.language_model.model.model."),
+    heads=("language_model.lm_head",),
+    more_heads=(
+        "model.language_model.lm_head",
+        "model.language_model.model.lm_head",
+        "language_model.model.model.lm_head",
+    ),
     left_out={r"(vision_model|multi_modal_projector)\.": "the vision tower"},
     outer={"quantization_config": None},
     inert=("tie_word_embeddings",),
+    auto_is_text=True,
 )

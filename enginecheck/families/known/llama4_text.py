@@ -83,6 +83,8 @@ FAMILY = Family(
     },
     bodies=("model.", "language_model.model."),
     heads=("lm_head", "language_model.lm_head"),
+    more_bodies=(),
+    more_heads=(),
     gguf=Gguf(
         keys={"intermediate_size": "expert_feed_forward_length", "intermediate_size_mlp": "feed_forward_length"}
         | {"interleave_moe_layer_step": "interleave_moe_layer_step"},

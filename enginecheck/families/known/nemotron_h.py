@@ -5,7 +5,7 @@ from enginecheck.families.blocks.experts import experts, routing
 from enginecheck.families.blocks.ffn import plain_ffn
 from enginecheck.families.blocks.layers import FULL, LINEAR, layer_type
 from enginecheck.families.blocks.recurrent import NO_STEP_LIMITS, mamba2
-from enginecheck.families.blocks.stream import norm
+from enginecheck.families.blocks.stream import head_role, norm
 from enginecheck.families.builder import MOST_LAYERS, Builder
 from enginecheck.families.family import Family
 from enginecheck.program import TracedTensor
@@ -44,7 +44,7 @@ def forward(m: Builder) -> TracedTensor:
     for layer in m.layers():
         kind = layer_type(m, FULL, tuple(LETTERS.values())) if listed else LETTERS[pattern[layer]]
         x = x + block(m, norm(m, x, "input_layernorm"), kind)
-    return m.linear(norm(m, x, "norm"), "//lm_head", m.vocabulary)  # never tied
+    return m.linear(norm(m, x, "norm"), head_role(m), m.vocabulary)  # never tied
 
 
 FAMILY = Family(
@@ -72,5 +72,7 @@ FAMILY = Family(
     names={"embed_tokens": "embeddings", "input_layernorm": "norm", "norm": "norm_f"}
     | {"self_attn": "mixer", "mlp": "mixer"},
     bodies=("backbone.", "model.", ""),
+    more_bodies=("model.model.", "model.backbone.", "backbone.model."),
+    more_heads=("model.lm_head", "backbone.lm_head"),
     left_out={r"mtp\.": "the draft (MTP) head"},
 )

@@ -5,7 +5,7 @@ from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family, Wrapper
+from enginecheck.families.family import LANGUAGE_MODEL, Family, Wrapper
 from enginecheck.families.known import qwen2
 from enginecheck.program import TracedTensor
 
@@ -35,7 +35,8 @@ _TEXT = {
 FAMILY = Wrapper(
     "qwen2_vl_text",
     own=Family(decoder(mixer, gated_ffn), _TEXT),
-    bodies=("model.", "model.language_model.", "language_model."),
+    bodies=("model.", *LANGUAGE_MODEL, "model.model."),
+    more_heads=(),
     heads=("lm_head",),
     left_out={r"(model\.)?visual\.": "the vision tower"},
     outer={"tie_word_embeddings": False},

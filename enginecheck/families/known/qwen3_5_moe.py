@@ -4,4 +4,5 @@ from dataclasses import replace
 
 from enginecheck.families.known import qwen3_5
 
-FAMILY = replace(qwen3_5.FAMILY, text="qwen3_5_moe_text")
+# Under the further prefix, transformers does not merge experts that are stored one by one.
+FAMILY = replace(qwen3_5.FAMILY, text="qwen3_5_moe_text", more_bodies=())

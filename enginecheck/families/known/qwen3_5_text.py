@@ -77,6 +77,7 @@ GGUF = Gguf(
         "linear_attn.out_proj": "ssm_out",
     },
     partial_rope=True,
+    draft_blocks=True,
 )
 FUSED = {"linear_attn.in_proj_qkvz": "attn_qkv_gate", "linear_attn.in_proj_ba": "ssm_beta_alpha"}
 
@@ -93,6 +94,8 @@ FAMILY = Family(
     defaults=BASE | {"intermediate_size": 12288},
     norms=Norms(plus_one=True),
     bodies=("model.", "model.language_model.", ""),
+    more_bodies=("model.model.", "model.language_model.model."),
+    more_heads=("model.lm_head", "model.language_model.lm_head"),
     left_out={r"mtp\.": "the draft (MTP) head", r"model\.(language_model\.)?visual\.": "the vision tower"},
     gguf=replace(GGUF, names={**GGUF.names, **FUSED}),
 )

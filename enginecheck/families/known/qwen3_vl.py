@@ -5,7 +5,7 @@ from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family, Wrapper
+from enginecheck.families.family import LANGUAGE_MODEL, Family, Wrapper
 from enginecheck.families.known import llama
 from enginecheck.program import TracedTensor
 
@@ -27,7 +27,8 @@ _TEXT = llama.BASE | {
 FAMILY = Wrapper(
     "qwen3_vl_text",
     own=Family(decoder(mixer, gated_ffn), _TEXT),
-    bodies=("model.language_model.", "language_model."),
+    bodies=LANGUAGE_MODEL,
+    more_bodies=("model.model.language_model.",),
     heads=("lm_head",),
     left_out={r"(model\.)?visual\.": "the vision tower"},
     outer={"tie_word_embeddings": False},
