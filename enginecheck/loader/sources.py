@@ -11,7 +11,8 @@ from enginecheck.refusals.addresses import split_userinfo, without_secrets
 
 Source = str | os.PathLike[str]
 
-_HUB_ID = r"(?a)(\w[\w.-]*)/(\w[\w.-]*)(@.+)?"
+_HUB_ID = r"(?a)(\w[\w.-]*)/(\w[\w.-]*)(@.+|:\w[\w.-]*)?"
+_HUB_PAGE = r"(?is)(?:www\.)?(?:hf|huggingface)\.co/(.+/.+)"
 
 
 class Located(str):
@@ -62,6 +63,8 @@ def _look_up(source: Source) -> Place:
             text = os.path.expanduser(text)
         os.lstat(text)
     except FileNotFoundError as error:
+        if isinstance(source, str) and (page := re.fullmatch(_HUB_PAGE, text)):
+            return _locate_address("hf.co", page[1])
         hub = re.fullmatch(_HUB_ID, text) if isinstance(source, str) else None
         if hub and not os.path.lexists(hub[1]) and not has_file_ending(hub[2]):
             return _locate_address("hf", text)
@@ -96,7 +99,7 @@ def _locate_address(scheme: str, rest: str) -> Place:
         from enginecheck.loader.ollama import locate_ollama
 
         return locate_ollama(rest)
-    if scheme not in ("hf", "http", "https"):
+    if scheme not in ("hf", "hf.co", "http", "https"):
         raise CheckpointError(f"{shown(scheme)}:// is no known source. Give a path, hf://, https:// or ollama://.")
 
     if ambiguous:
@@ -107,15 +110,19 @@ def _locate_address(scheme: str, rest: str) -> Place:
 
     from urllib.parse import quote, urlsplit
 
-    from enginecheck.loader.remote.hub import locate_address, locate_id
+    from enginecheck.loader.remote.hub import locate_address, locate_id, locate_page
 
     try:
         if scheme == "hf":
             return locate_id(rest)
+        if scheme == "hf.co":
+            return locate_page(rest)
         credentials = "" if userinfo is None else f"{quote(userinfo, safe=':%')}@"
         url = urlsplit(f"{scheme}://{credentials}{address}")
         if not url.hostname or url.port == 0:
             raise ValueError
         return locate_address(url)
     except ValueError:  # its text may quote a password
-        raise CheckpointError(f"The {scheme}:// source, or HF_ENDPOINT, is not a valid address.") from None
+        raise CheckpointError(
+            f"The {scheme.removesuffix('.co')}:// source, or HF_ENDPOINT, is not a valid address."
+        ) from None

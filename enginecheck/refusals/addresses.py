@@ -48,7 +48,10 @@ def _host(text: str, start: int) -> re.Match[str] | None:
 def without_secrets(source: str | os.PathLike[str]) -> str:
     """A source as reports and messages show it: a URL loses its user, password, query and fragment."""
     text = str(os.fsdecode(source))
-    scheme = re.search(rf"(^\W*|[/=]){_SCHEME}", text) if ":/" in text else None  # it may have been joined to a folder
+    if ":/" not in text and "?" not in text:
+        return text
+    # A URL may have been joined to a folder, and the hub's may have no scheme.
+    scheme = re.search(rf"(^\W*|[/=]){_SCHEME}|^(?=(www\.)?(hf|huggingface)\.co/)", text)
     if not scheme:
         return text
     userinfo, rest, ambiguous = split_userinfo(text[scheme.end() :])

@@ -79,9 +79,12 @@ class Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(root):
+def serving(root, tls=None):
     root.mkdir(exist_ok=True)
     with Server(root) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http", "https")
         thread = threading.Thread(target=server.serve_forever, args=(0.005,))
         thread.start()
         try:

@@ -1,13 +1,17 @@
 """Hub repositories: a stand-in on loopback, and the real hub."""
 
+import json
+import shutil
 from pathlib import Path
 
 import pytest
 from safetensors import safe_open
 
+from enginecheck.cli import invoke
 from enginecheck.loader import expand_source, open_checkpoint, open_config
 from tests.loader.files import CONFIG, assert_holds_arrays, error_of, sharded, single, split_gguf, write_gguf
 from tests.loader.server import COMMIT
+from tests.support import fixture
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -22,6 +26,10 @@ def test_every_spelling_reads_one_commit(hub, tmp_path, lists):
         "org/tiny@main",
         f"hf://org/tiny@main/{shard}",
         "hf://org/tiny/step-5",
+        "hf://models/org/tiny@main/step-5",
+        "hf.co/org/tiny",
+        "hf.co/org/tiny/step-5",
+        f"huggingface.co/org/tiny/resolve/main/{shard}?download=true",
         "hf://org/tiny/step-5/model.safetensors",
         f"{hub.url}/org/tiny",
         f"{hub.url}/org/tiny/tree/main/step-5",
@@ -112,6 +120,94 @@ def test_a_cached_branch_that_has_moved(hub, tmp_path):
     (cached / "refs" / "main").write_text("a" * 40)
     single(hub.root)
     assert open_checkpoint("org/tiny").files == ["model.safetensors"]
+
+
+@pytest.mark.parametrize(
+    ("tag", "want"),
+    [
+        ("Q4_K_M", "m-Q4_K_M.gguf"),
+        ("q4_k", "m-Q4_K.gguf"),
+        ("F16", "m.f16.gguf"),
+        ("Q8_0", "m-Q8_0-00001-of-00002.gguf"),
+        ("latest", "m-Q4_K_M.gguf"),
+        ("m-BF16.gguf", "m-BF16.gguf"),
+    ],
+)
+def test_a_tag_picks_the_file_that_llama_cpp_picks(hub, tag, want):
+    for name in ("a-mmproj-F16", "eagle3-m-F16", "m-BF16", "m-Q4_K", "m-Q4_K_M", "m.f16"):
+        write_gguf(hub.root / f"{name}.gguf")
+    split_gguf(hub.root / "Q8_0", "m-Q8_0")
+    single(hub.root)
+    for name in ("org/tiny", "org/tiny@main", "hf://org/tiny", "hf.co/org/tiny", f"{hub.url}/org/tiny"):
+        [source] = expand_source(f"{name}:{tag}")
+        assert open_checkpoint(source).files[0] == want
+
+
+def test_names_that_lead_to_no_model(hub, tmp_path):
+    write_gguf(hub.root / "m-Q4_K_M.gguf")
+    assert error_of("org/tiny:Q4") == "hf://org/tiny:Q4 matches none of the repository's GGUF models: m-Q4_K_M.gguf."
+    assert "not in a model repository" in error_of("hf://datasets/org/tiny")
+    hub.lists = False
+    single(hub.root)
+    assert "does not list files" in error_of("org/tiny:Q4_K_M")
+    hub.requests.clear()
+    single(tmp_path / "hf.co/org/tiny")
+    assert (open_checkpoint("hf.co/org/tiny").files, hub.requests) == (["model.safetensors"], [])
+
+
+@pytest.fixture
+def cached(hub, tmp_path):
+    repository = tmp_path / "hub-cache" / "models--org--tiny"
+    single(repository / "snapshots" / ("a" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("a" * 40)
+
+
+def gated(handler):
+    listing = {"sha": COMMIT, "gated": "manual", "siblings": [{"rfilename": "model.safetensors"}]}
+    return handler.answer(200, json.dumps(listing).encode()) if "/api/" in handler.path else handler.answer(401)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda handler: handler.answer(401),
+        lambda handler: handler.answer(404, X_Error_Code="RepoNotFound"),
+        lambda handler: handler.answer(429, RateLimit='"api";r=0;t=200'),
+        gated,
+    ],
+)
+def test_the_cache_serves_where_the_hub_will_not(hub, cached, monkeypatch, answer):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    hub.intercept = answer
+    checkpoint = open_checkpoint("org/tiny")
+    assert_holds_arrays(checkpoint)
+    assert [note.code for note in checkpoint.findings.notes] == ["file.offline"]
+
+
+def test_the_cache_does_not_serve_a_deleted_branch(hub, cached):
+    hub.intercept = lambda handler: handler.answer(404, X_Error_Code="RevisionNotFound")
+    assert "was not found" in error_of("org/tiny")
+
+
+def test_a_token_that_cannot_be_had(hub, monkeypatch, request):
+    def exchange():
+        raise RuntimeError("no id token at https://ci.example/token?key=SECRET")
+
+    monkeypatch.setattr("huggingface_hub.get_token", exchange)
+    for source in ("org/tiny", f"{hub.url}/m.gguf"):
+        assert "could not get a token (no id token at https://ci.example/token)" in error_of(source)
+    request.getfixturevalue("cached")
+    assert_holds_arrays(open_checkpoint("org/tiny"))
+
+
+@pytest.mark.parametrize("files", [0, 1, 2])
+def test_the_command_line_asks_for_a_commit_once(hub, capsys, files):
+    for number in range(files):
+        shutil.copy(fixture("llama", "gguf"), hub.root / f"{number}.gguf")
+    hub.lists = bool(files)
+    assert invoke(["org/tiny", "--isolated", "-o", "report.txt"]) == (0 if files else 2)
+    assert sum("/api/" in path for path, _ in hub.requests) == 1
 
 
 @pytest.mark.oracle

@@ -1,6 +1,7 @@
 """Folders and files as people bring them."""
 
 import gzip
+import hashlib
 import io
 import json
 import math
@@ -288,3 +289,41 @@ def test_ollama(tmp_path, monkeypatch):
     assert "malformed digest" in error_of("ollama://tiny:bad")
     assert "ollama pull tiny:7b" in error_of("ollama://tiny:7b")
     assert "not of the form" in error_of("ollama://../x")
+
+
+@pytest.fixture
+def ollama(tmp_path, monkeypatch):
+    """Writes the model `tiny`, with a blob for each kind of layer."""
+
+    def create(**blobs):
+        manifest, layers = tmp_path / "manifests/registry.ollama.ai/library/tiny/latest", []
+        for folder in (manifest.parent, tmp_path / "blobs"):
+            folder.mkdir(parents=True, exist_ok=True)
+        for kind, data in blobs.items():
+            digest = hashlib.sha256(data).hexdigest()
+            put(tmp_path / "blobs", data, f"sha256-{digest}")
+            layers.append({"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{digest}"})
+        manifest.write_text(json.dumps({"layers": layers}))
+        return "ollama://tiny"
+
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path))
+    return create
+
+
+def test_ollama_without_a_gguf(ollama):
+    assert "cloud model" in error_of(ollama())
+    message = error_of(ollama(tensor=b"a", json=b"{}"))
+    assert "is a safetensors import" in message
+    assert "cloud" not in message
+
+
+def test_ollamas_template_and_stops(ollama, tmp_path):
+    model = write_gguf(tmp_path / "m.gguf").read_bytes()
+    found = open_checkpoint(ollama(model=model)).modelfile
+    assert (found.template(), found.system(), found.stops()) == (None, None, ())
+    source = ollama(model=model, template=b"{{ .Prompt }}", system=b"Be brief.", params=b'{"stop": ["END"]}')
+    found = open_checkpoint(source).modelfile
+    assert (found.template(), found.system(), found.stops()) == ("{{ .Prompt }}", "Be brief.", ("END",))
+    found = open_checkpoint(ollama(model=model, params=b'{"stop": 7}')).modelfile
+    with pytest.raises(CheckpointError, match="not a list of strings"):
+        found.stops()

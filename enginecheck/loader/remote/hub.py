@@ -3,22 +3,26 @@
 import os
 import re
 from collections.abc import Sequence
-from urllib.parse import SplitResult, quote, unquote
+from urllib.parse import SplitResult, quote
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress
 from enginecheck.loader.folders import HEAD, Damaged, Head, LocalFolder, Place, has_file_ending, is_inside
 from enginecheck.loader.jsontext import parse_object
 from enginecheck.loader.remote.hub_cache import COMMIT, Repository
+from enginecheck.loader.remote.hub_names import HubName, parse_id, parse_page, tagged_file
 from enginecheck.loader.remote.urls import WebFolder, locate_url
 from enginecheck.loader.remote.web import TIMEOUT, Client, Rejected, Unreachable, origin
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
+from enginecheck.refusals.addresses import without_secrets, without_secrets_in
 
 _PUBLIC = "https://huggingface.co"
-_ID = r"(?a:(\w[\w.-]*/\w[\w.-]*))"
-_REVISION = r"(refs/(?:pr|convert)/[^/]+|[^/]+)"
 _LOG_IN = "If the repository is private or gated, get access and run `hf auth login`, or set HF_TOKEN."
+
+
+class _NoAccess(Damaged):
+    """The hub does not let this user see the repository, or its files."""
 
 
 def _endpoint() -> str:
@@ -30,51 +34,70 @@ def _token() -> str | None:
 
     try:
         return None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
-    except (OSError, ValueError):  # a public repository needs none
-        return None
+    except Exception as error:  # of a token exchange, in whichever HTTP library huggingface_hub uses
+        if isinstance(error, OSError | ValueError) and not os.environ.get("HF_OIDC_RESOURCE"):
+            return None  # the token's file cannot be read, and a public repository needs none
+        why = shown(without_secrets_in(str(error).strip().partition("\n")[0]) or type(error).__name__, 400).rstrip(".")
+        remedy = "Mend the login, or set HF_HUB_DISABLE_IMPLICIT_TOKEN=1 for a public repository."
+        raise _NoAccess(f"cannot be fetched: huggingface_hub could not get a token ({why}). {remedy}") from None
 
 
 def locate_id(text: str) -> Place:
-    """`org/name@revision/path`, where the revision and the path are optional."""
-    found = re.fullmatch(rf"{_ID}(?:@{_REVISION})?(?:/(.*))?", text)
-    if not found:
-        raise CheckpointError(f"hf://{shown(text)} is not of the form hf://org/name[@revision][/file].")
-    return _locate(_endpoint(), _token(), found[1], unquote(found[2] or "main"), found[3] or "")
+    """What follows `hf://`."""
+    return _locate(_endpoint(), parse_id(text))
+
+
+def locate_page(path: str) -> Place:
+    """What follows `hf.co/`, which names the configured hub as `hf://` does."""
+    path = re.split(r"[?#]", path, maxsplit=1)[0]
+    return _locate(_endpoint(), parse_page(path) or parse_id(path))
 
 
 def locate_address(url: SplitResult) -> Place:
     """An http(s) URL, which may be one of the hub's."""
     address = f"{url.scheme}://{url.netloc}{url.path}"
     address = re.sub(r"^https://(hf\.co|www\.huggingface\.co)/", f"{_PUBLIC}/", address)
-    # The token belongs to the configured hub, even where that is not the public one.
-    token = _token() if origin(address) == origin(_endpoint()) else None
     for endpoint in (_endpoint(), _PUBLIC):
-        found = re.fullmatch(rf"{re.escape(endpoint)}/{_ID}(?:/(?:resolve|blob|tree)/{_REVISION}(.*)|/?)", address)
-        if found and (found[2] or not has_file_ending(found[1])):
-            return _locate(endpoint, token, found[1], unquote(found[2] or "main"), unquote(found[3] or ""))
-    return locate_url(url, f"Bearer {token}" if token and origin(address) == origin(url.geturl()) else None)
+        if address.startswith(f"{endpoint}/") and (found := parse_page(address.removeprefix(f"{endpoint}/"))):
+            return _locate(endpoint, found)
+    try:
+        token = _token() if origin(url.geturl()) == origin(_endpoint()) else None
+    except _NoAccess as fault:
+        raise CheckpointError(f"{shown(without_secrets(address))} {fault}") from None
+    return locate_url(url, f"Bearer {token}" if token else None)
 
 
-def _locate(endpoint: str, token: str | None, name: str, revision: str, path: str) -> Place:
+def _locate(endpoint: str, named: HubName) -> Place:
     from huggingface_hub import constants
 
-    path = path.strip("/")
-    repository = Repository(endpoint, token, name, revision)
-    if not is_inside(revision) or (path and not is_inside(path)):
-        raise CheckpointError(f"{shown(repository.source(path))} leads outside the repository.")
-    client = Client(f"Bearer {token}" if token else None, max(TIMEOUT, constants.HF_HUB_DOWNLOAD_TIMEOUT))
+    path, client = named.path.strip("/"), Client(None, max(TIMEOUT, constants.HF_HUB_DOWNLOAD_TIMEOUT))
+    repository = Repository(endpoint, None, named.name, named.revision)
+    source = shown(repository.source(path) + (f":{named.tag}" if named.tag else ""))
+    if not is_inside(named.revision) or (path and not is_inside(path)):
+        raise CheckpointError(f"{source} leads outside the repository.")
     cached, findings, failure = repository.cached_commit(), Findings(), ""
     try:
         if constants.HF_HUB_OFFLINE:
             raise Unreachable("cannot be fetched: HF_HUB_OFFLINE is set.")
-        # With a copy at hand, a silent network is not worth a long wait.
-        commit, listing = _pin(repository, client._replace(timeout=TIMEOUT) if cached else client, path)
+        # The token belongs to the configured hub, even where that is not the public one.
+        if origin(endpoint) == origin(_endpoint()) and (token := _token()):
+            repository, client = repository._replace(token=token), client._replace(authorization=f"Bearer {token}")
+        # With a copy at hand, neither a silent network nor a rate limit is worth a long wait.
+        asker = client._replace(timeout=TIMEOUT, patience=0) if cached else client
+        commit, listing = _pin(repository, asker, path, bool(cached))
     except Damaged as fault:
-        if not cached or not isinstance(fault, Unreachable):
-            raise CheckpointError(f"{shown(repository.source(path))} {fault}") from None
+        if not cached or not isinstance(fault, Unreachable | _NoAccess):
+            raise CheckpointError(f"{source} {fault}") from None
         commit, listing, failure = cached, repository.cached_files(cached), str(fault)
-        findings.note("file.offline", f"the hub was not reached; the cached commit {cached[:12]} was checked")
+        why = "the hub gave no access" if isinstance(fault, _NoAccess) else "the hub was not reached"
+        findings.note("file.offline", f"{why}; the cached commit {cached[:12]} was checked")
 
+    if named.tag:
+        try:
+            path = tagged_file(named.tag, listing)
+        except Damaged as fault:
+            offline = f"{failure} Its copy in the hub cache " if failure else ""
+            raise CheckpointError(f"{source} {offline}{fault}") from None
     if listing is None:
         is_file = has_file_ending(path)
     else:
@@ -86,27 +109,37 @@ def _locate(endpoint: str, token: str | None, name: str, revision: str, path: st
     return Place(folder, file, findings=findings)
 
 
-def _pin(repository: Repository, client: Client, path: str) -> tuple[str, list[str] | None]:
+def _pin(repository: Repository, client: Client, path: str, cached: bool) -> tuple[str, list[str] | None]:
     """The commit that the revision names now, and its files. Some mirrors serve only files, and cannot list them."""
     endpoint, _, name, revision = repository
     quoted = quote(revision, safe="")
     try:
         info = parse_object(client.whole(f"{endpoint}/api/models/{name}/revision/{quoted}", limits.CONFIG).decode())
-        if re.fullmatch(COMMIT, info["sha"]):
-            return info["sha"], sorted(filter(is_inside, (str(each["rfilename"]) for each in info["siblings"])))
+        commit, listing = info["sha"], sorted(filter(is_inside, (str(each["rfilename"]) for each in info["siblings"])))
+        if re.fullmatch(COMMIT, commit):
+            # Anyone may list a gated repository, and read its card. If its files are denied, the cache has to do.
+            if cached and info.get("gated") and (probe := next(filter(has_file_ending, listing), None)):
+                _commit_of(client, f"{endpoint}/{name}/resolve/{commit}/{quote(probe)}")
+            return commit, listing
     except (Rejected, ValueError, KeyError, TypeError):
         pass
     probe = quote(path if has_file_ending(path) else f"{path}/config.json".lstrip("/"))
+    return _commit_of(client, f"{endpoint}/{name}/resolve/{quoted}/{probe}") or revision, None
+
+
+def _commit_of(client: Client, url: str) -> str | None:
+    """The commit that a file is served from, if the hub tells."""
     try:
-        commit = client.first_header(f"{endpoint}/{name}/resolve/{quoted}/{probe}", "X-Repo-Commit") or ""
+        commit = client.first_header(url, "X-Repo-Commit") or ""
     except Rejected as rejection:
-        if rejection.status not in (405, 501):
-            raise Damaged(
-                f"was not found: no such file here, and no such repository, revision or file on the hub, or access "
-                f"is denied ({rejection.answer}). {_LOG_IN}"
-            ) from None
-        commit = ""
-    return commit if re.fullmatch(COMMIT, commit) else revision, None
+        if rejection.status in (405, 501):
+            return None
+        # A private repository is not found by a user who is logged in and has no access.
+        raise (_NoAccess if rejection.denied or rejection.code == "RepoNotFound" else Damaged)(
+            f"was not found: no such file here, and no such repository, revision or file on the hub, or access "
+            f"is denied ({rejection.answer}). {_LOG_IN}"
+        ) from None
+    return commit if re.fullmatch(COMMIT, commit) else None
 
 
 class HubFolder(WebFolder):

@@ -13,6 +13,7 @@ from urllib.parse import quote
 from enginecheck.loader.checkpoint import Progress
 from enginecheck.loader.folders import Damaged
 from enginecheck.loader.wording import shown
+from enginecheck.refusals.addresses import without_secrets_in
 
 COMMIT = r"[0-9a-f]{40}"
 
@@ -75,8 +76,8 @@ class Repository(NamedTuple):
                     tqdm_class=cast(Any, partial(_Bar, f"Downloading {shown(path)}", progress)),
                 )
         except Exception as error:  # of whichever HTTP or Xet library this version of huggingface_hub uses
-            why = re.sub(r"\?\S+", "", str(error).strip().partition("\n")[0])  # a query may be a signature
-            raise Damaged(f"cannot be downloaded: {shown(why or type(error).__name__, 400)}") from error
+            why = re.sub(r"\?\S+", "", without_secrets_in(str(error).strip().partition("\n")[0]))
+            raise Damaged(f"cannot be downloaded: {shown(why or type(error).__name__, 400)}") from None
         self._remember(commit)
         return str(saved)
 

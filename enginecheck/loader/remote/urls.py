@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -12,6 +11,7 @@ from urllib.parse import SplitResult, quote, unquote
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress
 from enginecheck.loader.folders import HEAD, Damaged, Folder, Head, Place, has_file_ending, truncated
+from enginecheck.loader.remote.partials import partial_folder, remove_abandoned
 from enginecheck.loader.remote.web import Client, Rejected, Version, require_same
 from enginecheck.loader.wording import shown
 
@@ -116,12 +116,13 @@ class WebFolder(Folder):
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(os.path.join("~", ".cache"))
         cache = os.path.join(home, "enginecheck", "downloads")
         path = os.path.join(cache, hashlib.sha256(ascii((self._url(name), *version)).encode()).hexdigest())
+        remove_abandoned(cache)
         # Without a tag, nothing shows that an earlier download is still the file on the server.
         if version.tag and os.path.isfile(path) and os.path.getsize(path) == version.size:
             return path
         try:
             os.makedirs(cache, exist_ok=True)
-            with tempfile.TemporaryDirectory(suffix=".partial", dir=cache) as scratch:
+            with partial_folder(cache) as scratch:
                 with open(os.path.join(scratch, "file"), "wb") as file:
 
                     def write(chunk: bytes) -> None:

@@ -8,25 +8,26 @@ import string
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import NamedTuple, TypeVar
 from urllib.error import URLError
 from urllib.parse import quote, urljoin, urlsplit
 
 from enginecheck.loader import limits
 from enginecheck.loader.folders import Damaged
+from enginecheck.loader.remote.connections import Response, send
 from enginecheck.loader.wording import shown
+from enginecheck.refusals.addresses import without_secrets_in
 from enginecheck.version import __version__
 
 T = TypeVar("T")
-Response = http.client.HTTPResponse
 
-TIMEOUT = 20.0  # seconds of silence
+TIMEOUT = 20.0  # seconds of silence, and for all the headers of an answer
 PAUSES = (0.2, 0.5, 1.0, 2.0)  # between attempts
 _LONGEST_PAUSE = 30.0
+RATE_WINDOW = 310.0  # the hub counts requests in windows of five minutes
 _SLOWEST = 4096  # bytes a second; a server that drips would otherwise hold us for ever
 _REDIRECTS = 10
-_PASSING = {408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524}
+_TRANSIENT = {408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524}
 
 
 class Unreachable(Damaged):
@@ -39,15 +40,21 @@ class Rejected(Damaged):
     def __init__(self, response: Response) -> None:
         self.status = response.status
         self.denied = self.status in (401, 403)
+        self.code = response.headers.get("X-Error-Code")  # the hub's
         said = response.headers.get("X-Error-Message") or response.reason
-        self.answer = f"HTTP {self.status} {shown(said)}".strip().rstrip(".")
+        self.answer = f"HTTP {self.status} {shown(without_secrets_in(said))}".strip().rstrip(".")
         super().__init__(f"cannot be fetched: {'access is denied' if self.denied else 'an error'} ({self.answer}).")
 
 
-class _Passing(Exception):
+class _Transient(Exception):
     def __init__(self, why: str, pause: float = 0) -> None:
         super().__init__(why)
         self.pause = pause
+
+
+class _RateLimited(Exception):
+    def __init__(self, seconds: int) -> None:
+        self.seconds = seconds  # until the limit is reset
 
 
 class Version(NamedTuple):
@@ -63,24 +70,20 @@ def origin(url: str) -> tuple[str, str | None, int | None]:
     return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    return ssl.create_default_context()
-
-
 class Client(NamedTuple):
     """`authorization` goes to the origin of the URL that was asked for, and never follows a redirect away from it."""
 
     authorization: str | None = None
     timeout: float = TIMEOUT
+    patience: float = RATE_WINDOW  # the seconds that a request may wait for a rate limit's reset
 
     def request(self, url: str, use: Callable[[Response], T], span: str | None = None) -> T:
-        """What `use` makes of a successful answer. A passing fault, also one inside `use`, starts it again."""
-        return self._persist(lambda: self._attempt("GET", url, span, use))
+        """What `use` makes of a successful answer. A transient fault, also one inside `use`, starts it again."""
+        return self._retry(lambda: self._attempt("GET", url, span, use))
 
     def first_header(self, url: str, name: str) -> str | None:
         """A header of the origin's own answer to HEAD, even where that is a redirect to another host."""
-        return self._persist(lambda: self._attempt("HEAD", url, None, lambda response: response.headers.get(name)))
+        return self._retry(lambda: self._attempt("HEAD", url, None, lambda response: response.headers.get(name)))
 
     def whole(self, url: str, most: int) -> bytes:
         """A body of at most `most` bytes."""
@@ -122,29 +125,36 @@ class Client(NamedTuple):
                     write(chunk[max(done - position, 0) :])
                     position += len(chunk)
                     done = max(done, position)
-            except (OSError, http.client.HTTPException, _Passing):
+            except (OSError, http.client.HTTPException, _Transient):
                 if done - before < limits.MIB:  # real progress earns a fresh set of attempts
                     raise
             if done == before:
-                raise _Passing("the answer broke off")
+                raise _Transient("the answer broke off")
 
         while done < version.size:
-            self._persist(lambda: self._attempt("GET", url, f"{done}-", use))
+            self._retry(lambda: self._attempt("GET", url, f"{done}-", use))
 
-    def _persist(self, attempt: Callable[[], T]) -> T:
-        pauses, started = iter(PAUSES), time.monotonic()
+    def _retry(self, attempt: Callable[[], T]) -> T:
+        pauses, started, patience = iter(PAUSES), time.monotonic(), self.patience
         while True:
             try:
                 return attempt()
-            except (OSError, http.client.HTTPException, _Passing) as error:
+            except _RateLimited as limited:
+                wait = limited.seconds + 1  # the server rounds down
+                if wait > patience or next(pauses, None) is None:
+                    why = f"the server's rate limit is reached (HTTP 429). Try again in {wait:,} s."
+                    raise Unreachable(f"cannot be fetched: {why}") from None
+                time.sleep(wait)
+                started, patience = time.monotonic(), patience - wait
+            except (OSError, http.client.HTTPException, _Transient) as error:
                 cause = error.reason if isinstance(error, URLError) else error
-                lasting = isinstance(cause, ssl.SSLCertVerificationError) or (
-                    isinstance(cause, socket.gaierror) and cause.errno != socket.EAI_AGAIN
-                )
+                untrusted = isinstance(cause, ssl.SSLCertVerificationError)
+                lasting = untrusted or (isinstance(cause, socket.gaierror) and cause.errno != socket.EAI_AGAIN)
                 pause = next(pauses, None)
                 if lasting or pause is None or time.monotonic() - started > 2 * self.timeout:
                     why = shown(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__)
-                    raise Unreachable(f"cannot be fetched: network failure ({why}). Try again later.") from None
+                    remedy = "If you trust its issuer, name it in SSL_CERT_FILE" if untrusted else "Try again later"
+                    raise Unreachable(f"cannot be fetched: network failure ({why}). {remedy}.") from None
                 time.sleep(max(pause, min(getattr(error, "pause", 0), _LONGEST_PAUSE)))
 
     def _attempt(self, method: str, url: str, span: str | None, use: Callable[[Response], T]) -> T:
@@ -167,31 +177,22 @@ class Client(NamedTuple):
         raise Damaged("cannot be fetched: its server redirects without end.")
 
     def _send(self, method: str, url: str, headers: dict[str, str]) -> Response:
-        # Only these handlers: urllib's others would follow redirects themselves, to other schemes too.
-        opener = urllib.request.OpenerDirector()
-        opener.add_handler(urllib.request.ProxyHandler())
-        opener.add_handler(urllib.request.HTTPHandler())
-        opener.add_handler(urllib.request.UnknownHandler())
-        if url.lower().startswith("https:"):
-            opener.add_handler(urllib.request.HTTPSHandler(context=_tls()))
         try:
             request = urllib.request.Request(quote(url, safe=string.punctuation), headers=headers, method=method)
-            response: Response = opener.open(request, timeout=self.timeout)
+            return send(request, self.timeout)
         except (ValueError, http.client.InvalidURL):  # their text may quote a credential
-            raise Damaged("cannot be fetched: its address or the token is malformed.") from None
-        return response
+            raise Damaged("cannot be fetched: its address, the proxy's or the token is malformed.") from None
 
     def _chunks(self, response: Response, most: int) -> Iterator[bytes]:
         started, done = time.monotonic(), 0
         while done < most:
+            response.allow(started + self.timeout + done / _SLOWEST)
             chunk = response.read1(min(most - done, limits.MIB))
             if not chunk:
                 if response.length:
-                    raise _Passing("the answer broke off")
+                    raise _Transient("the answer broke off")
                 return
             done += len(chunk)
-            if time.monotonic() - started > self.timeout + done / _SLOWEST:
-                raise _Passing("the server is too slow")
             yield chunk
 
 
@@ -206,9 +207,13 @@ def _tag(response: Response) -> str:
 
 
 def _require_success(response: Response) -> None:
-    if response.status in _PASSING:
+    # Such as `"api";r=0;t=55`: the requests that remain, and the seconds until there are more.
+    limit = re.search(r";\s*r\s*=\s*0\s*;\s*t\s*=\s*([0-9]{1,9})", response.headers.get("RateLimit", ""))
+    if response.status == 429 and limit:
+        raise _RateLimited(int(limit[1]))
+    if response.status in _TRANSIENT:
         wait = response.headers.get("Retry-After", "")
-        raise _Passing(f"HTTP {response.status} {response.reason}", float(wait) if wait.isdecimal() else 0)
+        raise _Transient(f"HTTP {response.status} {response.reason}", float(wait) if wait.isdecimal() else 0)
     if response.status not in (200, 206):
         raise Rejected(response)
     if response.headers.get("Content-Encoding", "identity").lower() not in ("identity", ""):
