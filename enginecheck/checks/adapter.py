@@ -11,7 +11,7 @@ from enginecheck.families.accounts.keys import listing
 from enginecheck.families.accounts.tensors import pattern
 from enginecheck.families.family import Family, Wrapper
 from enginecheck.families.registry import declaration
-from enginecheck.loader import Checkpoint, Progress, open_checkpoint
+from enginecheck.loader import Checkpoint, Progress, open_adapter
 from enginecheck.loader.folders import Damaged
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.loader.jsontext import parse_file
@@ -19,6 +19,7 @@ from enginecheck.lowering.admission import roles
 from enginecheck.lowering.units.base import name_of
 from enginecheck.lowering.units.stream import Embedding, Head
 from enginecheck.refusals import CheckpointError, Findings, Format, MissingTensor, Program, Refusal, Shape, UnreadTensor
+from enginecheck.refusals.addresses import without_secrets
 
 if TYPE_CHECKING:
     from enginecheck.checks.verdict import Examined
@@ -71,16 +72,14 @@ def adapter_findings(examined: "Examined", adapter: str | os.PathLike[str]) -> F
 
 def read_adapter(examined: "Examined", source: str | os.PathLike[str], progress: Progress | None = None) -> Adapter:
     """Raises CheckpointError for what is no readable adapter."""
-    checkpoint = open_checkpoint(source, progress=progress)
-    adapter, where = Adapter(checkpoint), os.fspath(source)
+    checkpoint = open_adapter(source, progress)
+    adapter, where = Adapter(checkpoint), without_secrets(source)
     if "gguf" in (checkpoint.container, examined.checkpoint.container):
         why = "an adapter is applied only where it and its base are both safetensors"
         adapter.findings.refuse(Program(why, code="adapter.container"))
         return adapter
     if (data := checkpoint.folder.read(CONFIG)) is None:
         raise CheckpointError(f"{where} has no {CONFIG}, so it is no adapter that peft saved.")
-    if "adapter_model.safetensors" not in checkpoint.files and checkpoint.folder.exists("adapter_model.safetensors"):
-        return read_adapter(examined, os.path.join(where, "adapter_model.safetensors"), progress)
     try:
         adapter.config = config = parse_file(data, CONFIG, adapter.findings)
     except Damaged as fault:

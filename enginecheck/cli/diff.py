@@ -1,6 +1,5 @@
 """`enginecheck diff A B`: whether two checkpoints are the same function of their weights."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -32,9 +31,7 @@ def diff(
     """
     names = {"a": common.without_secrets(a), "b": common.without_secrets(b)}
     with common.failing_in(format, names), Meter("Comparing") as meter:
-        found = replace(
-            compare(a, b, deep, context=context, ignore=ignore or (), progress=meter), a=names["a"], b=names["b"]
-        )
+        found = compare(a, b, deep, context=context, ignore=ignore or (), progress=meter)
     if format == "json":
         write(dumps(found.to_dict()))
     else:

@@ -1,6 +1,5 @@
 """`enginecheck verify SOURCE`: run the model, and measure it against a reference."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -59,8 +58,6 @@ def verify(
             ignore=ignore or (),
             progress=meter,
         )
-    source, tested, reference = map(common.without_secrets, (found.source, found.tested, found.reference))
-    found = replace(found, source=source, tested=tested, reference=reference)
     if format == "json":
         write(dumps(found.to_dict()))
     else:

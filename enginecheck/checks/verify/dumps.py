@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from enginecheck.refusals.addresses import without_secrets
+
 _ID_NAMES = ("ids", "input_ids", "token_ids", "tokens")
 
 
@@ -29,9 +31,9 @@ def read_dump(path: str | os.PathLike[str]) -> Dump:
             file.seek(0)
             return _dump(np.load(file, allow_pickle=False) if zipped else json.load(file))
     except (json.JSONDecodeError, UnicodeError, RecursionError):
-        raise ValueError(f"{os.fspath(path)} is neither an .npz file nor JSON") from None
+        raise ValueError(f"{without_secrets(path)} is neither an .npz file nor JSON") from None
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{os.fspath(path)}: {getattr(error, 'strerror', None) or error}") from None
+        raise ValueError(f"{without_secrets(path)}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def _dump(table: object) -> Dump:
