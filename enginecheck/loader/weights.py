@@ -1,5 +1,6 @@
 """A checkpoint's tensors, memory-mapped."""
 
+import ctypes
 import mmap
 import os
 import sys
@@ -22,6 +23,8 @@ from enginecheck.loader.safetensors_header import read_safetensors
 from enginecheck.loader.stored import Stored
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError
+
+_MAP_FIXED = 0x10  # on Linux, macOS and the BSDs; the mmap module does not export it
 
 
 class _Mapped(NamedTuple):
@@ -109,11 +112,23 @@ def _header(container: str, path: str, data: NDArray[np.uint8]) -> dict[str, Ten
 
 def _map(path: str) -> NDArray[np.uint8]:
     with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size == 0:  # mmap refuses an empty file
+        if not (size := os.fstat(file.fileno()).st_size):  # mmap refuses an empty file
             return np.empty(0, np.uint8)
-        if sys.version_info >= (3, 13) and sys.platform != "win32":
-            # Without this, hundreds of shards would hold as many descriptors.
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, trackfd=False)
-        else:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return np.frombuffer(mapping, np.uint8)
+        return np.frombuffer(_mapping(file.fileno(), size), np.uint8)
+
+
+def _mapping(descriptor: int, size: int) -> mmap.mmap:
+    """A read-only mapping that keeps no descriptor open: a process may have fewer of those than a model has shards."""
+    if sys.platform == "win32":
+        return mmap.mmap(descriptor, size, access=mmap.ACCESS_READ)
+    if sys.version_info >= (3, 13):
+        return mmap.mmap(descriptor, size, access=mmap.ACCESS_READ, trackfd=False)
+    # An older mmap object keeps a duplicate of its descriptor. So it gets a range with no file, and libc maps the
+    # file over that range, which the object still unmaps in the end.
+    mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+    address, libc_mmap = np.frombuffer(mapping, np.uint8).ctypes.data, ctypes.CDLL(None, use_errno=True).mmap
+    libc_mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
+    libc_mmap.restype = ctypes.c_void_p
+    if libc_mmap(address, size, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return mapping
