@@ -1,5 +1,6 @@
 """Every fixture, in each spelling, against the logits recorded from transformers and llama.cpp."""
 
+import numpy as np
 import pytest
 
 import enginecheck
@@ -45,6 +46,16 @@ def test_logits(name, spelling, backend):
     for reference, one_pass, cached, tolerance in references(name, spelling, backend):
         assert relative_error(logits, one_pass) <= tolerance, f"one pass against {reference}"
         assert relative_error(decoded, cached) <= tolerance, f"token by token against {reference}"
+
+
+@pytest.mark.parametrize("name", [name for name in recipe_names() if read_recipe(name).long])
+@pytest.mark.parametrize("backend", support.BACKENDS)
+def test_logits_of_an_input_of_several_steps(name, backend):
+    with np.load(support.MODELS / name / "long.npz") as want:
+        ids, tolerance = want["ids"].tolist(), support.tolerance(support.read_tensors(name))
+        with load_for(fixture(name), len(ids), backend=backend) as engine:
+            assert relative_error(engine.logits(ids)[want["rows"]], want["logits"]) <= tolerance
+            assert relative_error(decode(engine, ids, int(want["prefix"])), want["decoded"]) <= tolerance
 
 
 @every_file

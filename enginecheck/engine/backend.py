@@ -1,6 +1,8 @@
 """What the engine asks of a backend."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from operator import call
 from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.typing import NDArray
@@ -14,6 +16,8 @@ Keep = Literal["all", "last", "none"]
 class Memory(Protocol):
     """One session's caches and states, laid out as the backend likes. A cache takes memory only as it fills."""
 
+    length: int  # the positions that it holds
+
 
 class Segment(NamedTuple):
     """`count` consecutive rows of a step, which continue one session from position `start`."""
@@ -21,6 +25,23 @@ class Segment(NamedTuple):
     memory: Memory
     start: int
     count: int  # type: ignore[assignment]
+
+
+Action = Callable[[], object]
+
+
+def assignment(memory: Memory, name: str, value: object) -> Action:
+    """Setting an attribute, as an action for `commit`."""
+    return partial(setattr, memory, name, value)
+
+
+def commit(segments: Sequence[Segment], actions: Iterable[Action]) -> None:
+    """Run the actions that change the segments' states, and set their lengths, with no KeyboardInterrupt in between.
+
+    Python handles signals only between bytecodes. The actions are C functions, and `map` calls them from C.
+    """
+    lengths = (assignment(memory, "length", start + count) for memory, start, count in segments)
+    list(map(call, [*actions, *lengths]))
 
 
 class Backend(Protocol):
@@ -35,7 +56,11 @@ class Backend(Protocol):
         """Empty caches and states for a new session."""
 
     def step(self, segments: Sequence[Segment], keep: Keep) -> None:
-        """Run the calls once over the segments' rows, laid end to end. No two segments share a Memory."""
+        """Run the calls once over the segments' rows, laid end to end. No two segments share a Memory.
+
+        Each memory's states and length change together, in `commit`. Until then, a step changes only cache positions
+        beyond that length, so that one that is cut short by any exception has done nothing.
+        """
 
     def close(self) -> None:
         """End the backend's threads and drop its buffers and weights."""

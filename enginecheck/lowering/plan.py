@@ -31,6 +31,12 @@ class Plan:
             units += [branch.core for branch in step.unit.branches] if isinstance(step.unit, Block) else [step.unit]
         return tuple(units)
 
+    @property
+    def refill(self) -> int | None:
+        """The length at whose passing a session drops its cache and computes all its tokens again, if there is one."""
+        ropes = (node.attrs["rope"] for node in self.graph if node.op == "rope")
+        return min((rope.original for rope in ropes if rope.refill), default=None)
+
 
 def draft(graph: Graph, context: int | None) -> tuple[Plan, list[Refusal]]:
     """The units that can be found, whatever the target, and a refusal for each stretch of the program that is none."""

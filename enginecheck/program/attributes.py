@@ -2,7 +2,7 @@
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 _FLOAT32 = struct.Struct("f")
@@ -11,18 +11,20 @@ _FLOAT32 = struct.Struct("f")
 def float32(value: float) -> float:
     """The nearest float32."""
     try:
-        return float(_FLOAT32.unpack(_FLOAT32.pack(value))[0])
+        return float(_FLOAT32.unpack(_FLOAT32.pack(value * 1.0))[0])
     except OverflowError:
         return math.inf if value > 0 else -math.inf
 
 
+@dataclass(frozen=True)
 class _Rounded:
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, float):
-                object.__setattr__(self, name, float32(value))
-            elif isinstance(value, tuple):
-                object.__setattr__(self, name, tuple(map(float32, value)))
+        # By the field's type, since a float may be given as an int or a NumPy scalar, and a tuple as a list.
+        for each in fields(self):
+            if each.type is float:
+                object.__setattr__(self, each.name, float32(getattr(self, each.name)))
+            elif each.type == tuple[float, ...]:
+                object.__setattr__(self, each.name, tuple(map(float32, getattr(self, each.name))))
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class Rope(_Rounded):
     - longrope divides by `short`, or by `long` once the length passes `original`.
 
     Only the first `turning` pairs turn, if that is given. `magnitude` scales the rotated values.
+
+    A cached key keeps the rotation that it got when it was fed. With `refill`, a session instead computes all its
+    tokens again when its length passes `original`. A single pass is the same either way, so equality ignores it.
     """
 
     dims: int
@@ -49,6 +54,7 @@ class Rope(_Rounded):
     long: tuple[float, ...] = ()
     turning: int | None = None
     magnitude: float = 1.0
+    refill: bool = field(default=False, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,14 @@ from enginecheck.engine.cuda import backend as cuda
 from enginecheck.engine.cuda import device, selftest, source
 from enginecheck.engine.cuda.source import PAGE
 from enginecheck.refusals import Limit, Refused
+from tests.cuda.fake_cupy import CUDARuntimeError
+from tests.interrupts import survives_every_interrupt
 from tests.kernels.bench import Bench
 from tests.kernels.test_mixers import attend
 from tests.support import decode, fixture, recorded, relative_error
 
 LLAMA = fixture("llama")
+SLOW = ("test_an_exception_at_any_bytecode",)
 
 
 @pytest.fixture
@@ -213,6 +216,24 @@ def test_an_interrupted_step_leaves_the_states_as_they_were(gpu, monkeypatch):
                 patch.setattr(cuda.launches, "launch", interrupted)
                 session.feed(ids)
         assert relative_error(session.feed(want.ids[3:4]), want.logits[3]) < 3e-4
+
+
+def test_an_exception_at_any_bytecode_leaves_a_session_usable(gpu):
+    with enginecheck.load(fixture("lfm2"), backend="cuda") as engine:
+        survives_every_interrupt(engine, recorded("lfm2"), (9,), 1, stride=37)
+
+
+def test_auto_falls_back_when_host_memory_cannot_be_pinned(gpu, monkeypatch):
+    def refuse(size):
+        raise CUDARuntimeError("cudaErrorMemoryAllocation: out of memory")
+
+    enginecheck.load(LLAMA, backend="cuda").close()  # after which the self-test is over
+    monkeypatch.setattr(gpu.cupy.cuda, "PinnedMemory", refuse)
+    for passed in (selftest._passed, set()):
+        monkeypatch.setattr(selftest, "_passed", passed)
+        with pytest.raises(MemoryError, match="cannot be pinned"):
+            enginecheck.load(LLAMA, backend="cuda")
+        assert on_cpu_because("cannot be pinned")
 
 
 def test_any_thread_may_step_and_keeps_its_own_stream(gpu):

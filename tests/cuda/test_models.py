@@ -14,6 +14,7 @@ from tests.vision import test_vision
 # Between them, these make every kind of call.
 SOME = {
     *((name, "safetensors") for name in ("llama", "gpt2", "gemma4_text", "gpt_oss", "deepseek_v3", "mamba2")),
+    ("phi3-longrope", "safetensors"),
     *((name, "gguf") for name in ("llama-q4_0", "qwen3_next")),
 }
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine import calls
-from enginecheck.engine.backend import Keep, Segment
+from enginecheck.engine.backend import Keep, Segment, assignment, commit
 from enginecheck.engine.calls import Buffer, Call, Floats, Routine
 from enginecheck.engine.cuda import launches, products
 from enginecheck.engine.cuda.device import Device
@@ -117,29 +117,23 @@ class CudaBackend:
             raise ValueError("a segment's memory belongs to another backend")
         if not rows:
             return
-        device, size = self._device, self._layout.state_bytes
+        device = self._device
         with device.current():
             for memory, (_, start, count) in zip(memories, segments, strict=True):
                 memory.reserve(device, start + count, self._table)
             shape = self._describe(segments, keep)
             replayed = rows == len(segments) <= products.FEW
             stages = self._replayed(shape) if replayed else [work for work, _ in self._stages(shape)]
-
-            # A step that returns to Python midway can be cut short, and then it must leave the states as they were.
-            whole = not size or (replayed and len(stages) == 1)
-            saved = [] if whole else [(memory.states, device.allocate(size)) for memory in memories]
-            for states, copy in saved:
-                device.copy(copy.address, states.address, size)
             self._stale = self._written.keys() - self._results
             try:
                 for work in stages:
                     work()
                 device.wait()
             except BaseException:
-                for states, copy in saved:
-                    device.copy(states.address, copy.address, size)
-                device.wait()
+                device.wait()  # what is queued reads the tables, which the next step rewrites
                 raise
+        swaps = [assignment(memory, "states", memory.next_states) for memory in memories]
+        commit(segments, swaps + [assignment(memory, "next_states", memory.states) for memory in memories])
 
     def close(self) -> None:
         if self._launcher is None:
@@ -164,7 +158,7 @@ class CudaBackend:
             first = len(rows) // 3
             for position in range(start, start + count):
                 rows += (memory.table.address, position, start + count)
-            spans += (memory.states.address, first, count)
+            spans += (memory.states.address, memory.next_states.address, first, count)
             kept += {"all": range(first, first + count), "last": [first + count - 1], "none": []}[keep]
         self._table[: len(rows) + len(spans) + len(kept)] = rows + spans + kept
         return Shape(len(rows) // 3, len(segments), len(kept), self._workspace.table)
@@ -179,7 +173,7 @@ class CudaBackend:
     def _stages(self, shape: Shape) -> list[tuple[Work, bool]]:
         """The step's work in order, and whether each stage is for the device alone."""
         to, rows = self._open(), shape.rows
-        table = self._table[: 3 * (shape.rows + shape.segments) + shape.kept]
+        table = self._table[: 3 * shape.rows + 4 * shape.segments + shape.kept]
         works: list[tuple[Work, bool]] = [(partial(self._device.upload, shape.table, table), True)]
         works += ((partial(self._upload, buffer, rows), True) for buffer in self._inputs)
         results: dict[Buffer, int] = {}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from enginecheck.engine.cuda.source import OPTIONS, signatures, source
 
-INSTALL = "pip install 'enginecheck[cuda]'"
+INSTALL = "pip install 'enginecheck[cuda]' (or [cuda13], beside a torch for CUDA 13)"
 
 Kernel = tuple[Any, tuple[Any, ...]]
 
@@ -70,8 +70,11 @@ class Device:
         return Block(pointer.ptr, pointer)
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
-        """Host memory that the device copies to and from while the host goes on."""
-        memory = self._cuda.PinnedMemory(max(size, 1))
+        """Host memory that the device copies to and from while the host goes on. Raises MemoryError."""
+        try:
+            memory = self._cuda.PinnedMemory(max(size, 1))
+        except RuntimeError as error:  # CuPy has a MemoryError only for the device's own memory
+            raise MemoryError(f"{size:,} bytes of host memory cannot be pinned: {error}") from error
         return np.frombuffer(self._cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
 
     def upload(self, address: int, pinned: NDArray[Any]) -> None:
@@ -124,14 +127,15 @@ class Device:
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """A function that queues, as one graph, what `work` would. `work` neither waits nor allocates."""
-        self._stream.begin_capture()
         try:
+            self._stream.begin_capture()
             work()
+            graph = self._stream.end_capture()
         except BaseException:
             with suppress(RuntimeError):  # ending a spoilt capture raises too, and would hide the cause
                 self._stream.end_capture()
             raise
-        return partial(self._stream.end_capture().launch, self._stream)
+        return partial(graph.launch, self._stream)
 
     def release(self) -> None:
         """Give the blocks that were dropped back to the driver."""

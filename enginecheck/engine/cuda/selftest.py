@@ -36,6 +36,8 @@ def tested_backend(routine: Routine) -> CudaBackend:
         if (key := (device.cupy, device.number, module)) not in _passed:
             try:
                 fault = _fault(module, device)
+            except MemoryError:
+                raise
             except Exception as error:  # CuPy's errors have no common base, and it finds NVRTC and cuBLAS only now
                 hint = f"It needs NVRTC and cuBLAS, which come with {INSTALL}"
                 raise Unusable(f"the cuda backend does not run on {device.name}: {error}\n{hint}") from error

@@ -29,13 +29,15 @@ class CudaMemory:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.states = self.table = Block(0, None)
+        # A step reads `states` and writes `next_states`. They are swapped once it is over.
+        self.states = self.next_states = self.table = Block(0, None)
+        self.length = 0
         self._pages: list[Block] = []
 
     def reserve(self, device: Device, length: int, pinned: NDArray[np.int64]) -> None:
         """Make room for `length` positions, or raise MemoryError and lose nothing. `pinned` is free to use."""
         if self.layout.state_bytes and not self.states.address:
-            states = device.allocate(self.layout.state_bytes)
+            states, self.next_states = (device.allocate(self.layout.state_bytes) for _ in range(2))
             device.zero(states.address, self.layout.state_bytes)
             self.states = states
         missing = -(-length // PAGE) - len(self._pages)
@@ -48,4 +50,4 @@ class CudaMemory:
             pinned[: len(addresses)] = addresses
             device.upload(table.address + 8 * first, pinned[: len(addresses)])
             device.wait()
-        self._pages, self.table = pages, table
+        self.table, self._pages = table, pages

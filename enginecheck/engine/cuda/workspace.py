@@ -11,7 +11,7 @@ from enginecheck.engine.cuda.device import Block, Device
 from enginecheck.engine.cuda.placement import aligned
 from enginecheck.engine.slots import Slots
 
-TABLE_WORDS = 7  # for each row at most: a Row, a Segment and the number of a kept row
+TABLE_WORDS = 8  # for each row at most: a Row, a Segment and the number of a kept row
 
 
 class Shape(NamedTuple):
@@ -28,7 +28,7 @@ class Shape(NamedTuple):
 
     @property
     def kept_table(self) -> int:
-        return self.segment_table + 24 * self.segments
+        return self.segment_table + 32 * self.segments
 
 
 class Workspace:

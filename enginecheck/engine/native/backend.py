@@ -2,12 +2,13 @@
 
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, cast, get_args
 
 from numpy.typing import NDArray
 
-from enginecheck.engine.backend import Keep, Segment
+from enginecheck.engine.backend import Keep, Segment, assignment, commit
 from enginecheck.engine.calls import Buffer, Call, Lookup, Routine
 from enginecheck.engine.native import words
 from enginecheck.engine.native.library import Library
@@ -76,26 +77,26 @@ class NativeBackend:
             raise RuntimeError("the backend is closed")
         rows = count_rows(segments, self._tokens)
         memories = [cast(NativeMemory, segment.memory) for segment in segments]
+        if any(getattr(memory, "layout", None) is not self._layout for memory in memories):
+            raise ValueError("a segment's memory belongs to another backend")
+        # The kernels change states in place. A step that returns to Python midway can be cut short, and so gets copies.
+        in_parts = rows > LONG_ROWS or any(not isinstance(part, range) for part in self._runs)
+        states = [memory.copied_states() if in_parts else memory.states for memory in memories]
         fields: list[int] = []
         row = 0
-        for memory, (_, start, count) in zip(memories, segments, strict=True):
-            if getattr(memory, "layout", None) is not self._layout:
-                raise ValueError("a segment's memory belongs to another backend")
+        for memory, own, (_, start, count) in zip(memories, states, segments, strict=True):
             memory.reserve(start + count)
-            fields += (words.address(memory.table), words.address(memory.states), start, count, row)
+            fields += (words.address(memory.table), words.address(own), start, count, row)
             row += count
         table = words.record(*fields)
         step = words.record(rows, KEEP[keep], self._layout.half, len(segments), words.address(table))
 
-        # Only a step that returns to Python midway can be cut short, and then it must leave the states as they were.
-        in_parts = rows > LONG_ROWS or len(self._runs) > 1
-        saved = [(memory, memory.states.copy()) for memory in memories if in_parts]
-        try:
-            self._replay(step, segments, keep, LONG_CALLS if rows > LONG_ROWS else len(self._instructions))
-        except BaseException:
-            for memory, states in saved:
-                memory.states[:] = states
-            raise
+        calls = len(self._instructions) // 2
+        if in_parts:
+            self._replay(step, segments, keep, LONG_CALLS if rows > LONG_ROWS else calls)
+            commit(segments, (assignment(memory, "states", own) for memory, own in zip(memories, states, strict=True)))
+        else:
+            commit(segments, [partial(self._library.run, self._machine, words.address(step), self._start, calls)])
 
     def _replay(self, step: words.Record, segments: Sequence[Segment], keep: Keep, stride: int) -> None:
         for part in self._runs:

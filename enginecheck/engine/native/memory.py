@@ -31,6 +31,12 @@ class NativeMemory:
         self.states = pages(4 * layout.state_floats)
         self._pages: list[NDArray[np.uint8]] = []
         self.table = words.record()
+        self.length = 0
+
+    def copied_states(self) -> NDArray[np.uint8]:
+        copy = pages(len(self.states))
+        copy[:] = self.states
+        return copy
 
     def reserve(self, length: int) -> None:
         """Make room for `length` positions, or raise MemoryError and change nothing."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine import calls
-from enginecheck.engine.backend import Keep, Segment
+from enginecheck.engine.backend import Keep, Segment, assignment, commit
 from enginecheck.engine.numpy_backend import matrices, mixers, rows
 from enginecheck.engine.numpy_backend.step import NumpyMemory, Step
 from enginecheck.engine.slots import Slots
@@ -61,8 +61,7 @@ class NumpyBackend:
         for memory, start, span in step.sessions():
             memory.reserve(start, start + span.stop - span.start)
         run(self._routine.calls, step)
-        for memory, index, state in step.states:
-            memory.states[index] = state
+        commit(segments, (assignment(memory, "states", states) for memory, states in step.states.items()))
 
     def close(self) -> None:
         self._routine = calls.Routine((), (), (), (), 0)

@@ -58,7 +58,7 @@ def convolve(call: Convolve, step: Step) -> None:
         out[:] = 0 if call.bias is None else call.bias
         for i, tap in enumerate(call.taps):
             out += tap * x[i : i + count]
-        step.states.append((memory, call.state.index, x[count:].flatten()))
+        step.update(memory, call.state, x[count:].flatten())
 
 
 def delta_rule(call: DeltaRule, step: Step) -> None:
@@ -73,7 +73,7 @@ def delta_rule(call: DeltaRule, step: Step) -> None:
             error = v[t, :, None] - k[t, :, None] @ state
             state += k[t, :, :, None] * (beta[t, :, None, None] * error)
             out[t] = (q[t, :, None] @ state)[:, 0]
-        step.states.append((memory, call.state.index, state.ravel()))
+        step.update(memory, call.state, state.ravel())
 
 
 def scan(call: Scan, step: Step) -> None:
@@ -87,4 +87,4 @@ def scan(call: Scan, step: Step) -> None:
             state *= decay[t, :, None, None]
             state += (dt[t, :, None] * x[t])[:, :, None] * b[t, :, None]
             out[t] = (state @ c[t, :, :, None])[..., 0] + call.d[:, None] * x[t]
-        step.states.append((memory, call.state.index, state.ravel()))
+        step.update(memory, call.state, state.ravel())

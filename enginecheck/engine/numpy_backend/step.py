@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine.backend import Keep, Segment
-from enginecheck.engine.calls import Buffer, Floats, Routine
+from enginecheck.engine.calls import Buffer, Floats, Routine, State
 from enginecheck.engine.slots import Slots, pages
 
 
@@ -19,6 +19,7 @@ class NumpyMemory:
         self.keys = [np.empty((cache.heads, 0, cache.key_size), np.float32) for cache in routine.caches]
         self.values = [np.empty((cache.heads, 0, cache.value_size), np.float32) for cache in routine.caches]
         self.states = [np.zeros(state.size, np.float32) for state in routine.states]
+        self.length = 0
 
     def reserve(self, filled: int, length: int) -> None:
         """Make room for `length` positions, and keep the first `filled`."""
@@ -40,7 +41,7 @@ class Step:
     segments: Sequence[Segment]
     keep: Keep
     rows: int
-    states: list[tuple[NumpyMemory, int, Floats]] = field(default_factory=list)
+    states: dict[NumpyMemory, list[Floats]] = field(default_factory=dict)
 
     def __getitem__(self, buffer: Buffer) -> NDArray[Any]:
         return self.slots[buffer][: self.rows]
@@ -48,6 +49,10 @@ class Step:
     def split(self, buffer: Buffer, parts: int) -> NDArray[Any]:
         """The buffer as [rows, parts, width / parts]."""
         return self[buffer].reshape(self.rows, parts, buffer.width // parts)
+
+    def update(self, memory: NumpyMemory, state: State, values: Floats) -> None:
+        """Note a state's values after this step."""
+        self.states.setdefault(memory, list(memory.states))[state.index] = values
 
     def sessions(self) -> Iterator[tuple[NumpyMemory, int, slice]]:
         """Each segment's memory, first position and rows."""

@@ -1,8 +1,8 @@
 """A loaded vision transformer."""
 
 from contextlib import ExitStack
-from functools import cached_property
-from typing import TYPE_CHECKING, NoReturn
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,6 +38,7 @@ class VisionEngine(Engine):
         views, embedded = Views(weights), plan.steps[0].output
         pooling = next((step for step in plan.steps if isinstance(step.unit, Pool)), None)
         hidden = pooling.input if pooling else plan.graph.output
+        self._codec, self._tokenizer = self.session, None
         self._checkpoint, self._layout = checkpoint, embedded.attrs
         self._channels, *self._patch = (embedded.inputs[1].size(axis) for axis in (1, 2, 3))
         self._terms = (
@@ -57,7 +58,7 @@ class VisionEngine(Engine):
         with ExitStack() as undo:
             self._start(plan, report, backends.create(backend, routine, threads))
             undo.callback(self._open().close)
-            self._memory = self._open().memory()
+            self._memory: Any = self._open().memory()
             self.blocks = self._blocks(routine, sum(isinstance(step.unit, ViTBlock) for step in plan.steps))
             if pooling:
                 e = Emitter(views)
@@ -91,19 +92,14 @@ class VisionEngine(Engine):
             return DevicePtr(address, term.shape, "F32", device, owner)
         return DevicePtr(address, (term.rows, term.columns), term.format, device, owner)
 
-    def close(self) -> None:
-        super().close()
-        with self._lock:
-            if self._head:
-                self._head.close()
-            self.blocks, self._memory = (), None
+    def _release(self, backend: backends.Described | None) -> None:
+        super()._release(backend)
+        if self._head:
+            self._head.close()
+        self.blocks, self._memory = (), None
 
     def session(self) -> NoReturn:
         raise TypeError("this is a vision model, which takes images: use encode or classify")
-
-    @cached_property
-    def tokenizer(self) -> NoReturn:
-        self.session()
 
     def encode(self, pixels: ArrayLike) -> Floats:
         batch = np.asarray(pixels)
@@ -117,26 +113,29 @@ class VisionEngine(Engine):
             raise ValueError(f"the image has {count:,} tokens; load the model with a context of at least that many")
         offsets = images.offsets(*self._terms, grid, self._layout["grid"], self._layout["resize"])
         out = np.empty((len(batch), *offsets.shape), np.float32)
+
+        def step(rows: Floats, result: Floats, backend: backends.Described) -> None:
+            backend.array(self._ends[0])[:count], backend.array(self._ends[1])[:count] = rows, offsets
+            backend.step([Segment(self._memory, 0, count)], "all")
+            result[:] = backend.array(self._ends[2])[:count]
+
         for image, result in zip(batch, out, strict=True):
-            rows, _ = images.patches(image, tuple(self._patch), leading)
-            with self._lock:
-                backend = self._open()
-                backend.array(self._ends[0])[:count], backend.array(self._ends[1])[:count] = rows, offsets
-                backend.step([Segment(self._memory, 0, count)], "all")
-                result[:] = backend.array(self._ends[2])[:count]
+            self._in_turn(partial(step, images.patches(image, tuple(self._patch), leading)[0], result))
         return out
 
     def classify(self, pixels: ArrayLike) -> Floats:
-        if not self._head:
+        if not (head := self._head):
             raise TypeError("this checkpoint has no classifier; encode gives its hidden states")
         hidden = self.encode(pixels)
         out = np.empty((len(hidden), len(self.labels)), np.float32)
-        with self._lock:
-            self._open()
+
+        def steps(_: backends.Described) -> None:
             for tokens, result in zip(hidden, out, strict=True):
-                self._head.array(self._head_ends[0])[:] = images.pool(tokens, self._parts)
-                self._head.step([Segment(self._head.memory(), 0, 1)], "all")
-                result[:] = self._head.array(self._head_ends[1])[0]
+                head.array(self._head_ends[0])[:] = images.pool(tokens, self._parts)
+                head.step([Segment(head.memory(), 0, 1)], "all")
+                result[:] = head.array(self._head_ends[1])[0]
+
+        self._in_turn(steps)
         return out
 
     @cached_property

@@ -1,5 +1,6 @@
 """Phi-3 and Phi-4: Llama with fused projections, and rope that may be partial or LongRoPE."""
 
+from dataclasses import replace
 from functools import partial
 
 from enginecheck.families.blocks.attention import attention
@@ -14,6 +15,9 @@ from enginecheck.program import TracedTensor
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     rotary = rope(m, partial=True, renamed={"su": "longrope", "yarn": "longrope"})
+    if rotary.rope.scaling == "longrope":
+        # `generate` drops its cache where the long factors take over. A GGUF has one set of factors throughout.
+        rotary = rotary._replace(rope=replace(rotary.rope, refill=True))
     window = None if m.gguf else m.config.optional_size("sliding_window")
     return attention(m, x, rotary, fused="stacked", window=window)
 
