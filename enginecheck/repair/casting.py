@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from enginecheck.loader import Progress
 from enginecheck.loader.formats.types import DECODABLE, FLOATS
 from enginecheck.lowering import Target
 from enginecheck.refusals import Format, Refusal
@@ -31,20 +32,21 @@ class Loss(NamedTuple):
 class Caster:
     """Reads each tensor once, however many drafts hold it."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, progress: Progress) -> None:
+        self._target, self._progress = target, progress
         self._losses: dict[tuple[object, str], Loss] = {}
 
     def cast(self, draft: Draft, asked: Collection[str] = ()) -> tuple[Draft, tuple[Refusal, ...]]:
         """The draft with its casts, and a refusal for each format that would overflow. Those `asked` for stay."""
         readable = formats.readable(draft, self._target)
-        losses = {
-            name: loss
-            for name, allowed in readable.items()
-            if name in draft.tensors and name not in asked and (loss := self._least(draft.tensors[name], allowed))
-        }
+        losses = {}
+        for done, (name, allowed) in enumerate(readable.items()):
+            if name in draft.tensors and name not in asked and (loss := self._least(draft.tensors[name], allowed)):
+                losses[name] = loss
+                self._progress("Measuring the cast", done, len(readable))
         if not losses:
             return draft, ()
+        self._progress("Measuring the cast", len(readable), len(readable))
         refusals = _overflows(draft, losses)
         # A part that the program leaves out, such as a vision tower, is loaded with the rest.
         for name, tensor in draft.tensors.items():

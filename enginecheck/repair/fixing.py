@@ -71,7 +71,7 @@ def fix(
                 place = outputs.check_output(name, not gguf, read, force or dry_run, distill is not None)
             weights = [stack.enter_context(closing(Weights(each, progress))) for each in checkpoints]
             draft = as_draft(examined, weights[0], context)
-            plan = planned(draft, allowed, (lora, weights[1]) if lora else None, quantize, approximate)
+            plan = planned(draft, allowed, (lora, weights[1]) if lora else None, quantize, approximate, told)
             found = plan.output
             if plan.refusals:
                 report = replace(examined.report(allowed), refusals=plan.refusals)
@@ -101,7 +101,7 @@ def fix(
                 if lesson:
                     unrounded, formats, state = plan.unrounded or found, plan.formats or {}, outputs.state_of(place)
                     found, done = lesson.teach(unrounded, found, formats, state, told, curve or (lambda *_: None))
-                    found, _ = Caster(allowed).cast(found, formats)  # trained floats are F32
+                    found, _ = Caster(allowed, told).cast(found, formats)  # trained floats are F32
                     result = replace(result, distillation=done, output_bytes=found.nbytes)
                 if gguf:
                     writers.write_gguf(path, found, told)

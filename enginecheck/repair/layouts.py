@@ -73,6 +73,7 @@ def own(draft: Draft, plan: Plan, lacking: Collection[str], target: Target, appr
     if attention and "attention.scale" in lacking:
         size = attention.q.size
         wanted |= {"attention_multiplier": size**-0.5, "attention.scale": size**-0.5, "query_pre_attn_scalar": size}
+        wanted |= {"key_multiplier": 1.0}
     if approximate:
         wanted |= {key: 0.0 if draft.gguf else None for code, key in _CAPS.items() if code in lacking}
         if any(code.startswith("activation.") for code in lacking) and (offered := _offered(target)):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from enginecheck.checks.adapter import RESIZED, Adapter
 from enginecheck.checks.verdict import Examined
+from enginecheck.loader import Progress
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Target
 from enginecheck.refusals import Refusal
@@ -36,7 +37,12 @@ def as_draft(examined: Examined, weights: Weights, context: int | None = None) -
 
 
 def planned(
-    source: Draft, target: Target, adapter: tuple[Adapter, Weights] | None, quantize: str | None, approximate: bool
+    source: Draft,
+    target: Target,
+    adapter: tuple[Adapter, Weights] | None,
+    quantize: str | None,
+    approximate: bool,
+    progress: Progress,
 ) -> Planned:
     """Only the rewrites that the target needs or that were asked for, and the rope's spellings."""
     examined, original = source.source, source
@@ -56,7 +62,7 @@ def planned(
         raise FixError("only a language model can be quantised or approximated")
     schemes = [name for name, each in source.tensors.items() if not each.raw]
     best: Planned | None = None
-    caster = Caster(target)
+    caster = Caster(target, progress)
     for draft in rewritings(original, target, approximate):
         unrounded = rope.both_spellings(draft)
         chosen = formats.quantized_formats(unrounded, quantize, target) if quantize else {}
@@ -76,7 +82,8 @@ def planned(
     if before:
         return Planned(original, original, before)
     raise FixError(
-        f"{examined.traced.family} has no key that records a context of {source.context:,}; leave out --context"
+        f"{examined.traced.family} has no key that records a context of {source.context:,} and changes nothing else; "
+        "leave out --context, and give it to the check and to the engine instead"
     )
 
 

@@ -38,7 +38,9 @@ def block(draft: Draft, rope: Rope, size: int, pinned: bool = False) -> dict[str
     if kind == "dynamic" and rope.scaling == "none" and pinned:
         found, kind = {}, "default"
     thetas = (found.get(_THETA), _given(draft, _THETA))
-    theta = next((each for each in thetas if isinstance(each, int | float) and float32(each) == rope.theta), rope.theta)
+    # Hunyuan's alpha multiplies the stated theta.
+    own = thetas[0] or thetas[1] if found.get("alpha") and not pinned else rope.theta
+    theta = next((each for each in thetas if isinstance(each, int | float) and float32(each) == rope.theta), own)
     found |= {"rope_type": "default" if kind == "mrope" else kind, _THETA: theta}
     share = found.get(_SHARE, _given(draft, _SHARE))
     if rope.dims < size or share == 1:

@@ -32,7 +32,7 @@ _OTHERS = (
 )
 _BY_PATTERN = re.compile(
     r"(?i)(licen[sc]e|notice|use_policy)([-_][\w-]+(\.\d+)?)?(\.(txt|md|rst|pdf))?"
-    r"|tokenizer(_config)?\.[^/]*|tokenization_\w+\.py"
+    r"|tokenizer\.[^/]*|tokeniz(er|ation)_\w+\.(json|txt|py)"
     rf"|[^/]*\.(tiktoken|model)|{TEMPLATES}/[^/]*"
 )
 _CODE = re.compile(r"[^/]*\.py")

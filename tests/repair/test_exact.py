@@ -1,5 +1,7 @@
 """Exact rewrites, held to the logits that transformers recorded for the source."""
 
+import shutil
+
 import gguf
 import numpy as np
 import pytest
@@ -41,6 +43,7 @@ def mended(source, tmp_path, target, **options):
         ("granitemoe", "safetensors", without(*SCALES), "granitemoe"),
         ("minicpm3", "safetensors", without(*SCALES), "minicpm3"),
         ("gemma3", "safetensors", without("attention.scale"), "gemma3"),
+        ("falcon_h1", "safetensors", without("attention.scale"), "falcon_h1"),
         ("llama-yarn", "safetensors", without(formats=["F32"]), "llama"),
     ],
 )
@@ -178,6 +181,21 @@ def test_an_adapter_is_merged_before_the_rest(config, scale, tmp_path):
     assert relative_error(logits(output, range(20)), want) < 1e-5
 
 
+def test_an_adapter_beside_the_weights_is_merged(tmp_path):
+    source = copy_safetensors("llama", tmp_path / "source")
+    lora(tmp_path / "lora")
+    enginecheck.fix(source, tmp_path / "want", adapter=tmp_path / "lora")
+    shutil.copytree(tmp_path / "lora", source, dirs_exist_ok=True)
+    output, _ = mended(source, tmp_path, "builtin", adapter=source)
+    assert contents(output) == contents(tmp_path / "want")
+
+
+@pytest.mark.parametrize("name", ["llama", "hunyuan_v1_dense-alpha"])
+def test_the_note_on_a_theta_goes(name, tmp_path):
+    notes = [enginecheck.check(fixture(name)).notes, enginecheck.fix(fixture(name), tmp_path / "out").report.notes]
+    assert ["config.rope-theta" in {each.code for each in found} for found in notes] == [True, False]
+
+
 def test_the_remedies_name_fix_for_what_it_mends_and_nothing_else():
     by_option = {
         "--context N": {"attention.sliding-window", "attention.chunked", "attention.trimmed-cache", "limit.context"},
@@ -193,5 +211,6 @@ def test_the_remedies_name_fix_for_what_it_mends_and_nothing_else():
         "": {*EXACT, "program.wrapper-prefix", "config.rope-theta"},
     }
     remedies = {code: entry.remedy for code, entry in catalogue().items() if "`enginecheck fix" in entry.remedy}
-    assert remedies.keys() == set().union(*by_option.values())
+    keys = {"llamacpp.drift", "llamacpp.converter", "llamacpp.unsupported"}  # those in test_keys.py
+    assert remedies.keys() - keys == set().union(*by_option.values())
     assert [code for option, found in by_option.items() for code in found if option not in remedies[code]] == []
