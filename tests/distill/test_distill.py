@@ -1,15 +1,15 @@
 from dataclasses import replace
 
+import gguf
 import numpy as np
 import pytest
 
 from enginecheck import Graph, Tracer, interpret
-from enginecheck.program.gradients import without_rule
 from enginecheck.repair.distill import DistillError, Model, Settings, distill, divergence, run, windows
 from enginecheck.repair.distill.grids import nearest
 from enginecheck.repair.distill.student import Student
 from tests.distill.models import matrices, model, plainly_rounded, text, written
-from tests.support import fixture_names, recorded
+from tests.support import fixture, fixture_names, recorded
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -212,8 +212,8 @@ def test_bad_settings(bad):
 
 @pytest.mark.parametrize("name", fixture_names("gguf"))
 def test_every_dense_fixture_can_be_rounded(name):
-    source = model(name)
-    if without_rule(source.graph):
+    source, stored = model(name), [each.name for each in gguf.GGUFReader(fixture(name, "gguf")).tensors]
+    if any(part in each for each in stored for part in ("_exps", ".ssm_", ".shortconv.", ".attn_kv_a")):
         with pytest.raises(DistillError, match="no gradient rule"):
             quantised(source)
         return

@@ -13,6 +13,7 @@ from tests.formats.twins import SCHEMES, compressed_block, quantised_llama
 from tests.support import REMOVE, edited
 
 UP = "model.layers.0.mlp.up_proj"
+DOWN = "model.layers.0.mlp.down_proj"  # which has several groups in a row
 FP8 = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32}
 # As the exporters of auto-round 0.16.1 write them.
@@ -21,6 +22,7 @@ AUTO_ROUND_FP8 = {"autoround_version": "0.16.1", "iters": 0, "sym": True, "bits"
 AUTO_ROUND_FP8 |= {"data_type": "fp", "fmt": "e4m3", "block_name_to_quantize": "model.layers", "act_bits": 8}
 AUTO_ROUND_FP8 |= {"act_data_type": "fp", "act_dynamic": True, "act_group_size": 32, "act_sym": True}
 AUTO_ROUND_FP8 |= {"ignored_layers": ["lm_head"], "extra_config": {".*gate$": {"bits": 16, "data_type": "float"}}}
+SIZING = ("bits", "num_bits", "group_size", "weight_block_size", "block_structure", "strategy", "quant_algo")
 NF4 = {"weight": ("U8", [2048, 1]), "weight.absmax": ("F32", [64]), "weight.quant_map": ("F32", [16])}
 NF4["weight.quant_state.bitsandbytes__nf4"] = ("U8", [79])
 NVFP4 = {"weight": ("U8", [64, 32]), "weight_scale": ("F8_E4M3", [64, 4]), "weight_scale_2": ("F32", [])}
@@ -169,18 +171,23 @@ def test_the_quantisers_recipe_is_harmless(scheme, changes):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_no_value_of_a_setting_crashes(scheme):
+def test_a_spoilt_setting_is_refused_or_changes_nothing(scheme):
     def paths(block, prefix=""):
         for key, value in block.items():
             yield prefix + key
             yield from paths(value, f"{prefix}{key}.") if isinstance(value, dict) else ()
 
     config, tensors, twin = llama(scheme)
-    tensors = {name: each for name, each in tensors.items() if name.startswith(UP)}
+    tensors = {name: each for name, each in tensors.items() if name.startswith(DOWN)}
+    layout = judged(config, tensors).tensors[f"{DOWN}.weight"].parts.layout
     for path in (*paths(config["quantization_config"]), "dynamic", "ignore", "modules_in_block_to_quantize"):
         for value in (REMOVE, None, True, -1, 10**30, 1.5, "", "x", "²x1", [], [[]], [0, 0], {"a": 1}, [""], ["("]):
             checkpoint = judged(edited(config, {f"quantization_config.{path}": value}), tensors)
-            assert codes(checkpoint) or checkpoint.tensors[f"{UP}.weight"].shape == twin[f"{UP}.weight"].shape
+            if path.rpartition(".")[2] in (*SIZING, "quant_method") and value in (1.5, "x", [[]], {"a": 1}):
+                assert set(codes(checkpoint)) in ({"quant.setting"}, {"quant.scheme"}), (path, value)
+            elif not codes(checkpoint):
+                info = checkpoint.tensors[f"{DOWN}.weight"]
+                assert (info.shape, info.parts.layout[:3]) == (twin[f"{DOWN}.weight"].shape, layout[:3]), (path, value)
 
 
 @pytest.mark.parametrize(

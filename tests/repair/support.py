@@ -1,13 +1,33 @@
 """What the tests of `fix` share."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
 from safetensors.numpy import save_file
 
 import enginecheck
-from tests.support import load_for, read_tensors
+from tests.support import copy_safetensors, load_for, read_tensors
+
+THRICE = "model.language_model.language_model.language_model."
+MISNAMED = [
+    *((name, r"^model\.(language_model\.|(?=visual))", None) for name in ("qwen3_5", "qwen3_5_moe")),
+    ("qwen3_5", r"^model\.language_model\.", THRICE),
+    ("qwen3_5", r"^model\.language_model\.", "model."),
+    ("llama4", r"^language_model\.", ""),
+    ("gemma3", "^", "module."),
+    ("qwen3_vl", "^", "_orig_mod."),
+    ("gpt_neox", "^", "base_model.model."),
+]
+"""Fixtures, a pattern in their names, and what takes its place. None also moves the tower into the language model."""
+
+
+def misnamed(name, old, new, folder):
+    def renamed(found):
+        return new if new is not None else THRICE if found[1] else "model.language_model."
+
+    return copy_safetensors(name, folder, rename=lambda each: re.sub(old, renamed, each))
 
 
 def without(*features, formats=None):

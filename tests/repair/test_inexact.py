@@ -101,6 +101,7 @@ def test_an_approximation_is_distilled_too(tmp_path, text):
     source, target = fixture("llama-chat"), without("activation.silu")
     result = enginecheck.fix(source, tmp_path / "out", target, approximate=True, distill=text, steps=3)
     assert {"fix.approximate", "fix.distill"} <= codes(result)
+    assert result.measured.kl < 0.9 * result.distillation.curve[0][1]
     assert result.measured.kl == pytest.approx(min(kl for _, kl in result.distillation.curve), rel=2e-2)
 
 

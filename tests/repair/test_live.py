@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import enginecheck
-from tests.repair.support import without
-from tests.support import REMOVE, copy_safetensors, fixture, relative_error
+from tests.repair.support import MISNAMED, config_of, misnamed, without
+from tests.support import REMOVE, copy_safetensors, fixture, recorded, relative_error
 
 pytestmark = pytest.mark.oracle
 
@@ -54,6 +54,18 @@ def test_transformers_computes_the_same(name, changes, target, context, tmp_path
     source, ids = copy_safetensors(name, tmp_path / "source", **changes), IDS[:context]
     enginecheck.fix(source, tmp_path / "out", target, context=context)
     assert relative_error(logits(loaded(tmp_path / "out"), ids), logits(loaded(source), ids)) < 1e-4
+
+
+@pytest.mark.parametrize(("name", "old", "new"), MISNAMED)
+def test_the_declared_class_finds_every_tensor(name, old, new, tmp_path):
+    import torch
+    import transformers
+
+    enginecheck.fix(misnamed(name, old, new, tmp_path / "source"), tmp_path / "out")
+    declared = getattr(transformers, config_of(tmp_path / "out")["architectures"][0])
+    model, info = declared.from_pretrained(tmp_path / "out", dtype=torch.float32, output_loading_info=True)
+    assert not any(info.values()), info
+    assert relative_error(logits(model.eval(), recorded(name).ids), recorded(name).logits) < 3e-4
 
 
 @pytest.mark.parametrize("named", ["GPT2Tokenizer", "Qwen2Tokenizer", "LlamaTokenizer"])

@@ -52,10 +52,13 @@ def test_a_full_disk_leaves_nothing(tmp_path):
 def test_two_runs_do_not_share_an_output(tmp_path):
     def second(what, done, total):
         if what == "Writing" and done == total:
-            with pytest.raises(enginecheck.FixError, match="another process"):
+            with pytest.raises(enginecheck.FixError) as caught:
                 enginecheck.fix(fixture("llama"), tmp_path / "out")
+            errors.append(str(caught.value))
 
+    errors = []
     assert enginecheck.fix(fixture("llama"), tmp_path / "out", progress=second).written
+    assert errors == [f"another process is writing {tmp_path / 'out'}"]
 
 
 def test_an_output_that_computes_something_else_is_not_kept(tmp_path, monkeypatch):
@@ -239,4 +242,5 @@ def test_the_command(name, flags, code, want, tmp_path, capfd):
     assert (tmp_path / "out").exists() == want["written"]
     assert invoke(line) == code
     shown = " ".join("".join(capfd.readouterr()).split())
-    assert all(each["message"] in shown for each in (*found["rewrites"], *found["refusals"]))
+    said = [each["message"] for each in (*found["rewrites"], *found["refusals"])] or [found["error"]]
+    assert [each for each in said if each not in shown] == []
