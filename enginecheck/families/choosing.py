@@ -20,15 +20,15 @@ class Chosen(NamedTuple):
     rival: str | None = None  # the other known family that the declared class belongs to
 
 
-def choose(model_type: str, values: Mapping[str, Any], findings: Findings) -> Chosen:
-    """How to read a config of a known `model_type`."""
+def choose(model_type: str, values: Mapping[str, Any], findings: Findings, redirect: bool = True) -> Chosen:
+    """How to read a config of a known `model_type`. Only the Auto classes `redirect` one type to another."""
     found, named, loads_as = declaration(model_type), classes.declared(values), model_type
-    if isinstance(found, Family) and found.redirect and (other := found.redirect(values)):
+    if redirect and isinstance(found, Family) and found.redirect and (other := found.redirect(values)):
         found, loads_as = declaration(other), other
     if isinstance(found, Wrapper):
         outer = Config(values, {**found.outer, "text_config": None})
-        family, config = _unwrap(found, outer, named, findings)
-        loads_as = next(iter(family.classes)) if named.is_text_only else model_type
+        family, config, text_type = _unwrap(found, outer, named, findings)
+        loads_as = text_type if named.is_text_only else model_type
     else:
         own, prefix = found.section(values) if found.section else (values, "")
         family, config = found, Config(own, found.defaults, prefix, found.keys, found.aliases)
@@ -47,14 +47,8 @@ def choose(model_type: str, values: Mapping[str, Any], findings: Findings) -> Ch
     return Chosen(family if named.is_bare else names.with_head(family), config, named.other_family(loads_as))
 
 
-def as_rival(model_type: str, config: Config) -> Chosen:
-    """The same keys, as the class of another family reads them."""
-    family = names.with_head(text_family(model_type))
-    return Chosen(family, Config(config.values, family.defaults, config.prefix, family.keys, family.aliases))
-
-
-def _unwrap(wrapper: Wrapper, outer: Config, named: classes.Declared, findings: Findings) -> tuple[Family, Config]:
-    """The text model's family as the declared class stores it, and its config."""
+def _unwrap(wrapper: Wrapper, outer: Config, named: classes.Declared, findings: Findings) -> tuple[Family, Config, str]:
+    """The text model's family as the declared class stores it, its config and its `model_type`."""
     flat = wrapper.flat and outer.get("text_config") is None
     inner = dict(outer.values if flat else outer.block("text_config"))
     model_type = inner.get("model_type", wrapper.text) if wrapper.others else wrapper.text
@@ -81,4 +75,5 @@ def _unwrap(wrapper: Wrapper, outer: Config, named: classes.Declared, findings: 
         keys.unread_keys(outer, wrapper.inert, findings)
         keys.other_aliases(outer, {}, findings)
     family = replace(family, left_out={**family.left_out, **wrapper.left_out}, classes=(model_type, *family.classes))
-    return family, Config(inner, family.defaults, "" if flat else "text_config.", family.keys, family.aliases)
+    config = Config(inner, family.defaults, "" if flat else "text_config.", family.keys, family.aliases)
+    return family, config, model_type

@@ -39,7 +39,8 @@ class Declared(NamedTuple):
         if not self.name or self.is_of(model_type):
             return None
         stem = _stem(self.name)
-        return next((each for each in FAMILIES if _squashed(each) == stem), None)
+        found = [each for each in FAMILIES if _squashed(each) == stem]  # a multimodal type, then its text model's
+        return found[-1 if self.is_text_only else 0] if found else None
 
 
 def declared(config: Mapping[str, Any]) -> Declared:

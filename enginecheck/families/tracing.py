@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sized
 from dataclasses import dataclass, field
+from typing import Any
 
 from enginecheck.families import choosing, classes, names
 from enginecheck.families.accounts import keys, tensors
@@ -68,7 +69,7 @@ def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waive
         else:
             if name not in VISION:
                 keys.cache_keys(m, graph)
-            if rival and not _computes_the_same(rival, m, graph):
+            if rival and not _computes_the_same(rival, checkpoint.config or {}, m, graph):
                 named = classes.declared(checkpoint.config or {}).name
                 why = f"architectures names {named}, which computes another model than the model_type {name} does"
                 traced.findings.refuse(classes.mismatch(why))
@@ -100,13 +101,14 @@ def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waive
 
 
 def _fold_names(checkpoint: Checkpoint, findings: Findings, waived: Callable[[Refusal], bool]) -> None:
-    """An adapter, or weights that were not gathered, explain whatever else is wrong with the names."""
+    """An adapter, weights that were not gathered or an MLX export explain whatever else is wrong with the names."""
     if any(".lora_" in name and not waived(UnreadTensor(name)) for name in checkpoint.tensors):
         from enginecheck.families import strangers
 
         kept = [each for each in findings.refusals if not isinstance(each, MissingTensor | UnreadTensor)]
         findings.refusals[:] = [strangers.adapter(checkpoint), *kept]
-    if any(each.code in ("program.adapter", "program.not-gathered") for each in findings.refusals):
+    causes = ("program.adapter", "program.not-gathered", "program.mlx-export")
+    if any(each.code in causes for each in findings.refusals):
         findings.refusals[:] = [each for each in findings.refusals if each.code != "program.wrapper-prefix"]
 
 
@@ -132,12 +134,12 @@ def _builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> tup
     return Builder(family, config, names.as_loaded(checkpoint.tensors, family, reader, traced.findings), context), rival
 
 
-def _computes_the_same(rival: str, m: Builder, graph: Graph) -> bool:
+def _computes_the_same(rival: str, values: Mapping[str, Any], m: Builder, graph: Graph) -> bool:
     """Whether the class of another family makes the same program of this config, in one pass and with its cache."""
     from enginecheck.program.canonical import canonical
 
     try:
-        family, config, _ = choosing.as_rival(rival, m.config)
+        family, config, _ = choosing.choose(rival, values, Findings(), redirect=False)
         other = Builder(family, config, m.tensors, m.context)
         theirs = Graph(family.forward(other))
         keys.cache_keys(other, theirs)

@@ -143,7 +143,7 @@ def test_a_bias_that_is_not_switched_on_can_be_waived_and_a_unit_cannot(tmp_path
     report = check(folder, ignore=["*.bias"])
     assert (report.admitted, report.waived) == (True, (UnreadTensor(bias),))
     assert not check(folder, ignore=["tensor.unread"]).admitted
-    assert check(fixture("qwen2"), target="minimal", ignore="*").refusals == check(fixture("qwen2"), "minimal").refusals
+    assert {each.kind for each in check(fixture("qwen2"), target="minimal", ignore="*").refusals} == {"Attention"}
 
 
 @pytest.mark.parametrize(("declared", "kind"), [(40, MissingTensor), (1, UnreadTensor)])
@@ -270,6 +270,7 @@ def test_the_config_alone():
     path = fixture("gemma2").with_name("config.json")
     alone, whole = check(path, "minimal", config_only=True), check(path, "minimal")
     assert alone.refusals == whole.refusals
+    assert "head.softcap" in codes(alone.refusals)
     assert (alone.model.parameters, alone.memory.weights) == (whole.model.parameters, whole.memory.weights)
     assert "tensors" in alone.unchecked[0]
 

@@ -8,7 +8,7 @@ import pytest
 from enginecheck import MissingTensor, UnreadTensor, check, load
 from enginecheck.families import trace_checkpoint
 from enginecheck.loader import open_checkpoint
-from tests.support import REMOVE, copy_safetensors, read_tensors, recorded, relative_error, tolerance
+from tests.support import REMOVE, copy_safetensors, read_config, read_tensors, recorded, relative_error, tolerance
 
 QWEN, LLAMA4 = "model.language_model.", "language_model.model."
 
@@ -108,15 +108,31 @@ def test_only_one_level_of_the_config_ties_the_head(tmp_path, name, head, read, 
         ("mistral", {"layer_types": ["full_attention", "sliding_attention"]}),
         ("qwen3_5_text", {"architectures": ["Qwen3_5ForConditionalGeneration"]}),
         ("gemma3_text", {"architectures": ["Gemma3Model"]}),
+        ("qwen2_vl", {"architectures": ["Qwen2ForCausalLM"]}),
+        ("qwen2", {"architectures": ["Qwen3VLForConditionalGeneration"]}),
     ],
 )
 def test_a_class_that_computes_another_model(tmp_path, name, config):
     assert codes(copy_safetensors(name, tmp_path, config=config)) == ["program.other-class"]
 
 
-def test_another_class_that_computes_the_same_model(tmp_path):
-    config = {"architectures": ["MistralForCausalLM"], "sliding_window": None}
-    assert_as_recorded(copy_safetensors("llama", tmp_path, config=config), "llama")
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("llama", {"architectures": ["MistralForCausalLM"], "sliding_window": None}),
+        ("qwen2_5_vl", {"architectures": ["Qwen2VLForConditionalGeneration"]}),
+    ],
+)
+def test_another_class_that_computes_the_same_model(tmp_path, name, config):
+    assert_as_recorded(copy_safetensors(name, tmp_path, config=config), name)
+
+
+def test_ministral_under_mistral_s_class_is_one_model_within_its_window(tmp_path):
+    config = {"model_type": "mistral", "architectures": ["MistralForCausalLM"]}
+    folder, window = copy_safetensors("ministral", tmp_path, config=config), read_config("ministral")["sliding_window"]
+    assert (codes(folder, context=window), codes(folder, context=window + 1)) == ([], ["program.other-class"])
+    report = check(copy_safetensors("ministral", tmp_path, config={"model_type": "mistral"}))
+    assert (report.refusals, report.warnings) == ((), ())
 
 
 @pytest.mark.parametrize(
@@ -191,3 +207,18 @@ def test_mixtral_s_experts_as_llm_compressor_names_them(tmp_path, module):
     (refusal,) = check(copy_safetensors("mixtral", tmp_path, rename=renamed)).refusals
     assert refusal.code == "program.expert-names"
     assert all(words in refusal.message for words in ("llm-compressor", "experts.N.gate_proj", "experts.N.w1"))
+
+
+def test_experts_as_mlx_stacks_them(tmp_path):
+    split = [name for name in read_tensors("qwen3_moe") if ".experts." in name]
+    stacked = {
+        name.replace("experts.0", "switch_mlp"): np.ones((4, 2, 2), "f4") for name in split if "experts.0" in name
+    }
+    (refusal,) = check(copy_safetensors("qwen3_moe", tmp_path, tensors=dict.fromkeys(split, REMOVE) | stacked)).refusals
+    assert (refusal.code, "MLX" in refusal.message) == ("program.expert-names", True)
+
+
+def test_one_lost_expert_and_one_stray_tensor_are_two_faults(tmp_path):
+    lost, stray = (f"model.layers.0.mlp.experts.1.up_proj.{part}" for part in ("weight", "bias"))
+    folder = copy_safetensors("qwen3_moe", tmp_path, tensors={lost: REMOVE, stray: np.ones(2, "f4")})
+    assert check(folder).refusals == (MissingTensor(lost), UnreadTensor(stray))

@@ -86,6 +86,7 @@ def test_an_mlx_export_is_refused(prefix, tmp_path):
     )
     found = enginecheck.check(tmp_path).refusals
     assert any(isinstance(each, enginecheck.Shape) and "conv1d" in each.tensor for each in found)
+    assert [each.code for each in found if each.kind != "Shape"] == ["program.mlx-export"]
 
 
 def test_qwen3_next_as_the_first_converters_wrote_it(tmp_path):

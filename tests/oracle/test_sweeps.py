@@ -1,4 +1,4 @@
-"""Sweeps 1 and 2: whatever transformers computes, enginecheck refuses or computes too."""
+"""Sweeps 1, 2 and 4, and that of names: whatever the declared class computes, enginecheck refuses or computes too."""
 
 import concurrent.futures
 import multiprocessing
@@ -10,6 +10,16 @@ from tests import support
 from tests.oracle import judge
 
 pytestmark = pytest.mark.oracle
+
+NAMED = (
+    *("llama", "gpt2", "gpt_neox", "opt", "biogpt", "mamba2", "nemotron_h", "mixtral", "qwen3_moe", "granitemoe"),
+    *("olmo_hybrid", "gemma3", "mistral3", "gemma4", "llama4", "llama4_text", "qwen2_vl", "qwen3_vl", "qwen3_5"),
+    *("qwen3_5_text", "qwen3_5_moe"),
+)
+# How many edits of each fixture sweep 4 tries here: those with nested ropes, a text_config or aliases.
+COMBINED = {"olmo3": 30, "gemma3_text": 20} | dict.fromkeys(
+    ("gemma4_text", "mimo_v2_flash", "gemma3", "llama4", "qwen3_5", "qwen2_vl", "llama", "deepseek_v3", "gpt2"), 10
+)
 
 
 def call(function, *arguments):
@@ -64,6 +74,7 @@ def test_every_config_mutant_is_refused_or_matches(name, mutants):
     unchanged, *others = mutants[name].result()
     print(judge.table(name, [unchanged, *others]))
     assert unchanged.outcome is judge.Outcome.MATCH, str(unchanged)
+    assert "token by token" in unchanged.detail
     assert judge.defects(others) == []
 
 
@@ -74,8 +85,18 @@ def test_most_config_mutants_are_admitted(mutants):
     assert judge.admitted_share(results) >= 0.95
 
 
-def test_transformers_loads_every_name_that_a_family_accepts(workers):
-    from enginecheck.families import FAMILIES
+def test_names_are_admitted_if_and_only_if_the_declared_class_loads_them(workers):
+    """One family for each way in which transformers renames tensors. `sweep --names` tries them all."""
+    pending = {name: workers.submit(call, "sweep_names", name) for name in NAMED}
+    results = {name: future.result() for name, future in pending.items()}
+    agreed = (judge.Outcome.MATCH, judge.Outcome.REJECTED)
+    assert [f"{name}: {each}" for name in NAMED for each in results[name] if each.outcome not in agreed] == []
+    assert [name for name in NAMED if sum(each.outcome is judge.Outcome.MATCH for each in results[name]) < 5] == []
 
-    pending = {name: workers.submit(call, "sweep_names", name) for name in support.fixture_names() if name in FAMILIES}
-    assert [f"{name}: {each}" for name, future in pending.items() for each in judge.defects(future.result())] == []
+
+def test_several_keys_at_once_are_refused_or_match(workers):
+    pending = {name: workers.submit(call, "sweep_combinations", name, count) for name, count in COMBINED.items()}
+    results = [each._replace(label=f"{name}: {each.label}") for name in pending for each in pending[name].result()]
+    print(judge.table("several keys", results))
+    assert judge.defects(results) == []
+    assert sum(each.outcome is judge.Outcome.MATCH for each in results) >= len(results) / 2

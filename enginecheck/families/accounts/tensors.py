@@ -4,11 +4,11 @@ Faults that follow from one cause are folded into it.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Sized
 from dataclasses import replace
 from typing import TypeVar
 
-from enginecheck.families.accounts.keys import classifier, listing
+from enginecheck.families.accounts.keys import classifier
 from enginecheck.families.builder import Builder
 from enginecheck.families.classes import is_classifier
 from enginecheck.loader import Checkpoint
@@ -23,7 +23,6 @@ _ROUNDING_SCALE = re.compile(r"(.*)\.input_scale|blk\.(\d{1,6})\.attn_([kv])\.\3
 _PACKED_TOWER = ("v.", "a.", "mm.")
 _LONGEST_BIAS = 1 << 22  # bytes
 _SCORE_HEAD = re.compile(r"(language_model\.)?(score|classifier|v_head|qa_outputs|cls)\.")
-_EXPERT = re.compile(r"\.experts\.")
 _NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
 
 Fault = TypeVar("Fault", MissingTensor, UnreadTensor, Shape)
@@ -77,9 +76,12 @@ def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool], checkpo
         detail = f"a tower of {_count(tower)} is packed into the file, as Ollama does and llama.cpp does not allow"
         findings.refuse(replace(tower[0], detail=detail))
         unread = [each for each in unread if not each.tensor.startswith(_PACKED_TOWER)]
-    if missing or unread:
-        missing, unread = _fold_experts(m, *_fold_depth(m, missing, unread))
-        missing = [_why_untied(m, each, checkpoint) for each in missing]
+    if missing or unread or shapes:
+        from enginecheck.families.accounts import causes
+
+        missing, unread = causes.fold_experts(m, graph, *_fold_depth(m, missing, unread))
+        missing = [causes.why_untied(m, each, checkpoint.config or {}) for each in missing]
+        causes.name_mlx(m, shapes)
     findings.refusals += _fold(missing, lambda each: pattern(each.tensor))
     findings.refusals += _fold(shapes, _difference)
     findings.refusals += _fold(unread, lambda each: pattern(each.tensor))
@@ -101,40 +103,6 @@ def _score_head(
         return []
     # A tied model with `score` and no stored head is just what a classifier's class saves.
     return [each.tensor for each in scores if "score." in each.tensor and not waived(each)]
-
-
-def _why_untied(m: Builder, fault: MissingTensor, checkpoint: Checkpoint) -> MissingTensor:
-    """A missing head, with its cause if a multimodal config ties it at the level that its class does not read."""
-    key, outer = "tie_word_embeddings", checkpoint.config or {}
-    inner = outer.get("text_config")
-    if fault.tensor != f"{m.family.heads[0]}.weight" or not m.config.prefix or not isinstance(inner, Mapping):
-        return fault
-    if not (outer.get(key) or inner.get(key)):
-        return fault
-    given, read = ("at the top level", "in text_config")[:: 1 if outer.get(key) else -1]
-    return replace(fault, detail=f"{key} is true only {given}, and the model's class reads it {read}: set it there")
-
-
-def _fold_experts(
-    m: Builder, missing: list[MissingTensor], unread: list[UnreadTensor]
-) -> tuple[list[MissingTensor], list[UnreadTensor]]:
-    """Experts that are stored under other names than the class loads are one fault."""
-    wanted = [each.tensor for each in missing if _EXPERT.search(each.tensor)]
-    stored = [each.tensor for each in unread if _EXPERT.search(each.tensor)]
-    if m.gguf or not wanted or len(stored) < max(len(wanted), 3):
-        return missing, unread
-    found, expected = (
-        listing(sorted({pattern(name[name.index("experts.") :]) for name in each}), 3) for each in (stored, wanted)
-    )
-    if found == expected:  # the fault is in their prefix or their numbers
-        return missing, unread
-    writer = ", as llm-compressor saves them" if "experts.N.gate_proj" in found else ""
-    why = f"the experts are stored as {found}{writer}; transformers loads only {expected}, and leaves them random"
-    m.findings.refuse(Program(why, code="program.expert-names", key=stored[0], detail=_count(stored)))
-    return (
-        [each for each in missing if not _EXPERT.search(each.tensor)],
-        [each for each in unread if not _EXPERT.search(each.tensor)],
-    )
 
 
 def _is_rounding_scale(m: Builder, graph: Graph, name: str) -> bool:
