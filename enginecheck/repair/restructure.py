@@ -97,6 +97,8 @@ def _described(old: Draft, old_plan: Plan, new: Draft, new_plan: Plan, dropped: 
         absent = [note.message for note in old.examined.findings.notes if note.code == "tensor.left-out"]
         absent = absent or [f"left out: {counted(len(dropped))} that the logits do not depend on"]
         without = f" ({'; '.join(absent)})" if dropped else ""
+        if (refill := old_plan.refill) and not new_plan.refill and refill < (old_plan.context or 0):
+            without += f"; generation that passes {refill:,} tokens keeps its cache, where {before} computes it again"
         found = found.noting("fix.family", f"write {before} as {after}{without}")
     wide = [each for each in new.tensors.values() if each.format == "F32" and not each.origin]
     if wide and new.nbytes > old.nbytes and any(each.format != "F32" for each in old.tensors.values()):

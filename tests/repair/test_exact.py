@@ -104,6 +104,12 @@ def test_a_new_limit_moves_neither_rope_nor_positions(name, tmp_path):
     assert relative_error(logits(tmp_path / "out", want.ids), want.logits) < 1e-4
 
 
+@pytest.mark.parametrize(("context", "told"), [(None, True), (12, False)])
+def test_a_family_that_keeps_its_cache_at_longropes_threshold_is_named(context, told):
+    result = enginecheck.fix(fixture("phi3-longrope"), None, "minimal", context=context, dry_run=True)
+    assert any("passes 16 tokens keeps its cache" in each.message for each in result.rewrites) == told
+
+
 def test_a_window_within_the_context_stays_refused(tmp_path):
     with pytest.raises(enginecheck.Refused) as refused:
         enginecheck.fix(fixture("phi3-window"), tmp_path / "out", "minimal", context=20)
