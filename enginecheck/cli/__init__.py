@@ -6,12 +6,9 @@ A command is a module here with a typer `app`, and a line in COMMANDS. Only the 
 import gc
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from io import StringIO
-
-from enginecheck.refusals.addresses import without_secrets_in
 
 COMMANDS = {
     "check": "Give the verdict; this is what happens with no command.",
@@ -48,11 +45,17 @@ def invoke(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception as error:
-        message = StringIO()
-        if hasattr(error, "show"):  # typer's usage error, which may quote an argument
-            error.show(message)
+        if hasattr(error, "show"):
+            _show_usage(error.show)
         else:  # such as a broken installation; Python's own exit code would read as a refusal
-            message.write(f"enginecheck: internal error: {error!a}\n")
-        with suppress(OSError):
-            print(without_secrets_in(message.getvalue()), end="", file=sys.stderr)
+            print(f"enginecheck: internal error: {error!a}", file=sys.stderr)
     return 2
+
+
+def _show_usage(show: Callable[[StringIO], None]) -> None:
+    """typer's usage errors quote arguments, which may be URLs."""
+    from enginecheck.cli.output import write
+    from enginecheck.refusals.addresses import without_secrets_in
+
+    show(message := StringIO())
+    write(without_secrets_in(message.getvalue()), error=True)

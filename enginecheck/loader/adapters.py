@@ -20,9 +20,11 @@ def adapter_file(folder: Folder) -> str | None:
 def adapter_place(source: Source) -> Place:
     """Where an adapter's weights are, though a whole model may lie in the same folder."""
     place = locate(source)
-    if place.file in _WEIGHTS or place.file.lower().endswith(".gguf") or not place.folder.exists(ADAPTER_CONFIG):
-        return place
-    return place._replace(file=adapter_file(place.folder) or place.file)
+    folder, file = place.folder, place.file
+    means_folder = not file or (file.endswith((".json", ".safetensors")) and folder.exists(file))
+    if means_folder and folder.exists(ADAPTER_CONFIG):
+        return place._replace(file=adapter_file(folder) or file)
+    return place
 
 
 def refuse_adapter_beside(folder: Folder, used: Sequence[str], applied: Source | None, findings: Findings) -> None:

@@ -12,6 +12,7 @@ from enginecheck.refusals.addresses import split_userinfo, without_secrets
 Source = str | os.PathLike[str]
 
 _HUB_ID = r"(?a)(\w[\w.-]*)/(\w[\w.-]*)(@.+|:\w[\w.-]*)?"
+_OLLAMA_NAME = r"(?a)\w[\w.-]+:\w[\w.-]*"
 _HUB_PAGE = r"(?is)(?:www\.)?(?:hf|huggingface)\.co/(.+/.+)"
 
 
@@ -69,6 +70,8 @@ def _look_up(source: Source) -> Place:
         if hub and not os.path.lexists(hub[1]) and not has_file_ending(hub[2]):
             return _locate_address("hf", text)
         hint = f" For a repository on the hub, write hf://{name}." if hub else ""
+        if re.fullmatch(_OLLAMA_NAME, text):
+            hint += f" For a model in Ollama's store, write ollama://{name}."
         raise CheckpointError(f"{name or 'An empty path'} {cannot_read(error)}{hint}") from None
     except OSError as error:
         raise CheckpointError(f"{name} {cannot_read(error)}") from None

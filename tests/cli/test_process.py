@@ -29,7 +29,7 @@ def test_a_plain_check_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], *REFUSED], capture_output=True, text=True)
     imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert (done.returncode, "typer" in imported) == (1, True)
-    assert imported.isdisjoint({"numpy", "rich", "gguf", "tokenizers", "huggingface_hub", "pydantic"})
+    assert imported.isdisjoint({"numpy", "rich", "gguf", "tokenizers", "jinja2", "huggingface_hub", "pydantic", "ssl"})
 
 
 def test_a_closed_pipe_keeps_the_verdict():

@@ -4,6 +4,12 @@ from tests.loader.server import serving
 
 
 @pytest.fixture
+def tmp_path(tmp_path_factory):
+    """Errors quote paths. pytest's own holds the test's name, in which a test could find the word that it expects."""
+    return tmp_path_factory.mktemp("t")
+
+
+@pytest.fixture
 def empty_caches(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub-cache"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -86,9 +86,14 @@ def test_configs_and_indexes(tmp_path, name, opener):
     (tmp_path / "config.json").write_text('{"a": [1.5, {"__float__": "NaN"}], "rope": {"type": "yarn", "f": 2}}')
     rng, data = random.Random(3), (tmp_path / name).read_bytes()
     mutants = (rng.choice([mutate_text, mutate_text, mutate_bytes])(data, rng) for _ in range(ROUNDS // 2))
-    opened = [each for mutant in mutants if (each := outcome(put(tmp_path, mutant, name), opener))]
+    opened = [(mutant, each) for mutant in mutants if (each := outcome(put(tmp_path, mutant, name), opener))]
     assert len(opened) > 10
-    assert all(isinstance(checkpoint.config, dict) for checkpoint in opened)
+    for mutant, checkpoint in opened:
+        want = json.loads(mutant, object_hook=lambda each: float("nan") if each == {"__float__": "NaN"} else each)
+        if name == INDEX:
+            assert checkpoint.files == sorted(set(want["weight_map"].values()))
+        else:
+            assert repr(checkpoint.config) == repr(want)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Hub repositories: a stand-in on loopback, and the real hub."""
 
+import base64
 import json
 import shutil
 from pathlib import Path
@@ -59,6 +60,14 @@ def test_the_token_stays_with_the_hub(hub, site):
     assert_holds_arrays(open_checkpoint("org/tiny"))
     assert ("/config.json", "Bearer hf_made_up") in hub.requests
     assert {token for _, token in site.requests} == {None}
+
+
+def test_a_mirror_with_a_password(hub, monkeypatch):
+    single(hub.root)
+    monkeypatch.setenv("HF_ENDPOINT", hub.url.replace("//", "//me:SECRET@"))
+    assert_holds_arrays(open_checkpoint("org/tiny"))
+    assert {login for _, login in hub.requests} == {f"Basic {base64.b64encode(b'me:SECRET').decode()}"}
+    assert "SECRET" not in error_of("org/other")
 
 
 def test_a_repository_of_several_ggufs(hub):

@@ -289,6 +289,7 @@ def test_ollama(tmp_path, monkeypatch):
     assert "malformed digest" in error_of("ollama://tiny:bad")
     assert "ollama pull tiny:7b" in error_of("ollama://tiny:7b")
     assert "not of the form" in error_of("ollama://../x")
+    assert "write ollama://tiny:7b" in error_of("tiny:7b")
 
 
 @pytest.fixture

@@ -136,9 +136,17 @@ def test_a_server_that_is_gone_or_silent(site, tmp_path):
         WebFolder(f"{site.url}/", Client(timeout=0.02)).head("m.gguf")
 
 
-@pytest.mark.parametrize("source", ["http://", "http://[x/m", "http://127.0.0.1:x/m", "hf://one", "s3://bucket/m"])
-def test_malformed_addresses(hub, source):
-    assert source.partition("//")[0] in error_of(source)
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        *((source, "is not a valid address") for source in ("http://", "http://[x/m", "http://127.0.0.1:x/m")),
+        ("hf://one", "is not of the form"),
+        ("s3://bucket/m", "s3:// is no known source"),
+    ],
+)
+def test_malformed_addresses(hub, source, cause):
+    assert cause in error_of(source)
+    assert not hub.requests
 
 
 def test_secrets_are_sent_but_not_shown(site):

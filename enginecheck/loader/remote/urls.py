@@ -1,6 +1,5 @@
 """A folder on a web server."""
 
-import base64
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +11,7 @@ from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress
 from enginecheck.loader.folders import HEAD, Damaged, Folder, Head, Place, has_file_ending, truncated
 from enginecheck.loader.remote.partials import partial_folder, remove_abandoned
-from enginecheck.loader.remote.web import Client, Rejected, Version, require_same
+from enginecheck.loader.remote.web import Client, Rejected, Version, require_same, split_login
 from enginecheck.loader.wording import shown
 
 T = TypeVar("T")
@@ -146,11 +145,8 @@ def _cannot_save(cache: str, error: OSError) -> Damaged:
 
 def locate_url(url: SplitResult, authorization: str | None = None) -> Place:
     """The file or folder at a URL. Messages show neither its password nor its query, which may be a signature."""
-    if url.username is not None:
-        pair = f"{unquote(url.username)}:{unquote(url.password or '')}"
-        authorization = f"Basic {base64.b64encode(pair.encode(errors='replace')).decode()}"
-    client = Client(authorization)
-    site = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+    site, login = split_login(f"{url.scheme}://{url.netloc}")
+    client = Client(login or authorization)
     parent, _, last = url.path.rpartition("/")
     name = unquote(last)
     folder = WebFolder(f"{site}{parent}/", client, name, f"{site}{url.path}{'?' if url.query else ''}{url.query}")

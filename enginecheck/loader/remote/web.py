@@ -1,5 +1,6 @@
 """HTTP with retries, in which no answer is read further than was asked and credentials stay with their host."""
 
+import base64
 import http.client
 import re
 import socket
@@ -10,7 +11,7 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 from urllib.error import URLError
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from enginecheck.loader import limits
 from enginecheck.loader.folders import Damaged
@@ -68,6 +69,15 @@ def origin(url: str) -> tuple[str, str | None, int | None]:
     """Scheme, host and port."""
     parts = urlsplit(url)
     return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+
+
+def split_login(url: str) -> tuple[str, str | None]:
+    """A URL without its `user:password@`, and those as basic authentication."""
+    parts = urlsplit(url)
+    if parts.username is None:
+        return url, None
+    pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode(errors="replace")
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), f"Basic {base64.b64encode(pair).decode()}"
 
 
 class Client(NamedTuple):
@@ -161,8 +171,9 @@ class Client(NamedTuple):
         headers = {"User-Agent": f"enginecheck/{__version__}", "Accept-Encoding": "identity"}
         if span:
             headers["Range"] = f"bytes={span}"
-        if self.authorization:
-            headers["Authorization"] = self.authorization
+        url, login = split_login(url)  # a mirror's, from HF_ENDPOINT
+        if authorization := login or self.authorization:
+            headers["Authorization"] = authorization
         for _ in range(_REDIRECTS):
             with self._send(method, url, headers) as response:
                 if response.status not in (301, 302, 303, 307, 308):
