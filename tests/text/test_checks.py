@@ -47,7 +47,8 @@ def test_sound_checkpoints_give_nothing(folder, gguf_file):
         ({"config.json": {"text_config": {"eos_token_id": SIZE}}}, {}, "stop-beyond-embedding", "text_config"),
         ({"generation_config.json": {"eos_token_id": [2, 2**70]}}, {}, "stop-beyond-embedding", "generation_config"),
         ({}, {"eos_token": "<new>"}, "stop-beyond-embedding", "<new>"),
-        ({}, {"pad_token": "<new>", **CHATML}, "unused-ids", "<new>"),
+        ({}, {"image_token": "<new>", **CHATML}, "unused-ids", "<new>"),
+        ({}, {"pad_token": "<new>", **CHATML}, "tokens-beyond-embedding", "pad token '<new>'"),
         (
             {},
             {"pad_token": "<new>", **CHATML, "chat_template": cases.CHATML + "{{ pad_token }}"},

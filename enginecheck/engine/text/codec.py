@@ -3,7 +3,6 @@
 import codecs
 import operator
 from collections.abc import Callable, Iterable, Sized
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from enginecheck.engine.text.errors import TextError
@@ -34,6 +33,9 @@ class Codec:
             raise TextError(f"the tokenizer cannot be read: {error}") from error
         self.stop_ids: frozenset[int] = self.lexicon.stop_ids
         self.chat_template: str | None = self.lexicon.template
+        # Made on first use. Not cached_property, whose lock in Python 3.11 a forked child can inherit held.
+        self._compiled: tuple[ChatTemplate, Sanitiser | None] | None = None
+        self._longest = 0
 
     def encode(self, text: str, *, add_special: bool = True, room: int | None = None) -> list[int]:
         """The ids of a text. With `add_special`, BOS and EOS are around them if the tokenizer adds those.
@@ -92,12 +94,12 @@ class Codec:
         # A template may leave out an answer's reasoning, so that only the user's text counts before rendering.
         asked = (each.get("content") for each in messages if each["role"] == "user")
         self._require_room(sum(len(text) for text in asked if isinstance(text, str)), room)
-        if sanitiser := self._sanitiser:
+        if sanitiser := self._chat()[1]:
             return self._encode(sanitiser.encode, self._render(normalised(given, sanitiser.escape), True), room)
         return self._encode(self.lexicon.encode, self._render(messages, True), room)
 
     def _render(self, messages: list[dict[str, Any]], add_generation_prompt: bool) -> str:
-        template = self._template
+        template, _ = self._chat()
         try:
             return template.render(messages, add_generation_prompt=add_generation_prompt)
         except TextError as error:
@@ -123,26 +125,23 @@ class Codec:
         return encode(text)
 
     def _require_room(self, characters: int, room: int | None) -> None:
-        if room is not None and characters > max(_PIECE, room) and (least := characters // self._longest) > room:
+        if room is None or characters <= max(_PIECE, room):
+            return
+        if not self._longest:  # in bytes, since a normalizer may compose several characters into one
+            self._longest = max((len(text.encode(errors="replace")) for text in self.lexicon.tokens()), default=0) or 1
+        if (least := characters // self._longest) > room:
             raise _too_long(f"{characters:,} characters, which are at least {least:,} tokens", room)
 
-    @cached_property
-    def _longest(self) -> int:
-        """The most characters that one token covers. Bytes are counted, since a normalizer may compose characters."""
-        return max((len(text.encode(errors="replace")) for text in self.lexicon.tokens()), default=0) or 1
+    def _chat(self) -> "tuple[ChatTemplate, Sanitiser | None]":
+        if self._compiled is None:
+            lexicon = self.lexicon
+            if self.chat_template is None:
+                raise TextError(lexicon.template_fault or "the checkpoint has no chat template; give it plain text")
+            from enginecheck.engine.text.template import ChatTemplate
 
-    @cached_property
-    def _sanitiser(self) -> Sanitiser | None:
-        setting = self.lexicon.sanitising
-        return setting and Sanitiser(self.lexicon, setting, self._template.literals)
-
-    @cached_property
-    def _template(self) -> "ChatTemplate":
-        if self.chat_template is None:
-            raise TextError(self.lexicon.template_fault or "the checkpoint has no chat template; give it plain text")
-        from enginecheck.engine.text.template import ChatTemplate
-
-        return ChatTemplate(self.chat_template, self.lexicon.names)
+            template = ChatTemplate(self.chat_template, lexicon.names)
+            self._compiled = template, lexicon.sanitising and Sanitiser(lexicon, lexicon.sanitising, template.literals)
+        return self._compiled
 
 
 class Decoder:

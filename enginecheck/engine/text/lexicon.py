@@ -10,6 +10,9 @@ SPACE = "▁"
 CHANNEL_MARKS = ("<|channel|>", "<|message|>", "<|start|>", "<|constrain|>")
 """Control tokens that stay in generated text, because gpt-oss's reasoning and answer would run together without."""
 
+MARKER = re.compile(r"<[^<>\s]{1,60}>|\[/?[A-Za-z][\w-]{1,60}\]")
+"""How special tokens are spelled: <|end|>, <start_of_turn>, [/INST]."""
+
 _BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f]{2})>")
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _INVISIBLE = sorted(set(range(0x100)) - set(_VISIBLE))

@@ -1,0 +1,42 @@
+"""The tokenizer, the stop set and the chat template, checked against the model. None of this ever refuses."""
+
+from typing import TYPE_CHECKING
+
+from enginecheck.checks.text.headers import check_text_headers, safe_obstacle
+from enginecheck.loader.checkpoint import Checkpoint
+from enginecheck.loader.vocabulary import UNUSABLE
+from enginecheck.refusals import Findings
+
+if TYPE_CHECKING:
+    from enginecheck.engine.text.codec import Codec
+
+__all__ = ["check_text", "check_text_headers"]
+
+
+def check_text(checkpoint: Checkpoint, vocabulary: int, findings: Findings) -> "Codec | None":
+    """Parse the tokenizer and add what `check_text_headers` cannot see. Gives the Codec, if there is one."""
+    from enginecheck.checks.text.conversation import check_conversation
+    from enginecheck.checks.text.ids import check_ids, check_stops
+    from enginecheck.checks.text.round_trip import check_round_trip
+    from enginecheck.engine.text.codec import Codec
+    from enginecheck.engine.text.errors import TextError
+
+    if safe_obstacle(checkpoint):
+        return None
+    found, codec = Findings(), None
+    try:
+        codec = Codec(checkpoint)
+        for name, why in sorted(codec.lexicon.damaged.items()):
+            found.warn("text.file-damaged", why, name)
+        check_stops(checkpoint, codec, found)
+        check_round_trip(codec, found)
+        tokens = codec.lexicon.tokens()
+        in_template = check_conversation(checkpoint, codec, tokens, found)
+        check_ids(checkpoint, codec, tokens, vocabulary, in_template, found)
+    except TextError as error:
+        found.warn(UNUSABLE, str(error))
+    # A fault that the side files already showed has the same code and key.
+    known = {(each.code, each.key) for each in findings.warnings}
+    findings.warnings += [each for each in found.warnings if (each.code, each.key) not in known]
+    findings.notes += found.notes
+    return codec
