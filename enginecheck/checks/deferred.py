@@ -1,6 +1,5 @@
 """The tokenizer's checks, put off until a loaded engine's report or tokenizer is first read."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from enginecheck.loader import Progress
 from enginecheck.loader.checkpoint import Files, T
 from enginecheck.loader.vocabulary import tokenizer_file
 from enginecheck.lowering import Target
-from enginecheck.refusals import CheckpointError, Report
+from enginecheck.refusals import CheckpointError, Findings, Report
 
 if TYPE_CHECKING:
     from enginecheck.engine.text.codec import Codec
@@ -22,6 +21,7 @@ _SETTINGS = (
     "generation_config.json",
     "chat_template.jinja",
     "chat_template.json",
+    "modules.json",
 )
 
 
@@ -64,25 +64,27 @@ class DeferredText:
     def __init__(self, examined: Examined, target: Target) -> None:
         checkpoint = examined.checkpoint
         self._checkpoint = replace(checkpoint, folder=_Copied(checkpoint.folder, checkpoint.container == "gguf"))
-        self._state: Examined | Report = examined
+        self._state: Examined | tuple[Report, Codec | None] = examined
         self._target = target
-        self._lock = threading.Lock()
-        self._codec: Codec | None = None
         if target.runtime:  # its verdict reads the checkpoint's folder
             self.report()
 
     def report(self) -> Report:
         """The verdict, with what the tokenizer's checks add to it."""
-        with self._lock:
-            if isinstance(examined := self._state, Examined):
-                self._codec = examined.check_tokenizer(self._checkpoint)
-                self._state = report = examined.report(self._target)
-                return report
-            return examined
+        return self._checked()[0]
 
     def codec(self) -> "Codec":
         """Raises TextError if there is no usable tokenizer."""
         from enginecheck.engine.text.codec import Codec
 
-        self.report()
-        return self._codec or Codec(self._checkpoint)
+        return self._checked()[1] or Codec(self._checkpoint)
+
+    def _checked(self) -> "tuple[Report, Codec | None]":
+        """Works on a copy and takes no lock, so that Ctrl-C or a fork in the middle leaves nothing half done."""
+        state = self._state
+        if isinstance(state, Examined):
+            examined = replace(state, findings=Findings())
+            examined.findings.extend(state.findings)
+            codec = examined.check_tokenizer(self._checkpoint)
+            self._state = state = examined.report(self._target), codec
+        return state

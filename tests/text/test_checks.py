@@ -1,4 +1,3 @@
-import contextlib
 import dataclasses
 import subprocess
 import sys
@@ -145,10 +144,14 @@ FUZZ = settings(derandomize=True, deadline=None, max_examples=150, suppress_heal
 
 
 def survives(checkpoint):
-    if not any(code.startswith(("tokenizer-unusable", "pre-tok", "no-tok")) for code, _ in found(checkpoint)):
+    """Text fails only where the check has said so."""
+    codes = {code for code, _ in found(checkpoint)}
+    if codes & {"tokenizer-unusable", "pre-tokenizer-missing", "pre-tokenizer-unknown", "no-tokenizer"}:
+        with pytest.raises(TextError):
+            Codec(checkpoint).encode("Hello")
+    elif not codes & {"template-unusable", "round-trip"}:
         codec = Codec(checkpoint)
-        with contextlib.suppress(TextError):
-            assert isinstance(codec.decode(codec.prompt_ids("Hello <s>")), str)
+        assert "fox" in codec.decode(codec.prompt_ids("a fox"))
 
 
 @FUZZ

@@ -1,4 +1,6 @@
+import itertools
 import tracemalloc
+import types
 
 import pytest
 
@@ -49,7 +51,20 @@ def test_stop_ids_come_from_every_file(folder):
     assert Codec(folder(files, eos_token="</s>")).stop_ids == {2, 4, 22, 23}
 
 
-@pytest.mark.parametrize("prompt", [[], None, b"Hello", HELLO[0], ["Hello"], [1, 2], [{"role": "user"}], "\ud800"])
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        [],
+        None,
+        b"Hello",
+        HELLO[0],
+        ["Hello"],
+        [1, 2],
+        [{"role": "user"}],
+        [{"role": "user", "content": b"a"}],
+        "\ud800",
+    ],
+)
 def test_bad_prompts(prompt, folder):
     with pytest.raises(TextError, match=r"message|surrogate"):
         Codec(folder(chat_template=cases.CHATML)).prompt_ids(prompt)
@@ -113,6 +128,17 @@ RUNAWAYS = [
             ),
         )
     ),
+    *(
+        "{% set big = 'x' * 20000 %}{% set n = namespace(x=big) %}{{ " + expression + " }}"
+        for expression in (
+            *("strftime_now('%999999Y' * 2000)", "'%300000000d' is odd", "'%300000000d' is divisibleby(1)"),
+            *("'{:3{}}'.format(1, '00000000')", "'{:{:0<9}}'.format(1, 3)", "range(2000) | join([big])"),
+            *("[(big | safe).upper] * 2000", "([n] * 1500) | sort(attribute='x') | length"),
+            *("([n] * 1500) | join(attribute='x')", "range(2000) | groupby('x', default=big) | length"),
+            *("range(2000) | map(attribute='x', default=big) | sort | length", "big.rfind('xy' + big[:10000])"),
+            *("{}.fromkeys(range(0, 1500 * (2 ** 61 - 1), 2 ** 61 - 1))", "('www.a.org ' * 200) | urlize(target=big)"),
+        )
+    ),
     "{{ " + "(" * 5000 + ")" * 5000 + " }}",
     "x" * 300_000,
 ]
@@ -129,6 +155,23 @@ def test_a_runaway_template_is_stopped_in_bounded_memory(source, monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ range(999) | select('in', ['a']) | list }}",
+        "{{ messages[0].content.zfill(999) | selectattr('0.0.0.0.x') | list }}",
+        "{% set x = messages %}" + "{% if x in x %}{% endif %}" * 200,
+        "{% set x = 7 %}" + "{% if x // x %}{% endif %}" * 200,
+    ],
+    ids=["test", "attribute", "comparison", "division"],
+)
+def test_the_clock_is_read_where_a_template_makes_nothing(source, monkeypatch):
+    """Each reading of this clock is a twentieth of a second later."""
+    monkeypatch.setattr(budget, "time", types.SimpleNamespace(thread_time=itertools.count(0, 0.05).__next__))
+    with pytest.raises(TextError, match="seconds"):
+        ChatTemplate(source, {}).render(HELLO)
 
 
 def test_a_slow_template_is_stopped(monkeypatch):

@@ -90,10 +90,10 @@ def _check_ending(
         return
     marks = [token for token in ending if token in lexicon.control]
     marks += [token for token in ending if lexicon.added.get(token, "").strip()]
-    if marks:
-        why = f"{listed(codec, marks[:1])}, which is in no stop set"
-    elif (marker := MARKER.search(text)) and marker[0] not in tokens:
+    if (marker := MARKER.search(text)) and marker[0] not in tokens:
         why = f"{marker[0]!r}, which is no token of this tokenizer"
+    elif marks:
+        why = f"{listed(codec, marks[:1])}, which is in no stop set"
     elif marker and tokens[marker[0]] not in codec.stop_ids:
         why = f"{listed(codec, [tokens[marker[0]]])}, which is in no stop set"
     elif "eos_token" in (codec.chat_template or "") and "eos_token" not in lexicon.names:

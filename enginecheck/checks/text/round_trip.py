@@ -16,6 +16,8 @@ _WORDS, _FEWEST_WORDS, _MOST_SEARCHED = 32, 4, 20_000
 def check_round_trip(codec: Codec, findings: Findings) -> None:
     """Warn if text does not come back, or is not cut into the tokens that the vocabulary has for it."""
     lexicon = codec.lexicon
+    if lexicon.size < 256:  # a character model has only the letters of its training text
+        return
     for sample in (_SENTENCE, *(_IN_A_CHAT if lexicon.template else ())):
         try:
             back = codec.decode(codec.encode(sample, add_special=False))
