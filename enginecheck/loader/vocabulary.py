@@ -179,7 +179,7 @@ def tokenizer_settings(files: SideFiles) -> dict[str, Any]:
     listed: list[Any] | None = None
     for value in (settings.get(extra), older.get(extra)):
         if isinstance(value, dict):
-            named |= value
+            named, listed = named | value, None
         elif isinstance(value, list):
             listed = [*(listed or ()), *value]
     settings |= older
