@@ -91,7 +91,9 @@ def test_another_alignment_and_no_extension(tmp_path, alignment):
 
 @pytest.mark.parametrize("case", SOUND)
 def test_unusual_but_sound(tmp_path, case):
-    assert list(open_checkpoint(put(tmp_path, SOUND[case])).tensors.values())[-1].nbytes in (12, 32)
+    path = put(tmp_path, SOUND[case])
+    want = [(each.name, each.data_offset, each.n_bytes) for each in gguf.GGUFReader(path).tensors]
+    assert [(each.name, each.offset, each.nbytes) for each in open_checkpoint(path).tensors.values()] == want
 
 
 @pytest.mark.parametrize("cause", DAMAGED)
