@@ -27,7 +27,8 @@ def diff(
 ) -> int:
     """Compare two checkpoints' programs, vocabularies, special tokens, stop sets and chat templates.
 
-    The exit code is 0 if they are the same function of their weights, 1 if not, and 2 if one is unreadable.
+    The exit code is 0 if they are the same function of their weights, 1 if not or if it cannot tell, and 2 if
+    one is unreadable.
     """
     names = {"a": common.without_secrets(a), "b": common.without_secrets(b)}
     with common.failing_in(format, names), Meter("Comparing") as meter:

@@ -16,6 +16,7 @@ class Difference:
     b: str
     layers: tuple[int, ...] = ()
     keys: tuple[str, ...] = ()  # the keys, files or tensors behind it, on either side
+    certain: bool = True  # False where the two may be one model all the same
 
     def to_dict(self) -> dict[str, Any]:
         """The difference as JSON holds it."""
@@ -33,6 +34,7 @@ class TensorError:
     b: str
     error: float | None  # None where a value is not finite
     allowed: float
+    excess: str | None = None  # what rounding does not explain, in words
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,11 @@ class Diff:
         """Whether they are the same function of their weights."""
         return not self.differences
 
+    @property
+    def conclusive(self) -> bool:
+        """False where they are not `same` only because the comparison cannot tell."""
+        return self.same or any(each.certain for each in self.differences)
+
     def to_dict(self) -> dict[str, Any]:
         """The comparison as `--format json` prints it."""
         return {
@@ -58,6 +65,7 @@ class Diff:
             "a": self.a,
             "b": self.b,
             "verdict": "same" if self.same else "different",
+            "conclusive": self.conclusive,
             "differences": [each.to_dict() for each in self.differences],
             "notes": [each.to_dict() for each in self.notes],
             "tensors": [asdict(each) for each in self.tensors],

@@ -59,3 +59,9 @@ def test_equal_tensors_are_not_ranked(cli):
     assert (
         "All 21 tensors are equal." in cli("diff", fixture("llama-chat"), fixture("llama-chat", "gguf"), "--deep").words
     )
+
+
+def test_diff_says_when_it_cannot_tell(cli, tmp_path):
+    folder = copy_safetensors("llama", tmp_path / "m", config={"model_type": "novel"})
+    found = cli("diff", folder, folder)
+    assert (found.code, found.out.startswith("! cannot tell"), "different" in found.out) == (1, True, False)

@@ -1,21 +1,21 @@
 """`diff`: whether two checkpoints, in any container and quantisation, are the same function of their weights."""
 
-from collections.abc import Iterable
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import partial
 
+from enginecheck.checks.compare import outside
+from enginecheck.checks.compare.modelfiles import compare_modelfiles
 from enginecheck.checks.compare.programs import Compared, Side, compare_programs
 from enginecheck.checks.compare.text import Text, compare_text
 from enginecheck.checks.verdict import Examined, Source, examine
 from enginecheck.checks.waivers import Waivers
+from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.small import read_small
-from enginecheck.loader.formats.types import DECODABLE
 from enginecheck.lowering.admission import needs
 from enginecheck.lowering.plan import draft
 from enginecheck.refusals import CheckpointError, Findings, Refusal
-from enginecheck.refusals.comparison import Diff, Difference, TensorError
+from enginecheck.refusals.comparison import Diff, Difference
 
 NOT_DEEP = "weight values (--deep)"
 
@@ -71,28 +71,50 @@ def compare(
     """`diff` on sources that have been examined."""
     findings, limits = Findings(), (a.traced.limit or 1, b.traced.limit or 1)
     # A program that is not wholly understood cannot be called the same as any other. A format changes no program.
-    broken = [(each, fault) for each in (a, b) for fault in faults(each) if deep or fault.kind != "Format"]
-    differences = [_fault(fault, each is a) for each, fault in broken[:_MOST_LISTED]]
+    own = [[fault for fault in faults(each) if deep or fault.kind != "Format"] for each in (a, b)]
+    broken = [_fault(fault, True, own[1]) for fault in own[0]]
+    broken += [_fault(fault, False, own[0]) for fault in own[1] if fault not in own[0]]
     sides = [side(each, context or max(limits)) for each in (a, b)]
-    compared = Compared()
-    if sides[0] and sides[1] and not any(fault.kind == "Shape" and "rope" in str(fault.key) for _, fault in broken):
+    compared, differences, unchecked = Compared(), [], []
+    if (
+        sides[0]
+        and sides[1]
+        and not any(fault.kind == "Shape" and "rope" in str(fault.key) for fault in own[0] + own[1])
+    ):
         compared = compare_programs(sides[0], sides[1])
         if sides[0].gguf != sides[1].gguf:
             differences += _unmasked(sides[0])
         if limits[0] != limits[1]:
             findings.note("diff.context", f"the models' own contexts are {limits[0]:,} and {limits[1]:,}")
+    else:
+        unchecked.append("the programs")
     for near in compared.near:
         findings.note("diff.near", f"{near}; that is within llama.cpp's own rounding", next(iter(near.keys), None))
     texts = Text.of(a.checkpoint), Text.of(b.checkpoint)
-    differences += compared.differences + compare_text(*texts, findings)
-    unchecked = [] if all(each.codec for each in texts) else ["text (that takes a usable tokenizer on each side)"]
-    errors: list[TensorError] = []
-    if deep and not broken:
-        errors = _weigh(a, b, compared, progress)
-        differences += _beyond_rounding(errors)
+    of_text = compare_text(*texts, findings)
+    unchecked += [] if all(each.codec for each in texts) else ["text (that takes a usable tokenizer on each side)"]
+    of_ollama, rest = compare_modelfiles(a.checkpoint, b.checkpoint)
+    unchecked += rest if broken else rest + _parts_left_out(a, b, deep, findings)
+
+    unknown = bool(broken) and not any(each.certain for each in broken)
+    by_name = unknown and a.checkpoint.container == b.checkpoint.container
+    if unknown:
+        why = "diff cannot tell whether they are one model, since it does not understand all of one"
+        findings.note("diff.cannot-tell", f"{why}; {_configs(a, b)}" if by_name else why)
+    programs, of_weights, errors = compared.differences, [], []
+    if deep and (by_name or not broken):
+        from enginecheck.checks.compare.deep import weigh, weigh_by_name
+
+        weighed = weigh_by_name(a, b, findings, progress) if broken else weigh(a, b, compared, findings, progress)
+        programs, of_weights, errors = programs if broken else weighed.programs, weighed.differences, weighed.errors
+        unchecked += weighed.unchecked
     else:
         unchecked.append("weight values" if deep else NOT_DEEP)
-    return Diff(a.source, b.source, tuple(differences), tuple(findings.notes), tuple(errors), tuple(unchecked))
+    found = (*broken[:_MOST_LISTED], *differences, *programs, *of_text, *of_ollama, *of_weights)
+    if found and not deep and not broken and not any(each.certain for each in found):
+        message = "the headers cannot tell whether the weights make up for this, as they do after `fix`; --deep can"
+        findings.note("diff.cannot-tell", message)
+    return Diff(a.source, b.source, found, tuple(findings.notes), tuple(errors), tuple(unchecked))
 
 
 def _unmasked(one: Side) -> list[Difference]:
@@ -104,37 +126,36 @@ def _unmasked(one: Side) -> list[Difference]:
     return [Difference("diff.attention", "local mixing that is not causal", a, b, keys=("is_causal",))]
 
 
-def _fault(refusal: Refusal, first: bool) -> Difference:
-    a, b = (str(refusal), "no such fault")[:: 1 if first else -1]
-    return Difference("diff.fault", "a fault in the checkpoint", a, b, keys=(refusal.key,) if refusal.key else ())
+def _fault(refusal: Refusal, first: bool, others: list[Refusal]) -> Difference:
+    """It tells the two apart only if it is a hole in the checkpoint, and the other is whole."""
+    other = "the same fault" if refusal in others else "no such fault"
+    a, b = (str(refusal), other)[:: 1 if first else -1]
+    keys, certain = (refusal.key,) if refusal.key else (), refusal.kind in ("MissingTensor", "Shape") and not others
+    return Difference("diff.fault", "a fault in the checkpoint", a, b, keys=keys, certain=certain)
 
 
-def _weigh(a: Examined, b: Examined, compared: Compared, progress: Progress | None) -> list[TensorError]:
-    from enginecheck.checks.compare.weights import Reader, compare_weights
-    from enginecheck.engine.views import Views
-    from enginecheck.loader.weights import Weights
-
-    for each in (a, b):
-        for name in each.traced.graph.weights if each.traced.graph else ():
-            if (format := each.traced.tensors[name].format) not in DECODABLE:
-                raise CheckpointError(f"{each.source}: {name} is stored as {format}, whose values cannot be read")
-    with closing(Weights(a.checkpoint, progress)) as first, closing(Weights(b.checkpoint, progress)) as second:
-        readers = Reader(Views(first), a.traced.tensors), Reader(Views(second), b.traced.tensors)
-        return compare_weights(compared.weights, *readers, progress)
+def _configs(a: Examined, b: Examined) -> str:
+    """What can be said of two configs without knowing what their keys mean."""
+    first, second = (each.checkpoint.config or {} for each in (a, b))
+    keys = [key for key in {**first, **second} if _plain(first.get(key)) != _plain(second.get(key))]
+    return f"the configs differ in {listing(keys, 5)}" if keys else "the configs are equal"
 
 
-def _beyond_rounding(errors: list[TensorError]) -> list[Difference]:
-    beyond = [each for each in errors if each.error is None or each.error > each.allowed]
-    found = [
-        Difference(
-            "diff.weights",
-            f"values of {each.a}",
-            f"rounding explains an error of {each.allowed:.2g}",
-            "values that are not finite" if each.error is None else f"an error of {each.error:.2g}",
-            keys=tuple(dict.fromkeys((each.a, each.b))),
-        )
-        for each in beyond[:_MOST_LISTED]
-    ]
-    if beyond[_MOST_LISTED:]:
-        found[-1] = replace(found[-1], what=f"{found[-1].what} and {len(beyond) - _MOST_LISTED:,} more tensors")
-    return found
+def _plain(value: object) -> object:
+    """A GGUF's long array is no list."""
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else value
+
+
+def _parts_left_out(a: Examined, b: Examined, deep: bool, findings: Findings) -> list[str]:
+    """What is not checked of the tensors outside two whole programs."""
+    found = outside.without_buffers(a, b, outside.pair_up(a, b))
+    names = [*(first for first, _ in found.pairs), *found.only[0], *found.only[1]]
+    if a.checkpoint.container != b.checkpoint.container:
+        return [f"{listing(names, 1)}, outside the programs (the containers name them differently)"] * bool(names)
+    if not deep and (lone := outside.lacking(found)):
+        for name, own, words in zip((a.source, b.source), found.only, (lone.a, lone.b), strict=True):
+            if own:
+                findings.note("diff.outside", f"outside the programs, only {name} has {words}", own[0])
+    if not deep:
+        return [f"{listing(names, 1)}, outside the programs (--deep)"] * bool(names)
+    return [f"the settings of what lies outside the programs, such as {names[0][:80]}"] if found.pairs else []

@@ -13,8 +13,10 @@ def drift(tuned: Examined, base: Examined, context: int | None) -> Findings:
     """
     findings = Findings()
     compared = compare(base, tuned, context)
-    findings.notes += compared.notes
-    tuned.unchecked += [f"against the base, {what}" for what in compared.unchecked if what != NOT_DEEP]
+    findings.notes += [note for note in compared.notes if note.code != "diff.cannot-tell"]
+    tuned.unchecked += [
+        f"against the base, {what.removesuffix(' (--deep)')}" for what in compared.unchecked if what != NOT_DEEP
+    ]
     tuned.unchecked.append("the base's weight values (diff --deep)")
     own_faults = {str(fault) for fault in faults(tuned)}  # which the verdict has already
     for each in compared.differences:
@@ -22,7 +24,7 @@ def drift(tuned: Examined, base: Examined, context: int | None) -> Findings:
         words = f"{each.what}: {each.b}, and in the base {each.a}"
         if _expected(each):
             findings.note("base.expected", words, key)
-        elif each.b not in own_faults:
+        elif own_faults.isdisjoint((each.a, each.b)):
             findings.refuse(Program(words, code="base.drift", key=key))
     return findings
 

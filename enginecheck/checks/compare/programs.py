@@ -11,7 +11,7 @@ from typing import Any
 
 from enginecheck.lowering import Plan
 from enginecheck.lowering.admission import key_among
-from enginecheck.lowering.units.attention import Borrowed
+from enginecheck.lowering.units.attention import Borrowed, Heads
 from enginecheck.lowering.units.base import Unit, leaf, name_of
 from enginecheck.lowering.units.parts import Rotation
 from enginecheck.lowering.units.stream import Embedding, Head
@@ -62,9 +62,11 @@ _FIELDS: dict[str, tuple[str, str, Sequence[str]]] = {
     "Branch.scale": ("scale", "residual scale", _keys_of("block.scale")),
     "Head.scale": ("scale", "logit scale", _keys_of("head.scale")),
     "Head.softcap": ("scale", "cap on the logits", _keys_of("head.softcap")),
+    "biases": ("bias", "bias", _keys_of("experts.bias")),
     "bias": ("bias", "bias", (*_keys_of("attention.bias"), *_keys_of("ffn.bias"))),
 }
 _NEGLIGIBLE_EPS = 1e-5
+_FACTORS = ("scale", "input_scale", "factor", "table_scale", "projection_scale")  # each could be in a weight instead
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ class Compared:
     differences: list[Difference] = field(default_factory=list)
     near: list[Difference] = field(default_factory=list)
     weights: dict[tuple[Node, Node], None] = field(default_factory=dict)  # those that stand in the same place
+    lone_biases: list[tuple[int, Node]] = field(default_factory=list)  # that one side has, with that side's number
+    orders: dict[Node, list[int]] = field(default_factory=dict)  # A's rows in the order of B's rope pairs
 
 
 def compare_programs(a: Side, b: Side) -> Compared:
@@ -102,8 +106,12 @@ def compare_programs(a: Side, b: Side) -> Compared:
     ties = [_tied(side) for side in (a, b)]
     if None not in ties and ties[0] != ties[1]:
         words = ["tied to the embedding" if tie else "its own matrix" for tie in ties]
-        walk.differ("tying", "head", words[0], words[1], ("tie_word_embeddings",))
-    return Compared(_merged(walk.found), _merged(walk.near), walk.weights)
+        walk.differ("tying", "head", words[0], words[1], ("tie_word_embeddings",), certain=False)
+    differences = _merged(walk.found)
+    if any(each.code == "diff.scale" and not each.certain for each in differences):
+        # A stream that is scaled as a whole needs another epsilon.
+        differences = [replace(each, certain=False) if each.code == "diff.epsilon" else each for each in differences]
+    return Compared(differences, _merged(walk.near), walk.weights, walk.lone_biases, walk.orders)
 
 
 def _places(plan: Plan) -> dict[tuple[int | None, object], Unit]:
@@ -134,14 +142,18 @@ class _Walk:
         self.found: dict[Difference, dict[int | None, None]] = {}
         self.near: dict[Difference, dict[int | None, None]] = {}
         self.weights: dict[tuple[Node, Node], None] = {}
+        self.lone_biases: list[tuple[int, Node]] = []
+        self.orders: dict[Node, list[int]] = {}
         self._ropes: dict[tuple[Rotation, Rotation], bool] = {}
 
-    def differ(self, code: str, what: str, a: Any, b: Any, names: Sequence[str], near: bool = False) -> None:
+    def differ(
+        self, code: str, what: str, a: Any, b: Any, names: Sequence[str], near: bool = False, certain: bool = True
+    ) -> None:
         keys = [key for side in self.sides for name in names if (key := key_among(side.keys, (name,)))]
         # An absent key can be the cause too: llama.cpp's converter acts on `scoring_func`, and transformers does not.
         if not keys or names[0] == "scoring_func":
             keys = [*names[:1], *keys]
-        found = Difference(f"diff.{code}", what, _words(a), _words(b), keys=tuple(dict.fromkeys(keys)))
+        found = Difference(f"diff.{code}", what, _words(a), _words(b), keys=tuple(dict.fromkeys(keys)), certain=certain)
         (self.near if near else self.found).setdefault(found, {})[self.layer] = None
 
     def compare(self, a: Any, b: Any, path: tuple[str, ...]) -> None:
@@ -155,6 +167,8 @@ class _Walk:
         elif isinstance(a, Borrowed) and isinstance(b, Borrowed):
             self.compare(a.node.tracer.layers.get(a.node), b.node.tracer.layers.get(b.node), (*path, "shared layer"))
         elif type(a) is type(b) and is_dataclass(a):
+            if isinstance(a, Heads):
+                self._pair_rows(a, b)
             for name, value in vars(a).items():
                 self.compare(value, getattr(b, name), (*path, f"{type(a).__name__}.{name}"))
         elif isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
@@ -162,6 +176,25 @@ class _Walk:
                 self.compare(*pair, path)
         elif not (math.isclose(a, b, rel_tol=1e-5) if isinstance(a, float) and isinstance(b, float) else a == b):
             self._fields_differ(a, b, path)
+
+    def _pair_rows(self, a: Heads, b: Heads) -> None:
+        """Scores are sums over a head, so Q and K may both store their rope's pairs in the other order."""
+        if a.rotation and b.rotation and a.rotation.rope.adjacent != b.rotation.rope.adjacent:
+            dims = a.rotation.rope.dims
+            halves = [*range(0, dims, 2), *range(1, dims, 2)]
+            head = [*(halves if a.rotation.rope.adjacent else sorted(range(dims), key=halves.__getitem__))]
+            head += range(dims, a.size)
+            order = [index * a.size + place for index in range(a.count) for place in head]
+            self.orders |= {node: order for node in (a.projection.weight, a.projection.bias) if node}
+
+    def _is_foldable(self, a: Any, b: Any, name: str) -> bool:
+        """Whether other weights could make up for this difference."""
+        if isinstance(a, Rotation) and isinstance(b, Rotation):
+            return self._same_rope(replace(a, rope=replace(a.rope, adjacent=b.rope.adjacent)), b)
+        if name in ("bias", "biases") and (lone := [(side, each) for side, each in enumerate((a, b)) if each]):
+            self.lone_biases += lone
+            return True
+        return name in _FACTORS and all(each is None or isinstance(each, float) for each in (a, b))
 
     def _weights(self, a: Node, b: Node, path: tuple[str, ...]) -> None:
         if not a.constant:
@@ -192,7 +225,8 @@ class _Walk:
         # llama.cpp has one GELU, a float16 table, and one epsilon, also for the inner norms that transformers fixes.
         inner = last == "DeltaNet.eps" or any(step.startswith("LatentAttention.") for step in path)
         near = (small and inner) or (last.endswith("activation") and {a, b} == {"gelu", "gelu_tanh"})
-        self.differ(code, what, a, b, keys, near and self.sides[0].gguf != self.sides[1].gguf)
+        near = near and self.sides[0].gguf != self.sides[1].gguf
+        self.differ(code, what, a, b, keys, near, certain=not self._is_foldable(a, b, ends[1]))
 
     def _same_rope(self, a: Rotation, b: Rotation) -> bool:
         """By the frequencies themselves, since one container may store what the other has a formula for."""

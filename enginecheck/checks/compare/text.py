@@ -152,7 +152,12 @@ def _templates(a: "Codec", b: "Codec") -> Iterator[_Found]:
         )
         yield _Found("chat-template", "chat template", list(states), "template")
     elif pair:
-        agreeing = takewhile(lambda letters: letters[0] == letters[1], zip(*map(str, pair), strict=False))
-        start = max(len(list(agreeing)) - 20, 0)
         what = "chat template" if pair is sources else "text that the chat template writes"
-        yield _Found("chat-template", what, [repr(str(each)[start : start + 70]) for each in pair], "template")
+        yield _Found("chat-template", what, where_they_part(str(pair[0]), str(pair[1])), "template")
+
+
+def where_they_part(a: str, b: str) -> list[str]:
+    """Each text around the first letter in which they differ."""
+    agreeing = takewhile(lambda letters: letters[0] == letters[1], zip(a, b, strict=False))
+    start = max(len(list(agreeing)) - 20, 0)
+    return [repr(each[start : start + 70]) for each in (a, b)]

@@ -95,7 +95,7 @@ def _runnable(examined: Examined, report: Report, on_the_engine: bool) -> Plan:
 def _ids(sides: Sequence[Examined], text: str | None, count: int, vocabulary: int, findings: Findings) -> list[int]:
     for side in sides:
         if codec := Text.of(side.checkpoint).codec:
-            ids = codec.encode(TEXT if text is None else text)[:count]
+            ids = codec.encode_start(TEXT if text is None else text, count)
             if text is not None and not ids:
                 raise TextError("the text is empty")
             if text is not None or (ids and max(ids) < vocabulary):

@@ -30,7 +30,10 @@ def _closing(page: Page, notes: Sequence[Notice], unchecked: Sequence[str] = ())
 
 def diff_page(found: Diff, page: Page) -> Page:
     """Each difference with both sides, then the tensors that are furthest apart."""
-    _heading(page, "✓ same" if found.same else "✗ different", f"A {found.a} · B {found.b}")
+    verdict = "✓ same" if found.same else "✗ different"
+    if not found.conclusive and any(each.code == "diff.fault" for each in found.differences):
+        verdict = "! cannot tell"
+    _heading(page, verdict, f"A {found.a} · B {found.b}")
     for each in found.differences:
         where = f", {wording.layers_in_words(each.layers, None)}" if each.layers else ""
         page.paragraph(Span(each.what + where, "bold"), 2)
@@ -38,7 +41,8 @@ def diff_page(found: Diff, page: Page) -> Page:
         page.table([(Span(name, "dim"), words) for name, words in rows.items() if words], 4)
         page.blank()
     if found.tensors and all(tensor.error == 0 for tensor in found.tensors):
-        page.paragraph(f"All {len(found.tensors):,} tensors are equal.", 2)
+        count = f"{len(found.tensors):,} tensors"
+        page.paragraph(f"All {count} are equal." if found.same else f"The {count} that were compared are equal.", 2)
     elif found.tensors:
         page.paragraph(Span(f"The largest errors of {len(found.tensors):,} tensors", "bold"), 2)
         for tensor in found.tensors[:_RANKED]:
