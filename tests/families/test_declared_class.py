@@ -222,3 +222,9 @@ def test_one_lost_expert_and_one_stray_tensor_are_two_faults(tmp_path):
     lost, stray = (f"model.layers.0.mlp.experts.1.up_proj.{part}" for part in ("weight", "bias"))
     folder = copy_safetensors("qwen3_moe", tmp_path, tensors={lost: REMOVE, stray: np.ones(2, "f4")})
     assert check(folder).refusals == (MissingTensor(lost), UnreadTensor(stray))
+
+
+@pytest.mark.parametrize("name", ["gemma4_text", "mimo_v2_flash"])
+def test_one_rope_block_in_a_family_that_needs_one_for_each_kind_of_layer(tmp_path, name):
+    config = {"rope_scaling": {"rope_type": "linear", "factor": 2.0}, "rope_theta": 70.0}
+    assert [each.key for each in check(copy_safetensors(name, tmp_path, config=config)).refusals] == ["rope_scaling"]

@@ -216,20 +216,18 @@ def _judge(label, ours, model, loading):
         return judge.without_reference(label, ours, judge.in_short(loading), admitted)
     if lost := _lost(loading):
         return judge.without_reference(label, ours, f"transformers lacks or cannot use {lost[0]}", Outcome.WRONG)
-    decoded, has_cache = None, True
-    if ours.logits is not None:
-        try:
-            decoded = reference.decoded(model, IDS[:DECODED], PREFIX)
-            has_cache = decoded is not None
-        except Exception:  # a config that breaks only transformers' cache is judged by its single pass
-            pass
+    try:
+        decoded = reference.decoded(model, IDS[:DECODED], PREFIX)
+    except Exception as error:
+        if ours.logits is None:
+            return judge.without_reference(label, ours, judge.in_short(error))
+        decoded = None  # what is admitted although generate() fails must still match the single pass
     try:
         logits = reference.single_pass(model, IDS)
     except Exception as error:
         return judge.without_reference(label, ours, judge.in_short(error))
     if not np.isfinite(logits).all():
         return judge.without_reference(label, ours, "transformers' logits are not finite")
-    decoded = decoded if has_cache else logits[PREFIX - 1 : DECODED]
     return judge.compare(label, ours, logits, decoded, support.tolerance(model.state_dict()))
 
 

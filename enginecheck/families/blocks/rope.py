@@ -103,6 +103,8 @@ def by_layer_type(m: Builder, kind: str, size: int, thetas: Mapping[str, float] 
         every = block(m, old if key == "rope_scaling" else blocks, key) if "ropes" not in m.memo else m.memo["ropes"]
         m.memo["ropes"] = every
         every.read.update(dict.fromkeys((FULL, SLIDING)))
+        if not thetas and not every.given(kind):
+            raise m.config.invalid(key, f"an object with a block for each kind of layer, such as {kind}")
         own = dict(every.block(kind)) if every.given(kind) else {}
         outside = {name: _top_level(m, name) for name in ("rope_theta", "partial_rotary_factor")}
         if thetas:
