@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from enginecheck.engine.text import budget
+from enginecheck.engine.text import budget, template
 from enginecheck.engine.text.codec import Codec
 from enginecheck.engine.text.errors import TextError
 from enginecheck.engine.text.template import ChatTemplate
@@ -13,15 +13,13 @@ from fixtures.text import cases
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
-@pytest.mark.parametrize("template", [cases.CHATML, "{{ bos_token }}" + cases.CHATML])
+@pytest.mark.parametrize("source", [cases.CHATML, "{{ bos_token }}" + cases.CHATML])
 @pytest.mark.parametrize("container", ["safetensors", "gguf"])
-def test_bos_comes_once(template, container, folder, gguf_file):
+def test_bos_comes_once(source, container, folder, gguf_file):
     if container == "gguf":
-        codec = Codec(gguf_file(cases.gguf_metadata("gpt2", "llama3") | {"tokenizer.chat_template": template}))
+        codec = Codec(gguf_file(cases.gguf_metadata("gpt2", "llama3") | {"tokenizer.chat_template": source}))
     else:
-        codec = Codec(
-            folder({"tokenizer.json": cases.tokenizer_json(bos=True)}, chat_template=template, bos_token="<s>")
-        )
+        codec = Codec(folder({"tokenizer.json": cases.tokenizer_json(bos=True)}, chat_template=source, bos_token="<s>"))
     assert codec.decode(codec.prompt_ids("Hello")) == "<s><|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"
     assert codec.prompt_ids(HELLO) == codec.prompt_ids("Hello", chat=True)
     for text in ("Hello", "<s>Hello"):
@@ -140,6 +138,9 @@ RUNAWAYS = [
         )
     ),
     "{{ " + "(" * 5000 + ")" * 5000 + " }}",
+    "{{ range(999) | select('in', ['a'] * 5000) | list }}",
+    "{% set a = ['a'] * 5000 %}" + "{% if 1 in a %}{% endif %}" * 200,
+    "".join(f"{{% if v{n} %}}{{% endif %}}" for n in range(1500)),
     "x" * 300_000,
 ]
 
@@ -172,6 +173,12 @@ def test_the_clock_is_read_where_a_template_makes_nothing(source, monkeypatch):
     monkeypatch.setattr(budget, "time", types.SimpleNamespace(thread_time=itertools.count(0, 0.05).__next__))
     with pytest.raises(TextError, match="seconds"):
         ChatTemplate(source, {}).render(HELLO)
+
+
+def test_a_template_that_would_take_long_to_compile(monkeypatch):
+    monkeypatch.setattr(template, "MOST_NODES", 100)
+    with pytest.raises(TextError, match="201 syntax nodes"):
+        ChatTemplate("{{a}}" * 200, {})
 
 
 def test_a_slow_template_is_stopped(monkeypatch):

@@ -24,6 +24,8 @@ from enginecheck.engine.text.budget import STEP, Budget
 from enginecheck.engine.text.errors import TextError
 
 LONGEST_TEMPLATE = 1 << 18
+MOST_NODES = 40_000
+_MOST_NAMES_BY_BLOCKS = 2_000_000  # five times that of the largest published template
 
 _budget: ContextVar[Budget] = ContextVar("budget")
 
@@ -36,8 +38,10 @@ class ChatTemplate:
             raise TextError(f"the chat template has {len(source):,} characters, and the limit is {LONGEST_TEMPLATE:,}")
         try:
             tree = _sandbox().parse(source)
-            self.literals = {each.data for each in tree.find_all(nodes.TemplateData)}
-            self.literals |= {each.value for each in tree.find_all(nodes.Const) if isinstance(each.value, str)}
+            parts = list(tree.find_all(nodes.Node))
+            _require_compilable(parts)
+            self.literals = {each.data for each in parts if isinstance(each, nodes.TemplateData)}
+            self.literals |= {each.value for each in parts if isinstance(each, nodes.Const) and type(each.value) is str}
             tree = _Metering().visit(tree)
             self._template = _sandbox().from_string(tree.set_environment(_sandbox()))
         except TemplateSyntaxError as error:
@@ -58,12 +62,23 @@ class ChatTemplate:
             _budget.reset(before)
 
 
+def _require_compilable(parts: Sequence[nodes.Node]) -> None:
+    """Compiling runs outside the budget, and jinja2 copies its table of names for each block."""
+    if len(parts) > MOST_NODES:
+        raise TextError(f"it has {len(parts):,} syntax nodes, and the limit is {MOST_NODES:,}")
+    names = len({each.name for each in parts if isinstance(each, nodes.Name)})
+    blocks = sum(isinstance(each, nodes.If | nodes.For | nodes.Macro) for each in parts)
+    if names * blocks > _MOST_NAMES_BY_BLOCKS:
+        raise TextError(f"its {names:,} names times {blocks:,} blocks are over the limit of {_MOST_NAMES_BY_BLOCKS:,}")
+
+
 def _made(value: Any) -> Any:
     return _budget.get().made(value)
 
 
 def _timed(value: Any) -> Any:
-    _budget.get().spend(0)
+    """Read the clock, and count the items that a search of the value would visit."""
+    _budget.get().spend(len(value) if isinstance(value, list | tuple | range) else 0)
     return value
 
 
@@ -78,6 +93,9 @@ def _foreseen(operation: str, arguments: Sequence[Any], options: Mapping[str, An
     budget = _budget.get()
     if operation in ("join", "|join", "sum", "fromkeys", "sort", "groupby"):
         arguments = [budget.made(list(each)) if isinstance(each, Iterator) else each for each in arguments]
+    if operation == "in":
+        for each in (*arguments[1:], *options.values()):
+            _timed(each)
     if arguments:
         named = [options[name] for name in sorted(options, reverse=True)]  # `old` before `new`, as if by position
         budget.foresee(operation, arguments[0], [*arguments[1:], *named])
