@@ -140,7 +140,8 @@ class Codec:
             from enginecheck.engine.text.template import ChatTemplate
 
             template = ChatTemplate(self.chat_template, lexicon.names)
-            self._compiled = template, lexicon.sanitising and Sanitiser(lexicon, lexicon.sanitising, template.literals)
+            setting = lexicon.sanitising
+            self._compiled = template, Sanitiser(lexicon, setting, template.literals) if setting else None
         return self._compiled
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +25,8 @@ def stream(
 
     `feed` is given at most `room` tokens in all. Bad arguments raise at once, before the first piece is asked for.
     """
-    given: object = [] if stop is None else stop
-    stops = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    given: Any = [] if stop is None else stop
+    stops: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(each, str) and each for each in stops):
         raise ValueError(f"stop must hold strings that are not empty, not {stop!r}")
     if max_tokens is not None and (
