@@ -201,7 +201,11 @@ class GgufConfig(Config):
         value = self.get(key)
         found = self._types.get(self.path(key), kind) if self.given(key) else kind
         if kind == "u32" and found in ("array[u32]", "array[i32]") and self._own(key) in _BY_LAYER:
-            return self.items(key, self.size("num_hidden_layers"))[self.layer or 0]
+            values = self.items(key, self.size("num_hidden_layers"))
+            # llama.cpp routes every layer by the first one's count, and sums only as many as the layer's own.
+            if self._own(key) == "expert_used_count" and len(set(values)) > 1:
+                raise self.invalid(key, "the same in every layer")
+            return values[self.layer or 0]
         if found != kind:
             raise ConfigError(self.path(key), f"{self.path(key)} is stored as {found}, and llama.cpp needs {kind}")
         return value

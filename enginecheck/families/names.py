@@ -22,7 +22,14 @@ def with_head(family: Family) -> Family:
     base = family.bodies[0].partition(".")[0]
     bodies = (f"{base}.{family.bodies[0]}",) if family.more_bodies is None else family.more_bodies
     heads = (f"{base}.{family.heads[-1]}",) if family.more_heads is None else family.more_heads
-    return replace(family, bodies=(*family.bodies, *bodies), heads=(*family.heads, *heads))
+    again = rf"(?:{base}\.|model\.)?"
+    return replace(
+        family,
+        bodies=(*family.bodies, *bodies),
+        heads=(*family.heads, *heads),
+        left_out={f"{again}(?:{start})": what for start, what in family.left_out.items()},
+        inert_tensors=[f"{again}(?:{name})" for name in family.inert_tensors],
+    )
 
 
 def as_loaded(tensors: Tensors, family: Family, reader: str, findings: Findings) -> Tensors:
@@ -51,10 +58,29 @@ def as_loaded(tensors: Tensors, family: Family, reader: str, findings: Findings)
     return tensors
 
 
-def _other_body(tensors: Tensors, family: Family, layers: str) -> str | None:
-    """The layers' prefix, if it is made only of modules that transformers' own classes have."""
+def with_loaded_head(tensors: Tensors, family: Family, reader: str, findings: Findings) -> Tensors:
+    """The same for the head of an untied model, if it is stored only under a prefix that `reader` does not load."""
+    if not tensors or any(f"{head}.weight" in tensors for head in family.heads):
+        return tensors
+    usual = family.heads[0]
+    elsewhere = re.compile(rf"({_modules(family)}{usual.rpartition('.')[2]})\.weight")
+    head = next((found[1] for name in tensors if (found := elsewhere.fullmatch(name))), None)
+    if head is None:
+        return tensors
+    why = f"the head is stored as {head[:80]}, and {reader} looks for {usual}, so it leaves it random"
+    findings.refuse(Program(why, code="program.wrapper-prefix", key=head))
+    return {usual + name[len(head) :] if name.startswith(f"{head}.") else name: info for name, info in tensors.items()}
+
+
+def _modules(family: Family) -> str:
+    """A pattern for a prefix that is made only of modules that transformers' own classes have."""
     modules = {"model", "language_model", *".".join(family.bodies).split(".")} - {""}
-    first = re.compile(rf"((?:(?:{'|'.join(modules)})\.)*){re.escape(layers)}0\.")
+    return rf"(?:(?:{'|'.join(modules)})\.)*"
+
+
+def _other_body(tensors: Tensors, family: Family, layers: str) -> str | None:
+    """The layers' prefix, unless a training wrapper added to it."""
+    first = re.compile(rf"({_modules(family)}){re.escape(layers)}0\.")
     return next((found[1] for name in tensors if (found := first.match(name))), None)
 
 

@@ -83,7 +83,7 @@ def explain(checkpoint: Checkpoint, findings: Findings, waived: Callable[[Refusa
     for place, each in enumerate(findings.refusals):
         if each.code == "program.unknown-key" and each.key in keys:
             cause = _cause([_spelling(each.key, keys[each.key])])
-            detail = "llama.cpp ignores the key, and so may compute another model; its own converter's file has none"
+            detail = "llama.cpp ignores it and may compute another model, so check a GGUF from llama.cpp's converter"
             findings.refusals[place] = replace(cause, code=each.code, key=each.key, detail=detail)
         elif each.code == "program.unknown-family":
             findings.refusals[place] = replace(each, detail=_cause(signs).why)

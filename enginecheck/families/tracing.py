@@ -131,7 +131,10 @@ def _builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> tup
     values = checkpoint.config or {}
     family, config, rival = choosing.choose(str(traced.family), values, traced.findings)
     reader = classes.declared(values).name or "transformers"
-    return Builder(family, config, names.as_loaded(checkpoint.tensors, family, reader, traced.findings), context), rival
+    stored = names.as_loaded(checkpoint.tensors, family, reader, traced.findings)
+    if traced.family not in VISION and not (config.knows("tie_word_embeddings") and config.get("tie_word_embeddings")):
+        stored = names.with_loaded_head(stored, family, reader, traced.findings)
+    return Builder(family, config, stored, context), rival
 
 
 def _computes_the_same(rival: str, values: Mapping[str, Any], m: Builder, graph: Graph) -> bool:

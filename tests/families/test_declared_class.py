@@ -48,6 +48,13 @@ def test_names_that_the_class_leaves_random_are_refused_and_given_its_own(tmp_pa
     assert trace_checkpoint(open_checkpoint(folder)).tensors.keys() == read_tensors(name).keys()
 
 
+@pytest.mark.parametrize(("name", "stored"), [("llama4", "lm_head."), ("mistral3", "model.language_model.lm_head.")])
+def test_a_head_that_the_class_leaves_random_is_refused_and_given_its_own_name(tmp_path, name, stored):
+    folder = copy_safetensors(name, tmp_path, rename=moved("language_model.lm_head.", stored))
+    assert codes(folder) == ["program.wrapper-prefix"]
+    assert trace_checkpoint(open_checkpoint(folder)).tensors.keys() == read_tensors(name).keys()
+
+
 def test_a_tower_saved_inside_the_text_model_is_given_its_own_names(tmp_path):
     def nested(name):
         return moved("model.visual.", f"{QWEN}visual.")(moved(QWEN, f"{QWEN}language_model.language_model.")(name))
@@ -64,7 +71,7 @@ def test_a_tower_saved_inside_the_text_model_is_given_its_own_names(tmp_path):
         ("qwen3_5", QWEN, "model.", REMOVE),
         ("llama4", "language_model.", "", ["Llama4ForCausalLM"]),
         ("gemma3", LLAMA4, "model.language_model.model.", None),
-        ("llama", "", "model.", None),
+        *((name, "", "model.", None) for name in ("llama", "qwen3_5", "qwen3_vl", "gemma4")),
         ("llama", "model.layers.1.", "layers.1.", None),
         ("qwen3_moe", "model.layers.1.mlp.experts.", "layers.1.mlp.experts.", None),
     ],
@@ -227,4 +234,5 @@ def test_one_lost_expert_and_one_stray_tensor_are_two_faults(tmp_path):
 @pytest.mark.parametrize("name", ["gemma4_text", "mimo_v2_flash"])
 def test_one_rope_block_in_a_family_that_needs_one_for_each_kind_of_layer(tmp_path, name):
     config = {"rope_scaling": {"rope_type": "linear", "factor": 2.0}, "rope_theta": 70.0}
-    assert [each.key for each in check(copy_safetensors(name, tmp_path, config=config)).refusals] == ["rope_scaling"]
+    (refusal,) = check(copy_safetensors(name, tmp_path, config=config)).refusals
+    assert (refusal.code, refusal.key.partition(".")[0]) == ("program.config", "rope_scaling")

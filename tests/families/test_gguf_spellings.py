@@ -75,3 +75,9 @@ def test_draft_blocks_in_an_architecture_that_has_none(tmp_path, name):
     key = f"{GgufFile(fixture(name, 'gguf')).metadata['general.architecture']}.nextn_predict_layers"
     assert [each.key for each in check(copy_gguf(name, tmp_path, metadata={key: 1})).refusals] == [key]
     assert check(copy_gguf(name, tmp_path, metadata={key: 0})).admitted
+
+
+def test_a_number_of_chosen_experts_that_differs_by_layer(tmp_path):
+    key = "qwen3moe.expert_used_count"
+    assert [each.key for each in check(copy_gguf("qwen3_moe", tmp_path, metadata={key: [3, 1]})).refusals] == [key]
+    assert check(copy_gguf("qwen3_moe", tmp_path, metadata={key: [2, 2]})).admitted
