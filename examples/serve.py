@@ -43,7 +43,7 @@ class Handler(BaseHTTPRequestHandler):
             pieces = self.server.engine.generate(
                 request["prompt"], most, request.get("temperature", 0), request.get("seed")
             )
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             return self.send_error(400, explain=f"{type(error).__name__}: {error}")
         self.send_response(200)
         self.send_header("Content-Type", "text/plain; charset=utf-8")

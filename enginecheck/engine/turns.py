@@ -31,8 +31,9 @@ class Turns:
                 return work()
             finally:
                 self._release()
-        finally:
+        except BaseException:
             self._release()  # KeyboardInterrupt may have come during the first release
+            raise
 
     def entered(self, frame: FrameType | None = None) -> bool:
         """Whether this thread is inside `run`, as it may be in a signal handler.

@@ -42,6 +42,7 @@ def test_names_and_errors(cupy):
     fake = Gpu(emulator=None).cupy.cuda
     assert [name for name in vars(fake) if name != "cublas" and not hasattr(cupy.cuda, name)] == []
     for name, value in vars(fake.runtime).items():
-        assert callable(getattr(cupy.cuda.runtime, name)) or getattr(cupy.cuda.runtime, name) == value
+        real = getattr(cupy.cuda.runtime, name)
+        assert callable(real) if callable(value) else real == value, name
     assert issubclass(cupy.cuda.runtime.CUDARuntimeError, RuntimeError)
     assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)

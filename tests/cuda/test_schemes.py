@@ -6,7 +6,6 @@ import pytest
 from enginecheck.engine import calls
 from enginecheck.engine.cuda import selftest
 from enginecheck.engine.cuda.device import Device
-from enginecheck.engine.cuda.formats import module_of
 from enginecheck.engine.cuda.source import MODULES
 from enginecheck.loader.formats.blocks import Blocks
 from enginecheck.loader.formats.layout import BY_TENSOR, Layout
@@ -17,6 +16,9 @@ from tests.kernels.bench import assert_close
 from tests.kernels.test_matrices import multiplier
 
 SLOW = ("test_a_scheme_multiplies", "test_every_module")
+# The others are reordered, have tiles of 16 columns, or have other widths than 4 and 8 bits.
+ON_DEVICE = {"awq", "float_channel", "float_tensor", "fp8_tensor", "gptq_4", "gptq_4_v2", "gptq_8_channel"}
+ON_DEVICE |= {"int_channel", "modelopt", "mxfp4", "packed_4", "packed_8_channel"}
 
 
 @pytest.mark.parametrize("case", RECORDED)
@@ -27,7 +29,7 @@ def test_a_scheme_multiplies_as_its_makers_values_do(bench, case, tmp_path):
     matrix, values = whole.narrow(3, whole.rows - 3), expected.reshape(whole.rows, -1)[3:].astype(np.float64)
     x = bench.normal(20, matrix.columns)
     assert_close(multiplier(bench, matrix, tokens=17)(x, [1, 2, 17]), x @ values.T)
-    assert bench.backends[-1].fallbacks == (() if module_of(matrix) else (matrix.format,))
+    assert bench.backends[-1].fallbacks == (() if case in ON_DEVICE else (matrix.format,))
 
 
 @pytest.mark.parametrize("element", ["F8_E4M3", "F8_E5M2"])

@@ -233,7 +233,10 @@ def test_a_session_outlives_running_out_of_memory(name):
         try:
             backend.step([Segment(memory, 10**6, 8)], "all")
         except MemoryError:
-            backend.step([Segment(memory, 8, 8)], "all")
+            assert memory.length == 8
+        else:
+            raise AssertionError("the step found room")
+        backend.step([Segment(memory, 8, 8)], "all")
         assert (backend.array(out)[:8] == want).all()
         """,
     )
