@@ -64,6 +64,8 @@ def new_target(
         raise UsageError(f"{output} exists; --force replaces it")
     with Meter("Reading") as meter:
         sources = [model for source in (*first, *(others or ())) for model in expand_source(source)]
+        if output:
+            common.require_no_input(output, sources)
         examined = [examine(source, context, ignore=ignore or (), progress=meter) for source in sources]
     target = smallest_target(
         name or os.path.splitext(os.path.basename(output or "custom"))[0],
@@ -71,7 +73,7 @@ def new_target(
         [(each.plan, each.traced.tensors) for each in examined if each.plan],
         limits,
     )
-    if refused := [common.redacted(report) for each in examined if not (report := each.report(target)).admitted]:
+    if refused := [report for each in examined if not (report := each.report(target)).admitted]:
         for report in refused:
             common.show_reports(Outcome([report]), error=True)
         complain(f"no target admits {', '.join(report.source for report in refused)}, so none was written")

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from enginecheck.loader.formats.types import DECODABLE, GGML_TYPES, SAFETENSORS_BITS
+from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.features import features
 from enginecheck.refusals.sizes import parse_size
 
@@ -81,7 +82,9 @@ def implied_runtime(name: str, description: str) -> str:
 
 def _read(path: str) -> Target:
     if not os.path.isfile(path):
-        raise TargetError(f"there is no target {path!r}: give one of {', '.join(shipped())}, or a TOML file")
+        raise TargetError(
+            f"there is no target {without_secrets(path)!r}: give one of {', '.join(shipped())}, or a TOML file"
+        )
     try:
         with open(path, "rb") as file:
             data = file.read(_MOST_BYTES + 1)

@@ -3,10 +3,12 @@
 import json
 import math
 
+import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enginecheck import TargetError, check, load_target
+from enginecheck import TargetError, check, load, load_target
+from enginecheck.checks.verdict import examine
 from enginecheck.lowering.target import shipped_path
 from tests import support
 
@@ -25,6 +27,19 @@ VALUES = (
     SCALARS | st.lists(SCALARS | st.just([]), max_size=4) | st.dictionaries(KEYS, SCALARS | st.just({}), max_size=3)
 )
 STRAYS = ("layer_types", "rope_scaling", "per_layer_config", "auto_map", "sliding_window", "is_causal", "dtype")
+SHAPING = ("hidden_size", "vocab_size", "n_embd", "num_hidden_layers")  # the tensors hold these
+
+
+def is_well_formed(report):
+    """Its JSON is strict, and it refuses just where it has reasons, each of them documented."""
+    document = json.loads(json.dumps(report.to_dict(), allow_nan=False))
+    reasons = [bool(each["message"] and each["remedy"]) for each in document["refusals"]]
+    return all(reasons) and document["verdict"] == ("refused" if reasons else "admitted")
+
+
+def logits(source, **options):
+    with load(source, "numpy", **options) as engine, np.errstate(all="ignore"):
+        return engine.logits([0])
 
 
 def fuzzing(examples):
@@ -38,13 +53,20 @@ def paths(table, prefix=""):
             yield from paths(value, f"{prefix}{key}.")
 
 
-@fuzzing(400)
+@fuzzing(300)
 @given(st.sampled_from(list(CONFIGS)), st.data())
 def test_any_config_gives_a_verdict(folder, data):
     key = data.draw(st.sampled_from([*paths(CONFIGS[folder]), *STRAYS]))
     config = support.edited(CONFIGS[folder], {key: data.draw(VALUES)})
-    report = check(folder, "minimal", config=config)
-    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["verdict"] in ("admitted", "refused")
+    examined = examine(folder, config=config)
+    report, minimal = (examined.report(load_target(target)) for target in ("builtin", "minimal"))
+    assert is_well_formed(report)
+    assert is_well_formed(minimal)
+    assert report.admitted or not minimal.admitted
+    if key in SHAPING and config[key] != CONFIGS[folder][key]:
+        assert not report.admitted
+    if report.admitted and report.model.vocabulary:
+        assert logits(folder, config=config).shape == (1, report.model.vocabulary)
 
 
 @fuzzing(60)
@@ -55,8 +77,15 @@ def test_any_metadata_gives_a_verdict(tmp_path_factory, name, data):
     value = data.draw(
         st.sampled_from([0, 1, 3, 2**32 - 1, -1, 0.0, -1.0, math.inf, math.nan, True, "x", [0, 1], [0.5]])
     )
-    report = check(source.write(tmp_path_factory.mktemp("fuzz") / "model.gguf", metadata={key: value}))
-    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["verdict"] in ("admitted", "refused")
+    file = source.write(tmp_path_factory.mktemp("fuzz") / "model.gguf", metadata={key: value})
+    report, llama_cpp = (check(file, target) for target in ("builtin", "llama.cpp"))
+    assert is_well_formed(report)
+    assert is_well_formed(llama_cpp)
+    if key.endswith((".embedding_length", ".block_count")) and value != source.metadata[key]:
+        assert not report.admitted
+        assert not llama_cpp.admitted
+    if report.admitted:
+        assert np.isfinite(logits(file)).all()
 
 
 @fuzzing(150)

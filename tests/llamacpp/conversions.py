@@ -14,6 +14,8 @@ FOLDER = support.FIXTURES / "conversions"
 TOKENS = 28
 FAITHFUL = 1e-4  # the most error of a conversion that kept the model
 FAITHFUL_GELU = 2e-3  # llama.cpp looks GELU up in a float16 table
+EXACT = 1e-3  # the most error of `builtin` against llama.cpp, without that table
+SKETCH = 6
 _WITH_GELU = ("gemma", "gpt2", "starcoder2")
 
 # Each converts and loads without an error, and is then another model: the fixture, and the edit of its config.
@@ -27,7 +29,9 @@ CASES = {
 
 def names():
     """The fixtures that have a record."""
-    return sorted(path.stem for path in FOLDER.glob("*.jsonl") if path.stem not in ("schemes", "loading"))
+    return sorted(
+        path.stem for path in FOLDER.glob("*.jsonl") if path.stem not in ("schemes", "loading", "sources", "sweep")
+    )
 
 
 def lines(name):
@@ -52,12 +56,57 @@ def write_gguf(source, line, path):
 
     def tensor(name, change):
         if not isinstance(change, str):
-            return REMOVE if change is None else np.ones(change, np.float32)
+            return REMOVE if change is None else np.resize(source.tensors.get(name, np.float32(1)), change)
         kind, shape = gguf.GGMLQuantizationType[change], source.tensors[name].shape
         return np.zeros(gguf.quant_shape_to_byte_shape(shape, kind), np.uint8), kind
 
     tensors = {name: tensor(name, change) for name, change in line.get("tensors", {}).items()}
     return source.write(path, metadata=edit(line), tensors=tensors)
+
+
+def widened(name, path):
+    """A fixture's GGUF in F32, on which llama.cpp does not round."""
+    stored = support.GgufFile(support.fixture(name, "gguf"))
+    return support.GgufFile(stored.write(path, tensors=stored.tensors))
+
+
+def label(line):
+    """The fixture and the edit of a GGUF's line, in a few words."""
+    tensors = [f"{name}:{json.dumps(change)}" for name, change in line.get("tensors", {}).items()]
+    words = [f"{key}={json.dumps(value)[:40]}" for key, value in line.get("set", {}).items()]
+    words += [
+        *(f"-{key}" for key in line.get("remove", ())),
+        *tensors[:3],
+        *[f"+{len(tensors) - 3}"] * bool(tensors[3:]),
+    ]
+    return " ".join((line["fixture"], *(word.replace(" ", "") for word in words)))
+
+
+def refused_though_loading():
+    """The labels of the files that llama.cpp loads and the target is known to refuse."""
+    listed = (FOLDER / "refused.txt").read_text(encoding="utf-8").splitlines()
+    return {each for each in listed if each and not each.startswith("#")}
+
+
+def sketch(logits):
+    """A few seeded random projections, which keep the relative error between two sets of logits."""
+    directions = np.random.RandomState(0).standard_normal((SKETCH, logits.size))
+    return [float(f"{each:.5g}") for each in directions @ logits.ravel()]
+
+
+def false_admit(line, path):
+    """What a target got wrong about the GGUF of a line of sweep.jsonl, if it admitted too much."""
+    if not line["loads"]:
+        return "llama.cpp does not run it" if enginecheck.check(path, "llama.cpp", ignore=["*"]).admitted else None
+    if not enginecheck.check(path).admitted:
+        return None
+    if "logits" not in line:
+        return "builtin admits it, and no finite logits of llama.cpp are recorded"
+    ids = support.recorded(line["fixture"]).ids
+    with support.load_for(path, len(ids), backend="numpy") as engine:
+        error = support.relative_error(sketch(engine.logits(ids)), line["logits"])
+    allowed = support.LLAMA_CPP_TOLERANCE if line["fixture"].startswith((*_WITH_GELU, "gpt_neox")) else EXACT
+    return f"builtin is {error:.0e} from llama.cpp" if error > allowed else None
 
 
 def verdict(name, line, folder, target="llama.cpp"):

@@ -47,20 +47,41 @@ def test_quantised_sources(line, tmp_path):
     )
 
 
-LOADING = conversions.lines("loading")
+LOADING, SWEEP = conversions.lines("loading"), conversions.lines("sweep")
+REFUSED = conversions.refused_though_loading()
+
+
+def of(name, lines):
+    return [line for line in lines if line["fixture"] == name]
 
 
 @SHARES
 @pytest.mark.parametrize("name", sorted({line["fixture"] for line in LOADING}))
 def test_a_gguf_is_admitted_if_it_loads(name, default, tmp_path):
     source, wrong = support.GgufFile(support.fixture(name, "gguf")), []
-    for line in share([line for line in LOADING if line["fixture"] == name], itemgetter("loads"), default):
-        report = enginecheck.check(conversions.write_gguf(source, line, tmp_path / "model.gguf"), "llama.cpp")
-        # llama.cpp also loads values that describe no model, such as a theta of 0, and tensors that it never applies.
-        added = [each for each in report.refusals if each.code.startswith("llamacpp.")]
-        if any(each.code != "llamacpp.unverified" for each in added) if line["loads"] else report.admitted:
-            wrong.append(line)
+    for line in share(of(name, LOADING), itemgetter("loads"), default):
+        file = conversions.write_gguf(source, line, tmp_path / "model.gguf")
+        admitted = enginecheck.check(file, "llama.cpp", ignore=["*"]).admitted
+        if admitted != (line["loads"] and conversions.label(line) not in REFUSED):
+            wrong.append(conversions.label(line))
     assert wrong == []
+
+
+@SHARES
+@pytest.mark.parametrize("name", sorted({line["fixture"] for line in SWEEP}))
+def test_both_verdicts_hold_on_the_sweep(name, default, tmp_path):
+    source, wrong = conversions.widened(name, tmp_path / "model.gguf"), []
+    for line in share(of(name, SWEEP), itemgetter("loads"), default):
+        file, label = conversions.write_gguf(source, line, tmp_path / "model.gguf"), conversions.label(line)
+        if fault := conversions.false_admit(line, file):
+            wrong.append(f"{label}: {fault}")
+        if line["loads"] and enginecheck.check(file, "llama.cpp").admitted == (label in REFUSED):
+            wrong.append(f"{label}: refused.txt has the other verdict")
+    assert wrong == []
+
+
+def test_each_pinned_refusal_is_of_a_file_that_loads():
+    assert {conversions.label(line) for line in (*LOADING, *SWEEP) if line["loads"]} >= REFUSED
 
 
 @pytest.mark.parametrize(

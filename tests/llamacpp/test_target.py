@@ -60,7 +60,8 @@ def test_every_converted_fixture_loads(name):
     ],
 )
 def test_what_cannot_be_converted_or_verified(name, edit, code, words, tmp_path):
-    (refusal,) = enginecheck.check(copy_safetensors(name, tmp_path, config=edit), TARGET).refusals
+    refusals = enginecheck.check(copy_safetensors(name, tmp_path, config=edit), TARGET).refusals
+    (refusal,) = (each for each in refusals if each.code.startswith("llamacpp."))
     assert refusal.code == code
     assert words in refusal.message
 
@@ -69,6 +70,12 @@ def test_what_cannot_be_converted_or_verified(name, edit, code, words, tmp_path)
 def test_an_architecture_without_a_family(name, code, tmp_path):
     file = copy_gguf("llama", tmp_path, metadata={"general.architecture": name})
     assert codes(enginecheck.check(file, TARGET).refusals) == [code]
+
+
+def test_a_doubled_prefix_that_only_transformers_loads(tmp_path):
+    source = copy_safetensors("llama", tmp_path, rename=lambda name: f"model.{name}")
+    assert enginecheck.check(source).admitted
+    assert codes(enginecheck.check(source, TARGET).refusals) == ["llamacpp.converter"]
 
 
 def test_a_file_that_the_converter_would_not_find(tmp_path):

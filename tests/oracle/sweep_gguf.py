@@ -69,7 +69,7 @@ def sweep(name, backend="numpy", only=""):
         stored = support.GgufFile(support.fixture(name, "gguf"))
         source = support.GgufFile(stored.write(path, tensors=stored.tensors))
         results, tolerance = [], support.LLAMA_CPP_TOLERANCE
-        for metadata, tensors in [({}, {}), *_mutants(source)]:
+        for metadata, tensors in [({}, {}), *mutants(source)]:
             label = judge.describe(metadata | tensors) or "unchanged"
             if (metadata or tensors) and only not in label:
                 continue
@@ -92,7 +92,7 @@ def sweep(name, backend="numpy", only=""):
         return results
 
 
-def _mutants(source):
+def mutants(source):
     """(metadata, tensors) edits, as `GgufFile.write` takes them."""
     prefix = source.metadata["general.architecture"] + "."
     own = {key: value for key, value in source.metadata.items() if key.startswith(prefix)}

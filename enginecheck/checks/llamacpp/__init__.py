@@ -1,7 +1,10 @@
 """The target `llama.cpp`: whether it loads a GGUF, and whether conversion keeps a safetensors model."""
 
+from dataclasses import replace
+
 from enginecheck.checks.verdict import Examined
-from enginecheck.lowering import Target
+from enginecheck.lowering import Target, load_target
+from enginecheck.lowering.admission import limit_refusals
 from enginecheck.refusals import Findings
 
 
@@ -10,6 +13,7 @@ def judge(examined: Examined, target: Target, listed: Findings) -> Findings:
     found = Findings()
     found.extend(listed)
     found.extend(examined.findings)
+    target = _within_own_lists(examined, target, found)
     if examined.checkpoint.container == "gguf":
         from enginecheck.checks.llamacpp.loading import judge_file
 
@@ -17,3 +21,11 @@ def judge(examined: Examined, target: Target, listed: Findings) -> Findings:
     from enginecheck.checks.llamacpp.conversion import judge_conversion
 
     return judge_conversion(examined, found)
+
+
+def _within_own_lists(examined: Examined, target: Target, found: Findings) -> Target:
+    """A user's target can narrow llama.cpp's formats and limits, and cannot widen them."""
+    own = load_target("llama.cpp")
+    if examined.plan:
+        found.refusals += limit_refusals(examined.plan.steps, own, examined.plan.context)
+    return replace(target, formats={role: names & own.formats[role] for role, names in target.formats.items()})

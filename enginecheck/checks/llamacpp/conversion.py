@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from enginecheck.checks.compare.diffing import side
 from enginecheck.checks.compare.programs import Side, compare_programs
-from enginecheck.checks.llamacpp import loading
+from enginecheck.checks.llamacpp.assertions import metadata_faults
+from enginecheck.checks.llamacpp.extras import is_read
 from enginecheck.checks.llamacpp.header import Header
 from enginecheck.checks.llamacpp.pinned import known
 from enginecheck.checks.llamacpp.prediction import chosen_class, predict
@@ -13,6 +14,7 @@ from enginecheck.checks.llamacpp.quantised import require_dequantisable
 from enginecheck.checks.llamacpp.recipes import RECIPES
 from enginecheck.checks.llamacpp.settings import ORIGINAL, Settings, Unconvertible
 from enginecheck.checks.llamacpp.text import warn_of_losses
+from enginecheck.checks.llamacpp.tokenizer import judge_tokenizer
 from enginecheck.checks.verdict import Examined
 from enginecheck.families import trace_checkpoint
 from enginecheck.loader import Checkpoint, TensorInfo
@@ -67,8 +69,12 @@ def judge_conversion(examined: Examined, found: Findings) -> Findings:
         require_dequantisable(examined.checkpoint, recipe.architecture, settings)
         _compare(examined, predict(examined, recipe, settings), examined.plan.context or 1, found)
     except Unconvertible as error:
-        found.refuse(Program(f"llama.cpp's converter would fail: {error}", code="llamacpp.converter", key=error.key))
+        found.refuse(error.refusal)
     if examined.checkpoint.tensors:
+        try:
+            judge_tokenizer(examined.checkpoint, recipe.architecture, Settings(config), found)
+        except Unconvertible as error:
+            found.refuse(error.refusal)
         warn_of_losses(examined.checkpoint, recipe.architecture, found)
     return found
 
@@ -94,12 +100,12 @@ def _compare(examined: Examined, header: Header, context: int, found: Findings) 
     converted = Checkpoint(source.name, "gguf", header.metadata, infos, (), source.folder, types=header.types)
     traced = trace_checkpoint(converted, context)
     faults = [each for each in traced.findings.refusals if not _is_idle_key(each, header.architecture)]
-    faults += loading.size_faults(header.metadata, header.architecture)
+    faults += metadata_faults(header.metadata, header.types, header.architecture)
     plan, gaps = draft(traced.graph, context) if traced.graph else (None, [])
-    by_key: dict[str | None, Program] = {}
+    by_key: dict[tuple[str, str | None], Program] = {}
     for fault in (*faults, *gaps):
         refusal = _unloadable(fault, header)
-        by_key.setdefault(refusal.key, refusal)
+        by_key.setdefault((refusal.code, refusal.key), refusal)
     found.refusals += by_key.values()
     ours = side(examined, context)
     if not (ours and plan and plan.steps) or gaps or any(each.kind != "UnreadTensor" for each in faults):
@@ -118,8 +124,9 @@ def _compare(examined: Examined, header: Header, context: int, found: Findings) 
 
 def _is_idle_key(refusal: Refusal, architecture: str) -> bool:
     """Families read these rope keys wherever a layer has that rope."""
-    unused = refusal.code == "program.unknown-key" and _ROPE_KEY.fullmatch(refusal.key or "")
-    return bool(unused) or loading.is_unread_key(refusal, architecture)
+    key = refusal.key or ""
+    idle = _ROPE_KEY.fullmatch(key) or not is_read(key.removeprefix(f"{architecture}."), architecture)
+    return refusal.code == "program.unknown-key" and bool(idle)
 
 
 def _unloadable(fault: Refusal, header: Header) -> Program:

@@ -13,7 +13,9 @@ from enginecheck.families.registry import ARCHITECTURES, text_family
 
 # What the converter passes over: other towers, a draft head, and three kinds of buffer.
 _SKIPPED = re.compile(
-    r"visual\.|vision[._]|audio[._]|projector\.|patch_embed|^(model\.)?mtp\."
+    r"(visual|talker|token2wav|code2wav|projector|patch_merger|patch_merge_mlp)\.|(vision|audio)[._]|patch_embed"
+    r"|pre_mm_projector_norm|image_newline|view_seperator|^(model\.)?(mlp|(mtp|vit|vpm|siglip2|conformer|connector"
+    r"|merger|resampler|sound_encoder|sound_projection|speech_embeddings)\.)"
     r"|\.(attention\.(masked_)?bias|rotary_emb\.inv_freq)$"
 )
 _LAYER = re.compile(r"\.layers\.(\d+)\.")
@@ -67,11 +69,16 @@ def _kept(examined: Examined, recipe: Recipe, settings: Settings) -> Shapes:
     """The tensors that the program reads, and the others that the converter does not pass over."""
     graph = examined.traced.graph
     stored = {name: tuple(map(int, shape)) for name, shape in (graph.weights if graph else {}).items()}
-    for name, info in () if examined.findings.refusals else examined.traced.tensors.items():
+    # A waiver does not take a tensor out of the files. A refusal that stands already explains those that are unread.
+    refused = not all(map(examined.waivers.covers, examined.findings.refusals))
+    unread = {each.key for each in examined.findings.refusals}
+    for name, info in () if refused else examined.traced.tensors.items():
         if name not in stored and not _SKIPPED.search(name):
             if _BUFFER.search(name):
                 raise Unconvertible(name, "it has no name for this buffer, which is no weight and can be removed")
             layer = _LAYER.search(name)
+            if not layer and name in unread and not name.endswith(".bias"):
+                raise Unconvertible(name, "it has no name for this tensor, waived or not; save the model without it")
             if not (layer and int(layer[1]) >= settings.depth and recipe.architecture in _DROP_DRAFTS):
                 stored[name] = info.shape
     return stored

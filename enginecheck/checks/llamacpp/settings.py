@@ -6,6 +6,7 @@ from typing import Any
 from enginecheck.families.blocks.layers import FULL, SLIDING
 from enginecheck.families.family import Family, Wrapper
 from enginecheck.families.registry import declaration, text_family
+from enginecheck.refusals import Program
 
 # transformers moves these into the rope block, or into other keys, before the converter can look for them.
 _CONSUMED = ("rope_theta", "rope_scaling", "rope_parameters", "rotary_pct")
@@ -19,6 +20,11 @@ class Unconvertible(Exception):
     def __init__(self, key: str, why: str) -> None:
         super().__init__(why)
         self.key = key
+
+    @property
+    def refusal(self) -> Program:
+        """The failure as a finding."""
+        return Program(f"llama.cpp's converter would fail: {self}", code="llamacpp.converter", key=self.key)
 
 
 def _block(value: object) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from enginecheck.families.registry import ARCHITECTURES, text_family
 
 _IN_LAYER = re.compile(r"(?:^|\.)(?:layers|h)\.(\d+)\.")
 _BODY = re.compile(r"^((model|language_model|transformer|gpt_neox|backbone)\.)+")
+_NESTED = re.compile(r"(model|transformer|gpt_neox|backbone)\.(\1|lm_head)\.")
 _EXPERT = re.compile(r"(?<=\.experts)\.\d+(?=\.)")
 _ONE_EXPERT = "#"  # starts the role of a tensor that is stored expert by expert
 _HEAD = "output.weight"
@@ -43,12 +44,15 @@ def convert(h: Header, stored: Shapes, steps: Sequence[Reshape], flipped: bool) 
     family, gguf = h.settings.family, text_family(ARCHITECTURES[h.architecture]).gguf
     roles = {name: role for role, name in family.names.items()} | dict.fromkeys(family.heads, "output")
     names = {**spelling.NAMES, **(gguf.names if gguf else {})}
+    # transformers loads a prefix that comes twice, or stands before the head. The converter's table has no such names.
+    if name := next((name for name in stored if _NESTED.match(name.replace("language_model.", ""))), None):
+        raise Unconvertible(name, "it does not know this prefix of a tensor's name")
     parts: dict[str, Shapes] = {}
     for (name, shape), count in Counter((_EXPERT.sub(".#", name), shape) for name, shape in stored.items()).items():
         layer = _IN_LAYER.search(name)
         own = name[layer.end() :] if layer else _BODY.sub("", name)
         role = _respelled(own.replace(".#", ""), roles)
-        shape = (shape[0], shape[2]) if len(shape) == 3 and "conv" in role else shape
+        shape = tuple(size for size in shape if size != 1) if len(shape) == 3 and "conv" in role else shape
         part = parts.setdefault(f"blk.{layer[1]}." if layer else "", {})
         part |= {_ONE_EXPERT + role: (count, *shape)} if ".#" in own else {role: shape}
     for prefix, shapes in parts.items():

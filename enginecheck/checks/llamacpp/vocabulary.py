@@ -5,16 +5,28 @@ from collections import Counter
 from enginecheck.checks.llamacpp.pinned import known
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import ABSENT, MODEL_KEY, PRE_KEY, TOKENS_KEY, UNUSABLE
-from enginecheck.refusals import Findings
+from enginecheck.refusals import Findings, Program
 
 _START = "tokenizer.ggml."
 _MERGES = f"{_START}merges"
 _BPE = ("gpt2", "hybriddna", "whitespace")
-_ROLES = ("bos", "eos", "eot", "eom", "unknown", "seperator", "padding", "mask")
-_FLAGS = ("add_bos_token", "add_eos_token", "add_sep_token", "add_space_prefix", "remove_extra_whitespaces")
+_VOUCHED = (*_BPE, "llama", "gemma4", "bert")  # the others set themselves up from tokens that they expect to find
+_ROLES = (
+    *("bos", "eos", "eot", "eom", "unknown", "seperator", "padding", "mask", "prefix", "suffix", "middle"),
+    *(f"fim_{part}" for part in ("pre", "suf", "mid", "pad", "rep", "sep")),
+)
+_FLAGS = (
+    *("add_bos_token", "add_eos_token", "add_sep_token", "add_space_prefix", "remove_extra_whitespaces"),
+    *("clean_spaces", "dna_auto_tags", "normalizer.nfc", "normalizer.lowercase", "normalizer.strip_accents"),
+)
+_PREPEND = f"{_START}metaspace.prepend_scheme"
+_PHI3_TOKENS = ("</s>", "<unk>", "<s>", "<|endoftext|>")
+_WITH_MASK = ("jina-v2-de", "jina-v2-es", "jina-v2-code", "mmbert")
 _BY_TOKEN = {f"{_START}scores": ("array[f32]", "array[i32]"), f"{_START}token_type": ("array[i32]",)}
 _TYPES = {
-    **dict.fromkeys((MODEL_KEY, PRE_KEY), ("str",)),
+    **dict.fromkeys((MODEL_KEY, PRE_KEY, _PREPEND), ("str",)),
+    f"{_START}token_type_count": ("u32",),
+    f"{_START}suppress_tokens": ("array[i32]",),
     **dict.fromkeys((TOKENS_KEY, _MERGES), ("array[str]",)),
     **{f"{_START}{role}_token_id": ("u32",) for role in _ROLES},
     **{_START + flag: ("bool",) for flag in _FLAGS},
@@ -38,10 +50,17 @@ def judge_vocabulary(checkpoint: Checkpoint, architecture: str, found: Findings)
     if model not in known("tokenizers"):
         return MODEL_KEY, f"it has no tokenizer {model!r:.60}" if model else f"{MODEL_KEY} is missing"
     if model in ("none", "no_vocab"):
-        if (key := f"{architecture}.vocab_size") not in metadata:
-            return key, f"without a tokenizer it needs {key}"
+        key, table = f"{architecture}.vocab_size", checkpoint.tensors.get("token_embd.weight")
+        if checkpoint.types.get(key) != "u32" or (table and table.shape[:1] != (metadata[key],)):
+            return key, f"without a tokenizer it needs the embedding's rows in {key}"
         found.warn("llamacpp.no-tokenizer", "the file has no tokenizer, so llama.cpp takes token ids only", MODEL_KEY)
         return None
+    if model not in _VOUCHED:
+        why = f"llama.cpp has the tokenizer {model}, and enginecheck cannot vouch that it loads with these tokens"
+        found.refuse(Program(why, code="llamacpp.unverified", key=MODEL_KEY))
+    schemes = ("never", "first") if model in (*_BPE, "gemma4") else ("never", "first", "always")
+    if metadata.get(_PREPEND, "never") not in schemes:
+        return _PREPEND, f"{_PREPEND} must be {' or '.join(schemes)}"
     if model in _BPE and pre and pre not in known("pre-tokenizers"):
         return PRE_KEY, f"it has no pre-tokenizer {pre!r:.60}"
     merged = (model in _BPE and pre != "kimi-k2") or model == "gemma4"
@@ -52,6 +71,9 @@ def judge_vocabulary(checkpoint: Checkpoint, architecture: str, found: Findings)
     for key in _BY_TOKEN:
         if len(metadata.get(key, tokens)) < len(tokens):
             return key, f"{key} has {len(metadata[key]):,} entries for {len(tokens):,} tokens"
+    name = str(metadata.get("general.name")).lower()
+    if ("phi-3" in name or "phi3" in name) and pre not in _WITH_MASK and (lacking := set(_PHI3_TOKENS) - set(tokens)):
+        return "general.name", f"it takes general.name to mean Phi-3, and then needs the token {min(lacking)}"
     # Bytes that are no UTF-8 are decoded as one character, so that such tokens only seem to be the same.
     twice = next((text for text, count in Counter(tokens).items() if count > 1 and text and "\ufffd" not in text), None)
     return (TOKENS_KEY, f"the token {twice!r:.60} is there twice") if twice else None

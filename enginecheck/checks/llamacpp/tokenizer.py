@@ -1,0 +1,147 @@
+"""What the converter requires of the tokenizer beside a safetensors checkpoint, and of the JSON files that it opens."""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from enginecheck.checks.llamacpp.settings import Settings, Unconvertible
+from enginecheck.engine.text.errors import TextError
+from enginecheck.engine.text.lexicon import Lexicon
+from enginecheck.loader import Checkpoint
+from enginecheck.loader.vocabulary import tokenizer_file
+from enginecheck.refusals import CheckpointError, Findings, Program
+
+if TYPE_CHECKING:
+    from enginecheck.engine.text.from_sentencepiece import SentencePieceModel
+
+_DEFINITION, _SETTINGS, _PIECES = "tokenizer.json", "tokenizer_config.json", "tokenizer.model"
+_KINDS = range(1, 7)  # of a SentencePiece model's pieces
+_LLAMAS = ("llama", "mistral3", "smollm3", "granite")
+_NEED_PIECES = ("gemma", "gemma2", "phi3")
+_PREFER_PIECES = (*_LLAMAS, *_NEED_PIECES, "gemma3", "qwen2", "qwen3", "mamba2")
+_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+_GLM = ("<|endoftext|>", "<|user|>")
+_NAMED_TOKENS = {"glm4": _GLM, **dict.fromkeys(("glm4_moe", "glm4_moe_lite"), (*_GLM, "[gMASK]", "<|observation|>"))}
+
+# How the converter lists the tokens. "pieces": from tokenizer.model, cut or padded to the embedding's rows.
+# "padded": through transformers, padded to them. "exact": through transformers, as many as the tokenizer has.
+Route = Literal["pieces", "padded", "exact"]
+
+
+def judge_tokenizer(checkpoint: Checkpoint, architecture: str, settings: Settings, found: Findings) -> None:
+    """Raises Unconvertible where the converter stops, and refuses where llama.cpp would not load its vocabulary."""
+    if not tokenizer_file(checkpoint.folder):
+        return  # a warning, since the weights can be judged before a tokenizer is put beside them
+    names = ["config.json", _DEFINITION, _SETTINGS, "chat_template.json"]
+    tables = {name: _table(checkpoint, name) for name in names}
+    _require_token_ids(checkpoint.config or {})
+    route = _route(checkpoint, architecture, settings, tables)
+    rows = settings.need("vocab_size")
+    if architecture == "mamba2" and rows % (step := settings.given.get("pad_vocab_size_multiple") or 16):
+        why = f"the converter pads the vocabulary to a multiple of {step}, and not the embedding's {rows:,} rows"
+        found.refuse(_unloadable(why, "pad_vocab_size_multiple"))
+    if route == "pieces":
+        _table(checkpoint, "added_tokens.json")
+        model = _pieces(checkpoint)
+        if architecture == "phi3":  # the others leave out the ids beyond the embedding
+            _require_rows({len(model.added(*_KINDS)) - 1: "", **_listed_ids(tables)}, rows)
+        return
+    for name in () if "added_tokens_decoder" in tables[_SETTINGS] else ("added_tokens.json", "special_tokens_map.json"):
+        _table(checkpoint, name)
+    lexicon, vocabulary = _lexicon(checkpoint), _inner(_inner(tables[_DEFINITION], "model"), "vocab")
+    ids = {token: text for text, token in lexicon.tokens().items()}
+    _require_rows(ids, rows)
+    if route == "exact" and len(ids) < rows:
+        why = f"the converter would list {len(ids):,} tokens, and not pad them to the embedding's {rows:,} rows"
+        found.refuse(_unloadable(why, _DEFINITION))
+    elif architecture == "gemma3" and (kept := len(vocabulary) + len(_added_tokens(tables))) < rows:
+        why = f"without {_PIECES}, the converter would cut the embedding to {kept:,} rows and list {rows:,} tokens"
+        found.refuse(_unloadable(why, _DEFINITION))
+    for text in _NAMED_TOKENS.get(settings.model_type, ()):
+        if text not in lexicon.added.values():
+            raise Unconvertible(_DEFINITION, f"it needs the added token {text} in this family")
+
+
+def _unloadable(why: str, key: str) -> Program:
+    return Program(f"the GGUF would not load: {why}", code="llamacpp.vocabulary", key=key)
+
+
+def _table(checkpoint: Checkpoint, name: str) -> dict[str, Any]:
+    """A JSON file as the converter opens it; empty if it is not there."""
+    try:
+        data = checkpoint.folder.read(name)
+        if data and data.startswith(b"\xef\xbb\xbf"):
+            raise Unconvertible(name, f"{name} starts with a byte order mark; save it as plain UTF-8")
+        table = {} if data is None else json.loads(data.decode())
+    except (CheckpointError, OSError, ValueError, RecursionError) as error:
+        raise Unconvertible(name, f"it cannot read {name}: {error}") from None
+    if not isinstance(table, dict):
+        raise Unconvertible(name, f"{name} holds no JSON object")
+    return table
+
+
+def _inner(table: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    return value if isinstance(value := table.get(key), Mapping) else {}
+
+
+def _require_token_ids(config: Mapping[str, Any]) -> None:
+    for key in (f"{role}_token_id" for role in _ROLES):
+        inside = config.get(key) is None
+        token = (_inner(config, "text_config") if inside else config).get(key)
+        if type(token) is int and token < 0:
+            raise Unconvertible("text_config." * inside + key, f"it takes no {key} of {token}; set it to null")
+
+
+def _route(checkpoint: Checkpoint, architecture: str, settings: Settings, tables: Mapping[str, Any]) -> Route:
+    if architecture == "phi3" and tables[_SETTINGS].get("tokenizer_class") == "GPT2Tokenizer":
+        return "padded"
+    if architecture in _PREFER_PIECES and checkpoint.folder.exists(_PIECES):
+        return "pieces"
+    if architecture in _NEED_PIECES or settings.model_type == "internlm3":
+        raise Unconvertible(_PIECES, f"it needs {_PIECES} for this family; copy it from the base model")
+    model, decoder = (_inner(tables[_DEFINITION], key) for key in ("model", "decoder"))
+    byte_fallback = model.get("type") == "BPE" and model.get("byte_fallback") and decoder.get("type") == "Sequence"
+    if architecture == "gemma4" and not byte_fallback:
+        raise Unconvertible(_DEFINITION, f"it needs a {_DEFINITION} with byte-fallback BPE for this family")
+    return "exact" if byte_fallback and architecture in (*_LLAMAS, "gemma4") else "padded"
+
+
+def _added_tokens(tables: Mapping[str, Any]) -> list[Any]:
+    return listed if isinstance(listed := tables[_DEFINITION].get("added_tokens"), list) else []
+
+
+def _listed_ids(tables: Mapping[str, Any]) -> dict[int, str]:
+    """The added tokens under the ids that the files state."""
+    entries = [(each.get("id"), each) for each in _added_tokens(tables) if isinstance(each, dict)]
+    entries += _inner(tables[_SETTINGS], "added_tokens_decoder").items()
+    return {
+        int(token): str(entry.get("content"))
+        for token, entry in entries
+        if isinstance(entry, dict) and str(token).isdecimal() and len(str(token)) < 20
+    }
+
+
+def _pieces(checkpoint: Checkpoint) -> "SentencePieceModel":
+    from enginecheck.engine.text.from_sentencepiece import SentencePieceModel
+
+    try:
+        return SentencePieceModel(checkpoint.folder.read(_PIECES) or b"")
+    except (TextError, CheckpointError, OSError) as error:
+        raise Unconvertible(_PIECES, f"it cannot read {_PIECES}: {error}") from None
+
+
+def _lexicon(checkpoint: Checkpoint) -> Lexicon:
+    """The tokenizer as transformers builds it."""
+    from enginecheck.engine.text.codec import Codec
+
+    try:
+        return Codec(checkpoint).lexicon
+    except TextError as error:
+        raise Unconvertible(_DEFINITION, f"it needs a usable tokenizer: {error}") from None
+
+
+def _require_rows(ids: Mapping[int, str], rows: int) -> None:
+    if (last := max(ids, default=0)) >= rows:
+        token = f"the token {ids[last]!r:.60}" if ids[last] else "a token"
+        why = f"{token} has the id {last:,}, beyond the embedding's {rows:,} rows"
+        raise Unconvertible("vocab_size", f"{why}; call resize_token_embeddings before saving, or remove the token")

@@ -1,0 +1,52 @@
+"""Tensors of a GGUF that the logits do not depend on, but that llama.cpp goes through as it loads."""
+
+import re
+from collections.abc import Iterable
+
+from enginecheck.families.spelling import SCALED
+from enginecheck.refusals import MissingTensor, Refusal, UnreadTensor
+
+_NAME = re.compile(r"blk\.(\d{1,6})\.(.+?)(\.(weight|bias|scale|input_scale|[kv]_scale))?")
+_NEEDED = frozenset(f"nextn.{name}" for name in ("eh_proj", "enorm", "hnorm"))
+_OPTIONAL = frozenset(
+    ("exp_probs_b", *(f"nextn.{name}" for name in ("embed_tokens", "shared_head_head", "shared_head_norm")))
+)
+_DENSE_FIRST = ("deepseek2", "glm4moe")
+_FUSED = {"attn_qkv": ("attn_q", "attn_k", "attn_v"), "ffn_gate_up_exps": ("ffn_gate_exps", "ffn_up_exps")}
+_INPUT_SCALED = SCALED | {"output", *(f"ffn_{name}_exps" for name in ("gate", "up", "down"))}
+
+
+def scale_faults(names: Iterable[str], cached: int) -> list[Refusal]:
+    """The first scale for rounding that has no place. `cached` is the number of layers with a cache of their own."""
+    for name in names:
+        found = _NAME.fullmatch(name) if name.endswith("_scale") else None
+        if not found or found[2].startswith("nextn."):
+            continue
+        if found[2] not in _INPUT_SCALED if found[4] == "input_scale" else found[4] and int(found[1]) >= cached:
+            return [UnreadTensor(name, detail="llama.cpp has no place for this scale")]
+    return []
+
+
+def draft_faults(names: Iterable[str], depth: int, blocks: int, architecture: str) -> list[Refusal]:
+    """A draft layer has the modules of the last attention layer, and its own projection and norms."""
+    layers: dict[int, dict[str, str]] = {}  # a stored tensor for each module
+    for found in filter(None, map(_NAME.fullmatch, names)):
+        layers.setdefault(int(found[1]), {}).update(dict.fromkeys(_FUSED.get(found[2], found.group(2, 2)), found[0]))
+    trunk = [layers.get(layer, {}) for layer in range(depth)]
+    modules = _NEEDED.union(next((each for each in reversed(trunk) if "attn_output" in each), ()))
+    # Where only the draft layers have experts, the others do not show what those are.
+    unshown = () if "ffn_gate_inp" in modules or architecture not in _DENSE_FIRST else ("ffn_",)
+    modules = frozenset(each for each in modules if not each.startswith(unshown))
+    faults: list[Refusal] = []
+    for layer in range(depth, blocks):
+        stored = {key: name for key, name in layers.get(layer, {}).items() if not key.startswith(unshown)}
+        detail = "llama.cpp has no place for it in a draft layer"
+        faults += [
+            UnreadTensor(stored[each], detail=detail) for each in sorted(stored.keys() - modules - _OPTIONAL)[:1]
+        ]
+        # Without its projection, the layer is taken to be in another file. glm4 does not allow that.
+        if "nextn.eh_proj" in stored or architecture == "glm4":
+            lacking = sorted(modules - stored.keys() - _OPTIONAL)[:1]
+            detail = "llama.cpp needs the draft layer whole"
+            faults += [MissingTensor(f"blk.{layer}.{each}.weight", detail=detail) for each in lacking]
+    return faults
