@@ -14,7 +14,7 @@ AUTO_ROUND = _keys(
     iters low_cpu_mem_usage low_gpu_mem_usage lr lr_scheduler minmax_lr n_blocks n_samples nblocks not_use_best_mse
     nsamples packing_format provider quant_block_list sampler scale_dtype seed seqlen supported_types sym train_bs
     use_quant_input block_name_to_quantize to_quant_block_names act_data_type act_dynamic act_group_size act_sym
-    static_attention_granularity static_kv_granularity fp8_dtype_flavor
+    static_attention_granularity static_kv_granularity fp8_dtype_flavor model_free
     """
 )
 """AutoRound writes its own settings into the block of whichever method it exports to."""
