@@ -77,8 +77,10 @@ def test_a_list_may_spell_modules_as_transformers_holds_them(tmp_path):
 
 
 def test_a_scheme_beside_the_config_counts(tmp_path):
-    (tmp_path / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "FP8"}}')
-    assert weights(tmp_path, LLAMA_70B) == pytest.approx(3 * TABLE + ATTENTION + FFN, rel=1e-3)
+    (tmp_path / "hf_quant_config.json").write_text(
+        '{"quantization": {"quant_algo": "FP8", "exclude_modules": ["lm_head"]}}'
+    )
+    assert weights(tmp_path, LLAMA_70B) == pytest.approx(4 * TABLE + ATTENTION + FFN, rel=1e-3)
 
 
 @pytest.mark.parametrize(("memory", "code"), [("1GiB", 1), ("36GiB", 1), ("48GiB", 0)])
