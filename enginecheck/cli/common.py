@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import wraps
 from itertools import chain
 from typing import Annotated, Any, ParamSpec
@@ -14,7 +13,7 @@ from enginecheck.checks.settings import SettingsError
 from enginecheck.cli.output import OutputError, complain, show, width, write
 from enginecheck.families.config import MOST
 from enginecheck.lowering import TargetError
-from enginecheck.refusals import CheckpointError, Refused, Report
+from enginecheck.refusals import CheckpointError, Refused
 from enginecheck.refusals.addresses import without_secrets as without_secrets
 from enginecheck.refusals.addresses import without_secrets_in
 from enginecheck.refusals.formats import Outcome, text
@@ -81,11 +80,6 @@ def show_reports(outcome: Outcome, error: bool = False) -> None:
     show(text.lay_out(outcome, Page(width(error))), error)
 
 
-def redacted(report: Report) -> Report:
-    """The report without the secrets of its source."""
-    return replace(report, source=without_secrets(report.source))
-
-
 @contextmanager
 def failing_in(format: str, subject: dict[str, str]) -> Iterator[None]:
     """Around a library call whose result is printed as text or JSON. In JSON, a failure is one object too."""
@@ -110,7 +104,7 @@ def require_no_input(output: str, sources: Iterable[str | None] = (), files: Ite
     from enginecheck.loader.inputs import input_files, is_checkpoint_file
 
     if is_checkpoint_file(output):
-        raise UsageError(f"--output {output!r} would put the report in place of a checkpoint's file")
+        raise UsageError(f"--output {output!r} would be written in place of a checkpoint's file")
     written = file_identity(output)
     read = chain(files, (path for source in filter(None, sources) for path in input_files(source, output)))
     for path in read:

@@ -34,7 +34,8 @@ def inputs(cli, tmp_path, monkeypatch):
     Path("linked").symlink_to("c")
     Path("base/tokenizer.json").rename("stored")  # as in the hub cache
     Path("base/tokenizer.json").symlink_to("../stored")
-    monkeypatch.setattr("enginecheck.checks.batch.examine", lambda *_, **__: pytest.fail("a source was examined"))
+    for module in ("cli.targets", "checks.batch"):
+        monkeypatch.setattr(f"enginecheck.{module}.examine", lambda *_, **__: pytest.fail("a source was examined"))
 
 
 @pytest.mark.parametrize(
@@ -53,6 +54,7 @@ def inputs(cli, tmp_path, monkeypatch):
         "c --base base -o stored",
         "c --adapter lora -o lora/adapter_config.json",
         "c -o pyproject.toml",
+        "targets new --from c --force -o c/tokenizer.json",
         "c -o json=report -o sarif=./report",
     ],
 )
