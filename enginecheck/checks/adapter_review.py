@@ -81,10 +81,10 @@ def _values(adapter: Adapter, progress: Progress | None) -> None:
     ]
     factors = {name for update in adapter.updates.values() for name in (update.a, update.b)}
     if idle := [name for name in empty if name in factors]:
-        message = f"the adapter's {listing(idle, 1)} is all zero, as before training, so it changes nothing there"
+        message = f"all zero in the adapter, as before training, and so of no effect: {listing(idle, 1)}"
         adapter.findings.warn("adapter.no-effect", message, idle[0])
     if whole := [name for name in empty if name not in factors]:
-        adapter.findings.warn("values.all-zero", f"the adapter's {listing(whole, 1)} is all zero", whole[0])
+        adapter.findings.warn("values.all-zero", f"all zero in the adapter: {listing(whole, 1)}", whole[0])
 
 
 def _text(base: Checkpoint, adapter: Adapter) -> bool:
@@ -99,7 +99,7 @@ def _text(base: Checkpoint, adapter: Adapter) -> bool:
     differences = compare_text(*texts, adapter.findings)
     for each in differences:
         code = "adapter.own-template" if each.code == "diff.chat-template" else "adapter.own-tokenizer"
-        message = f"the adapter brings its own {each.what}: {each.b}, and the base has {each.a}"
+        message = f"the adapter's own files change the {each.what}: {each.b}, and in the base {each.a}"
         adapter.findings.warn(code, message, next(iter(each.keys), None))
     if templated and not texts[0].codec and _template(files) != _template(SideFiles(base.folder)):
         adapter.findings.warn("adapter.own-template", "the adapter brings its own chat template", "chat_template")

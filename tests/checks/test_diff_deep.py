@@ -236,3 +236,10 @@ def test_biases_of_zeros(tmp_path, value, same):
     biases = {key[:-6] + "bias": np.full(len(each), value, "f4") for key, each in stored.items() if ".mlp." in key}
     found = diff(fixture("llama"), copy_safetensors("llama", tmp_path, config={"mlp_bias": True}, tensors=biases), True)
     assert (found.same, found.conclusive) == (same, True)
+
+
+def test_only_phi3_recomputes_its_cache_under_longrope(tmp_path):
+    fix(fixture("phi3-longrope").parent, tmp_path / "glm", "minimal")
+    pair = fixture("phi3-longrope"), tmp_path / "glm"
+    assert "the cache under LongRoPE" in [each.what for each in diff(*pair, deep=True).differences]
+    assert diff(*pair, deep=True, context=16).same

@@ -82,14 +82,14 @@ def _by_name(
         if spoiled := [name for name in names.only[side] if _has_nan(reader, name)]:
             words = ("NaN", "no such tensor")[:: -1 if side else 1]
             found.differences.append(
-                Difference("diff.weights", f"values of {listing(spoiled, 1)}", *words, keys=(spoiled[0],))
+                Difference("diff.weights", f"values of {listing(spoiled, 1)}", words[0], words[1], keys=(spoiled[0],))
             )
     for first, second in names.pairs:
         infos, keys = (readers[0].tensors[first], readers[1].tensors[second]), tuple(dict.fromkeys((first, second)))
         difference = None
         if infos[0].shape != infos[1].shape:
-            shapes = (str(list(info.shape)) for info in infos)
-            difference = Difference("diff.tensors", f"shape of {first}", *shapes, keys=keys)
+            ours, theirs = (str(list(info.shape)) for info in infos)
+            difference = Difference("diff.tensors", f"shape of {first}", ours, theirs, keys=keys)
         elif all(info.format in DECODABLE for info in infos):
             items = [reader.weights[info.name] for reader, info in zip(readers, infos, strict=True)]
             streams = (pieces(item, item.rows if item.columns else 0, item.columns or 1) for item in items)

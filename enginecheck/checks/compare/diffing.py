@@ -12,6 +12,7 @@ from enginecheck.checks.waivers import Waivers
 from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.small import read_small
+from enginecheck.lowering import Plan
 from enginecheck.lowering.admission import needs
 from enginecheck.lowering.plan import draft
 from enginecheck.refusals import CheckpointError, Findings, Refusal
@@ -84,6 +85,8 @@ def compare(
         compared = compare_programs(sides[0], sides[1])
         if sides[0].gguf != sides[1].gguf:
             differences += _unmasked(sides[0])
+        elif not any(each.code == "diff.rope" and each.certain for each in compared.differences):
+            differences += _refills(sides[0].plan, sides[1].plan)
         if limits[0] != limits[1]:
             findings.note("diff.context", f"the models' own contexts are {limits[0]:,} and {limits[1]:,}")
     else:
@@ -99,7 +102,7 @@ def compare(
     unknown = bool(broken) and not any(each.certain for each in broken)
     by_name = unknown and a.checkpoint.container == b.checkpoint.container
     if unknown:
-        why = "diff cannot tell whether they are one model, since it does not understand all of one"
+        why = "diff cannot tell whether they are the same model while that fault stands"
         findings.note("diff.cannot-tell", f"{why}; {_configs(a, b)}" if by_name else why)
     programs, of_weights, errors = compared.differences, [], []
     if deep and (by_name or not broken):
@@ -124,6 +127,15 @@ def _unmasked(one: Side) -> list[Difference]:
         return []
     a, b = ("as in llama.cpp", "as in transformers")[:: 1 if one.gguf else -1]
     return [Difference("diff.attention", "local mixing that is not causal", a, b, keys=("is_causal",))]
+
+
+def _refills(a: Plan, b: Plan) -> list[Difference]:
+    """One pass is the same, but only some families' `generate` drops the cache where LongRoPE changes its factors."""
+    lengths = [plan.refill if plan.refill and plan.refill < (plan.context or 1) else None for plan in (a, b)]
+    first, second = (f"recomputed beyond {length:,} tokens" if length else "kept" for length in lengths)
+    return [Difference("diff.rope", "the cache under LongRoPE", first, second, keys=("model_type",))] * (
+        first != second
+    )
 
 
 def _fault(refusal: Refusal, first: bool, others: list[Refusal]) -> Difference:
@@ -158,4 +170,4 @@ def _parts_left_out(a: Examined, b: Examined, deep: bool, findings: Findings) ->
                 findings.note("diff.outside", f"outside the programs, only {name} has {words}", own[0])
     if not deep:
         return [f"{listing(names, 1)}, outside the programs (--deep)"] * bool(names)
-    return [f"the settings of what lies outside the programs, such as {names[0][:80]}"] if found.pairs else []
+    return ["the config of the parts outside the programs"] if found.pairs else []

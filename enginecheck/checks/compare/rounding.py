@@ -84,7 +84,8 @@ def _scaled(item: Scaled, rows: Rows, values: Floats, original: Floats | None) -
     if (kind := item.parts["values"].format) in _PRECISION:
         steps = steps * _step(item.values(item.index(rows)), kind)
         # Some quantisers divide by the scale in BF16, and store the scale in it.
-        return Rounding(steps * (1.15 * _UNIFORM), steps / 2 + np.abs(values) / 100 + _TINY, False)
+        bound = steps / 2 + np.abs(values) / 100 + _TINY
+        return Rounding(np.asarray(steps * (1.15 * _UNIFORM), np.float32), np.asarray(bound, np.float32), False)
     margin = _COMPENSATED
     if original is not None and item.layout.bits > 5:  # with fewer bits, either margin is beyond a fine-tune
         errors, plain = (np.linalg.norm(each, axis=0) for each in (values - original, steps * _UNIFORM))

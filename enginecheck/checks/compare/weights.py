@@ -66,8 +66,8 @@ class Reader:
     def term(self, node: Node, order: Sequence[int] | None = None) -> Iterator[Piece]:
         """Any function of weights, whole. Its rounding is how far it moves when they move by theirs."""
         graph, values, moved, formats = Graph(node), {}, {}, set()
-        for name, shape in graph.weights.items():
-            item = self.weights[name]
+        for name in graph.weights:
+            item, shape = self.weights[name], self.tensors[name].shape
             flat = item.decode(slice(None))
             own = rounding(item, slice(None), flat, None, False)
             values[name] = flat.reshape(shape)

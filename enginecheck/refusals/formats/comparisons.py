@@ -42,7 +42,9 @@ def diff_page(found: Diff, page: Page) -> Page:
         page.blank()
     if found.tensors and all(tensor.error == 0 for tensor in found.tensors):
         count = f"{len(found.tensors):,} tensors"
-        page.paragraph(f"All {count} are equal." if found.same else f"The {count} that were compared are equal.", 2)
+        subject = f"All {count}" if found.same else f"The {count} that were compared"
+        folded = any(note.code == "diff.folded" for note in found.notes)
+        page.paragraph(f"{subject} are equal{', once what was folded is taken out' * folded}.", 2)
     elif found.tensors:
         page.paragraph(Span(f"The largest errors of {len(found.tensors):,} tensors", "bold"), 2)
         for tensor in found.tensors[:_RANKED]:
