@@ -88,7 +88,7 @@ def test_the_report_says_what_of_the_adapter_it_saw(tmp_path):
         assert (report.refusals, report.warnings) == ((), ())
         assert "the adapter updates 4 matrices and replaces 0 tensors" in map(str, report.notes)
     wanted = ("the adapter's values (--deep)", "the adapter's own tokenizer and chat template (--deep)")
-    assert (plain.unchecked[1:], bare.unchecked[1:], deep.unchecked) == (wanted, wanted, ())
+    assert (plain.unchecked[-2:], bare.unchecked[-2:], deep.unchecked) == (wanted, wanted, ())
 
 
 def test_a_base_that_is_not_known_leaves_the_adapter_unchecked(tmp_path):

@@ -243,3 +243,13 @@ def test_only_phi3_recomputes_its_cache_under_longrope(tmp_path):
     pair = fixture("phi3-longrope"), tmp_path / "glm"
     assert "the cache under LongRoPE" in [each.what for each in diff(*pair, deep=True).differences]
     assert diff(*pair, deep=True, context=16).same
+
+
+def test_a_named_template_is_compared(tmp_path):
+    folder = copy_safetensors("llama-chat", tmp_path / "m")
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates" / "tool_use.jinja").write_text("{{ tools }}\n")
+    assert [each.what for each in diff(folder, fixture("llama-chat")).differences] == ["chat template 'tool_use'"]
+    for source, same in (("{{ tools }}", True), ("{{ tools[0] }}", False)):
+        path = copy_gguf("llama-chat", tmp_path, metadata={"tokenizer.chat_template.tool_use": source})
+        assert diff(folder, path).same == same

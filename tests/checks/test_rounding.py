@@ -90,9 +90,9 @@ def integers(weight, compensated):
     """Eight bits in groups of 32: to the nearest, or by GPTQ (Frantar et al., 2022) for strongly correlated inputs."""
     rows, columns = weight.shape
     random = np.random.default_rng(1)
-    inputs = random.normal(size=(columns * 3 // 4, columns))
+    inputs = random.normal(size=(columns // 2, columns))
     hessian = inputs.T @ inputs if compensated else np.eye(columns)
-    upper = np.linalg.cholesky(np.linalg.inv(hessian + np.eye(columns) * 0.01 * hessian.diagonal().mean())).T
+    upper = np.linalg.cholesky(np.linalg.inv(hessian + np.eye(columns) * 0.002 * hessian.diagonal().mean())).T
     scales = np.abs(weight).reshape(rows, -1, 32).max(-1) / 126
     rest, codes = weight.astype("f8"), np.zeros(weight.shape, "i1")
     for column in range(columns):

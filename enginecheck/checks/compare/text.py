@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import ABSENT, STOP_KEYS, SideFiles, declared_stops, obstacle
@@ -24,6 +24,7 @@ _CHATS = (
     [("user", "Which way?")],
     [("system", "Be brief."), ("user", "Which way?"), ("assistant", "North."), ("user", "How far?")],
 )
+_NAMED = ("tool_use", "rag")  # the files of named templates that are looked for, since not every source can be listed
 _FILES = {
     "tokens": ("tokenizer.json", "tokenizer.ggml.tokens"),
     "cutting": ("tokenizer.json", "tokenizer.ggml.pre"),
@@ -39,6 +40,7 @@ class Text(NamedTuple):
     fault: str | None  # of a tokenizer that is there and cannot be used
     gguf: bool
     declared: dict[int, str]
+    named: dict[str, str]  # the chat templates beside the default one, such as `tool_use`
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Text":
@@ -50,14 +52,29 @@ class Text(NamedTuple):
             codec = None if found and found.code == ABSENT else Codec(checkpoint)
         except TextError as error:
             fault = str(error)
-        return cls(
-            codec, fault, checkpoint.container == "gguf", declared_stops(checkpoint, SideFiles(checkpoint.folder))
-        )
+        files, gguf = SideFiles(checkpoint.folder), checkpoint.container == "gguf"
+        return cls(codec, fault, gguf, declared_stops(checkpoint, files), _named_templates(checkpoint, files))
 
     @property
     def stops(self) -> Collection[int]:
         """Those that end generation."""
         return self.codec.stop_ids if self.codec else self.declared
+
+
+def _named_templates(checkpoint: Checkpoint, files: SideFiles) -> dict[str, str]:
+    found: dict[str, Any]
+    if checkpoint.container == "gguf":
+        metadata, start = checkpoint.config or {}, "tokenizer.chat_template."
+        found = {key.removeprefix(start): metadata[key] for key in metadata if key.startswith(start)}
+    else:
+        listed = files.table("tokenizer_config.json").get("chat_template")
+        entries = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+        found = (
+            listed if isinstance(listed, dict) else {str(each.get("name")): each.get("template") for each in entries}
+        )
+        for name in _NAMED:
+            found[name] = files.text(f"additional_chat_templates/{name}.jinja") or found.get(name)
+    return {name: str(source).removesuffix("\n") for name, source in found.items() if source and name != "default"}
 
 
 class _Found(NamedTuple):
@@ -73,6 +90,11 @@ def compare_text(a: Text, b: Text, findings: Findings) -> list[Difference]:
     found: list[_Found] = []
     if a.codec and b.codec:
         found = [*_tokens(a, b, a.codec.lexicon, b.codec.lexicon), *_templates(a.codec, b.codec)]
+        for name in sorted({*a.named, *b.named}):
+            if (ours := a.named.get(name, "")) != (theirs := b.named.get(name, "")):
+                found.append(
+                    _Found("chat-template", f"chat template {name!r:.40}", where_they_part(ours, theirs), "template")
+                )
     elif a.codec or b.codec:
         # Bare weights say nothing of the tokenizer that their conversion was given. Other than that, one was lost.
         without = b if a.codec else a
