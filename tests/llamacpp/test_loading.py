@@ -103,6 +103,15 @@ def test_a_scale_that_only_llama_cpp_loads(name, scale, warnings, tmp_path):
     assert (report.refusals, [each.code for each in report.warnings]) == ((), warnings)
 
 
+@pytest.mark.parametrize("target", ["builtin", TARGET])
+@pytest.mark.parametrize("counts", [[2, 1], [1, 2]])
+def test_a_count_of_experts_for_each_layer_is_refused(target, counts, tmp_path):
+    """llama.cpp routes every layer by the first count, so that it sums too few experts or aborts."""
+    key = "qwen3moe.expert_used_count"
+    report = enginecheck.check(copy_gguf("qwen3_moe", tmp_path, metadata={key: counts}), target)
+    assert [each.key for each in report.refusals] == [key]
+
+
 def test_a_target_cannot_widen_what_its_runtime_reads(tmp_path):
     (tmp_path / "mine.toml").write_text('extends = "llama.cpp"\n[formats]\nmatrix = ["BF16", "I32"]')
     file = copy_gguf("llama", tmp_path, tensors={"output.weight": np.ones((72, 32), np.int32)})

@@ -73,7 +73,8 @@ class Extras:
 
     def head(self) -> dict[str, tuple[int, ...]]:
         """The stored tensors that turn the last layer's output into scores or an embedding, with the shapes needed."""
-        tensors, shapes = self._checkpoint.tensors, {}
+        tensors = self._checkpoint.tensors
+        shapes: dict[str, tuple[int, ...]] = {}
         if self._architecture == "qwen3":
             shapes["cls.output.weight"] = (self._labels, self._width)
         # A reranker applies cls.output after pooling, and that does not fit together with a projection.
@@ -84,7 +85,7 @@ class Extras:
         return {name: shape for name, shape in shapes.items() if name in tensors}
 
     def _fits(self, info: TensorInfo, shape: tuple[int, ...]) -> bool:
-        return info.format == "F32" and _same_shape(info.shape, shape)
+        return info.format == "F32" and same_shape(info.shape, shape)
 
     def scales(self, read: Collection[str]) -> Iterator[tuple[str, bool]]:
         """The scales of matrices that are `read` without them, and whether llama.cpp applies each."""
@@ -102,19 +103,19 @@ class Extras:
         """Check the head's tensors, and say what it computes in llama.cpp."""
         for name, shape in (head := self.head()).items():
             info = self._checkpoint.tensors[name]
-            if not _same_shape(info.shape, shape):
+            if not same_shape(info.shape, shape):
                 found.refuse(Shape(name, shape, info.shape))
             elif info.format not in (self._matrices if len(shape) > 1 else ("F32",)):
                 found.refuse(Format(name, info.format))
         if head:
             what, name = "scores" if self._ranks else "embeddings", next(iter(head))
             found.note("llamacpp.loads", f"llama.cpp loads a head for {what}: {', '.join(head)}", name)
-        elif self._ranks:
+        elif self._ranks and "cls.output.weight" not in self._checkpoint.tensors:
             why = "the file pools to rank and has no head for it, so llama.cpp's scores are raw hidden states"
             found.warn("llamacpp.no-head", why, f"{self._architecture}.pooling_type")
 
 
-def _same_shape(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
+def same_shape(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
     """ggml does not tell [n] from [1, n]."""
     return (1, 1, 1, 1, *one)[-4:] == (1, 1, 1, 1, *other)[-4:]
 

@@ -115,7 +115,7 @@ def _listed_ids(tables: Mapping[str, Any]) -> dict[int, str]:
     entries = [(each.get("id"), each) for each in _added_tokens(tables) if isinstance(each, dict)]
     entries += _inner(tables[_SETTINGS], "added_tokens_decoder").items()
     return {
-        int(token): str(entry.get("content"))
+        int(str(token)): str(entry.get("content"))
         for token, entry in entries
         if isinstance(entry, dict) and str(token).isdecimal() and len(str(token)) < 20
     }

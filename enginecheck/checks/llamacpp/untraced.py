@@ -1,10 +1,13 @@
 """Tensors of a GGUF that the logits do not depend on, but that llama.cpp goes through as it loads."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 
+from enginecheck.checks.llamacpp.extras import same_shape
 from enginecheck.families.spelling import SCALED
-from enginecheck.refusals import MissingTensor, Refusal, UnreadTensor
+from enginecheck.loader import TensorInfo
+from enginecheck.refusals import MissingTensor, Refusal, Shape, UnreadTensor
 
 _NAME = re.compile(r"blk\.(\d{1,6})\.(.+?)(\.(weight|bias|scale|input_scale|[kv]_scale))?")
 _NEEDED = frozenset(f"nextn.{name}" for name in ("eh_proj", "enorm", "hnorm"))
@@ -27,18 +30,19 @@ def scale_faults(names: Iterable[str], cached: int) -> list[Refusal]:
     return []
 
 
-def draft_faults(names: Iterable[str], depth: int, blocks: int, architecture: str) -> list[Refusal]:
+def draft_faults(tensors: Mapping[str, TensorInfo], depth: int, blocks: int, architecture: str) -> list[Refusal]:
     """A draft layer has the modules of the last attention layer, and its own projection and norms."""
     layers: dict[int, dict[str, str]] = {}  # a stored tensor for each module
-    for found in filter(None, map(_NAME.fullmatch, names)):
+    for found in filter(None, map(_NAME.fullmatch, tensors)):
         layers.setdefault(int(found[1]), {}).update(dict.fromkeys(_FUSED.get(found[2], found.group(2, 2)), found[0]))
-    trunk = [layers.get(layer, {}) for layer in range(depth)]
-    modules = _NEEDED.union(next((each for each in reversed(trunk) if "attn_output" in each), ()))
+    last = max((layer for layer, each in layers.items() if layer < depth and "attn_output" in each), default=0)
+    modules = _NEEDED.union(layers.get(last, ()))
     # Where only the draft layers have experts, the others do not show what those are.
     unshown = () if "ffn_gate_inp" in modules or architecture not in _DENSE_FIRST else ("ffn_",)
     modules = frozenset(each for each in modules if not each.startswith(unshown))
     faults: list[Refusal] = []
     for layer in range(depth, blocks):
+        faults += islice(_shape_faults(tensors, layer, last), 1)
         stored = {key: name for key, name in layers.get(layer, {}).items() if not key.startswith(unshown)}
         detail = "llama.cpp has no place for it in a draft layer"
         faults += [
@@ -50,3 +54,16 @@ def draft_faults(names: Iterable[str], depth: int, blocks: int, architecture: st
             detail = "llama.cpp needs the draft layer whole"
             faults += [MissingTensor(f"blk.{layer}.{each}.weight", detail=detail) for each in lacking]
     return faults
+
+
+def _shape_faults(tensors: Mapping[str, TensorInfo], layer: int, like: int) -> Iterator[Shape]:
+    start = f"blk.{like}."
+    shapes = {name.removeprefix(start): info.shape for name, info in tensors.items() if name.startswith(start)}
+    if (table := tensors.get("token_embd.weight")) and table.shape:
+        width = table.shape[-1]
+        shapes["nextn.eh_proj.weight"] = (width, 2 * width)
+        shapes |= {f"nextn.{name}.weight": (width,) for name in ("enorm", "hnorm", "shared_head_norm")}
+        shapes |= {f"nextn.{name}.weight": table.shape for name in ("embed_tokens", "shared_head_head")}
+    for name, shape in shapes.items():
+        if (info := tensors.get(f"blk.{layer}.{name}")) and not same_shape(info.shape, shape):
+            yield Shape(info.name, shape, info.shape)
