@@ -164,9 +164,10 @@ def test_decoder_keys_do_nothing_in_a_model_that_is_no_encoder_decoder(tmp_path)
     assert_as_recorded(copy_safetensors("llama", tmp_path, config=config), "llama")
 
 
-@pytest.mark.parametrize("name", ["olmo3", "gemma3_text"])
+@pytest.mark.parametrize("name", ["olmo3", "gemma3_text", "mimo_v2_flash"])
 def test_yarn_takes_truncate_from_the_outer_block(tmp_path, name):
     yarn = {"rope_type": "yarn", "rope_theta": 70.0, "factor": 4.0, "original_max_position_embeddings": 40}
+    yarn = read_config(name)["rope_parameters"]["full_attention"] | yarn
 
     def under(**config):
         config = {f"rope_parameters.{key}": value for key, value in {"full_attention": yarn, **config}.items()}

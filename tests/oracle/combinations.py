@@ -55,6 +55,18 @@ def combinations(name, config, model, count, seed, is_admitted):
         yield edit
 
 
+def misplaced(config):
+    """YaRN, which reads the most keys, with each rope key at each level in turn. Chance alone would miss some."""
+    prefix = "text_config." if config.get("text_config") else ""
+    own = (config.get("text_config") or config).get("rope_parameters") or {}
+    nested = isinstance(own.get("full_attention"), dict)
+    place = "rope_parameters.full_attention" if nested else "rope_parameters"
+    yarn = {"rope_type": "yarn", "rope_theta": 70.0, "factor": 4.0, "original_max_position_embeddings": 40}
+    scaled = {prefix + place: (own["full_attention"] if nested else own) | yarn}
+    for level in dict.fromkeys([f"{prefix}{place}.", f"{prefix}rope_parameters.", prefix, ""] if own else []):
+        yield from (scaled | {level + key: value} for key, value in _ROPE_KEYS.items())
+
+
 def _applies(config, edit):
     """An edit cannot reach inside what another part of it has made null."""
     try:

@@ -21,7 +21,7 @@ from fixtures.recipe import Recipe, read_recipe, recipe_names
 from fixtures.shrink import VOCABULARY
 from tests import faults, support
 from tests.oracle import declared, judge
-from tests.oracle.combinations import combinations
+from tests.oracle.combinations import combinations, misplaced
 from tests.oracle.judge import Outcome, Result
 from tests.oracle.mutants import THRESHOLD, mutants
 
@@ -77,8 +77,8 @@ def sweep_config(name, backend="numpy", only=""):
         return results
 
 
-def sweep_combinations(name, count, seed=0, backend="numpy"):
-    """Sweep 4 for one fixture: a result for each of `count` seeded edits of several keys."""
+def sweep_combinations(name, count, seed=0, backend="numpy", every_level=True):
+    """Sweep 4 for one fixture: `count` seeded edits of several keys, and each rope key at `every_level`."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "model"
         recipe, config = _checkpoint(name, folder), support.read_config(name)
@@ -88,7 +88,8 @@ def sweep_combinations(name, count, seed=0, backend="numpy"):
             return enginecheck.check(folder, config=support.edited(config, edit)).admitted
 
         results = []
-        for edit in combinations(name, config, model, count, seed, is_admitted):
+        drawn = combinations(name, config, model, count, seed, is_admitted)
+        for edit in itertools.chain(misplaced(config) if every_level else (), drawn):
             (folder / "config.json").write_text(json.dumps(support.edited(config, edit)))
             tried = _try_mutant(judge.describe(edit), folder, recipe, loading["unexpected_keys"], backend)
             results += [each._replace(added=True) for each in tried]

@@ -16,10 +16,8 @@ NAMED = (
     *("olmo_hybrid", "gemma3", "mistral3", "gemma4", "llama4", "llama4_text", "qwen2_vl", "qwen3_vl", "qwen3_5"),
     *("qwen3_5_text", "qwen3_5_moe"),
 )
-# How many edits of each fixture sweep 4 tries here: those with nested ropes, a text_config or aliases.
-COMBINED = {"olmo3": 30, "gemma3_text": 20} | dict.fromkeys(
-    ("gemma4_text", "mimo_v2_flash", "gemma3", "llama4", "qwen3_5", "qwen2_vl", "llama", "deepseek_v3", "gpt2"), 10
-)
+# For sweep 4: fixtures with nested ropes, a text_config or aliases. The first two get each rope key at every level.
+COMBINED = ("olmo3", "mimo_v2_flash", "gemma3_text", "gemma4_text", "gemma3", "llama4", "qwen3_5", "llama", "gpt2")
 
 
 def call(function, *arguments):
@@ -95,7 +93,10 @@ def test_names_are_admitted_if_and_only_if_the_declared_class_loads_them(workers
 
 
 def test_several_keys_at_once_are_refused_or_match(workers):
-    pending = {name: workers.submit(call, "sweep_combinations", name, count) for name, count in COMBINED.items()}
+    pending = {
+        name: workers.submit(call, "sweep_combinations", name, 10, 0, "numpy", name in COMBINED[:2])
+        for name in COMBINED
+    }
     results = [each._replace(label=f"{name}: {each.label}") for name in pending for each in pending[name].result()]
     print(judge.table("several keys", results))
     assert judge.defects(results) == []

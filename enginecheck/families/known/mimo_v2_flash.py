@@ -21,8 +21,9 @@ def rope_of(m: Builder, kind: str, size: int) -> Rotary:
     if kind not in m.memo:
         c = m.config
         key = "rope_scaling" if c.block("rope_scaling") else "rope_parameters"
-        own = Config(c.block(key) or _ROPES, {}, f"{c.path(key)}.").block(kind)
-        p = block(m, own, f"{key}.{kind}")
+        every = Config(c.block(key) or _ROPES, {"truncate": True}, f"{c.path(key)}.")
+        p = block(m, every.block(kind), f"{key}.{kind}")
+        p.outer = every
         if p.text("rope_type") == "default":
             p.defaults = {**p.defaults, **_SHARE}
         else:
