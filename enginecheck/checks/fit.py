@@ -120,4 +120,6 @@ def refusal(memory: Memory) -> Limit | None:
         return None
     fits = memory.longest_context
     detail = f"the longest context that fits is {fits:,}" if fits else "no context fits"
-    return Limit("memory", memory.limit, memory.total, code="limit.memory", detail=detail)
+    shorter = f"Check and serve with `--context {fits}`. " if fits else ""
+    advice = f"{shorter}A smaller quantisation or a smaller model takes less memory."
+    return Limit("memory", memory.limit, memory.total, code="limit.memory", detail=detail, advice=advice)

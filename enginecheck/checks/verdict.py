@@ -76,8 +76,10 @@ class Examined:
             found = judge(self, target, found)
         else:
             found.extend(self.findings)
+        out = "fixed.gguf" if self.checkpoint.container == "gguf" else "fixed"
+        ordered = sorted(dict.fromkeys(found.refusals), key=lambda each: _ORDER[type(each)])
         refusals, waived = self.waivers.split(
-            sorted(dict.fromkeys(found.refusals), key=lambda each: _ORDER[type(each)])
+            each.with_placeholders(TARGET=target.origin or None, OUT=out) for each in ordered
         )
         warnings, muted = self.waivers.split(dict.fromkeys(found.warnings))
         notes = tuple(dict.fromkeys(found.notes))

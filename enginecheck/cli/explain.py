@@ -8,9 +8,8 @@ import typer
 from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
 from enginecheck.cli.output import show, width, write
-from enginecheck.refusals.catalogue import Entry, catalogue
-from enginecheck.refusals.features import features
-from enginecheck.refusals.formats.manual import MEANINGS, by_kind, manual
+from enginecheck.refusals.catalogue import CAUSES, Entry, catalogue, examples
+from enginecheck.refusals.formats.manual import MEANINGS, by_kind, general_remedy, manual
 from enginecheck.refusals.formats.page import Page, Span
 
 app = common.new_app()
@@ -22,7 +21,10 @@ def explain(
     code: Annotated[str, typer.Argument(metavar="[CODE]", help="A code, a kind, or a code's first part.")] = "",
     format: Annotated[str, typer.Option(metavar="NAME", help="text or markdown.")] = "text",
 ) -> int:
-    """Say what a code such as attention.sliding-window means, and what to do. With a kind or nothing, list codes."""
+    """Say what a code such as attention.sliding-window means, why, and what to do.
+
+    With a kind or nothing, list codes.
+    """
     entries = _matching(code)
     if common.one_of(format, ("text", "markdown"), "--format") == "markdown":
         write(manual(entries), encoding="utf-8")
@@ -58,13 +60,12 @@ def _matching(asked: str) -> list[Entry]:
 def _entry(page: Page, entry: Entry) -> None:
     page.paragraph(Span(entry.code, "bold"))
     page.blank()
-    unit, _, variant = entry.code.partition(".")
-    listing = f"{unit} = []" if variant == "unit" else f'{unit} = ["{variant}"]'
     rows = {
         "kind": entry.kind,
+        "cause": entry.cause and f"{entry.cause}: {CAUSES[entry.cause]}",
         "meaning": entry.meaning,
-        "remedy": entry.remedy,
+        **examples().get(entry.code, {}),
         "keys": ", ".join(entry.keys),
-        "target": f"lists it under [units] as {listing}" if entry.code in features() else "",
+        "remedy": general_remedy(entry),
     }
     page.table([(Span(name, "dim"), value) for name, value in rows.items() if value], 2)

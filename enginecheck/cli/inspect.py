@@ -83,6 +83,5 @@ def _page(report: Report, model: Model, found: Sequence[Stage]) -> Page:
     page.blank()
     verdict = text.status(Outcome([report]), report)
     page.paragraph(Span(f"{verdict.text} by target {report.target}", verdict.style))
-    text.refusal_table(page, report)
-    text.notices(page, report)
+    text.findings(page, report, set())
     return page

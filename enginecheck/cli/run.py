@@ -96,7 +96,7 @@ def _introduce(engine: "Engine", native_missing: str | None) -> None:
     page.paragraph(Span(f"backend: {engine.backend}" + (f" ({engine.detail})" if engine.detail else ""), "dim"))
     if engine.fallbacks:
         page.paragraph(Span(f"computed by NumPy: {', '.join(engine.fallbacks)}", "dim"))
-    notices(page, engine.report, notes=False)
+    notices(page, engine.report, ("Warning", "Waived"))
     show(page, error=True)
     if native_missing:
         complain(f"running on NumPy, which is slower: {native_missing}", "note")

@@ -180,9 +180,11 @@ class Builder:
         """`x` through a linear module."""
         return self.projection(role, outputs, x.size(), bias)(x)
 
-    def refuse(self, code: str, what: str, key: str) -> None:
+    def refuse(self, code: str, what: str, key: str, **placeholders: object) -> None:
         """Record a need that no op can express. Tracing goes on, so that the other reasons are found too."""
-        self.findings.refuse(in_layer(code, self.tracer.layer, what, self.config.path(key)))
+        self.findings.refuse(
+            in_layer(code, self.tracer.layer, what, self.config.path(key)).with_placeholders(**placeholders)
+        )
 
     def leave_draft_layers(self, count: int) -> None:
         """Leave out the multi-token prediction layers that follow the last real one."""

@@ -1,11 +1,14 @@
 """The Features account: hold what a plan's units need against what a target lists."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import gcd
 
 from enginecheck.loader import TensorInfo
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.lowering.descent import Step
-from enginecheck.lowering.target import Target
+from enginecheck.lowering.listing import feature_lines, format_lines, listing
+from enginecheck.lowering.target import FORMATS, Target
 from enginecheck.lowering.units.base import Need, Unit, leaf, name_of
 from enginecheck.lowering.units.stream import Block, Branch, Embedding
 from enginecheck.program import Graph
@@ -32,13 +35,24 @@ def needs(unit: Unit) -> list[Need]:
 def feature_refusals(steps: Iterable[Step], target: Target, keys: Collection[str] = ()) -> list[Refusal]:
     """One refusal a layer for each feature that the target lacks. `keys` are the config keys that the family read."""
     refusals: dict[Refusal, None] = {}
+    lacking_anywhere: set[str] = set()
     for step in steps:
         lacking = [need for need in needs(step.unit) if need.code not in target.features]
+        lacking_anywhere.update(need.code for need in lacking)
         for need in _without_knock_ons(step.unit, lacking, target) if lacking else ():
             feature = features()[need.code]
             shown_by = key_among(keys, feature.keys) or (name_of(need.weight) if need.weight else None)
-            refusals.setdefault(in_layer(need.code, step.layer, feature.what.format(need.figure), shown_by))
-    return list(refusals)
+            refusal = in_layer(need.code, step.layer, feature.what.format(need.figure), shown_by)
+            refusals.setdefault(refusal.with_placeholders(N=need.figure))
+    advice = {code: _advice(code, lacking_anywhere, target) for code in {each.code for each in refusals}}
+    return [replace(each, advice=advice[each.code]) for each in refusals]
+
+
+def _advice(code: str, lacking: set[str], target: Target) -> str:
+    """The refusal of a whole unit stands for its variants too, so its line lists them."""
+    unit, _, variant = code.partition(".")
+    codes = [each for each in lacking if each.startswith(f"{unit}.")] if variant == "unit" else [code]
+    return listing(code, target, "units", feature_lines(target, codes))
 
 
 def key_among(keys: Collection[str], names: Iterable[str]) -> str | None:
@@ -76,11 +90,13 @@ def limit_refusals(steps: Sequence[Step], target: Target, context: int | None) -
     for name, values in sizes(steps, context).items():
         what = name.replace("_", " ")
         if max(values) > target.limits.get(name, max(values)):
-            refusals.append(Limit(what, target.limits[name], max(values), code=f"limit.{name.replace('_', '-')}"))
+            code = f"limit.{name.replace('_', '-')}"
+            advice = listing(code, target, "limits", [f"{name} = {max(values)}"])
+            refusals.append(Limit(what, target.limits[name], max(values), code=code, advice=advice))
         multiple = target.multiples.get(name, 1)
-        refusals += [
-            Limit(what, multiple, value, code="limit.multiple") for value in sorted(values) if value % multiple
-        ]
+        for value in sorted(value for value in values if value % multiple):
+            advice = listing("limit.multiple", target, "multiples", [f"{name} = {gcd(multiple, *values)}"])
+            refusals.append(Limit(what, multiple, value, code="limit.multiple", advice=advice))
     return refusals
 
 
@@ -124,6 +140,7 @@ def is_transposed(node: Node) -> bool:
 def format_refusals(graph: Graph, tensors: Mapping[str, TensorInfo], target: Target, fold: int = 8) -> list[Refusal]:
     """The tensors in a format that the target does not read in their role. More than `fold` of a format are one."""
     unread: dict[str, dict[str, None]] = {}
+    unlisted: dict[str, set[str]] = {}  # the roles in which listing a format would admit it
     for role, names, flipped in roles(graph):
         # Blocks of a quantised row cannot be cut into columns without widening them.
         allowed = target.formats[role].intersection(FLOATS) if flipped else target.formats[role]
@@ -132,10 +149,14 @@ def format_refusals(graph: Graph, tensors: Mapping[str, TensorInfo], target: Tar
             # A format that starts with "?" belongs to a scheme that is refused as a whole.
             if info and info.format not in allowed and not info.format.startswith("?"):
                 unread.setdefault(info.format, {})[info.name] = None
+                if info.format in FORMATS and info.format not in target.formats[role]:
+                    unlisted.setdefault(info.format, set()).add(role)
     refusals: list[Refusal] = []
     for format, stored_so in unread.items():
+        advice = listing(Format.default_code, target, "formats", format_lines(target, format, unlisted.get(format, ())))
         if len(stored_so) > fold:
-            refusals.append(Format(next(iter(stored_so)), format, detail=f"so are {len(stored_so) - 1:,} more tensors"))
+            detail = f"so are {len(stored_so) - 1:,} more tensors"
+            refusals.append(Format(next(iter(stored_so)), format, detail=detail, advice=advice))
         else:
-            refusals += [Format(name, format) for name in stored_so]
+            refusals += [Format(name, format, advice=advice) for name in stored_so]
     return refusals

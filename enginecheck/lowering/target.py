@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -16,6 +16,7 @@ SCHEMA = 1
 ROLES = ("embedding", "matrix", "vector")
 SIZES = ("experts", "ffn_size", "head_size", "heads", "hidden_size", "vocabulary")
 LIMITS = (*SIZES, "context", "layers", "memory")
+FORMATS = DECODABLE | SAFETENSORS_BITS.keys() | {each.name for each in GGML_TYPES.values()}
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "targets")
 _MOST_BYTES = 1 << 20
@@ -42,6 +43,7 @@ class Target:
     limits: Mapping[str, int] = field(default_factory=dict)
     multiples: Mapping[str, int] = field(default_factory=dict)
     runtime: str = ""
+    origin: str = field(default="", compare=False)  # what --target takes for it: a shipped name, or a path
 
     def units(self) -> dict[str, list[str]]:
         """The features as a target file lists them: each unit with its variants."""
@@ -67,12 +69,12 @@ def load_target(target: TargetLike) -> Target:
         return target
     if isinstance(target, str) and target in shipped():
         return _shipped(target)
-    return _read(os.fspath(target))
+    return replace(_read(os.fspath(target)), origin=os.fspath(target))
 
 
 @cache
 def _shipped(name: str) -> Target:
-    return _read(shipped_path(name))
+    return replace(_read(shipped_path(name)), origin=name)
 
 
 def implied_runtime(name: str, description: str) -> str:
@@ -119,10 +121,9 @@ def _parse(document: dict[str, Any], stem: str) -> Target:
             units[unit] = _names(variants, offered[unit], f"units.{unit}")
     codes = {f"{unit}.{variant}" for unit, variants in units.items() for variant in ("unit", *variants)}
 
-    all_formats = DECODABLE | SAFETENSORS_BITS.keys() | {each.name for each in GGML_TYPES.values()}
     formats = dict(base.formats)
     for role, names in _table(document, "formats", ROLES).items():
-        formats[role] = frozenset(_names(names, all_formats, f"formats.{role}"))
+        formats[role] = frozenset(_names(names, FORMATS, f"formats.{role}"))
     limits = {**base.limits, **_figures(document, "limits", LIMITS)}
     multiples = {**base.multiples, **_figures(document, "multiples", SIZES)}
     listed = frozenset(codes & features().keys())

@@ -9,9 +9,17 @@ from typing import NamedTuple
 _FOLDER = os.path.join(os.path.dirname(__file__), "codes")
 
 
-class Entry(NamedTuple):
-    """One code. `kind` is a Refusal's class name, "warning", "note" or "difference".
+CAUSES = {
+    "checkpoint": "a fault of the checkpoint",
+    "target": "a limit of the target",
+    "unknown": "enginecheck cannot tell",
+}
 
+
+class Entry(NamedTuple):
+    """One code. `kind` is a Refusal's class name, "warning", "note", "difference" or "error".
+
+    A refusal has one of CAUSES. A remedy's code spans may hold placeholders; see `remedies.filled`.
     A feature also has `what`, its name in a refusal, and `keys`, the config keys that can show it, likeliest first.
     """
 
@@ -21,6 +29,7 @@ class Entry(NamedTuple):
     remedy: str = ""
     what: str = ""
     keys: Sequence[str] = ()
+    cause: str = ""
 
 
 @cache
@@ -37,3 +46,9 @@ def catalogue() -> dict[str, Entry]:
     """Every entry, in the order of the codes."""
     names = [name.removesuffix(".toml") for name in os.listdir(_FOLDER) if name.endswith(".toml")]
     return dict(sorted(entry for name in names for entry in table(name).items()))
+
+
+def examples() -> dict[str, dict[str, str]]:
+    """For the common codes, `why` one matters and an `example`. Only `explain` reads them."""
+    with open(os.path.join(os.path.dirname(__file__), "examples.toml"), "rb") as file:
+        return tomllib.load(file)

@@ -3,10 +3,12 @@
 A kind that adds no field inherits its dataclass methods, since generating them again slows every start of the command.
 """
 
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Self
 
 from enginecheck.refusals.catalogue import catalogue
+from enginecheck.refusals.remedies import filled
 from enginecheck.refusals.sizes import in_bytes
 
 
@@ -16,6 +18,8 @@ class Refusal:
 
     `code` is stable and documented, `key` is the config key or tensor that shows the need, and `detail` says what the
     kind's own fields cannot, such as how many knock-on faults were folded into this one.
+
+    `advice` replaces the remedy that the catalogue has for the code. `placeholders` has values for either.
     """
 
     default_code: ClassVar[str] = ""
@@ -23,6 +27,8 @@ class Refusal:
     code: str = field(default="", kw_only=True, compare=False)
     key: str | None = field(default=None, kw_only=True, compare=False)
     detail: str = field(default="", kw_only=True, compare=False)
+    advice: str = field(default="", kw_only=True, compare=False, repr=False)
+    placeholders: Mapping[str, object] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not self.code:
@@ -36,10 +42,17 @@ class Refusal:
         return type(self).__name__
 
     @property
+    def cause(self) -> str:
+        """Whose it is: "checkpoint" (it is broken), "target" (the engine lacks it) or "unknown" (we cannot tell)."""
+        entry = catalogue().get(self.code)
+        return (entry and entry.cause) or "unknown"
+
+    @property
     def remedy(self) -> str:
         """What the user can do about it."""
         entry = catalogue().get(self.code)
-        return entry.remedy if entry else ""
+        own = {"KEY": self.key, "TENSOR": getattr(self, "tensor", None), "N": getattr(self, "has", None)}
+        return filled(self.advice or (entry.remedy if entry else ""), {**own, **self.placeholders})
 
     @property
     def message(self) -> str:
@@ -49,11 +62,15 @@ class Refusal:
     def _subject(self) -> str:
         return ""
 
+    def with_placeholders(self, **values: object) -> Self:
+        """The refusal, with these values in its remedy."""
+        return replace(self, placeholders={**self.placeholders, **values})
+
     def to_dict(self) -> dict[str, Any]:
         """The refusal as JSON holds it."""
-        values = ((each.name, getattr(self, each.name)) for each in fields(self))
+        values = ((each.name, getattr(self, each.name)) for each in fields(self) if each.repr)
         own = {name: list(value) if isinstance(value, tuple) else value for name, value in values}
-        return {"kind": self.kind, **own, "message": self.message, "remedy": self.remedy}
+        return {"kind": self.kind, **own, "message": self.message, "cause": self.cause, "remedy": self.remedy}
 
     def __str__(self) -> str:
         layer = getattr(self, "layer", None)

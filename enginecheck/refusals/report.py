@@ -6,6 +6,7 @@ from typing import Any
 
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import Refusal
+from enginecheck.refusals.remedies import as_argument
 from enginecheck.refusals.words import visible
 
 SCHEMA = 1
@@ -108,6 +109,8 @@ class Report:
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", without_secrets(self.source))
         object.__setattr__(self, "target", without_secrets(self.target))
+        source = as_argument(self.source)
+        object.__setattr__(self, "refusals", tuple(each.with_placeholders(SOURCE=source) for each in self.refusals))
 
     @property
     def verdict(self) -> str:

@@ -28,8 +28,8 @@ def test_verdicts(cli, arguments, code, verdict):
 
 def test_text_groups_layers_and_json_does_not(cli):
     text = cli(GEMMA, "--target", "minimal").words
-    assert text.count("GELU (tanh) every layer") == 1
-    assert "a sliding window of 7 layer 0" in text
+    assert text.count("GELU (tanh) where every layer") == 1
+    assert "a sliding window of 7 where layer 0" in text
     assert "Not checked: weight values (--deep)." in text
     refusals = cli(GEMMA, "--target", "minimal", "--format", "json").json["refusals"]
     assert {each["kind"] for each in refusals} == {"Attention", "Ffn", "Norm", "EmbeddingScale", "LogitSoftcap"}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import enginecheck
 from enginecheck.refusals.catalogue import catalogue, table
-from enginecheck.refusals.formats.manual import COMMAND, MEANINGS
+from enginecheck.refusals.formats.manual import COMMAND, MEANINGS, general_remedy
 from enginecheck.refusals.kinds import KINDS
 
 PACKAGE = Path(enginecheck.__file__).parent
@@ -60,7 +60,7 @@ def test_entries_are_whole_and_unique():
     assert sum(len(table(name)) for name in names) == len(catalogue())
     entries = catalogue().values()
     assert [
-        each.code for each in entries if each.kind not in MEANINGS or not (each.remedy or each.kind == "note")
+        each.code for each in entries if each.kind not in MEANINGS or not (general_remedy(each) or each.kind == "note")
     ] == []
 
 

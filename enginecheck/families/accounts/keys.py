@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from enginecheck.families import spelling
@@ -79,7 +80,11 @@ def cache_keys(m: Builder, graph: Graph) -> None:
             continue
         else:
             key, what = "layer_types", f"a cache for {str(kind)[:40]}, which this family does not have"
-        m.findings.refuse(Attention(layer, what, code="attention.trimmed-cache", key=c.path(key)))
+        refusal = Attention(layer, what, code="attention.trimmed-cache", key=c.path(key))
+        if type(stray[key]) is int and stray[key] > 0:
+            m.findings.refuse(refusal.with_placeholders(N=stray[key]))
+        else:
+            m.findings.refuse(replace(refusal, advice="Remove `KEY` from the config."))
 
 
 _TRIMS = {"sliding_attention": "sliding_window", "chunked_attention": "attention_chunk_size"}

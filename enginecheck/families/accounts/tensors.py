@@ -74,7 +74,8 @@ def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool], checkpo
     unread = [each for each in unread if not waived(each)]
     if m.gguf and (tower := [each for each in unread if each.tensor.startswith(_PACKED_TOWER)])[FOLD:]:
         detail = f"a tower of {_count(tower)} is packed into the file, as Ollama does and llama.cpp does not allow"
-        findings.refuse(replace(tower[0], detail=detail))
+        starts = [start for start in _PACKED_TOWER if any(each.tensor.startswith(start) for each in tower)]
+        findings.refuse(replace(tower[0], detail=detail).with_placeholders(TENSOR=tuple(f"{s}*" for s in starts)))
         unread = [each for each in unread if not each.tensor.startswith(_PACKED_TOWER)]
     if missing or unread or shapes:
         from enginecheck.families.accounts import causes
@@ -179,10 +180,14 @@ def _fold_depth(
     beyond = [each for each in unread if layer(each.tensor) >= m.depth]
     detail = f"{m.depth} layers are declared and {len(stored)} found"
     if absent:
-        m.findings.refuse(replace(absent[0], code="tensor.missing-layers", key=key, detail=detail))
+        m.findings.refuse(
+            replace(absent[0], code="tensor.missing-layers", key=key, detail=detail).with_placeholders(N=len(stored))
+        )
         missing = [each for each in missing if layer(each.tensor) < 0 or layer(each.tensor) in stored]
     if len(beyond) > 2:
-        m.findings.refuse(replace(beyond[0], code="tensor.extra-layers", key=key, detail=detail))
+        patterns = tuple(f"{m.layer_prefix}{number}.*" for number in sorted({layer(each.tensor) for each in beyond}))
+        extra = replace(beyond[0], code="tensor.extra-layers", key=key, detail=detail)
+        m.findings.refuse(extra.with_placeholders(TENSOR=patterns, N=len(stored)))
         unread = [each for each in unread if layer(each.tensor) < m.depth]
     return missing, unread
 
@@ -200,5 +205,8 @@ def _fold(faults: Iterable[Fault], cause: Callable[[Fault], object]) -> list[Fau
         groups.setdefault(cause(fault), []).append(fault)
     folded: list[Fault] = []
     for group in groups.values():
-        folded += group if len(group) <= FOLD else [replace(group[0], detail=f"and {len(group) - 1:,} more like it")]
+        if len(group) > FOLD:
+            first = replace(group[0], detail=f"and {len(group) - 1:,} more like it")
+            group = [first.with_placeholders(TENSOR=_NUMBER.sub("*", first.tensor))]
+        folded += group
     return folded

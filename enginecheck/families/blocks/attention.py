@@ -60,7 +60,7 @@ def mask(m: Builder, window: int | None = None, chunk: int | None = None) -> Mas
     c = m.config
     if 1 in (window, chunk) and not m.gguf and m.context > 1:
         what = "a window of 1, which transformers applies in one pass and not in its cache"
-        m.refuse("attention.trimmed-cache", what, "sliding_window" if window == 1 else "attention_chunk_size")
+        m.refuse("attention.trimmed-cache", what, "sliding_window" if window == 1 else "attention_chunk_size", N=1)
     return Mask(not c.given("is_causal") or c.flag("is_causal"), window, chunk)
 
 

@@ -30,7 +30,8 @@ def _case(outcome: Outcome, report: Report) -> Element:
         detail = SubElement(case, "error", type="unreadable", message=visible(report.error))
     elif report.refusals:
         kinds = ", ".join(dict.fromkeys(refusal.kind for refusal in report.refusals))
-        detail = SubElement(case, "failure", type="refused", message=f"refused: {kinds}")
+        why = wording.CANNOT_JUDGE if wording.cannot_judge(report) else kinds
+        detail = SubElement(case, "failure", type="refused", message=f"refused: {why}")
     elif not outcome.passed(report):
         detail = SubElement(case, "failure", type="strict", message=wording.strict_failure(outcome, report))
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from enginecheck.refusals.formats import wording
-from enginecheck.refusals.formats.escaping import code_span
+from enginecheck.refusals.formats.escaping import code_span, without_commands
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.report import Report
 
@@ -11,8 +11,9 @@ from enginecheck.refusals.report import Report
 def render(outcome: Outcome) -> str:
     """A section for each report, after the matrix if there are several."""
     blocks = list(_matrix(outcome)) if len(outcome.reports) > 1 else []
+    said: set[str] = set()
     for report in outcome.reports:
-        blocks += _section(outcome, report)
+        blocks += _section(outcome, report, said)
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -35,16 +36,20 @@ def _matrix(outcome: Outcome) -> Iterator[str]:
             yield table(gaps[0], [[_cell(feature), *counts] for feature, *counts in gaps[1:]])
 
 
-def _section(outcome: Outcome, report: Report) -> Iterator[str]:
+def _section(outcome: Outcome, report: Report, said: set[str]) -> Iterator[str]:
     yield f"### {wording.status(outcome, report)}: {code_span(report.source)} on {code_span(report.target)}"
     yield code_span(report.error or " · ".join(wording.facts(report.model)))
+    if wording.cannot_judge(report):
+        yield wording.CANNOT_JUDGE
     if groups := wording.abridged(wording.grouped(report)):
-        rows = [[each.kind, _cell(each.message), each.where, _cell(each.key), _cell(each.code)] for each in groups]
-        yield table(["kind", "needs", "where", "key", "code"], rows)
+        rows = [[g.kind, _cell(g.message), g.where, _cell(g.key), _cell(g.code), g.cause] for g in groups]
+        yield table(["kind", "needs", "where", "key", "code", "cause"], rows)
     notices = wording.labelled(report)
     yield "\n".join(f"- **{label}** {code_span(code)}: {code_span(message)}" for label, code, message in notices)
-    for remedy, codes in wording.remedies(report).items():
-        yield f"**Remedy** for {', '.join(map(code_span, codes))}: {remedy}"
+    remedies = [(group.code, group.remedy) for group in groups]
+    for code, remedy in (*remedies, *((each.code, wording.warning_remedy(report, each)) for each in report.warnings)):
+        if new := wording.unsaid(remedy, said):
+            yield f"**Remedy** for {code_span(code)}: {without_commands(' '.join(new))}"
     if failure := wording.strict_failure(outcome, report):
         yield f"**{failure}**"
     if report.memory:

@@ -1,5 +1,6 @@
 """Lays out text for a terminal or a log. Words are never cut: one that is too long overruns the width."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 from unicodedata import combining, east_asian_width
@@ -9,13 +10,20 @@ from enginecheck.refusals.words import visible
 
 GAP = 2
 _NARROWEST = 20  # a column that wraps gets at least this much
+_WORD = re.compile(r"(?:`[^`]*`|(?<=\d) (?=[KMGT]iB|bytes)|[^ ])+")  # a code span, or a size, is one
 
 
 class Span(NamedTuple):
-    """Text, and its style by rich's name for it."""
+    """Text, and its style by rich's name for it. With a `separator`, a line breaks only there."""
 
     text: str
     style: str = ""
+    separator: str = ""
+
+
+def phrases(parts: Sequence[str], style: str = "") -> Span:
+    """The parts that are not empty, side by side. None of them is broken."""
+    return Span(" · ".join(filter(None, parts)), style, " · ")
 
 
 Cell = str | Span
@@ -44,7 +52,7 @@ class Page:
         """Cells side by side, each wrapped to its width. The last takes the rest of the line, and `widths` omits it."""
         spans = [_span(cell) for cell in cells]
         widths = [*widths, max(self.width - indent - sum(widths) - GAP * len(widths), _NARROWEST)]
-        columns = [_wrapped(span.text, width) for span, width in zip(spans, widths, strict=True)]
+        columns = [_wrapped(span, width) for span, width in zip(spans, widths, strict=True)]
         for place in range(max(map(len, columns))):
             line, start, end = [], indent, 0
             for span, width, column in zip(spans, widths, columns, strict=True):
@@ -75,14 +83,20 @@ def widest(cells: Sequence[Cell]) -> int:
 
 
 def _span(cell: Cell) -> Span:
-    return Span(visible(cell)) if isinstance(cell, str) else Span(visible(cell.text), cell.style)
+    return Span(visible(cell)) if isinstance(cell, str) else cell._replace(text=visible(cell.text))
 
 
-def _wrapped(text: str, width: int) -> list[str]:
+def _wrapped(span: Span, width: int) -> list[str]:
     lines: list[str] = []
-    for word in text.split(" ") if text else ():
-        if lines and length(lines[-1]) + 1 + length(word) <= width:
-            lines[-1] += f" {word}"
+    between = span.separator or " "
+    for piece in span.text.split(between) if span.separator and span.text else _words(span.text, width):
+        if lines and length(lines[-1] + between + piece) <= width:
+            lines[-1] += between + piece
         else:
-            lines.append(word)
+            lines.append(piece)
     return lines
+
+
+def _words(text: str, width: int) -> list[str]:
+    """A code span stays on one line, so that it can be copied, unless no line holds it."""
+    return [each for word in _WORD.findall(text) for each in ([word] if length(word) <= width else word.split(" "))]

@@ -45,7 +45,12 @@ def _results(outcome: Outcome, report: Report) -> Iterator[dict[str, Any]]:
         yield _result(report, _UNREADABLE.code, "error", report.error)
     for group in wording.grouped(report):
         result = _result(report, group.code, "error", f"{group.kind}: {group}")
-        result["properties"] |= {"kind": group.kind, "layers": group.layers}
+        result["properties"] |= {
+            "kind": group.kind,
+            "layers": group.layers,
+            "cause": group.cause,
+            "remedy": group.remedy,
+        }
         yield result
     level, suffix = ("error", " (a warning, on which --strict fails)") if outcome.strict else ("warning", "")
     for warning in report.warnings:

@@ -1,18 +1,25 @@
 """Reports as a person reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 
+from enginecheck.refusals.catalogue import CAUSES
 from enginecheck.refusals.formats import wording
 from enginecheck.refusals.formats.outcome import Outcome
-from enginecheck.refusals.formats.page import GAP, Cell, Page, Span, widest
+from enginecheck.refusals.formats.page import Cell, Page, Span, phrases, widest
 from enginecheck.refusals.report import Report
 
 _INDENT = 2
-_LABEL = len("Warning")
-_MESSAGE = 24  # narrower than this, a column of messages is hard to read
-_WHERE = 28
-_STYLES = {"✓": "bold green", "✗": "bold red", "!": "bold yellow"}
-_STYLES |= {"Warning": "yellow", "Waived": "magenta", "Note": "dim"}
+_LABEL = len("Attention") - _INDENT  # so that a block's rows line up with its message
+_STYLES = {
+    "✓": "bold green",
+    "✗": "bold red",
+    "!": "bold yellow",
+    "?": "bold yellow",
+    "Warning": "yellow",
+    "Waived": "magenta",
+    "Note": "dim",
+}
 
 
 def render(outcome: Outcome) -> str:
@@ -22,14 +29,15 @@ def render(outcome: Outcome) -> str:
 
 def lay_out(outcome: Outcome, page: Page) -> Page:
     """One report; or those of several that have something to say, and then their matrix."""
+    said: set[str] = set()
     if len(outcome.reports) == 1:
         report = outcome.reports[0]
-        _report(page, outcome, report, report.model.name if report.model else report.source)
+        _report(page, outcome, report, report.model.name if report.model else report.source, said)
         return page
     for row in outcome.rows:
         for report in row[:1] if row[0].error is not None else row:
             if not report.admitted or report.warnings or report.waived:
-                _report(page, outcome, report, report.source, brief=True)
+                _report(page, outcome, report, report.source, said, brief=True)
     _matrix(page, outcome)
     for target in outcome.targets if len(outcome.rows) > 1 else ():
         if rows := wording.gap_table(outcome, target):
@@ -48,53 +56,56 @@ def status(outcome: Outcome, report: Report) -> Span:
     return Span(text, _STYLES[text[0]])
 
 
-def refusal_table(page: Page, report: Report) -> None:
-    """Kind, need, layers and key. Where the four do not fit side by side, the last two are set as one."""
-    groups = wording.abridged(wording.grouped(report))
-    placed = [group for group in groups if group.where or group.key]
-    kind, key = widest([group.kind for group in groups]), widest([group.key for group in placed])
-    where = min(widest([group.where for group in placed]), _WHERE)
-    longest = widest([group.message for group in placed])
-    message = min(longest, page.width - _INDENT - kind - where - key - 3 * GAP)
-    words = widest([word for group in placed for word in group.message.split(" ")])
-    side_by_side = message >= max(min(longest, _MESSAGE), words, longest // 3)
-    for group in groups:
-        name = Span(group.kind, "red")
-        tail = Span(" · ".join(filter(None, (group.where, group.key))), "cyan")
-        if side_by_side and tail.text:
-            page.row([name, group.message, group.where, Span(group.key, "cyan")], [kind, message, where], _INDENT)
-            continue
-        # Against the right edge, the tails still read as a column.
-        left = page.width - _INDENT - kind - 2 * GAP - widest([tail])
-        if tail.text and widest([group.message]) <= left:
-            page.row([name, group.message, tail], [kind, left], _INDENT)
-        else:
-            page.row([name, group.message], [kind], _INDENT)
-            page.paragraph(tail, max(page.width - widest([tail]), _INDENT + kind + GAP))
+def findings(page: Page, report: Report, said: set[str], notes: bool = True) -> None:
+    """A block for each refusal and warning, and a line for each waiver and note.
+
+    `said` has the sentences of remedies that this run has printed, which are not printed again.
+    """
+    if wording.cannot_judge(report):
+        page.blank()
+        page.paragraph(Span(wording.CANNOT_JUDGE, "yellow"), _INDENT)
+    # Refusals that differ only in their message, such as missing tensors, share a block.
+    for group, alike in groupby(wording.abridged(wording.grouped(report)), lambda each: each._replace(message="")):
+        rows = {"where": [group.where, group.key], "code": [group.code, CAUSES.get(group.cause, "")]}
+        _block(page, Span(group.kind, "bold red"), [each.message for each in alike], rows, group.remedy, said)
+    for warning in report.warnings:
+        key = "" if (warning.key or "") in warning.message else warning.key or ""
+        rows, remedy = {"where": [key], "code": [warning.code]}, wording.warning_remedy(report, warning)
+        _block(page, Span("Warning", "bold yellow"), [warning.message], rows, remedy, said)
+    page.blank()
+    notices(page, report, ("Waived", "Note") if notes else ("Waived",))
+    page.blank()
 
 
-def notices(page: Page, report: Report, notes: bool = True) -> None:
-    """Warnings, waivers and notes, each with its code."""
+def notices(page: Page, report: Report, labels: Sequence[str]) -> None:
+    """A line for each warning, waiver or note that has one of `labels`."""
     for label, code, message in wording.labelled(report):
-        if notes or label != "Note":
+        if label in labels:
             page.row([Span(label, _STYLES[label]), f"{message} [{code}]"], [_LABEL], _INDENT)
 
 
-def _report(page: Page, outcome: Outcome, report: Report, title: str, brief: bool = False) -> None:
+def _block(
+    page: Page, kind: Span, messages: list[str], rows: Mapping[str, list[str]], remedy: str, said: set[str]
+) -> None:
+    page.blank()
+    for place, message in enumerate(messages):
+        page.row(["" if place else kind, message], [max(widest([kind]), _LABEL + _INDENT)], _INDENT)
+    lines: list[tuple[str, Cell]] = [(label, phrases(parts, "cyan")) for label, parts in rows.items() if any(parts)]
+    new = wording.unsaid(remedy, said) or ["as above"] * bool(remedy)
+    lines += [("" if place else "remedy", sentence) for place, sentence in enumerate(new)]
+    for label, cell in lines:
+        page.row([Span(label, "dim"), cell], [_LABEL], 2 * _INDENT)
+
+
+def _report(page: Page, outcome: Outcome, report: Report, title: str, said: set[str], brief: bool = False) -> None:
     page.blank()
     verdict = status(outcome, report)
     about = [title] if report.error is not None else [title, *wording.facts(report.model), f"target {report.target}"]
-    page.row([verdict, " · ".join(about)], [widest([verdict]) + 1])
+    page.row([verdict, phrases(about)], [widest([verdict]) + 1])
     page.blank()
     if report.error is not None:
         page.paragraph(report.error, _INDENT)
-    refusal_table(page, report)
-    page.blank()
-    notices(page, report, notes=not brief)
-    page.blank()
-    for remedy, codes in wording.remedies(report).items():
-        page.row([Span("Remedy", "bold"), f"{remedy} [{', '.join(codes)}]"], [_LABEL], _INDENT)
-    page.blank()
+    findings(page, report, said, notes=not brief)
     if failure := wording.strict_failure(outcome, report):
         page.paragraph(Span(failure, "bold red"), _INDENT)
     if report.memory and not (brief and report.memory.longest_context is None):

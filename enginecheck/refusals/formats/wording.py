@@ -7,11 +7,17 @@ from typing import NamedTuple
 from enginecheck.refusals.catalogue import catalogue
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.kinds import Refusal
-from enginecheck.refusals.report import Model, Report
+from enginecheck.refusals.remedies import as_argument, filled, sentences
+from enginecheck.refusals.report import Model, Notice, Report
 from enginecheck.refusals.sizes import in_bytes
 from enginecheck.refusals.words import counted
 
 MOST_LISTED = 40  # refusals of one code, in the formats that people read
+CANNOT_JUDGE = "enginecheck cannot judge this model. That does not mean that anything is wrong with it."
+_COUNTED = {
+    "admitted, fails --strict": "admitted but failing --strict",
+    "refused, cannot judge": "refused because enginecheck cannot judge",
+}
 
 
 class Group(NamedTuple):
@@ -23,6 +29,8 @@ class Group(NamedTuple):
     where: str
     key: str  # empty where the message names it
     layers: Sequence[int] = ()
+    cause: str = ""
+    remedy: str = ""
 
     def __str__(self) -> str:
         return self.message + (f", in {self.where}" if self.where else "") + (f" ({self.key})" if self.key else "")
@@ -37,8 +45,9 @@ def grouped(report: Report) -> list[Group]:
     for (kind, code, message, outside), refusals in same.items():
         layers = [] if outside else sorted({vars(each)["layer"] for each in refusals})
         where = layers_in_words(layers, report.model.layers if report.model else None)
-        key = refusals[0].key or ""
-        groups.append(Group(kind, code, message, where, "" if key in message else key, layers))
+        first = refusals[0]
+        key = "" if (first.key or "") in message else first.key or ""
+        groups.append(Group(kind, code, message, where, key, layers, first.cause, first.remedy))
     return groups
 
 
@@ -48,10 +57,11 @@ def abridged(groups: Iterable[Group]) -> list[Group]:
     for group in groups:
         by_code.setdefault((group.kind, group.code), []).append(group)
     listed = []
-    for (kind, code), alike in by_code.items():
+    for alike in by_code.values():
         listed += alike[:MOST_LISTED]
         if len(alike) > MOST_LISTED:
-            listed.append(Group(kind, code, f"and {len(alike) - MOST_LISTED:,} more; --format json has all", "", ""))
+            rest = f"and {len(alike) - MOST_LISTED:,} more; --format json has all"
+            listed.append(listed[-1]._replace(message=rest, where="", key="", layers=[]))
     return listed
 
 
@@ -85,13 +95,22 @@ def labelled(report: Report) -> list[tuple[str, str, str]]:
     ]
 
 
-def remedies(report: Report) -> dict[str, list[str]]:
-    """Each remedy once, with the codes that it is for."""
-    found: dict[str, list[str]] = {}
-    for code in dict.fromkeys([each.code for each in report.refusals] + [each.code for each in report.warnings]):
-        if (entry := catalogue().get(code)) and entry.remedy:
-            found.setdefault(entry.remedy, []).append(code)
-    return found
+def warning_remedy(report: Report, warning: Notice) -> str:
+    """What the user can do about a warning."""
+    entry = catalogue().get(warning.code)
+    return filled(entry.remedy, {"KEY": warning.key, "SOURCE": as_argument(report.source)}) if entry else ""
+
+
+def unsaid(remedy: str, said: set[str]) -> list[str]:
+    """The sentences of a remedy that are not in `said`, to which they are then added."""
+    new = [sentence for sentence in sentences(remedy) if sentence not in said]
+    said.update(new)
+    return new
+
+
+def cannot_judge(report: Report) -> bool:
+    """Whether it is refused only for what enginecheck cannot tell."""
+    return {each.cause for each in report.refusals} == {"unknown"}
 
 
 def parameters(count: int) -> str:
@@ -134,15 +153,17 @@ def strict_failure(outcome: Outcome, report: Report) -> str:
 
 def status(outcome: Outcome, report: Report) -> str:
     """The verdict with its mark."""
-    if outcome.passed(report):
-        return "✓ admitted"
-    return "✗ admitted, fails --strict" if report.admitted else "✗ refused" if report.error is None else "! unreadable"
+    if report.admitted:
+        return "✓ admitted" if outcome.passed(report) else "✗ admitted, fails --strict"
+    if report.error is not None:
+        return "! unreadable"
+    return "? refused, cannot judge" if cannot_judge(report) else "✗ refused"
 
 
 def tally(outcome: Outcome) -> str:
     """Such as "3 admitted, 1 refused"."""
-    words = [status(outcome, report)[2:].replace(", fails", " but failing") for report in outcome.reports]
-    return ", ".join(f"{words.count(word):,} {word}" for word in sorted(set(words)))
+    words = [status(outcome, report)[2:] for report in outcome.reports]
+    return ", ".join(f"{words.count(word):,} {_COUNTED.get(word, word)}" for word in sorted(set(words)))
 
 
 def gap_table(outcome: Outcome, target: str) -> list[tuple[str, ...]]:
