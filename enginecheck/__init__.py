@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from enginecheck.engine.engine import ContextFull as ContextFull
     from enginecheck.engine.engine import Engine as Engine
     from enginecheck.engine.engine import Session as Session
-    from enginecheck.engine.text.errors import TextError as TextError
     from enginecheck.engine.vision.pointers import DevicePtr as DevicePtr
     from enginecheck.lowering import *  # noqa: F403
     from enginecheck.lowering.units.vision import ViTBlock as ViTBlock
@@ -36,6 +35,7 @@ if TYPE_CHECKING:
     from enginecheck.repair.result import Fixed as Fixed
     from enginecheck.repair.result import FixError as FixError
     from enginecheck.repair.result import NotFixed as NotFixed
+    from enginecheck.text.errors import TextError as TextError
 
 _NAMES = {
     "checks.batch": "check_many",
@@ -44,7 +44,7 @@ _NAMES = {
     "checks.verdict": "check",
     "checks.verify.verifying": "verify",
     "engine.engine": "ContextFull Engine Session",
-    "engine.text.errors": "TextError",
+    "text.errors": "TextError",
     "engine.vision.pointers": "DevicePtr",
     "lowering.units.vision": "ViTBlock",
     "lowering": "Plan Target TargetError load_target lower",

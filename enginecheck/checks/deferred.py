@@ -12,7 +12,7 @@ from enginecheck.lowering import Target
 from enginecheck.refusals import CheckpointError, Findings, Report
 
 if TYPE_CHECKING:
-    from enginecheck.engine.text.codec import Codec
+    from enginecheck.text.codec import Codec
 
 _SETTINGS = (
     "tokenizer_config.json",
@@ -75,7 +75,7 @@ class DeferredText:
 
     def codec(self) -> "Codec":
         """Raises TextError if there is no usable tokenizer."""
-        from enginecheck.engine.text.codec import Codec
+        from enginecheck.text.codec import Codec
 
         return self._checked()[1] or Codec(self._checkpoint)
 

@@ -9,7 +9,6 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from enginecheck.checks import fit, tying
-from enginecheck.checks.text import check_text, check_text_headers
 from enginecheck.checks.waivers import Waivers
 from enginecheck.families import Traced, trace_checkpoint
 from enginecheck.families.config import MOST
@@ -24,9 +23,10 @@ from enginecheck.refusals import Findings, Memory, Model, Program, Report
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import KINDS
 from enginecheck.refusals.sizes import in_bytes, parse_size
+from enginecheck.text.checks import check_text, check_text_headers
 
 if TYPE_CHECKING:
-    from enginecheck.engine.text.codec import Codec
+    from enginecheck.text.codec import Codec
 
 Source = str | os.PathLike[str]
 ConfigLike = Source | Mapping[str, Any] | None

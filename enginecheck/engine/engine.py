@@ -20,9 +20,9 @@ from enginecheck.lowering import Plan
 from enginecheck.refusals import Report
 
 if TYPE_CHECKING:
-    from enginecheck.engine.text.codec import Codec
     from enginecheck.engine.vision.pointers import LoadedBlock
     from enginecheck.engine.vision.preprocessing import Picture
+    from enginecheck.text.codec import Codec
 
 __all__ = ["ContextFull", "Engine", "Ids", "Logits", "Session"]
 
@@ -152,7 +152,7 @@ class Engine:
         Messages go through the chat template. So does a string, as one user message, if there is a template and `chat`
         is not False.
         """
-        from enginecheck.engine.text.generate import stream
+        from enginecheck.engine.generate import stream
 
         feed, sampler = self.session().feed, Sampler(0.0 if temperature is None else temperature, top_k, top_p, seed)
         ids = self.tokenizer.prompt_ids(prompt_or_messages, chat=chat, room=self.context)

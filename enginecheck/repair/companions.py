@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from enginecheck.checks.verify.sample import TEXT
-from enginecheck.engine.text.classes import PLAIN, pick_class
 from enginecheck.loader import Checkpoint, TensorInfo, open_checkpoint
 from enginecheck.loader.weights import Weights
 from enginecheck.repair import measuring, tensors, writers
 from enginecheck.repair.drafts import Draft
 from enginecheck.repair.tensors import Tensor
+from enginecheck.text.classes import PLAIN, pick_class
 
 _SETTINGS = "tokenizer_config.json"
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from enginecheck.checks.verify.metrics import divergence, relative_error
 from enginecheck.checks.verify.sample import TEXT
-from enginecheck.engine.text.codec import Codec
-from enginecheck.engine.text.errors import TextError
 from enginecheck.loader import Progress
 from enginecheck.program.interpreter import interpret
 from enginecheck.repair.drafts import Draft
 from enginecheck.repair.result import FixError, Measurement
 from enginecheck.repair.tensors import Floats
+from enginecheck.text.codec import Codec
+from enginecheck.text.errors import TextError
 
 WINDOW = 512
 _MOST_TOKENS = 2048

@@ -7,11 +7,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from enginecheck.checks.text import check_text, check_text_headers
-from enginecheck.engine.text.codec import Codec
-from enginecheck.engine.text.errors import TextError
 from enginecheck.refusals import Findings
 from enginecheck.refusals.catalogue import table
+from enginecheck.text.checks import check_text, check_text_headers
+from enginecheck.text.codec import Codec
+from enginecheck.text.errors import TextError
 from fixtures.text import cases
 
 SIZE = Tokenizer.from_str(cases.tokenizer_json()).get_vocab_size()
@@ -120,7 +120,7 @@ def test_the_header_check_imports_nothing_heavy(folder, tmp_path):
     cases.write_gguf(tmp_path / "a.gguf", cases.gguf_metadata("gpt2", "qwen2"))
     script = """
 import sys
-from enginecheck.checks.text import check_text_headers
+from enginecheck.text.checks import check_text_headers
 from enginecheck.loader import open_checkpoint
 for checkpoint in map(open_checkpoint, sys.argv[1:]):
     check_text_headers(checkpoint, 999, checkpoint.findings)

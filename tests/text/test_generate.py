@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from enginecheck.engine.generate import stream
 from enginecheck.engine.sampling import Sampler
-from enginecheck.engine.text.codec import Codec
-from enginecheck.engine.text.errors import TextError
-from enginecheck.engine.text.generate import stream
+from enginecheck.text.codec import Codec
+from enginecheck.text.errors import TextError
 from fixtures.text import cases
 
 

@@ -6,9 +6,9 @@ import json
 import pytest
 
 import enginecheck
-from enginecheck.engine.text import from_files
-from enginecheck.engine.text.codec import Codec
-from enginecheck.engine.text.errors import TextError
+from enginecheck.text import from_files
+from enginecheck.text.codec import Codec
+from enginecheck.text.errors import TextError
 from fixtures.text import cases
 from tests.support import fixture
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from enginecheck.checks.text import check_text, check_text_headers
 from enginecheck.engine.sampling import Sampler
-from enginecheck.engine.text.codec import Codec
-from enginecheck.engine.text.errors import TextError
 from enginecheck.loader import open_checkpoint
 from enginecheck.loader.vocabulary import PRE_TOKENIZERS
 from enginecheck.refusals import Findings
+from enginecheck.text.checks import check_text, check_text_headers
+from enginecheck.text.codec import Codec
+from enginecheck.text.errors import TextError
 from fixtures.text import cases, make
 
 pytestmark = pytest.mark.oracle
@@ -110,7 +110,7 @@ def test_every_model_type_gets_its_class():
     from transformers.models.auto import tokenization_auto as auto
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-    from enginecheck.engine.text import classes
+    from enginecheck.text import classes
 
     for model in sorted({*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *classes.CLASS_OF_MODEL}):
         want = auto.TOKENIZER_MAPPING_NAMES.get(model)
@@ -122,7 +122,7 @@ def test_every_model_type_gets_its_class():
 def test_publishers_templates_render_as_in_transformers(llama_cpp_models):
     from transformers.utils.chat_template_utils import render_jinja_template
 
-    from enginecheck.engine.text.template import ChatTemplate
+    from enginecheck.text.template import ChatTemplate
 
     names = {"bos_token": "<s>", "eos_token": "</s>"}
     long = [{"role": ("user", "assistant")[turn % 2], "content": "Some words. " * 400} for turn in range(41)]

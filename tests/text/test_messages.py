@@ -9,9 +9,9 @@ import json
 import numpy as np
 import pytest
 
-from enginecheck.engine.text.codec import Codec
-from enginecheck.engine.text.errors import TextError
 from enginecheck.loader import open_checkpoint
+from enginecheck.text.codec import Codec
+from enginecheck.text.errors import TextError
 from fixtures.text import cases
 
 

@@ -4,10 +4,10 @@ import types
 
 import pytest
 
-from enginecheck.engine.text import budget, template
-from enginecheck.engine.text.codec import Codec
-from enginecheck.engine.text.errors import TextError
-from enginecheck.engine.text.template import ChatTemplate
+from enginecheck.text import budget, template
+from enginecheck.text.codec import Codec
+from enginecheck.text.errors import TextError
+from enginecheck.text.template import ChatTemplate
 from fixtures.text import cases
 
 HELLO = [{"role": "user", "content": "Hello"}]

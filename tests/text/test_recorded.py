@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from enginecheck.engine.text.codec import Codec
 from enginecheck.loader import open_checkpoint
+from enginecheck.text.codec import Codec
 from fixtures.text import cases
 
 GGUF, FOLDERS = cases.gguf_cases(), cases.folder_cases()

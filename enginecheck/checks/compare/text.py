@@ -10,8 +10,8 @@ from enginecheck.refusals import Findings
 from enginecheck.refusals.comparison import Difference
 
 if TYPE_CHECKING:
-    from enginecheck.engine.text.codec import Codec
-    from enginecheck.engine.text.lexicon import Lexicon
+    from enginecheck.text.codec import Codec
+    from enginecheck.text.lexicon import Lexicon
 
 # Each has what one pre-tokenizer or another cuts differently: digits, contractions, runs of blanks, other scripts.
 _PROBES = (
@@ -44,8 +44,8 @@ class Text(NamedTuple):
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Text":
-        from enginecheck.engine.text.codec import Codec
-        from enginecheck.engine.text.errors import TextError
+        from enginecheck.text.codec import Codec
+        from enginecheck.text.errors import TextError
 
         found, codec, fault = obstacle(checkpoint), None, None
         try:
@@ -156,7 +156,7 @@ def _stops(a: Text, b: Text, findings: Findings) -> Iterator[Difference]:
 
 def _templates(a: "Codec", b: "Codec") -> Iterator[_Found]:
     """The same source may write other text too, since it reads the special tokens' names."""
-    from enginecheck.engine.text.errors import TextError
+    from enginecheck.text.errors import TextError
 
     def render(codec: "Codec", chat: list[tuple[str, str]]) -> str | None:
         try:

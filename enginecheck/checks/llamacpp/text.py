@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from enginecheck.engine.text.errors import TextError
-from enginecheck.engine.text.gguf_tokens import Tokens
-from enginecheck.engine.text.lexicon import Lexicon
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import ABSENT, MODEL_KEY, STOP_KEYS, TOKENS_KEY, SideFiles, tokenizer_file
 from enginecheck.refusals import Findings
+from enginecheck.text.errors import TextError
+from enginecheck.text.gguf_tokens import Tokens
+from enginecheck.text.lexicon import Lexicon
 
 _SETTINGS = "tokenizer_config.json"
 _NEED_SENTENCEPIECE = ("gemma", "gemma2")
@@ -22,7 +22,7 @@ def warn_of_losses(checkpoint: Checkpoint, architecture: str, found: Findings) -
         return
     if architecture in _NEED_SENTENCEPIECE and not checkpoint.folder.exists(name := "tokenizer.model"):
         found.warn("llamacpp.no-tokenizer", f"the converter needs {name} for this family, and there is none", name)
-    from enginecheck.engine.text.codec import Codec
+    from enginecheck.text.codec import Codec
 
     try:
         lexicon = Codec(checkpoint).lexicon

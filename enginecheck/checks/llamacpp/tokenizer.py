@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from enginecheck.checks.llamacpp.settings import Settings, Unconvertible
-from enginecheck.engine.text.errors import TextError
-from enginecheck.engine.text.lexicon import Lexicon
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import tokenizer_file
 from enginecheck.refusals import CheckpointError, Findings, Program
+from enginecheck.text.errors import TextError
+from enginecheck.text.lexicon import Lexicon
 
 if TYPE_CHECKING:
-    from enginecheck.engine.text.from_sentencepiece import SentencePieceModel
+    from enginecheck.text.from_sentencepiece import SentencePieceModel
 
 _DEFINITION, _SETTINGS, _PIECES = "tokenizer.json", "tokenizer_config.json", "tokenizer.model"
 _KINDS = range(1, 7)  # of a SentencePiece model's pieces
@@ -122,7 +122,7 @@ def _listed_ids(tables: Mapping[str, Any]) -> dict[int, str]:
 
 
 def _pieces(checkpoint: Checkpoint) -> "SentencePieceModel":
-    from enginecheck.engine.text.from_sentencepiece import SentencePieceModel
+    from enginecheck.text.from_sentencepiece import SentencePieceModel
 
     try:
         return SentencePieceModel(checkpoint.folder.read(_PIECES) or b"")
@@ -132,7 +132,7 @@ def _pieces(checkpoint: Checkpoint) -> "SentencePieceModel":
 
 def _lexicon(checkpoint: Checkpoint) -> Lexicon:
     """The tokenizer as transformers builds it."""
-    from enginecheck.engine.text.codec import Codec
+    from enginecheck.text.codec import Codec
 
     try:
         return Codec(checkpoint).lexicon

@@ -9,12 +9,12 @@ import numpy as np
 from enginecheck.checks.verdict import Examined
 from enginecheck.engine.calls import Floats
 from enginecheck.engine.engine import Engine
-from enginecheck.engine.text.codec import Codec
 from enginecheck.loader import Progress
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
 from enginecheck.program.interpreter import steps
 from enginecheck.refusals import Report
+from enginecheck.text.codec import Codec
 
 
 class Run(NamedTuple):

@@ -13,12 +13,12 @@ from enginecheck.checks.verify.metrics import divergence, relative_error
 from enginecheck.checks.verify.runs import Run, interpreted, on_engine
 from enginecheck.checks.verify.sample import TEXT
 from enginecheck.checks.waivers import Waivers
-from enginecheck.engine.text.errors import TextError
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.lowering import Plan, load_target
 from enginecheck.refusals import Findings, Refused, Report
 from enginecheck.refusals.verification import UnitError, Verification
+from enginecheck.text.errors import TextError
 
 MAX_KL = 0.01  # for two computations of the same weights: int8 activations stay well below it
 # The error in the stream at which a unit counts as divergent: between float32 computations, and where one side rounds.

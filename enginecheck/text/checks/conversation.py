@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from enginecheck.checks.text.headers import ADDS_EOS, SPLIT, TURN_END, embeds, transformers_stops, warn_of_turn_end
-from enginecheck.checks.text.wording import listed, text_of
-from enginecheck.engine.text.codec import Codec
-from enginecheck.engine.text.errors import TextError
-from enginecheck.engine.text.lexicon import MARKER
 from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.vocabulary import SideFiles
 from enginecheck.refusals import Findings
+from enginecheck.text.checks.headers import ADDS_EOS, SPLIT, TURN_END, embeds, transformers_stops, warn_of_turn_end
+from enginecheck.text.checks.wording import listed, text_of
+from enginecheck.text.codec import Codec
+from enginecheck.text.errors import TextError
+from enginecheck.text.lexicon import MARKER
 
 _UNUSABLE, _KEY = "text.template-unusable", "chat_template"
 _QUESTION, _ANSWER, _FOLLOW_UP = "Which way", "Due north", "How far"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, MappingView, Sized
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from enginecheck.engine.text.errors import TextError
+from enginecheck.text.errors import TextError
 
 _T = TypeVar("_T")
 

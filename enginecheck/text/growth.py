@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-from enginecheck.engine.text.errors import TextError
+from enginecheck.text.errors import TextError
 
 MOST_GROWTH = 64
 MOST_ADDED = 1024

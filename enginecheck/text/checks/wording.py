@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from enginecheck.engine.text.codec import Codec
+from enginecheck.text.codec import Codec
 
 
 def text_of(codec: Codec, token: int) -> str:

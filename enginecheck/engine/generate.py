@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from enginecheck.engine.text.codec import Codec
-from enginecheck.engine.text.errors import TextError
+from enginecheck.text.codec import Codec
+from enginecheck.text.errors import TextError
 
 
 def stream(

@@ -5,17 +5,17 @@ import operator
 from collections.abc import Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any
 
-from enginecheck.engine.text.errors import TextError
-from enginecheck.engine.text.lexicon import Lexicon
-from enginecheck.engine.text.messages import Messages as Messages
-from enginecheck.engine.text.messages import normalised
-from enginecheck.engine.text.sanitising import Sanitiser
 from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.vocabulary import obstacle
 from enginecheck.refusals import CheckpointError
+from enginecheck.text.errors import TextError
+from enginecheck.text.lexicon import Lexicon
+from enginecheck.text.messages import Messages as Messages
+from enginecheck.text.messages import normalised
+from enginecheck.text.sanitising import Sanitiser
 
 if TYPE_CHECKING:
-    from enginecheck.engine.text.template import ChatTemplate
+    from enginecheck.text.template import ChatTemplate
 
 _PIECE = 1 << 14
 """Characters that are cheap to tokenise at once. A tokenizer needs over 100 bytes of memory for each."""
@@ -137,7 +137,7 @@ class Codec:
             lexicon = self.lexicon
             if self.chat_template is None:
                 raise TextError(lexicon.template_fault or "the checkpoint has no chat template; give it plain text")
-            from enginecheck.engine.text.template import ChatTemplate
+            from enginecheck.text.template import ChatTemplate
 
             template = ChatTemplate(self.chat_template, lexicon.names)
             setting = lexicon.sanitising
@@ -177,9 +177,9 @@ def _read(checkpoint: Checkpoint) -> Lexicon:
     if found := obstacle(checkpoint):
         raise TextError(f"this checkpoint takes token ids only: {found.message}")
     if checkpoint.container == "gguf":
-        from enginecheck.engine.text.from_gguf import read_gguf
+        from enginecheck.text.from_gguf import read_gguf
 
         return read_gguf(checkpoint.config or {})
-    from enginecheck.engine.text.from_files import read_files
+    from enginecheck.text.from_files import read_files
 
     return read_files(checkpoint)

@@ -9,7 +9,7 @@ from typing import Any
 
 from tokenizers import Regex, decoders, normalizers, pre_tokenizers
 
-from enginecheck.engine.text.lexicon import SPACE
+from enginecheck.text.lexicon import SPACE
 
 PLAIN = "TokenizersBackend"
 

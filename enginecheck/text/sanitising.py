@@ -6,8 +6,8 @@ The tokens are bracketed by two private-use characters before the template runs,
 import re
 from collections.abc import Callable, Collection, Iterable
 
-from enginecheck.engine.text.errors import TextError
-from enginecheck.engine.text.lexicon import Lexicon, Sanitising
+from enginecheck.text.errors import TextError
+from enginecheck.text.lexicon import Lexicon, Sanitising
 
 _OPEN, _CLOSE = "\U000f0000", "\U000f0001"
 

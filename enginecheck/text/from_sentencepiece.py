@@ -7,10 +7,10 @@ from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
-from enginecheck.engine.text.classes import sentencepiece_decoder
-from enginecheck.engine.text.errors import TextError
-from enginecheck.engine.text.gguf_tokens import CONTROL, NORMAL, USER_DEFINED
-from enginecheck.engine.text.lexicon import SPACE
+from enginecheck.text.classes import sentencepiece_decoder
+from enginecheck.text.errors import TextError
+from enginecheck.text.gguf_tokens import CONTROL, NORMAL, USER_DEFINED
+from enginecheck.text.lexicon import SPACE
 
 # Field numbers in sentencepiece_model.proto, by message.
 _PIECE, _TRAINER, _NORMALIZER = 1, 2, 3

@@ -7,12 +7,6 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, models
 
-from enginecheck.engine.text.classes import DEFAULT_TOKENS, PLAIN, SENTENCEPIECE_CLASSES, pick_class, set_up
-from enginecheck.engine.text.errors import TextError
-from enginecheck.engine.text.from_sentencepiece import SentencePieceModel
-from enginecheck.engine.text.gguf_tokens import CONTROL, USER_DEFINED
-from enginecheck.engine.text.growth import require_bounded
-from enginecheck.engine.text.lexicon import CHANNEL_MARKS, SPACE, Lexicon, Sanitising, from_letters, single_byte
 from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.vocabulary import (
     NAMED,
@@ -24,6 +18,12 @@ from enginecheck.loader.vocabulary import (
     tokenizer_file,
     tokenizer_settings,
 )
+from enginecheck.text.classes import DEFAULT_TOKENS, PLAIN, SENTENCEPIECE_CLASSES, pick_class, set_up
+from enginecheck.text.errors import TextError
+from enginecheck.text.from_sentencepiece import SentencePieceModel
+from enginecheck.text.gguf_tokens import CONTROL, USER_DEFINED
+from enginecheck.text.growth import require_bounded
+from enginecheck.text.lexicon import CHANNEL_MARKS, SPACE, Lexicon, Sanitising, from_letters, single_byte
 
 _LAST_ID = 0xFFFFFFFF
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))

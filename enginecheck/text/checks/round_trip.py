@@ -2,10 +2,10 @@
 
 from itertools import islice
 
-from enginecheck.checks.text.headers import SPLIT
-from enginecheck.engine.text.codec import Codec
-from enginecheck.engine.text.errors import TextError
 from enginecheck.refusals import Findings
+from enginecheck.text.checks.headers import SPLIT
+from enginecheck.text.codec import Codec
+from enginecheck.text.errors import TextError
 
 _SENTENCE = "The quick brown fox jumps over the lazy dog, and it is 42."
 # Some base models were trained without line ends or other scripts. No chat model was.

@@ -20,8 +20,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from enginecheck.engine.text.budget import STEP, Budget
-from enginecheck.engine.text.errors import TextError
+from enginecheck.text.budget import STEP, Budget
+from enginecheck.text.errors import TextError
 
 LONGEST_TEMPLATE = 1 << 18
 MOST_NODES = 40_000

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from enginecheck.engine.text.errors import TextError
-from enginecheck.engine.text.lexicon import CHANNEL_MARKS
 from enginecheck.loader.vocabulary import MODEL_KEY, PRE_KEY, TOKENS_KEY
+from enginecheck.text.errors import TextError
+from enginecheck.text.lexicon import CHANNEL_MARKS
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 

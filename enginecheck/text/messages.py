@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from enginecheck.engine.text.errors import TextError
+from enginecheck.text.errors import TextError
 
 Messages = Sequence[Mapping[str, Any]]
 """A conversation: {"role": ..., "content": ...} for each message. Dataclasses and pydantic models work too."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from enginecheck.checks.text.headers import STOP_BEYOND, TOKENS_BEYOND
-from enginecheck.checks.text.wording import listed, text_of
-from enginecheck.engine.text.codec import Codec
-from enginecheck.engine.text.lexicon import MARKER
 from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.vocabulary import SETTINGS, STOP_KEYS, SideFiles, declared_stops
 from enginecheck.refusals import Findings
+from enginecheck.text.checks.headers import STOP_BEYOND, TOKENS_BEYOND
+from enginecheck.text.checks.wording import listed, text_of
+from enginecheck.text.codec import Codec
+from enginecheck.text.lexicon import MARKER
 
 
 def check_stops(checkpoint: Checkpoint, codec: Codec, findings: Findings) -> None:

@@ -2,24 +2,24 @@
 
 from typing import TYPE_CHECKING
 
-from enginecheck.checks.text.headers import check_text_headers, safe_obstacle
 from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.vocabulary import UNUSABLE
 from enginecheck.refusals import Findings
+from enginecheck.text.checks.headers import check_text_headers, safe_obstacle
 
 if TYPE_CHECKING:
-    from enginecheck.engine.text.codec import Codec
+    from enginecheck.text.codec import Codec
 
 __all__ = ["check_text", "check_text_headers"]
 
 
 def check_text(checkpoint: Checkpoint, vocabulary: int, findings: Findings) -> "Codec | None":
     """Parse the tokenizer and add what `check_text_headers` cannot see. Gives the Codec, if there is one."""
-    from enginecheck.checks.text.conversation import check_conversation
-    from enginecheck.checks.text.ids import check_ids, check_stops
-    from enginecheck.checks.text.round_trip import check_round_trip
-    from enginecheck.engine.text.codec import Codec
-    from enginecheck.engine.text.errors import TextError
+    from enginecheck.text.checks.conversation import check_conversation
+    from enginecheck.text.checks.ids import check_ids, check_stops
+    from enginecheck.text.checks.round_trip import check_round_trip
+    from enginecheck.text.codec import Codec
+    from enginecheck.text.errors import TextError
 
     if safe_obstacle(checkpoint):
         return None

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from enginecheck.engine.text.errors import TextError
-from enginecheck.engine.text.gguf_tokens import BYTE, CONTROL, NORMAL, UNKNOWN, Tokens, array, setting
-from enginecheck.engine.text.lexicon import SPACE, Lexicon, from_letters, single_byte, to_letters
-from enginecheck.engine.text.merging import merge
-from enginecheck.engine.text.splits import SPLITS
 from enginecheck.loader.vocabulary import MODEL_KEY, PRE_KEY, PRE_TOKENIZERS
+from enginecheck.text.errors import TextError
+from enginecheck.text.gguf_tokens import BYTE, CONTROL, NORMAL, UNKNOWN, Tokens, array, setting
+from enginecheck.text.lexicon import SPACE, Lexicon, from_letters, single_byte, to_letters
+from enginecheck.text.merging import merge
+from enginecheck.text.splits import SPLITS
 
 _TEMPLATE_NAMES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
 
