@@ -6,7 +6,7 @@ from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
-SOURCES = Path("enginecheck/engine/native/csrc")
+SOURCES = Path("enginecheck/engine/backends/native/csrc")
 
 # Contraction is off so that a sum rounds alike wherever the compiler inlines it.
 FLAGS = ["-std=gnu11", "-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-pthread"]
@@ -27,7 +27,7 @@ class Wheel(bdist_wheel):
 
 
 library = Extension(
-    "enginecheck.engine.native.kernels",
+    "enginecheck.engine.backends.native.kernels",
     sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
     depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
     extra_compile_args=FLAGS,

@@ -17,9 +17,9 @@ import numpy as np
 import enginecheck
 from benchmarks import sparse
 from enginecheck.engine import calls
-from enginecheck.engine.cuda.device import Device, Unusable
-from enginecheck.engine.cuda.formats import row_bytes
-from enginecheck.engine.cuda.products import picks_of
+from enginecheck.engine.backends.cuda.device import Device, Unusable
+from enginecheck.engine.backends.cuda.formats import row_bytes
+from enginecheck.engine.backends.cuda.products import picks_of
 
 LLAMA_8B = sparse.LLAMA_70B | {
     "hidden_size": 4096,

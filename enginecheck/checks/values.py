@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from enginecheck.engine.views import Views
+from enginecheck.engine.compile.views import Views
 from enginecheck.families import Traced
 from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Progress

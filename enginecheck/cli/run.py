@@ -52,12 +52,12 @@ def run(
 
     Standard output gets the answer alone. The exit code is 1 if the model is refused, and 2 for any other failure.
     """
-    from enginecheck.engine import backends
+    from enginecheck.engine.backends import choice
     from enginecheck.engine.sampling import Sampler
 
     # The table's targets are for the gate, and this is the builtin engine.
     chosen = settings(isolated, context=context, config=config, ignore=ignore)
-    common.one_of(backend, backends.NAMES, "--backend")
+    common.one_of(backend, choice.NAMES, "--backend")
     if raw and system is not None:
         raise UsageError("--system needs the chat template, which --raw leaves out")
     prompt = _standard_input() if prompt == "-" else prompt
@@ -76,7 +76,7 @@ def run(
                 progress=meter,
             )
         with engine:
-            _introduce(engine, backends.native_missing() if (backend, engine.backend) == ("auto", "numpy") else None)
+            _introduce(engine, choice.native_missing() if (backend, engine.backend) == ("auto", "numpy") else None)
             if engine.report.model and engine.report.model.vocabulary is None:
                 _classify(engine, prompt, top)
                 return 0

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from enginecheck.engine import backends
-from enginecheck.engine.backend import Keep, Segment
-from enginecheck.engine.compiler import compile_plan
+from enginecheck.engine.backends import choice
+from enginecheck.engine.backends.base import Keep, Segment
+from enginecheck.engine.compile.compiler import compile_plan
+from enginecheck.engine.compile.views import Views
 from enginecheck.engine.footprint import native_step_tokens, step_tokens
 from enginecheck.engine.sampling import Sampler
 from enginecheck.engine.session import Batch, ContextFull, Ids, Logits, Part, Session
 from enginecheck.engine.turns import T, Turns
-from enginecheck.engine.views import Views
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
 from enginecheck.refusals import Report
@@ -51,15 +51,15 @@ class Engine:
         compiled = compile_plan(plan, Views(weights), step_tokens(plan.context or 0), tapped)
         self._tokens, self._ids, self._results = compiled.routine.tokens, compiled.ids, compiled.outputs
         self._positional, self._refill = compiled.positional, plan.refill
-        self._start(plan, report, backends.create(backend, compiled.routine, threads))
+        self._start(plan, report, choice.create(backend, compiled.routine, threads))
         if self.backend == "native":
             self._tokens = min(self._tokens, native_step_tokens(plan.graph))
 
-    def _start(self, plan: Plan, report: Report | Callable[[], Report], backend: backends.Described) -> None:
+    def _start(self, plan: Plan, report: Report | Callable[[], Report], backend: choice.Described) -> None:
         self._report = report
         self.context: int = plan.context or 0
         self.backend, self.detail, self.fallbacks = backend.name, backend.detail, backend.fallbacks
-        self._backend: backends.Described | None = backend
+        self._backend: choice.Described | None = backend
         self._turns = Turns()
 
     def __reduce__(self) -> NoReturn:
@@ -78,7 +78,7 @@ class Engine:
         if not self._turns.entered():
             self._turns.run(partial(self._release, backend))
 
-    def _release(self, backend: backends.Described | None) -> None:
+    def _release(self, backend: choice.Described | None) -> None:
         if backend:
             backend.close()
 
@@ -126,7 +126,7 @@ class Engine:
         batch = Batch([(session, self._checked(session, ids)) for session, ids in pairs])
         out = np.empty((len(pairs), self.vocabulary), np.float32)
 
-        def step(backend: backends.Described) -> None:
+        def step(backend: choice.Described) -> None:
             first = batch.done
             parts, last = batch.next_step(backend, self._tokens)
             self._step(backend, parts, "last" if last else "none", [out[first : batch.done]] if last else [])
@@ -170,7 +170,7 @@ class Engine:
         """An image file or a PIL image as the pixels that a vision model takes: [1, channels, h, w]."""
         raise TypeError(_NO_IMAGES)
 
-    def _open(self) -> backends.Described:
+    def _open(self) -> choice.Described:
         if (backend := self._backend) is None:  # read once, since `close` may come at any moment
             raise RuntimeError("the engine is closed")
         return backend
@@ -189,7 +189,7 @@ class Engine:
         session._require_room(len(tokens))
         return tokens.astype(np.int32)
 
-    def _in_turn(self, work: Callable[[backends.Described], T]) -> T:
+    def _in_turn(self, work: Callable[[choice.Described], T]) -> T:
         """Run `work` on the backend, while no other thread does."""
 
         def turn() -> T:
@@ -202,7 +202,7 @@ class Engine:
 
         return self._turns.run(turn)
 
-    def _step(self, backend: backends.Described, parts: Sequence[Part], keep: Keep, outs: Sequence[Logits]) -> None:
+    def _step(self, backend: choice.Described, parts: Sequence[Part], keep: Keep, outs: Sequence[Logits]) -> None:
         """One step, with the kept rows in `outs`."""
         row = 0
         for _, start, ids, total in parts:

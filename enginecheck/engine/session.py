@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from enginecheck.engine.backend import Backend, Memory
+from enginecheck.engine.backends.base import Backend, Memory
 
 Ids = Sequence[int] | NDArray[np.integer]
 Logits = NDArray[np.float32]

@@ -5,8 +5,8 @@ from functools import cache
 
 import pytest
 
-from enginecheck.engine.cuda.device import Device, Unusable
-from enginecheck.engine.cuda.selftest import tested_backend
+from enginecheck.engine.backends.cuda.device import Device, Unusable
+from enginecheck.engine.backends.cuda.selftest import tested_backend
 from tests.cuda.emulator import COMPILER, HERE, Emulator
 from tests.cuda.fake_cupy import Gpu
 from tests.kernels.bench import Bench

@@ -11,10 +11,10 @@ import pytest
 
 import enginecheck
 from enginecheck.engine import calls
-from enginecheck.engine.backend import Segment
-from enginecheck.engine.cuda import backend as cuda
-from enginecheck.engine.cuda import device, selftest, source
-from enginecheck.engine.cuda.source import PAGE
+from enginecheck.engine.backends.base import Segment
+from enginecheck.engine.backends.cuda import backend as cuda
+from enginecheck.engine.backends.cuda import device, selftest, source
+from enginecheck.engine.backends.cuda.source import PAGE
 from enginecheck.refusals import Limit, Refused
 from tests.cuda.fake_cupy import CUDARuntimeError
 from tests.interrupts import survives_every_interrupt
@@ -66,7 +66,7 @@ def test_auto_imports_nothing_of_the_backend_without_cupy():
     code = f"""import sys, enginecheck
 sys.modules["cupy"] = None
 enginecheck.load({str(LLAMA)!r})
-sys.exit("enginecheck.engine.cuda" in sys.modules)"""
+sys.exit("enginecheck.engine.backends.cuda" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -7,7 +7,7 @@ from importlib.metadata import files
 
 import pytest
 
-from enginecheck.engine.cuda.source import MODULES, OPTIONS, signatures, source
+from enginecheck.engine.backends.cuda.source import MODULES, OPTIONS, signatures, source
 
 pytestmark = pytest.mark.oracle
 

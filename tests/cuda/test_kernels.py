@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from enginecheck.engine import calls
-from enginecheck.engine.cuda import launches, placement, products
-from enginecheck.engine.cuda.formats import BLOCKS
+from enginecheck.engine.backends.cuda import launches, placement, products
+from enginecheck.engine.backends.cuda.formats import BLOCKS
 from tests.kernels import test_matrices, test_mixers, test_rows
 from tests.kernels.bench import assert_close, feed, feed_together
 

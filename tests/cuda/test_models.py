@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import enginecheck
-from enginecheck.engine.cuda.formats import READERS
+from enginecheck.engine.backends.cuda.formats import READERS
 from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS
 from tests.formats.twins import SCHEMES, gguf_twins, safetensors_twins
 from tests.support import TOLERANCE, decode, fixture, load_for, recorded, relative_error

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from enginecheck.engine import calls
-from enginecheck.engine.cuda import selftest
-from enginecheck.engine.cuda.device import Device
-from enginecheck.engine.cuda.source import MODULES
+from enginecheck.engine.backends.cuda import selftest
+from enginecheck.engine.backends.cuda.device import Device
+from enginecheck.engine.backends.cuda.source import MODULES
 from enginecheck.loader.formats.blocks import Blocks
 from enginecheck.loader.formats.layout import BY_TENSOR, Layout
 from enginecheck.loader.formats.scaled import Scaled

@@ -3,7 +3,7 @@
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
 
-from enginecheck.engine.backend import Segment
+from enginecheck.engine.backends.base import Segment
 from enginecheck.engine.calls import Buffer, Cache, Routine, State
 from enginecheck.loader.formats.blocks import Blocks
 

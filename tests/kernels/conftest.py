@@ -4,9 +4,9 @@ from functools import cache, partial
 
 import pytest
 
-from enginecheck.engine.native import library, words
-from enginecheck.engine.native.backend import NativeBackend
-from enginecheck.engine.numpy_backend.backend import NumpyBackend
+from enginecheck.engine.backends.native import library, words
+from enginecheck.engine.backends.native.backend import NativeBackend
+from enginecheck.engine.backends.numpy.backend import NumpyBackend
 from tests.kernels.bench import Bench
 from tests.kernels.remote import Remote
 

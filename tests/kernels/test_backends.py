@@ -11,12 +11,13 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from enginecheck.engine import backends, calls, footprint, slots
-from enginecheck.engine.backend import Segment
-from enginecheck.engine.native import library
-from enginecheck.engine.native.cores import usable_cores
-from enginecheck.engine.native.memory import PAGE
-from enginecheck.engine.numpy_backend.backend import KERNELS
+from enginecheck.engine import calls, footprint
+from enginecheck.engine.backends import choice, slots
+from enginecheck.engine.backends.base import Segment
+from enginecheck.engine.backends.native import library
+from enginecheck.engine.backends.native.cores import usable_cores
+from enginecheck.engine.backends.native.memory import PAGE
+from enginecheck.engine.backends.numpy.backend import KERNELS
 from enginecheck.loader.formats.blocks import Blocks
 from tests.kernels.bench import feed, feed_together
 
@@ -32,12 +33,12 @@ def test_every_call_has_both_kernels(native):
 @pytest.mark.parametrize(("name", "threads"), [("gpu", 1), ("auto", 0), ("numpy", -1), ("auto", 1.5), ("auto", True)])
 def test_bad_arguments(name, threads):
     with pytest.raises(ValueError, match="unknown backend 'gpu'" if name == "gpu" else "threads must be"):
-        backends.create(name, EMPTY, threads)
+        choice.create(name, EMPTY, threads)
 
 
 def test_auto_is_native(native):
-    backend = backends.create("auto", EMPTY, 2)
-    assert (backend.name, backend.fallbacks, backends.native_missing()) == ("native", (), None)
+    backend = choice.create("auto", EMPTY, 2)
+    assert (backend.name, backend.fallbacks, choice.native_missing()) == ("native", (), None)
     assert re.fullmatch(r"\S+, 2 threads", backend.detail)
 
 
@@ -47,10 +48,10 @@ def test_without_the_library(monkeypatch, tmp_path, content, cause):
         (tmp_path / "lib.so").write_bytes(content)
     monkeypatch.setattr(library, "PATH", tmp_path / "lib.so")
     monkeypatch.setattr(library, "load", library.load.__wrapped__)
-    assert cause in backends.native_missing()
-    assert backends.create("auto", EMPTY, None).name == "numpy"
+    assert cause in choice.native_missing()
+    assert choice.create("auto", EMPTY, None).name == "numpy"
     with pytest.raises(RuntimeError, match=cause):
-        backends.create("native", EMPTY, None)
+        choice.create("native", EMPTY, None)
 
 
 def layer(bench, format="Q4_0", matrix=None):
@@ -135,7 +136,7 @@ def in_new_process(name, body):
 import os, resource, signal, time
 import numpy as np
 from enginecheck.engine import backends
-from enginecheck.engine.backend import Segment
+from enginecheck.engine.backends.base import Segment
 from tests.kernels.bench import Bench, feed
 from tests.kernels.test_backends import EMPTY, layer
 signal.alarm(100)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from enginecheck.engine import calls
-from enginecheck.engine.backend import Segment
+from enginecheck.engine.backends.base import Segment
 from tests.kernels.bench import assert_close, feed, feed_together
 
 STEPS = [[5, 0], [1, 9], [0, 1], [13, 2], [1, 8]]  # two sessions of 20 tokens

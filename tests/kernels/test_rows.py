@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from enginecheck.engine import calls
-from enginecheck.engine.backend import Segment
+from enginecheck.engine.backends.base import Segment
 from tests.kernels.bench import assert_close
 
 

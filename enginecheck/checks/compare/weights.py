@@ -10,7 +10,7 @@ import numpy as np
 
 from enginecheck.checks.compare.rounding import RUN, Floats, Rounding, disordered, exact, rounding
 from enginecheck.engine.calls import Indices
-from enginecheck.engine.views import Views
+from enginecheck.engine.compile.views import Views
 from enginecheck.loader import TensorInfo
 from enginecheck.loader.formats.blocks import Rows
 from enginecheck.loader.formats.types import FLOATS

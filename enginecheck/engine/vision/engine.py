@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from enginecheck.engine import backends, calls
-from enginecheck.engine.backend import Segment
+from enginecheck.engine import calls
+from enginecheck.engine.backends import choice
+from enginecheck.engine.backends.base import Segment
 from enginecheck.engine.calls import Floats, Routine
-from enginecheck.engine.compiler import emit, finish
-from enginecheck.engine.emitter import Emitter
+from enginecheck.engine.compile.compiler import emit, finish
+from enginecheck.engine.compile.emitter import Emitter
+from enginecheck.engine.compile.recipes import width
+from enginecheck.engine.compile.views import Views
 from enginecheck.engine.engine import Engine
-from enginecheck.engine.recipes import width
-from enginecheck.engine.views import Views
 from enginecheck.engine.vision.pointers import DevicePtr, LoadedBlock
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.stored import Stored
@@ -56,7 +57,7 @@ class VisionEngine(Engine):
         routine, self._ends = finish(e, [rows, offsets, e.values[hidden]], tokens)
         self._tokens, self._head = tokens, None
         with ExitStack() as undo:
-            self._start(plan, report, backends.create(backend, routine, threads))
+            self._start(plan, report, choice.create(backend, routine, threads))
             undo.callback(self._open().close)
             self._memory: Any = self._open().memory()
             self.blocks = self._blocks(routine, sum(isinstance(step.unit, ViTBlock) for step in plan.steps))
@@ -65,7 +66,7 @@ class VisionEngine(Engine):
                 pooled = e.values[pooling.output] = e.buffer(width(pooling.output))
                 emit(e, [node for node in plan.graph if node.depth > pooling.output.depth])
                 routine, self._head_ends = finish(e, [pooled, e.values[plan.graph.output]], tokens=1)
-                self._head, self._parts = backends.create(self.backend, routine, 1), pooling.output.attrs["parts"]
+                self._head, self._parts = choice.create(self.backend, routine, 1), pooling.output.attrs["parts"]
                 self.labels = _labels(checkpoint, plan.graph.output.size())
             undo.pop_all()
 
@@ -92,7 +93,7 @@ class VisionEngine(Engine):
             return DevicePtr(address, term.shape, "F32", device, owner)
         return DevicePtr(address, (term.rows, term.columns), term.format, device, owner)
 
-    def _release(self, backend: backends.Described | None) -> None:
+    def _release(self, backend: choice.Described | None) -> None:
         super()._release(backend)
         if self._head:
             self._head.close()
@@ -114,7 +115,7 @@ class VisionEngine(Engine):
         offsets = images.offsets(*self._terms, grid, self._layout["grid"], self._layout["resize"])
         out = np.empty((len(batch), *offsets.shape), np.float32)
 
-        def step(rows: Floats, result: Floats, backend: backends.Described) -> None:
+        def step(rows: Floats, result: Floats, backend: choice.Described) -> None:
             backend.array(self._ends[0])[:count], backend.array(self._ends[1])[:count] = rows, offsets
             backend.step([Segment(self._memory, 0, count)], "all")
             result[:] = backend.array(self._ends[2])[:count]
@@ -129,7 +130,7 @@ class VisionEngine(Engine):
         hidden = self.encode(pixels)
         out = np.empty((len(hidden), len(self.labels)), np.float32)
 
-        def steps(_: backends.Described) -> None:
+        def steps(_: choice.Described) -> None:
             for tokens, result in zip(hidden, out, strict=True):
                 head.array(self._head_ends[0])[:] = images.pool(tokens, self._parts)
                 head.step([Segment(head.memory(), 0, 1)], "all")

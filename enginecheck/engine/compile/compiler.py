@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from enginecheck.engine import calls
-from enginecheck.engine.allocation import allocate
 from enginecheck.engine.calls import Buffer, Routine
-from enginecheck.engine.emitter import Emitter, Positional
-from enginecheck.engine.recipes import RECIPES, activate, width
-from enginecheck.engine.views import Views
+from enginecheck.engine.compile.allocation import allocate
+from enginecheck.engine.compile.emitter import Emitter, Positional
+from enginecheck.engine.compile.recipes import RECIPES, activate, width
+from enginecheck.engine.compile.views import Views
 from enginecheck.lowering import Plan
 from enginecheck.lowering.units.stream import Block, Embedding
 from enginecheck.program import ACTIVATIONS

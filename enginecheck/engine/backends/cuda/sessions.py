@@ -5,9 +5,9 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from enginecheck.engine.backends.cuda.device import Block, Device
+from enginecheck.engine.backends.cuda.source import PAGE
 from enginecheck.engine.calls import Cache, Routine
-from enginecheck.engine.cuda.device import Block, Device
-from enginecheck.engine.cuda.source import PAGE
 
 
 def padded(cache: Cache) -> int:

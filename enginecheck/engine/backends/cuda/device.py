@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from enginecheck.engine.cuda.source import OPTIONS, signatures, source
+from enginecheck.engine.backends.cuda.source import OPTIONS, signatures, source
 
 INSTALL = "pip install 'enginecheck[cuda]' (or [cuda13], beside a torch for CUDA 13)"
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from enginecheck.engine import calls
-from enginecheck.engine.cuda.formats import READERS, module_of, row_bytes
-from enginecheck.engine.cuda.launcher import Launcher, ceil, threads_for
-from enginecheck.engine.cuda.placement import aligned
-from enginecheck.engine.cuda.source import BAND, TILE, WARP
-from enginecheck.engine.readers import weights
+from enginecheck.engine.backends.cuda.formats import READERS, module_of, row_bytes
+from enginecheck.engine.backends.cuda.launcher import Launcher, ceil, threads_for
+from enginecheck.engine.backends.cuda.placement import aligned
+from enginecheck.engine.backends.cuda.source import BAND, TILE, WARP
+from enginecheck.engine.backends.readers import weights
 from enginecheck.loader.stored import Stored
 
 FEW = 16  # up to this many tokens our kernels multiply by the stored weights; beyond, cuBLAS by widened ones

@@ -5,10 +5,10 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from enginecheck.engine.backends.native import words
+from enginecheck.engine.backends.slots import pages
 from enginecheck.engine.calls import Routine
 from enginecheck.engine.footprint import PANEL, position_bytes
-from enginecheck.engine.native import words
-from enginecheck.engine.slots import pages
 
 PAGE = 256  # as in csrc/machine.h
 

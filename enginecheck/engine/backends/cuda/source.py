@@ -6,8 +6,8 @@ from typing import Any, get_args
 
 import numpy as np
 
+from enginecheck.engine.backends.cuda.formats import READERS
 from enginecheck.engine.calls import Activation
-from enginecheck.engine.cuda.formats import READERS
 
 OPTIONS = ("--std=c++17",)
 

@@ -1,9 +1,8 @@
 """The kernels that read stored weights."""
 
 import numpy as np
-
+from enginecheck.engine.backends.numpy.step import Step
 from enginecheck.engine.calls import BankMatMul, Floats, Lookup, MatMul
-from enginecheck.engine.numpy_backend.step import Step
 from enginecheck.loader.stored import Stored
 
 DECODED_VALUES = 1 << 19  # the most weights that are held as float32 at once

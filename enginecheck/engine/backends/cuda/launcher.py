@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from enginecheck.engine.backends.cuda.device import Device
+from enginecheck.engine.backends.cuda.placement import Placement
+from enginecheck.engine.backends.cuda.sessions import Layout
+from enginecheck.engine.backends.cuda.source import GENERAL, WARP
+from enginecheck.engine.backends.cuda.workspace import Mirrors, Workspace
 from enginecheck.engine.calls import Buffer
-from enginecheck.engine.cuda.device import Device
-from enginecheck.engine.cuda.placement import Placement
-from enginecheck.engine.cuda.sessions import Layout
-from enginecheck.engine.cuda.source import GENERAL, WARP
-from enginecheck.engine.cuda.workspace import Mirrors, Workspace
 
 THREADS = 256
 

@@ -6,14 +6,14 @@ from typing import Any, get_args
 import numpy as np
 
 from enginecheck.engine import calls
-from enginecheck.engine.backend import Segment
+from enginecheck.engine.backends.base import Segment
+from enginecheck.engine.backends.cuda.backend import CudaBackend, outputs
+from enginecheck.engine.backends.cuda.device import INSTALL, Device, Unusable
+from enginecheck.engine.backends.cuda.formats import JOINED_BITS, READERS, Reader
+from enginecheck.engine.backends.cuda.products import FEW
+from enginecheck.engine.backends.cuda.source import GENERAL, PAGE
+from enginecheck.engine.backends.numpy.backend import NumpyBackend
 from enginecheck.engine.calls import Buffer, Cache, Call, Floats, Routine, State
-from enginecheck.engine.cuda.backend import CudaBackend, outputs
-from enginecheck.engine.cuda.device import INSTALL, Device, Unusable
-from enginecheck.engine.cuda.formats import JOINED_BITS, READERS, Reader
-from enginecheck.engine.cuda.products import FEW
-from enginecheck.engine.cuda.source import GENERAL, PAGE
-from enginecheck.engine.numpy_backend.backend import NumpyBackend
 from enginecheck.loader.formats.blocks import Blocks, decode
 from enginecheck.loader.formats.layout import Layout
 from enginecheck.loader.formats.scaled import Scaled

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from enginecheck.engine.backends.cuda.device import Block, Device
+from enginecheck.engine.backends.cuda.placement import aligned
+from enginecheck.engine.backends.slots import Slots
 from enginecheck.engine.calls import Buffer, Routine
-from enginecheck.engine.cuda.device import Block, Device
-from enginecheck.engine.cuda.placement import aligned
-from enginecheck.engine.slots import Slots
 
 TABLE_WORDS = 8  # for each row at most: a Row, a Segment and the number of a kept row
 

@@ -1,9 +1,8 @@
 """The kernels that carry something from token to token."""
 
 import numpy as np
-
+from enginecheck.engine.backends.numpy.step import Step
 from enginecheck.engine.calls import Attend, Convolve, DeltaRule, Floats, Scan
-from enginecheck.engine.numpy_backend.step import Step
 
 SCORES = 1 << 21  # the most attention scores that are held at once, unless one query alone has more
 

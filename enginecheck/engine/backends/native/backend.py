@@ -8,16 +8,16 @@ from typing import Any, cast, get_args
 
 from numpy.typing import NDArray
 
-from enginecheck.engine.backend import Keep, Segment, assignment, commit
+from enginecheck.engine.backends.base import Keep, Segment, assignment, commit
+from enginecheck.engine.backends.native import words
+from enginecheck.engine.backends.native.library import Library
+from enginecheck.engine.backends.native.memory import Layout, NativeMemory
+from enginecheck.engine.backends.native.recorder import Recorder, readable
+from enginecheck.engine.backends.numpy.backend import count_rows, run
+from enginecheck.engine.backends.numpy.step import Step
+from enginecheck.engine.backends.readers import separate, weights
+from enginecheck.engine.backends.slots import Slots
 from enginecheck.engine.calls import Buffer, Call, Lookup, Routine
-from enginecheck.engine.native import words
-from enginecheck.engine.native.library import Library
-from enginecheck.engine.native.memory import Layout, NativeMemory
-from enginecheck.engine.native.recorder import Recorder, readable
-from enginecheck.engine.numpy_backend.backend import count_rows, run
-from enginecheck.engine.numpy_backend.step import Step
-from enginecheck.engine.readers import separate, weights
-from enginecheck.engine.slots import Slots
 from enginecheck.loader.formats.types import FLOATS
 
 KEEP = {keep: number for number, keep in enumerate(get_args(Keep))}

@@ -9,19 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine import calls
-from enginecheck.engine.backend import Keep, Segment, assignment, commit
+from enginecheck.engine.backends.base import Keep, Segment, assignment, commit
+from enginecheck.engine.backends.cuda import launches, products
+from enginecheck.engine.backends.cuda.device import Device
+from enginecheck.engine.backends.cuda.formats import module_of
+from enginecheck.engine.backends.cuda.launcher import Launcher
+from enginecheck.engine.backends.cuda.placement import Placement, on_device, parts
+from enginecheck.engine.backends.cuda.sessions import CudaMemory, Layout
+from enginecheck.engine.backends.cuda.source import GENERAL
+from enginecheck.engine.backends.cuda.workspace import TABLE_WORDS, Mirrors, Shape, Workspace
+from enginecheck.engine.backends.numpy.backend import count_rows, run
+from enginecheck.engine.backends.numpy.step import Step
+from enginecheck.engine.backends.readers import separate, weights
 from enginecheck.engine.calls import Buffer, Call, Floats, Routine
-from enginecheck.engine.cuda import launches, products
-from enginecheck.engine.cuda.device import Device
-from enginecheck.engine.cuda.formats import module_of
-from enginecheck.engine.cuda.launcher import Launcher
-from enginecheck.engine.cuda.placement import Placement, on_device, parts
-from enginecheck.engine.cuda.sessions import CudaMemory, Layout
-from enginecheck.engine.cuda.source import GENERAL
-from enginecheck.engine.cuda.workspace import TABLE_WORDS, Mirrors, Shape, Workspace
-from enginecheck.engine.numpy_backend.backend import count_rows, run
-from enginecheck.engine.numpy_backend.step import Step
-from enginecheck.engine.readers import separate, weights
 from enginecheck.loader.formats.scaled import Scaled
 from enginecheck.loader.stored import Stored
 from enginecheck.refusals import Limit, Refused, Report

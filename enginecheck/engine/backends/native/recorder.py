@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine import calls
-from enginecheck.engine.native import words
-from enginecheck.engine.native.library import Library
-from enginecheck.engine.native.memory import Layout
-from enginecheck.engine.slots import Slots
+from enginecheck.engine.backends.native import words
+from enginecheck.engine.backends.native.library import Library
+from enginecheck.engine.backends.native.memory import Layout
+from enginecheck.engine.backends.slots import Slots
 from enginecheck.loader.stored import Stored
 
 

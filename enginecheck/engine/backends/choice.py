@@ -4,12 +4,12 @@ import sys
 from importlib.util import find_spec
 from typing import Protocol
 
-from enginecheck.engine.backend import Backend
+from enginecheck.engine.backends.base import Backend
+from enginecheck.engine.backends.native import library
+from enginecheck.engine.backends.native.backend import NativeBackend
+from enginecheck.engine.backends.native.cores import usable_cores
+from enginecheck.engine.backends.numpy.backend import NumpyBackend
 from enginecheck.engine.calls import Routine
-from enginecheck.engine.native import library
-from enginecheck.engine.native.backend import NativeBackend
-from enginecheck.engine.native.cores import usable_cores
-from enginecheck.engine.numpy_backend.backend import NumpyBackend
 from enginecheck.refusals import Refused
 
 NAMES = ("auto", "numpy", "native", "cuda")
@@ -41,8 +41,8 @@ def create(name: str, routine: Routine, threads: int | None) -> Described:
     # Without CuPy, "auto" imports none of the cuda backend.
     if name != "cuda" and not (name == "auto" and (sys.modules.get("cupy") or find_spec("cupy"))):
         return _on_cpu(name, routine, threads)
-    from enginecheck.engine.cuda.device import Unusable
-    from enginecheck.engine.cuda.selftest import tested_backend
+    from enginecheck.engine.backends.cuda.device import Unusable
+    from enginecheck.engine.backends.cuda.selftest import tested_backend
 
     try:
         return tested_backend(routine)

@@ -1,11 +1,11 @@
 """Launches each kind of call. The arguments are in the order of the kernels' parameters."""
 
 from enginecheck.engine import calls
-from enginecheck.engine.cuda import products
-from enginecheck.engine.cuda.launcher import Launcher, ceil, threads_for
-from enginecheck.engine.cuda.sessions import padded
-from enginecheck.engine.cuda.source import ACTIVATIONS, WARP
-from enginecheck.engine.cuda.workspace import Shape
+from enginecheck.engine.backends.cuda import products
+from enginecheck.engine.backends.cuda.launcher import Launcher, ceil, threads_for
+from enginecheck.engine.backends.cuda.sessions import padded
+from enginecheck.engine.backends.cuda.source import ACTIVATIONS, WARP
+from enginecheck.engine.backends.cuda.workspace import Shape
 
 SHARED_FLOATS = 12 << 10  # what every device gives a block without being asked
 MOST_THREADS = 512  # for a block that reduces a row

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine import calls
-from enginecheck.engine.cuda.device import Block, Device
-from enginecheck.engine.cuda.formats import device_bytes, module_of, row_bytes
-from enginecheck.engine.readers import weights
+from enginecheck.engine.backends.cuda.device import Block, Device
+from enginecheck.engine.backends.cuda.formats import device_bytes, module_of, row_bytes
+from enginecheck.engine.backends.readers import weights
 from enginecheck.loader.stored import Stored
 
 ALIGNMENT = 256

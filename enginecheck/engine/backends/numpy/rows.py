@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-
+from enginecheck.engine.backends.numpy.step import Step
 from enginecheck.engine.calls import (
     Activate,
     Activation,
@@ -19,7 +19,6 @@ from enginecheck.engine.calls import (
     Route,
     Softmax,
 )
-from enginecheck.engine.numpy_backend.step import Step
 
 # NumPy has no erf. This is the classic Chebyshev fit erfc(z) = t exp(P(t) - z²) with t = 1 / (1 + z / 2), whose
 # relative error is under 1.2e-7 for every z >= 0.

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from enginecheck.engine import calls
 from enginecheck.engine.calls import Buffer, Cache, Call, Floats, State
-from enginecheck.engine.views import Matrices, Views
+from enginecheck.engine.compile.views import Matrices, Views
 from enginecheck.program import TracedTensor as Node
 
 Fill = Callable[[NDArray[np.int64], int], NDArray[Any]]

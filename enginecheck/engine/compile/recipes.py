@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from enginecheck.engine import calls
 from enginecheck.engine.calls import Buffer, Floats
-from enginecheck.engine.emitter import Emitter, row
-from enginecheck.engine.views import Matrices
+from enginecheck.engine.compile.emitter import Emitter, row
+from enginecheck.engine.compile.views import Matrices
 from enginecheck.lowering.admission import is_transposed
 from enginecheck.program import ACTIVATIONS, Mask, Rope
 from enginecheck.program import TracedTensor as Node

@@ -1,0 +1,1 @@
+"""What runs the kernel calls: NumPy, a C library, or CUDA."""

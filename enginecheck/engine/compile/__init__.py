@@ -1,0 +1,1 @@
+"""Plan -> Routine: each op as kernel calls, over buffers that share memory."""
