@@ -12,9 +12,9 @@ from enginecheck.families.accounts.tensors import pattern
 from enginecheck.families.family import Family, Wrapper
 from enginecheck.families.registry import declaration
 from enginecheck.loader import Checkpoint, Progress, open_adapter
-from enginecheck.loader.folders import Damaged
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.loader.jsontext import parse_file
+from enginecheck.loader.sources.folders import Damaged
 from enginecheck.lowering.admission import roles
 from enginecheck.lowering.units.base import name_of
 from enginecheck.lowering.units.stream import Embedding, Head

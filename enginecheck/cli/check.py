@@ -16,8 +16,8 @@ from enginecheck.cli.common import UsageError
 from enginecheck.cli.output import complain, is_stream, save, write
 from enginecheck.cli.progress import Meter
 from enginecheck.loader import expand_source
-from enginecheck.loader.folders import file_identity
-from enginecheck.loader.sources import Located
+from enginecheck.loader.sources.folders import file_identity
+from enginecheck.loader.sources.locating import Located
 from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.target import shipped, shipped_path
 from enginecheck.refusals import Report

@@ -100,8 +100,8 @@ def failing_in(format: str, subject: dict[str, str]) -> Iterator[None]:
 
 def require_no_input(output: str, sources: Iterable[str | None] = (), files: Iterable[str] = ()) -> None:
     """Raise UsageError if writing `output` would replace one of `files`, a file of a source, or any weights."""
-    from enginecheck.loader.folders import file_identity
     from enginecheck.loader.inputs import input_files, is_checkpoint_file
+    from enginecheck.loader.sources.folders import file_identity
 
     if is_checkpoint_file(output):
         raise UsageError(f"--output {output!r} would be written in place of a checkpoint's file")

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from enginecheck.loader.folders import Folder, Place
-from enginecheck.loader.shards import ADAPTER
-from enginecheck.loader.sources import Source, locate
+from enginecheck.loader.containers.shards import ADAPTER
+from enginecheck.loader.sources.folders import Folder, Place
+from enginecheck.loader.sources.locating import Source, locate
 from enginecheck.refusals import Findings, Program
 
 ADAPTER_CONFIG = "adapter_config.json"

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from enginecheck.loader.folders import Damaged, LocalFolder
-from enginecheck.loader.sniff import kind_of
-from enginecheck.loader.sources import Source, locate
+from enginecheck.loader.containers.sniff import kind_of
+from enginecheck.loader.sources.folders import Damaged, LocalFolder
+from enginecheck.loader.sources.locating import Source, locate
 from enginecheck.refusals import CheckpointError
 
 _CHECKPOINT = r"(?is)config\.json|.*\.(safetensors|gguf|safetensors\.index(\.\w+)?\.json)"

@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import Any
 
 from enginecheck.loader import limits
-from enginecheck.loader.folders import Damaged
-from enginecheck.loader.sniff import name_strangers
+from enginecheck.loader.containers.sniff import name_strangers
+from enginecheck.loader.sources.folders import Damaged
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
 

@@ -8,18 +8,18 @@ from typing import Any
 from enginecheck.loader import limits
 from enginecheck.loader.adapters import ADAPTER_CONFIG, adapter_place, refuse_adapter_beside
 from enginecheck.loader.checkpoint import Checkpoint, Progress
-from enginecheck.loader.folders import Folder, Head
-from enginecheck.loader.gguf_parts import gguf_models, open_gguf
-from enginecheck.loader.jsontext import config_from, parse_config, parse_file
-from enginecheck.loader.shards import (
+from enginecheck.loader.containers.gguf_parts import gguf_models, open_gguf
+from enginecheck.loader.containers.shards import (
     is_index,
     read_shards,
     safetensors_models,
     shards_of_file,
     shards_of_index,
 )
-from enginecheck.loader.sniff import kind_of
-from enginecheck.loader.sources import Located, Source, locate
+from enginecheck.loader.containers.sniff import kind_of
+from enginecheck.loader.jsontext import config_from, parse_config, parse_file
+from enginecheck.loader.sources.folders import Folder, Head
+from enginecheck.loader.sources.locating import Located, Source, locate
 from enginecheck.loader.wording import listed, shown
 from enginecheck.refusals import CheckpointError, Findings
 

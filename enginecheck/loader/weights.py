@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.loader.checkpoint import Checkpoint, Digest, Progress, TensorInfo
-from enginecheck.loader.folders import HEAD, Damaged, Folder, Head, LocalFolder
+from enginecheck.loader.containers.gguf_header import read_gguf
+from enginecheck.loader.containers.safetensors_header import read_safetensors
 from enginecheck.loader.formats.blocks import Blocks
 from enginecheck.loader.formats.layout import Parts
 from enginecheck.loader.formats.mxfp4 import Mxfp4
 from enginecheck.loader.formats.scaled import Scaled
-from enginecheck.loader.gguf_header import read_gguf
-from enginecheck.loader.safetensors_header import read_safetensors
+from enginecheck.loader.sources.folders import HEAD, Damaged, Folder, Head, LocalFolder
 from enginecheck.loader.stored import Stored
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError

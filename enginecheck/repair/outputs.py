@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from enginecheck.loader import Checkpoint
-from enginecheck.loader.folders import LocalFolder
-from enginecheck.loader.shards import INDEX
+from enginecheck.loader.containers.shards import INDEX
+from enginecheck.loader.sources.folders import LocalFolder
 from enginecheck.loader.wording import listed
 from enginecheck.repair.result import FixError
 from enginecheck.repair.writers import TEMPLATES, is_loaded

@@ -12,8 +12,8 @@ from safetensors import SafetensorError, safe_open
 
 from enginecheck.loader import Progress
 from enginecheck.loader.checkpoint import Files
-from enginecheck.loader.folders import Folder, is_inside
 from enginecheck.loader.formats.types import SAFETENSORS_BITS
+from enginecheck.loader.sources.folders import Folder, is_inside
 from enginecheck.loader.vocabulary import tokenizer_file
 from enginecheck.repair.drafts import Draft
 from enginecheck.repair.result import FixError

@@ -18,7 +18,7 @@ def empty_caches(tmp_path, monkeypatch):
 @pytest.fixture
 def hub(tmp_path, monkeypatch, empty_caches):
     """The configured hub, which has one repository: org/tiny."""
-    monkeypatch.setattr("enginecheck.loader.remote.web.PAUSES", (0, 0, 0))
+    monkeypatch.setattr("enginecheck.loader.sources.remote.web.PAUSES", (0, 0, 0))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
     monkeypatch.setenv("HF_TOKEN", "hf_made_up")

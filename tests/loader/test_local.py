@@ -228,7 +228,7 @@ def test_folders_without_a_checkpoint(tmp_path):
 @pytest.mark.parametrize("source", ["models/foo.safetensors", "./x", "here/name", "x", "a/b/c", "/nowhere/x", ""])
 def test_a_mistyped_path_is_not_a_hub_id(tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "enginecheck.loader.remote.hub", None)
+    monkeypatch.setitem(sys.modules, "enginecheck.loader.sources.remote.hub", None)
     (tmp_path / "here").mkdir()
     assert "cannot be read: no such file" in error_of(source)
     assert expand_source(source) == [source]
@@ -250,7 +250,7 @@ def test_no_permission(tmp_path, monkeypatch):
     def deny(*_):  # a mode would not stop root
         raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr("enginecheck.loader.folders.open", deny, raising=False)
+    monkeypatch.setattr("enginecheck.loader.sources.folders.open", deny, raising=False)
     assert "permission denied" in error_of(single(tmp_path))
 
 

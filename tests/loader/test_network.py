@@ -25,7 +25,7 @@ def slept(monkeypatch):
     ticks, pauses = count(), []
     clock = SimpleNamespace(monotonic=lambda: next(ticks) + sum(pauses), sleep=pauses.append)
     for module in ("web", "connections"):
-        monkeypatch.setattr(f"enginecheck.loader.remote.{module}.time", clock)
+        monkeypatch.setattr(f"enginecheck.loader.sources.remote.{module}.time", clock)
     return pauses
 
 

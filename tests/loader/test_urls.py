@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from enginecheck.loader import open_checkpoint, open_config
-from enginecheck.loader.remote.urls import WebFolder
-from enginecheck.loader.remote.web import Client
+from enginecheck.loader.sources.remote.urls import WebFolder
+from enginecheck.loader.sources.remote.web import Client
 from enginecheck.refusals import CheckpointError
 from tests.loader.files import (
     CONFIG,

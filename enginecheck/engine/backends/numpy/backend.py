@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
 from enginecheck.engine import calls
 from enginecheck.engine.backends.base import Keep, Segment, assignment, commit
 from enginecheck.engine.backends.numpy import matrices, mixers, rows
 from enginecheck.engine.backends.numpy.step import NumpyMemory, Step
 from enginecheck.engine.backends.slots import Slots
-from numpy.typing import NDArray
 
 KERNELS: dict[type, Callable[[Any, Step], None]] = {
     calls.Lookup: matrices.lookup,

@@ -1,6 +1,7 @@
 """The kernels that read stored weights."""
 
 import numpy as np
+
 from enginecheck.engine.backends.numpy.step import Step
 from enginecheck.engine.calls import BankMatMul, Floats, Lookup, MatMul
 from enginecheck.loader.stored import Stored

@@ -1,6 +1,7 @@
 """The kernels that carry something from token to token."""
 
 import numpy as np
+
 from enginecheck.engine.backends.numpy.step import Step
 from enginecheck.engine.calls import Attend, Convolve, DeltaRule, Floats, Scan
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+
 from enginecheck.engine.backends.numpy.step import Step
 from enginecheck.engine.calls import (
     Activate,

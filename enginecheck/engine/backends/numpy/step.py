@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
+
 from enginecheck.engine.backends.base import Keep, Segment
 from enginecheck.engine.backends.slots import Slots, pages
 from enginecheck.engine.calls import Buffer, Floats, Routine, State
-from numpy.typing import NDArray
 
 
 class NumpyMemory:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Digest, TensorInfo
-from enginecheck.loader.folders import Damaged, Folder, Head, truncated
+from enginecheck.loader.containers.gguf_values import REMEDY, Cursor
 from enginecheck.loader.formats.types import GGML_TYPES
-from enginecheck.loader.gguf_values import REMEDY, Cursor
+from enginecheck.loader.sources.folders import Damaged, Folder, Head, truncated
 from enginecheck.loader.wording import shown
 
 _LONGEST_NAME = 63

@@ -9,9 +9,9 @@ from urllib.parse import SplitResult, quote, unquote
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress
-from enginecheck.loader.folders import HEAD, Damaged, Folder, Head, Place, has_file_ending, truncated
-from enginecheck.loader.remote.partials import partial_folder, remove_abandoned
-from enginecheck.loader.remote.web import Client, Rejected, Version, require_same, split_login
+from enginecheck.loader.sources.folders import HEAD, Damaged, Folder, Head, Place, has_file_ending, truncated
+from enginecheck.loader.sources.remote.partials import partial_folder, remove_abandoned
+from enginecheck.loader.sources.remote.web import Client, Rejected, Version, require_same, split_login
 from enginecheck.loader.wording import shown
 
 T = TypeVar("T")

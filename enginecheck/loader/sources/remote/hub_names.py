@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from enginecheck.loader.folders import Damaged, has_file_ending
-from enginecheck.loader.gguf_parts import gguf_models
+from enginecheck.loader.containers.gguf_parts import gguf_models
+from enginecheck.loader.sources.folders import Damaged, has_file_ending
 from enginecheck.loader.wording import listed, shown
 from enginecheck.refusals import CheckpointError
 

@@ -10,7 +10,7 @@ import urllib.request
 from functools import cache
 from typing import Any, cast
 
-from enginecheck.loader.folders import Damaged
+from enginecheck.loader.sources.folders import Damaged
 from enginecheck.loader.wording import shown
 
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Literal
 
-from enginecheck.loader.folders import Damaged, Head, has_file_ending
+from enginecheck.loader.sources.folders import Damaged, Head, has_file_ending
 
 _AGAIN = "Download or copy it again."
 _UNPACK = "Unpack it first."

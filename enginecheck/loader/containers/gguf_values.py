@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from enginecheck.loader import limits
-from enginecheck.loader.folders import Damaged, Folder, Head, truncated
+from enginecheck.loader.sources.folders import Damaged, Folder, Head, truncated
 from enginecheck.loader.wording import shown
 
 REMEDY = "Download or convert it again."

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Checkpoint, Progress
-from enginecheck.loader.folders import Damaged, Folder, Head
-from enginecheck.loader.gathering import gather
-from enginecheck.loader.gguf_header import GgufFile, read_gguf
-from enginecheck.loader.gguf_values import REMEDY
-from enginecheck.loader.sniff import kind_of
+from enginecheck.loader.containers.gathering import gather
+from enginecheck.loader.containers.gguf_header import GgufFile, read_gguf
+from enginecheck.loader.containers.gguf_values import REMEDY
+from enginecheck.loader.containers.sniff import kind_of
+from enginecheck.loader.sources.folders import Damaged, Folder, Head
 from enginecheck.loader.wording import shown
 
 _PART = r"(?s)(.*)-([0-9]{5})-of-([0-9]{5})\.gguf"

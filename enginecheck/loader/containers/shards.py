@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress, TensorInfo
-from enginecheck.loader.folders import Damaged, Folder, Head, is_inside
-from enginecheck.loader.gathering import gather
+from enginecheck.loader.containers.gathering import gather
+from enginecheck.loader.containers.safetensors_header import read_safetensors
+from enginecheck.loader.containers.sniff import kind_of
 from enginecheck.loader.jsontext import parse_file
-from enginecheck.loader.safetensors_header import read_safetensors
-from enginecheck.loader.sniff import kind_of
+from enginecheck.loader.sources.folders import Damaged, Folder, Head, is_inside
 from enginecheck.loader.wording import listed, shown
 from enginecheck.refusals import CheckpointError, Findings
 

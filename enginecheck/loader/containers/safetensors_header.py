@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, NoReturn
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import TensorInfo
-from enginecheck.loader.folders import Damaged, Folder, Head, truncated
 from enginecheck.loader.formats.types import SAFETENSORS_BITS
 from enginecheck.loader.jsontext import Pairs, parse_object
+from enginecheck.loader.sources.folders import Damaged, Folder, Head, truncated
 from enginecheck.loader.wording import shown
 
 _METADATA = "__metadata__"

@@ -7,12 +7,12 @@ from urllib.parse import SplitResult, quote
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress
-from enginecheck.loader.folders import HEAD, Damaged, Head, LocalFolder, Place, has_file_ending, is_inside
 from enginecheck.loader.jsontext import parse_object
-from enginecheck.loader.remote.hub_cache import COMMIT, Repository
-from enginecheck.loader.remote.hub_names import HubName, parse_id, parse_page, tagged_file
-from enginecheck.loader.remote.urls import WebFolder, locate_url
-from enginecheck.loader.remote.web import TIMEOUT, Client, Rejected, Unreachable, origin
+from enginecheck.loader.sources.folders import HEAD, Damaged, Head, LocalFolder, Place, has_file_ending, is_inside
+from enginecheck.loader.sources.remote.hub_cache import COMMIT, Repository
+from enginecheck.loader.sources.remote.hub_names import HubName, parse_id, parse_page, tagged_file
+from enginecheck.loader.sources.remote.urls import WebFolder, locate_url
+from enginecheck.loader.sources.remote.web import TIMEOUT, Client, Rejected, Unreachable, origin
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
 from enginecheck.refusals.addresses import without_secrets, without_secrets_in

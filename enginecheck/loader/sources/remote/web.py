@@ -14,8 +14,8 @@ from urllib.error import URLError
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from enginecheck.loader import limits
-from enginecheck.loader.folders import Damaged
-from enginecheck.loader.remote.connections import Response, send
+from enginecheck.loader.sources.folders import Damaged
+from enginecheck.loader.sources.remote.connections import Response, send
 from enginecheck.loader.wording import shown
 from enginecheck.refusals.addresses import without_secrets_in
 from enginecheck.version import __version__

@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import suppress
 
-from enginecheck.loader.folders import LocalFolder, Place, cannot_read, has_file_ending
+from enginecheck.loader.sources.folders import LocalFolder, Place, cannot_read, has_file_ending
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
 from enginecheck.refusals.addresses import split_userinfo, without_secrets
@@ -99,7 +99,7 @@ def _locate_address(scheme: str, rest: str) -> Place:
     if scheme in ("hf", "ollama") and (userinfo is not None or "?" in rest):
         raise CheckpointError(f"{name} was given with a password or a query, which {scheme}:// does not take.")
     if scheme == "ollama":
-        from enginecheck.loader.ollama import locate_ollama
+        from enginecheck.loader.sources.ollama import locate_ollama
 
         return locate_ollama(rest)
     if scheme not in ("hf", "hf.co", "http", "https"):
@@ -113,7 +113,7 @@ def _locate_address(scheme: str, rest: str) -> Place:
 
     from urllib.parse import quote, urlsplit
 
-    from enginecheck.loader.remote.hub import locate_address, locate_id, locate_page
+    from enginecheck.loader.sources.remote.hub import locate_address, locate_id, locate_page
 
     try:
         if scheme == "hf":

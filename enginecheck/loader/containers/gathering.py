@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress, TensorInfo
-from enginecheck.loader.folders import Folder
+from enginecheck.loader.sources.folders import Folder
 from enginecheck.loader.wording import listed, shown
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, cast
 from urllib.parse import quote
 
 from enginecheck.loader.checkpoint import Progress
-from enginecheck.loader.folders import Damaged
+from enginecheck.loader.sources.folders import Damaged
 from enginecheck.loader.wording import shown
 from enginecheck.refusals.addresses import without_secrets_in
 

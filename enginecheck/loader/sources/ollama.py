@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from enginecheck.loader import limits
-from enginecheck.loader.folders import Damaged, LocalFolder, Place
 from enginecheck.loader.jsontext import parse_file
+from enginecheck.loader.sources.folders import Damaged, LocalFolder, Place
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings, Program
 
