@@ -71,7 +71,7 @@ class Examined:
             why = f"its memory cannot be estimated, so it cannot be held to the limit of {in_bytes(limit)}"
             found.refuse(Program(why, code="limit.memory-unknown"))
         if target.runtime == "llama.cpp":
-            from enginecheck.checks.llamacpp import judge
+            from enginecheck.runtimes.llamacpp import judge
 
             found = judge(self, target, found)
         else:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from enginecheck.checks.llamacpp.recipes import RECIPES
 from enginecheck.families.registry import text_family
 from enginecheck.lowering import Plan, Target
 from enginecheck.lowering.units.attention import SelfAttention
 from enginecheck.lowering.units.ffn import Experts
 from enginecheck.repair import rope
 from enginecheck.repair.drafts import Draft
+from enginecheck.runtimes.llamacpp.recipes import RECIPES
 
 
 def stated(draft: Draft, target: Target) -> Draft:

@@ -4,12 +4,12 @@ import gguf
 import numpy as np
 import pytest
 
-from enginecheck.checks.llamacpp.prediction import chosen_class, predict
-from enginecheck.checks.llamacpp.recipes import RECIPES
-from enginecheck.checks.llamacpp.settings import Settings
 from enginecheck.checks.verdict import examine
 from enginecheck.families.registry import ARCHITECTURES
 from enginecheck.loader import open_checkpoint
+from enginecheck.runtimes.llamacpp.converter_config import Settings
+from enginecheck.runtimes.llamacpp.prediction import chosen_class, predict
+from enginecheck.runtimes.llamacpp.recipes import RECIPES
 from fixtures.recipe import read_recipe
 from tests import support
 

@@ -5,22 +5,22 @@ from collections.abc import Mapping
 
 from enginecheck.checks.compare.diffing import side
 from enginecheck.checks.compare.programs import Side, compare_programs
-from enginecheck.checks.llamacpp.assertions import metadata_faults
-from enginecheck.checks.llamacpp.extras import is_read
-from enginecheck.checks.llamacpp.header import Header
-from enginecheck.checks.llamacpp.pinned import known
-from enginecheck.checks.llamacpp.prediction import chosen_class, predict
-from enginecheck.checks.llamacpp.quantised import require_dequantisable
-from enginecheck.checks.llamacpp.recipes import RECIPES
-from enginecheck.checks.llamacpp.settings import ORIGINAL, Settings, Unconvertible
-from enginecheck.checks.llamacpp.text import warn_of_losses
-from enginecheck.checks.llamacpp.tokenizer import judge_tokenizer
 from enginecheck.checks.verdict import Examined
 from enginecheck.families import trace_checkpoint
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.lowering.plan import draft
 from enginecheck.refusals import Findings, Program, Refusal
 from enginecheck.refusals.comparison import Difference
+from enginecheck.runtimes.llamacpp.assertions import metadata_faults
+from enginecheck.runtimes.llamacpp.converter_config import ORIGINAL, Settings, Unconvertible
+from enginecheck.runtimes.llamacpp.extras import is_read
+from enginecheck.runtimes.llamacpp.header import Header
+from enginecheck.runtimes.llamacpp.pinned import known
+from enginecheck.runtimes.llamacpp.prediction import chosen_class, predict
+from enginecheck.runtimes.llamacpp.quantised import require_dequantisable
+from enginecheck.runtimes.llamacpp.recipes import RECIPES
+from enginecheck.runtimes.llamacpp.tokenizer import judge_tokenizer
+from enginecheck.runtimes.llamacpp.tokenizer_losses import warn_of_losses
 
 # The keys that can make a converted tensor missing, unread or of another shape. The first pattern that fits counts.
 _BEHIND_TENSORS = {

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from enginecheck.checks.llamacpp.pinned import known
 from enginecheck.families.spelling import SCALED
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.refusals import Findings, Format, Shape
+from enginecheck.runtimes.llamacpp.pinned import known
 
 RANK = 4  # the `pooling_type` of a reranker
 LABELS = "classifier.output_labels"

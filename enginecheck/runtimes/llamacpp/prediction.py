@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from enginecheck.checks.llamacpp import tensors
-from enginecheck.checks.llamacpp.header import Header, Shapes
-from enginecheck.checks.llamacpp.recipes import Recipe
-from enginecheck.checks.llamacpp.settings import Settings, Unconvertible
 from enginecheck.checks.verdict import Examined
 from enginecheck.families.registry import ARCHITECTURES, text_family
+from enginecheck.runtimes.llamacpp import tensors
+from enginecheck.runtimes.llamacpp.converter_config import Settings, Unconvertible
+from enginecheck.runtimes.llamacpp.header import Header, Shapes
+from enginecheck.runtimes.llamacpp.recipes import Recipe
 
 # What the converter passes over: other towers, a draft head, and three kinds of buffer.
 _SKIPPED = re.compile(

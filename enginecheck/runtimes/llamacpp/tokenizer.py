@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from enginecheck.checks.llamacpp.settings import Settings, Unconvertible
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import tokenizer_file
 from enginecheck.refusals import CheckpointError, Findings, Program
+from enginecheck.runtimes.llamacpp.converter_config import Settings, Unconvertible
 from enginecheck.text.errors import TextError
 from enginecheck.text.lexicon import Lexicon
 

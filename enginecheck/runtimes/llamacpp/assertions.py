@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from enginecheck.checks.llamacpp.extras import KEYS, LABELS, RANK, is_read
 from enginecheck.refusals import Program, Refusal
+from enginecheck.runtimes.llamacpp.extras import KEYS, LABELS, RANK, is_read
 
 # Keys that it reads from every file, whether or not the family has a use for them.
 _TYPES = {"general.name": "str", "general.file_type": "u32"}

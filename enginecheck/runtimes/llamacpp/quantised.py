@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from enginecheck.checks.llamacpp.settings import Settings, Unconvertible
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.formats.layout import Parts
+from enginecheck.runtimes.llamacpp.converter_config import Settings, Unconvertible
 
 _KEY = "quantization_config"
 _METHODS = ("fp8", "gptq", "compressed-tensors", "modelopt")

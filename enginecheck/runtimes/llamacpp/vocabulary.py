@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from enginecheck.checks.llamacpp.pinned import known
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import ABSENT, MODEL_KEY, PRE_KEY, TOKENS_KEY, UNUSABLE
 from enginecheck.refusals import Findings, Program
+from enginecheck.runtimes.llamacpp.pinned import known
 
 _START = "tokenizer.ggml."
 _MERGES = f"{_START}merges"

@@ -6,17 +6,17 @@ set aside and the rest is accounted for again; then come the rules that only lla
 
 from dataclasses import replace
 
-from enginecheck.checks.llamacpp.assertions import metadata_faults
-from enginecheck.checks.llamacpp.extras import RANK, Extras
-from enginecheck.checks.llamacpp.hadamard import rotation_fault
-from enginecheck.checks.llamacpp.pinned import known
-from enginecheck.checks.llamacpp.untraced import draft_faults, scale_faults
-from enginecheck.checks.llamacpp.vocabulary import judge_vocabulary
 from enginecheck.checks.verdict import Examined
 from enginecheck.families import trace_checkpoint
 from enginecheck.lowering import Target
 from enginecheck.lowering.admission import format_refusals
 from enginecheck.refusals import Findings, Program, Refusal, UnreadTensor
+from enginecheck.runtimes.llamacpp.assertions import metadata_faults
+from enginecheck.runtimes.llamacpp.extras import RANK, Extras
+from enginecheck.runtimes.llamacpp.hadamard import rotation_fault
+from enginecheck.runtimes.llamacpp.pinned import known
+from enginecheck.runtimes.llamacpp.untraced import draft_faults, scale_faults
+from enginecheck.runtimes.llamacpp.vocabulary import judge_vocabulary
 
 _UNKNOWN_KEY = "program.unknown-key"
 _ROTATION = "prism.hadamard."

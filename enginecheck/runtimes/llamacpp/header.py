@@ -4,7 +4,7 @@ import math
 import struct
 from typing import Any
 
-from enginecheck.checks.llamacpp.settings import ORIGINAL, Settings, Unconvertible
+from enginecheck.runtimes.llamacpp.converter_config import ORIGINAL, Settings, Unconvertible
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
-from enginecheck.checks.llamacpp.extras import same_shape
 from enginecheck.families.spelling import SCALED
 from enginecheck.loader import TensorInfo
 from enginecheck.refusals import MissingTensor, Refusal, Shape, UnreadTensor
+from enginecheck.runtimes.llamacpp.extras import same_shape
 
 _NAME = re.compile(r"blk\.(\d{1,6})\.(.+?)(\.(weight|bias|scale|input_scale|[kv]_scale))?")
 _NEEDED = frozenset(f"nextn.{name}" for name in ("eh_proj", "enorm", "hnorm"))

@@ -15,10 +15,10 @@ def judge(examined: Examined, target: Target, listed: Findings) -> Findings:
     found.extend(examined.findings)
     target = _within_own_lists(examined, target, found)
     if examined.checkpoint.container == "gguf":
-        from enginecheck.checks.llamacpp.loading import judge_file
+        from enginecheck.runtimes.llamacpp.loading import judge_file
 
         return judge_file(examined, target, found)
-    from enginecheck.checks.llamacpp.conversion import judge_conversion
+    from enginecheck.runtimes.llamacpp.conversion import judge_conversion
 
     return judge_conversion(examined, found)
 

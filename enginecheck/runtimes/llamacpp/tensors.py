@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from enginecheck.checks.llamacpp.header import Header, Shapes
-from enginecheck.checks.llamacpp.settings import Settings, Unconvertible
 from enginecheck.families import spelling
 from enginecheck.families.registry import ARCHITECTURES, text_family
+from enginecheck.runtimes.llamacpp.converter_config import Settings, Unconvertible
+from enginecheck.runtimes.llamacpp.header import Header, Shapes
 
 _IN_LAYER = re.compile(r"(?:^|\.)(?:layers|h)\.(\d+)\.")
 _BODY = re.compile(r"^((model|language_model|transformer|gpt_neox|backbone)\.)+")

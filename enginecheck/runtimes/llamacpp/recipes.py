@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from enginecheck.checks.llamacpp import tensors
-from enginecheck.checks.llamacpp.header import (
+from enginecheck.families.blocks.layers import FULL, LINEAR, SLIDING
+from enginecheck.runtimes.llamacpp import tensors
+from enginecheck.runtimes.llamacpp.converter_config import ORIGINAL, Settings, Unconvertible
+from enginecheck.runtimes.llamacpp.header import (
     HEAD,
     KV_HEADS,
     LAYER_EPS,
@@ -17,8 +19,6 @@ from enginecheck.checks.llamacpp.header import (
     llama3_divisors,
     usual_keys,
 )
-from enginecheck.checks.llamacpp.settings import ORIGINAL, Settings, Unconvertible
-from enginecheck.families.blocks.layers import FULL, LINEAR, SLIDING
 
 _WINDOW: Row = ("attention.sliding_window", "u32", "sliding_window")
 _VOCABULARY: Row = ("vocab_size", "u32", "vocab_size")
