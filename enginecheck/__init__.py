@@ -10,10 +10,10 @@ from enginecheck.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from enginecheck.checks.batch import check_many as check_many
-    from enginecheck.checks.compare.diffing import diff as diff
     from enginecheck.checks.loading import load as load
     from enginecheck.checks.verdict import check as check
-    from enginecheck.checks.verify.verifying import verify as verify
+    from enginecheck.checks.verifying import verify as verify
+    from enginecheck.compare.checkpoints import diff as diff
     from enginecheck.engine.engine import ContextFull as ContextFull
     from enginecheck.engine.engine import Engine as Engine
     from enginecheck.engine.engine import Session as Session
@@ -39,10 +39,10 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "checks.batch": "check_many",
-    "checks.compare.diffing": "diff",
+    "compare.checkpoints": "diff",
     "checks.loading": "load",
     "checks.verdict": "check",
-    "checks.verify.verifying": "verify",
+    "checks.verifying": "verify",
     "engine.engine": "ContextFull Engine Session",
     "text.errors": "TextError",
     "engine.vision.pointers": "DevicePtr",

@@ -89,7 +89,7 @@ def _values(adapter: Adapter, progress: Progress | None) -> None:
 
 def _text(base: Checkpoint, adapter: Adapter) -> bool:
     """Warn where the adapter's own files give other tokens than the base's. Gives whether they could be compared."""
-    from enginecheck.checks.compare.text import Text, compare_text
+    from enginecheck.compare.tokenizers import Text, compare_text
 
     own = adapter.checkpoint.folder
     hidden = list(_VOCABULARIES) if tokenizer_file(own) else []

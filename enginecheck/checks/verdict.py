@@ -174,7 +174,7 @@ def examine(
     elif traced.tied_copy and tying.seem_to_differ(checkpoint, *(traced.tensors[name] for name in traced.tied_copy)):
         tying.warn(checkpoint, traced.tied_copy[0], findings)
     if base is not None:
-        from enginecheck.checks.compare.drift import drift
+        from enginecheck.checks.drift import drift
 
         findings.extend(drift(examined, examine(base, context, None, waivers.patterns, config_only, progress), context))
     if adapter is not None:

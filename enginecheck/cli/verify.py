@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from enginecheck.checks.verify.verifying import verify as measure
+from enginecheck.checks.verifying import verify as measure
 from enginecheck.cli import common
 from enginecheck.cli.output import show, width, write
 from enginecheck.cli.progress import Meter

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from enginecheck.checks.verify.sample import TEXT
+from enginecheck.compare.sample import TEXT
 from enginecheck.loader import Checkpoint, TensorInfo, open_checkpoint
 from enginecheck.loader.weights import Weights
 from enginecheck.repair import measuring, tensors, writers

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enginecheck.checks.verify.metrics import divergence, relative_error
-from enginecheck.checks.verify.sample import TEXT
+from enginecheck.compare.metrics import divergence, relative_error
+from enginecheck.compare.sample import TEXT
 from enginecheck.loader import Progress
 from enginecheck.program.interpreter import interpret
 from enginecheck.repair.drafts import Draft

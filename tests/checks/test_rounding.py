@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from enginecheck.checks.compare.weights import distance, pieces
+from enginecheck.compare.weights import distance, pieces
 from enginecheck.loader.formats.blocks import Blocks
 from enginecheck.loader.formats.layout import BY_CHANNEL, Layout
 from enginecheck.loader.formats.scaled import Scaled

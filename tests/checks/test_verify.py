@@ -7,7 +7,7 @@ import pytest
 
 from enginecheck import Refused, TextError, verify
 from enginecheck.checks.verdict import Examined
-from enginecheck.checks.verify.metrics import divergence
+from enginecheck.compare.metrics import divergence
 from tests import support
 from tests.support import REMOVE, copy_safetensors, fixture, read_tensors, recorded
 

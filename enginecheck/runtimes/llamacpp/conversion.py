@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from enginecheck.checks.compare.diffing import side
-from enginecheck.checks.compare.programs import Side, compare_programs
 from enginecheck.checks.verdict import Examined
+from enginecheck.compare.checkpoints import side
+from enginecheck.compare.programs import Side, compare_programs
 from enginecheck.families import trace_checkpoint
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.lowering.plan import draft

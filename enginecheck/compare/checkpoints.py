@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from enginecheck.checks.compare import outside
-from enginecheck.checks.compare.modelfiles import compare_modelfiles
-from enginecheck.checks.compare.programs import Compared, Side, compare_programs
-from enginecheck.checks.compare.text import Text, compare_text
 from enginecheck.checks.verdict import Examined, Source, examine
 from enginecheck.checks.waivers import Waivers
+from enginecheck.compare import outside
+from enginecheck.compare.modelfiles import compare_modelfiles
+from enginecheck.compare.programs import Compared, Side, compare_programs
+from enginecheck.compare.tokenizers import Text, compare_text
 from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.small import read_small
@@ -106,7 +106,7 @@ def compare(
         findings.note("diff.cannot-tell", f"{why}; {_configs(a, b)}" if by_name else why)
     programs, of_weights, errors = compared.differences, [], []
     if deep and (by_name or not broken):
-        from enginecheck.checks.compare.deep import weigh, weigh_by_name
+        from enginecheck.compare.deep import weigh, weigh_by_name
 
         weighed = weigh_by_name(a, b, findings, progress) if broken else weigh(a, b, compared, findings, progress)
         programs, of_weights, errors = programs if broken else weighed.programs, weighed.differences, weighed.errors

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enginecheck.checks.compare.programs import Compared
-from enginecheck.checks.compare.rounding import ARITHMETIC
-from enginecheck.checks.compare.weights import Distance, Reader, measure
 from enginecheck.checks.verdict import Examined
-from enginecheck.checks.verify.metrics import relative_error
-from enginecheck.checks.verify.runs import interpreted
+from enginecheck.compare.metrics import relative_error
+from enginecheck.compare.programs import Compared
+from enginecheck.compare.rounding import ARITHMETIC
+from enginecheck.compare.runs import interpreted
+from enginecheck.compare.weights import Distance, Reader, measure
 from enginecheck.loader import Progress
 from enginecheck.program import TracedTensor as Node
 from enginecheck.refusals import Findings

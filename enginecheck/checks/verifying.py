@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from enginecheck.checks.compare.diffing import faults
-from enginecheck.checks.compare.text import Text
 from enginecheck.checks.verdict import ConfigLike, Examined, Source, examine
-from enginecheck.checks.verify.dumps import Dump, read_dump
-from enginecheck.checks.verify.metrics import divergence, relative_error
-from enginecheck.checks.verify.runs import Run, interpreted, on_engine
-from enginecheck.checks.verify.sample import TEXT
 from enginecheck.checks.waivers import Waivers
+from enginecheck.compare.checkpoints import faults
+from enginecheck.compare.dumps import Dump, read_dump
+from enginecheck.compare.metrics import divergence, relative_error
+from enginecheck.compare.runs import Run, interpreted, on_engine
+from enginecheck.compare.sample import TEXT
+from enginecheck.compare.tokenizers import Text
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.lowering import Plan, load_target

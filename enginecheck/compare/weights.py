@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enginecheck.checks.compare.rounding import RUN, Floats, Rounding, disordered, exact, rounding
+from enginecheck.compare.rounding import RUN, Floats, Rounding, disordered, exact, rounding
 from enginecheck.engine.calls import Indices
 from enginecheck.engine.compile.views import Views
 from enginecheck.loader import TensorInfo

@@ -1,6 +1,6 @@
 """What an Ollama manifest sets beside the weights, and which Ollama uses in place of the GGUF's own."""
 
-from enginecheck.checks.compare.text import where_they_part
+from enginecheck.compare.tokenizers import where_they_part
 from enginecheck.loader import Checkpoint
 from enginecheck.refusals.comparison import Difference
 
