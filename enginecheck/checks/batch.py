@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from enginecheck.checks.verdict import ConfigLike, Examined, Source, examine, require_options
-from enginecheck.checks.waivers import Waivers
+from enginecheck.examine.waivers import Waivers
 from enginecheck.loader import Progress
 from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.target import TargetLike

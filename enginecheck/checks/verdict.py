@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from enginecheck.checks import fit, tying
-from enginecheck.checks.waivers import Waivers
+from enginecheck.examine import fit, tying
+from enginecheck.examine.waivers import Waivers
 from enginecheck.families import Traced, trace_checkpoint
 from enginecheck.families.config import MOST
 from enginecheck.loader import Checkpoint, Progress, open_checkpoint, open_config
@@ -178,7 +178,7 @@ def examine(
 
         findings.extend(drift(examined, examine(base, context, None, waivers.patterns, config_only, progress), context))
     if adapter is not None:
-        from enginecheck.checks.adapter_review import review_adapter
+        from enginecheck.checks.adapter import review_adapter
 
         review_adapter(examined, adapter, deep, progress)
     return examined

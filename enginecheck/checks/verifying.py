@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from enginecheck.checks.verdict import ConfigLike, Examined, Source, examine
-from enginecheck.checks.waivers import Waivers
 from enginecheck.compare.checkpoints import faults
 from enginecheck.compare.dumps import Dump, read_dump
 from enginecheck.compare.metrics import divergence, relative_error
 from enginecheck.compare.runs import Run, interpreted, on_engine
 from enginecheck.compare.sample import TEXT
 from enginecheck.compare.tokenizers import Text
+from enginecheck.examine.waivers import Waivers
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.lowering import Plan, load_target

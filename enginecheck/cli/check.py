@@ -10,9 +10,9 @@ import typer
 from typer.core import TyperCommand
 
 from enginecheck.checks.batch import check_many
-from enginecheck.checks.settings import Settings, settings
 from enginecheck.cli import COMMANDS, common, executors
 from enginecheck.cli.common import UsageError
+from enginecheck.cli.defaults import Settings, settings
 from enginecheck.cli.output import complain, is_stream, save, write
 from enginecheck.cli.progress import Meter
 from enginecheck.loader import expand_source

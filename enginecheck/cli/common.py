@@ -9,7 +9,7 @@ from typing import Annotated, Any, ParamSpec
 import typer
 
 from enginecheck.checks.batch import described
-from enginecheck.checks.settings import SettingsError
+from enginecheck.cli.defaults import SettingsError
 from enginecheck.cli.output import OutputError, complain, show, width, write
 from enginecheck.families.config import MOST
 from enginecheck.lowering import TargetError

@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
-from enginecheck.checks.settings import settings
 from enginecheck.cli import common
+from enginecheck.cli.defaults import settings
 from enginecheck.cli.output import complain, show, width, write
 from enginecheck.cli.progress import Meter
 from enginecheck.lowering import TargetError

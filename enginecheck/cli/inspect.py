@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from enginecheck.checks.inspection import Stage, stages
-from enginecheck.checks.settings import settings
 from enginecheck.checks.verdict import examine
 from enginecheck.cli import common
+from enginecheck.cli.defaults import settings
 from enginecheck.cli.output import show, width, write
 from enginecheck.cli.progress import Meter
 from enginecheck.lowering import load_target

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from enginecheck.checks.loading import load
-from enginecheck.checks.settings import settings
 from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
+from enginecheck.cli.defaults import settings
 from enginecheck.cli.output import complain, is_terminal, show, width, write
 from enginecheck.cli.progress import Meter
 from enginecheck.refusals.formats.page import Page, Span

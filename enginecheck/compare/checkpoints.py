@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from enginecheck.checks.verdict import Examined, Source, examine
-from enginecheck.checks.waivers import Waivers
 from enginecheck.compare import outside
 from enginecheck.compare.modelfiles import compare_modelfiles
 from enginecheck.compare.programs import Compared, Side, compare_programs
 from enginecheck.compare.tokenizers import Text, compare_text
+from enginecheck.examine.waivers import Waivers
 from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.small import read_small

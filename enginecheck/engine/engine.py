@@ -11,10 +11,10 @@ from enginecheck.engine.backends import choice
 from enginecheck.engine.backends.base import Keep, Segment
 from enginecheck.engine.compile.compiler import compile_plan
 from enginecheck.engine.compile.views import Views
-from enginecheck.engine.footprint import native_step_tokens, step_tokens
 from enginecheck.engine.sampling import Sampler
 from enginecheck.engine.session import Batch, ContextFull, Ids, Logits, Part, Session
 from enginecheck.engine.turns import T, Turns
+from enginecheck.examine.footprint import native_step_tokens, step_tokens
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
 from enginecheck.refusals import Report

@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from enginecheck.checks.adapter import read_adapter
 from enginecheck.checks.verdict import ConfigLike, Source, examine
+from enginecheck.examine.lora import read_adapter
 from enginecheck.loader import Progress
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Target, load_target

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from enginecheck.checks.adapter import Adapter, Update
+from enginecheck.examine.lora import Adapter, Update
 from enginecheck.loader.weights import Weights
 from enginecheck.refusals.sizes import in_bytes
 from enginecheck.refusals.words import counted

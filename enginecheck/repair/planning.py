@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from enginecheck.checks.adapter import RESIZED, Adapter
 from enginecheck.checks.verdict import Examined
+from enginecheck.examine.lora import RESIZED, Adapter
 from enginecheck.loader import Progress
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Target

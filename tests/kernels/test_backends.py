@@ -11,13 +11,14 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from enginecheck.engine import calls, footprint
+from enginecheck.engine import calls
 from enginecheck.engine.backends import choice, slots
 from enginecheck.engine.backends.base import Segment
 from enginecheck.engine.backends.native import library
 from enginecheck.engine.backends.native.cores import usable_cores
 from enginecheck.engine.backends.native.memory import PAGE
 from enginecheck.engine.backends.numpy.backend import KERNELS
+from enginecheck.examine import footprint
 from enginecheck.loader.formats.blocks import Blocks
 from tests.kernels.bench import feed, feed_together
 
@@ -121,7 +122,7 @@ def test_the_estimate_is_what_a_cache_takes(bench, native):
 
 
 def test_the_estimate_needs_no_numpy():
-    code = "import sys, enginecheck.engine.footprint; sys.exit('numpy' in sys.modules)"
+    code = "import sys, enginecheck.examine.footprint; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

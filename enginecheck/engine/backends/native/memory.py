@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from enginecheck.engine.backends.native import words
 from enginecheck.engine.backends.slots import pages
 from enginecheck.engine.calls import Routine
-from enginecheck.engine.footprint import PANEL, position_bytes
+from enginecheck.examine.footprint import PANEL, position_bytes
 
 PAGE = 256  # as in csrc/machine.h
 

@@ -43,7 +43,7 @@ def estimate(
     plan: Plan, tensors: Mapping[str, TensorInfo], float_bytes: int, tokenizer: bool, limit: int | None
 ) -> Memory:
     """What one session takes once it has filled the plan's context. A value that is not stored takes `float_bytes`."""
-    from enginecheck.engine import footprint
+    from enginecheck.examine import footprint
 
     graph, context = plan.graph, plan.context or 0
     weights = sum(

@@ -1,0 +1,1 @@
+"""Checkpoint -> Graph, Plan and findings, whatever the target; waivers; fit."""
