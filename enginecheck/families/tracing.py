@@ -54,9 +54,11 @@ def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waive
         name = "timm_wrapper"  # timm's own config has no model_type
     known = isinstance(name, str) and (name in ARCHITECTURES if gguf else name in FAMILIES or name in VISION)
     if not known or (gguf and (not checkpoint.tensors or "general.type" in (checkpoint.config or {}))):
-        from enginecheck.families import strangers
+        from enginecheck.families import unknown_family
 
-        if refusal := strangers.not_a_model(checkpoint) or (None if known else strangers.unknown(checkpoint, name)):
+        if refusal := unknown_family.not_a_model(checkpoint) or (
+            None if known else unknown_family.unknown(checkpoint, name)
+        ):
             traced.family = name if isinstance(name, str) else None
             traced.findings.refuse(refusal)
             return traced
@@ -103,10 +105,10 @@ def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waive
 def _fold_names(checkpoint: Checkpoint, findings: Findings, waived: Callable[[Refusal], bool]) -> None:
     """An adapter, weights that were not gathered or an MLX export explain whatever else is wrong with the names."""
     if any(".lora_" in name and not waived(UnreadTensor(name)) for name in checkpoint.tensors):
-        from enginecheck.families import strangers
+        from enginecheck.families import unknown_family
 
         kept = [each for each in findings.refusals if not isinstance(each, MissingTensor | UnreadTensor)]
-        findings.refusals[:] = [strangers.adapter(checkpoint), *kept]
+        findings.refusals[:] = [unknown_family.adapter(checkpoint), *kept]
     causes = ("program.adapter", "program.not-gathered", "program.mlx-export")
     if any(each.code in causes for each in findings.refusals):
         findings.refusals[:] = [each for each in findings.refusals if each.code != "program.wrapper-prefix"]

@@ -12,9 +12,9 @@ from enginecheck.program import TracedTensor as Node
 from enginecheck.program.graph import stored
 from enginecheck.program.interpreter import interpret
 from enginecheck.program.reference import OPS
-from enginecheck.repair import tensors
-from enginecheck.repair.drafts import Draft
-from enginecheck.repair.tensors import Floats, Rows, Tensor
+from enginecheck.writer import tensors
+from enginecheck.writer.drafts import Draft
+from enginecheck.writer.tensors import Floats, Rows, Tensor
 
 
 class Unlike(Exception):

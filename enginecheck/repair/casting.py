@@ -12,9 +12,10 @@ from enginecheck.loader.formats.types import DECODABLE, FLOATS
 from enginecheck.lowering import Target
 from enginecheck.refusals import Format, Refusal
 from enginecheck.refusals.words import counted
-from enginecheck.repair import formats, tensors
-from enginecheck.repair.drafts import Draft
-from enginecheck.repair.tensors import Tensor
+from enginecheck.repair import formats
+from enginecheck.writer import tensors
+from enginecheck.writer.drafts import Draft
+from enginecheck.writer.tensors import Tensor
 
 _DTYPES = {"F16": "float16", "BF16": "bfloat16", "F64": "float64"}
 

@@ -7,10 +7,11 @@ from typing import Any
 from enginecheck.compare.sample import TEXT
 from enginecheck.loader import Checkpoint, TensorInfo, open_checkpoint
 from enginecheck.loader.weights import Weights
-from enginecheck.repair import measuring, tensors, writers
-from enginecheck.repair.drafts import Draft
-from enginecheck.repair.tensors import Tensor
+from enginecheck.repair import measuring
 from enginecheck.text.classes import PLAIN, pick_class
+from enginecheck.writer import tensors, writers
+from enginecheck.writer.drafts import Draft
+from enginecheck.writer.tensors import Tensor
 
 _SETTINGS = "tokenizer_config.json"
 

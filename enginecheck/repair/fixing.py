@@ -15,13 +15,14 @@ from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.target import TargetLike
 from enginecheck.refusals import Notice, Program, Report
 from enginecheck.refusals.addresses import without_secrets
-from enginecheck.repair import companions, measuring, outputs, staging, writers
+from enginecheck.repair import companions, measuring
 from enginecheck.repair.casting import Caster
 from enginecheck.repair.distill import FORMATS, DistillError, Settings
-from enginecheck.repair.drafts import Draft
 from enginecheck.repair.planning import as_draft, planned
 from enginecheck.repair.result import Fixed, FixError, NotFixed
 from enginecheck.repair.training import Curve, Lesson
+from enginecheck.writer import outputs, staging, writers
+from enginecheck.writer.drafts import Draft
 
 TOLERANCE = 1e-4  # for exact rewrites, as ‖got − want‖ / ‖want‖
 

@@ -13,11 +13,11 @@ from enginecheck.lowering import Target
 from enginecheck.lowering.admission import roles
 from enginecheck.refusals.sizes import in_bytes
 from enginecheck.refusals.words import counted
-from enginecheck.repair import tensors
 from enginecheck.repair.distill import quantize
-from enginecheck.repair.drafts import REMOVE, Draft
 from enginecheck.repair.result import FixError
-from enginecheck.repair.tensors import Bytes, Floats, Rows, Tensor
+from enginecheck.writer import tensors
+from enginecheck.writer.drafts import REMOVE, Draft
+from enginecheck.writer.tensors import Bytes, Floats, Rows, Tensor
 
 _IN_Q8_0 = ("Q4_0", "Q5_0", "IQ4_NL")  # small whole numbers times one F16 scale, in blocks of 32
 _FILE_TYPES = {"F32": 0, "F16": 1, "Q4_0": 2, "Q4_1": 3, "Q8_0": 7, "BF16": 32}

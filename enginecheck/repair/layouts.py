@@ -18,7 +18,7 @@ from enginecheck.lowering.units.ffn import FeedForward
 from enginecheck.lowering.units.parts import activation_need
 from enginecheck.lowering.units.stream import Block, Embedding, Head, StreamNorm
 from enginecheck.repair import rope
-from enginecheck.repair.drafts import REMOVE, Draft
+from enginecheck.writer.drafts import REMOVE, Draft
 
 
 class Layout(NamedTuple):

@@ -8,9 +8,9 @@ from enginecheck.examine.lora import Adapter, Update
 from enginecheck.loader.weights import Weights
 from enginecheck.refusals.sizes import in_bytes
 from enginecheck.refusals.words import counted
-from enginecheck.repair import tensors
-from enginecheck.repair.drafts import Draft
-from enginecheck.repair.tensors import Floats, Rows, Tensor
+from enginecheck.writer import tensors
+from enginecheck.writer.drafts import Draft
+from enginecheck.writer.tensors import Floats, Rows, Tensor
 
 
 def merged(draft: Draft, adapter: Adapter, weights: Weights) -> Draft:

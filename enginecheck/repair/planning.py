@@ -9,13 +9,14 @@ from enginecheck.loader import Progress
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Target
 from enginecheck.refusals import Refusal
-from enginecheck.repair import formats, layouts, rope, tensors
+from enginecheck.repair import formats, layouts, rope
 from enginecheck.repair.casting import Caster
-from enginecheck.repair.drafts import Draft
 from enginecheck.repair.merging import merged
 from enginecheck.repair.restructure import rewritings
 from enginecheck.repair.result import FixError
 from enginecheck.repair.stating import stated
+from enginecheck.writer import tensors
+from enginecheck.writer.drafts import Draft
 
 _PREFIX = "program.wrapper-prefix"
 

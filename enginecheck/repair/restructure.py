@@ -12,9 +12,9 @@ from enginecheck.refusals.sizes import in_bytes
 from enginecheck.refusals.words import counted
 from enginecheck.repair import layouts
 from enginecheck.repair.assembly import Assembly, Unlike
-from enginecheck.repair.drafts import Draft
 from enginecheck.repair.layouts import Layout
 from enginecheck.repair.transfer import Transfer
+from enginecheck.writer.drafts import Draft
 
 _SPLITS = {"attention.fused-qkv": "Q, K and V", "ffn.fused-gate-up": "gate and up"}
 

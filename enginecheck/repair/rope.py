@@ -9,7 +9,7 @@ from enginecheck.lowering import Plan
 from enginecheck.lowering.units.parts import Rotation
 from enginecheck.program import Rope
 from enginecheck.program.attributes import float32
-from enginecheck.repair.drafts import Draft
+from enginecheck.writer.drafts import Draft
 
 _THETA, _SHARE, _ORIGINAL = "rope_theta", "partial_rotary_factor", "original_max_position_embeddings"
 _OLD_NAMES = {"gpt_neox": {_THETA: "rotary_emb_base", _SHARE: "rotary_pct"}}  # what version 4 read instead

@@ -8,8 +8,8 @@ from enginecheck.lowering import Plan, Target
 from enginecheck.lowering.units.attention import SelfAttention
 from enginecheck.lowering.units.ffn import Experts
 from enginecheck.repair import rope
-from enginecheck.repair.drafts import Draft
 from enginecheck.runtimes.llamacpp.recipes import RECIPES
+from enginecheck.writer.drafts import Draft
 
 
 def stated(draft: Draft, target: Target) -> Draft:

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from enginecheck.loader import Progress
-from enginecheck.repair import measuring, tensors
+from enginecheck.repair import measuring
 from enginecheck.repair.distill import FORMATS, Event, Model, Settings, distill, require_gradients, windows
-from enginecheck.repair.drafts import Draft
 from enginecheck.repair.result import Distillation, FixError
+from enginecheck.writer import tensors
+from enginecheck.writer.drafts import Draft
 
 Curve = Callable[[int, float], object]
 """Told the number of steps taken, and the KL on held-out text after them."""

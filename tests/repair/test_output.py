@@ -12,7 +12,7 @@ import pytest
 
 import enginecheck
 from enginecheck.cli import invoke
-from enginecheck.repair import tensors, writers
+from enginecheck.writer import tensors, writers
 from tests.repair.support import contents
 from tests.support import copy_safetensors, fixture
 

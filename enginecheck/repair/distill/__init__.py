@@ -4,7 +4,7 @@ from enginecheck.repair.distill.grids import FORMATS, quantize
 from enginecheck.repair.distill.models import Divergence, Model, divergence, require_gradients
 from enginecheck.repair.distill.run import Distilled, distill
 from enginecheck.repair.distill.settings import DistillError, Event, Settings
-from enginecheck.repair.distill.text import windows
+from enginecheck.repair.distill.windows import windows
 
 __all__ = [
     "FORMATS",

@@ -20,7 +20,7 @@ from enginecheck.repair.distill.models import Model, Values, stream
 from enginecheck.repair.distill.rounding import Inputs, compensated
 from enginecheck.repair.distill.settings import DistillError
 from enginecheck.repair.distill.sites import Site, sites
-from enginecheck.repair.distill.text import Ids
+from enginecheck.repair.distill.windows import Ids
 
 _LOUDEST = 4  # times the median token's power; a first token's can be 100,000 times it, and would drown the others
 _DAMPING = 0.08

@@ -14,7 +14,7 @@ from enginecheck.program.interpreter import Arrays, steps
 from enginecheck.program.reference import OPS, Array
 from enginecheck.program.tape import Tape
 from enginecheck.repair.distill.settings import DistillError
-from enginecheck.repair.distill.text import Ids
+from enginecheck.repair.distill.windows import Ids
 
 _CHUNK = 1 << 17  # logits that are compared at once, so that they stay in cache
 

@@ -17,8 +17,8 @@ from enginecheck.repair.distill.grids import Floats, require_format
 from enginecheck.repair.distill.models import Divergence, Model, Teacher, require_gradients
 from enginecheck.repair.distill.settings import DistillError, Event, Settings
 from enginecheck.repair.distill.student import Student
-from enginecheck.repair.distill.text import Ids, Windows, windows
 from enginecheck.repair.distill.training import Training, schedule
+from enginecheck.repair.distill.windows import Ids, Windows, windows
 
 # The default steps and rate. Rounding leaves little to train away, and a changed program much.
 _ROUNDED, _CHANGED = (16, 0.1), (96, 0.7)

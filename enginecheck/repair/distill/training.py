@@ -11,7 +11,7 @@ from enginecheck.repair.distill.grids import Floats
 from enginecheck.repair.distill.models import Divergence, Teacher, compare, run
 from enginecheck.repair.distill.settings import Event
 from enginecheck.repair.distill.student import Student
-from enginecheck.repair.distill.text import Ids
+from enginecheck.repair.distill.windows import Ids
 
 _MOMENTUM, _SPREAD = 0.9, 0.99
 

@@ -15,9 +15,9 @@ from enginecheck.loader.checkpoint import Files
 from enginecheck.loader.formats.types import SAFETENSORS_BITS
 from enginecheck.loader.sources.folders import Folder, is_inside
 from enginecheck.loader.vocabulary import tokenizer_file
-from enginecheck.repair.drafts import Draft
 from enginecheck.repair.result import FixError
-from enginecheck.repair.tensors import Tensor
+from enginecheck.writer.drafts import Draft
+from enginecheck.writer.tensors import Tensor
 
 WRITTEN = ("model.safetensors", "config.json")
 """What every folder gets, beside the files that are copied."""

@@ -11,7 +11,7 @@ from enginecheck.loader import TensorInfo
 from enginecheck.lowering.plan import draft as draft_plan
 from enginecheck.refusals import Findings
 from enginecheck.repair.result import Rewrite
-from enginecheck.repair.tensors import Floats, Tensor
+from enginecheck.writer.tensors import Floats, Tensor
 
 REMOVE: Any = object()
 """Stands for the value of a key that is to be taken out."""
