@@ -1,4 +1,4 @@
-"""Every feature that `builtin` lists runs on every backend. tests/formats does the same for its formats.
+"""Every feature that `builtin` lists runs on every backend. tests/loader/formats does the same for its formats.
 
 Most are proved by a fixture. The rest are here, in programs traced by hand and held to the interpreter.
 """

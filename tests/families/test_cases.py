@@ -7,8 +7,8 @@ import pytest
 
 from enginecheck import Format, UnreadTensor, check, load
 from enginecheck.cli import invoke
-from tests.formats.files import write
-from tests.formats.twins import quantised_llama
+from tests.loader.formats.files import write
+from tests.loader.formats.twins import quantised_llama
 from tests.support import (
     LLAMA_CPP_TOLERANCE,
     REMOVE,

@@ -8,8 +8,8 @@ import pytest
 
 import enginecheck
 from tests import support
-from tests.formats.files import write
-from tests.formats.twins import SCHEMES, compressed_block
+from tests.loader.formats.files import write
+from tests.loader.formats.twins import SCHEMES, compressed_block
 from tests.support import REMOVE, copy_gguf, copy_safetensors, decode, read_config, read_tensors, recorded
 
 every_backend = pytest.mark.parametrize("backend", support.BACKENDS)

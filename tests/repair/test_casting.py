@@ -6,8 +6,8 @@ from safetensors.numpy import load_file
 
 import enginecheck
 from enginecheck.cli import invoke
-from tests.formats.files import Raw, write
-from tests.formats.twins import safetensors_twins
+from tests.loader.formats.files import Raw, write
+from tests.loader.formats.twins import safetensors_twins
 from tests.repair.support import codes, config_of, logits, without
 from tests.support import FIXTURES, fixture, read_config, read_tensors, recorded, relative_error
 

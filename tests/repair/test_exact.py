@@ -9,7 +9,7 @@ import pytest
 import enginecheck
 from enginecheck.refusals.catalogue import catalogue
 from enginecheck.repair.layouts import EXACT
-from tests.formats.twins import safetensors_twins
+from tests.loader.formats.twins import safetensors_twins
 from tests.repair.support import codes, config_of, contents, logits, lora, without
 from tests.support import REMOVE, copy_gguf, copy_safetensors, fixture, read_tensors, recorded, relative_error
 

@@ -4,8 +4,8 @@ import pytest
 from safetensors import safe_open
 
 import enginecheck
-from tests.formats.files import write
-from tests.formats.twins import quantised_llama
+from tests.loader.formats.files import write
+from tests.loader.formats.twins import quantised_llama
 from tests.repair.support import MISNAMED, codes, misnamed
 from tests.support import read_tensors
 

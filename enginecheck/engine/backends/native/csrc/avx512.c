@@ -6,7 +6,7 @@
 #include <string.h>
 
 #if defined(EMULATE_AVX512)
-#include "avx512_emulation.h"  // in tests/kernels
+#include "avx512_emulation.h"  // in tests/engine/backends/native
 #elif defined(__clang__)
 #pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c"))), \
                              apply_to = function)

@@ -1,0 +1,84 @@
+"""Whole models against their recorded logits, and models in every format against their float twins."""
+
+import numpy as np
+import pytest
+
+import enginecheck
+from enginecheck.engine.backends.cuda.formats import READERS
+from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS
+from tests.engine.vision import test_vision
+from tests.loader.formats.twins import SCHEMES, gguf_twins, safetensors_twins
+from tests.support import TOLERANCE, decode, fixture, load_for, recorded, relative_error
+from tests.test_fixtures import FILES, references
+
+# Between them, these make every kind of call.
+SOME = {
+    *((name, "safetensors") for name in ("llama", "gpt2", "gemma4_text", "gpt_oss", "deepseek_v3", "mamba2")),
+    ("phi3-longrope", "safetensors"),
+    *((name, "gguf") for name in ("llama-q4_0", "qwen3_next")),
+}
+
+
+def places(cases, some):
+    """Each case on a device, and in the emulator. There, all but `some` take the time that the oracle tests have."""
+    for case in cases:
+        yield pytest.param("emulated", *case, marks=() if case in some else pytest.mark.oracle)
+        yield pytest.param("device", *case, marks=pytest.mark.gpu)
+
+
+@pytest.mark.parametrize(("anywhere", "name", "spelling"), list(places(FILES, SOME)), indirect=["anywhere"])
+def test_logits(anywhere, name, spelling):
+    want = recorded(name)
+    with load_for(fixture(name, spelling), len(want.ids), backend="cuda") as engine:
+        assert (engine.backend, engine.fallbacks) == ("cuda", ())
+        logits, decoded = engine.logits(want.ids), decode(engine, want.ids, want.prefix)
+    for reference, one_pass, cached, tolerance in references(name, spelling, "numpy"):  # no input is rounded
+        assert relative_error(logits, one_pass) <= tolerance, f"one pass against {reference}"
+        assert relative_error(decoded, cached) <= tolerance, f"token by token against {reference}"
+
+
+# The columns of this GPTQ are reordered, and this FP8 has tiles of 48 columns.
+ON_HOST = {"gptq", "compressed-fp8", *set(GGML_BLOCKS) - READERS.keys()}
+EVERY_FORMAT = [(each,) for each in (*FLOATS, *GGML_BLOCKS, *SCHEMES)]
+
+
+@pytest.mark.parametrize(
+    ("anywhere", "format"),
+    list(places(EVERY_FORMAT, {("F64",), ("IQ2_XS",), ("awq",), ("fp8-block",)})),
+    indirect=["anywhere"],
+)
+def test_format(anywhere, format, tmp_path):
+    quantised, twin = (safetensors_twins if format in SCHEMES else gguf_twins)(format, tmp_path)
+    ids = list(range(3, 22))
+    with enginecheck.load(quantised, backend="cuda") as engine, enginecheck.load(twin, backend="numpy") as other:
+        assert bool(engine.fallbacks) == (format in ON_HOST)
+        assert relative_error(decode(engine, ids, 17), other.logits(ids)[16:]) < TOLERANCE
+
+
+def test_sessions_decode_together(anywhere):
+    want = recorded("qwen3_next")
+    with enginecheck.load(fixture("qwen3_next"), backend="cuda") as engine:
+        sessions, lengths = [engine.session() for _ in range(3)], np.array([2, 9, 5])
+        engine.feed_many([(session, want.ids[:length]) for session, length in zip(sessions, lengths, strict=True)])
+        for order in ([0, 1, 2], [2, 0, 1], [1, 2]):
+            got = engine.feed_many([(sessions[i], [want.ids[lengths[i]]]) for i in order])
+            assert relative_error(got, want.logits[lengths[order]]) < 3e-4
+            lengths[order] += 1
+
+
+VISION = [(name,) for name in test_vision.NAMES]
+
+
+@pytest.mark.parametrize(("anywhere", "name"), list(places(VISION, {("vit",)})), indirect=["anywhere"])
+def test_vision_outputs(anywhere, name):
+    test_vision.test_outputs(name, "cuda")
+
+
+def test_a_blocks_weights_lie_on_the_device_and_outlive_the_engine(gpu):
+    folder = test_vision.FOLDER / "vit"
+    with enginecheck.load(folder, "cuda") as engine, enginecheck.load(folder, "numpy") as other:
+        ours, theirs = vars(engine.blocks[-1]), vars(other.blocks[-1])
+    for name, pointer in ours.items():
+        want = np.asarray(theirs[name])
+        assert (pointer.device, pointer.shape, pointer.format) == ("cuda:0", want.shape, theirs[name].format)
+        assert gpu.device.view(pointer.address, want.nbytes).tobytes() == want.tobytes()
