@@ -10,10 +10,10 @@ from enginecheck.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from enginecheck.checks.batch import check_many as check_many
+    from enginecheck.checks.diffing import diff as diff
     from enginecheck.checks.loading import load as load
     from enginecheck.checks.verdict import check as check
     from enginecheck.checks.verifying import verify as verify
-    from enginecheck.compare.checkpoints import diff as diff
     from enginecheck.engine.engine import ContextFull as ContextFull
     from enginecheck.engine.engine import Engine as Engine
     from enginecheck.engine.engine import Session as Session
@@ -33,13 +33,13 @@ if TYPE_CHECKING:
     from enginecheck.repair.distill.decay import WeightDecayConfig as WeightDecayConfig
     from enginecheck.repair.fixing import fix as fix
     from enginecheck.repair.result import Fixed as Fixed
-    from enginecheck.repair.result import FixError as FixError
     from enginecheck.repair.result import NotFixed as NotFixed
     from enginecheck.text.errors import TextError as TextError
+    from enginecheck.writer.records import FixError as FixError
 
 _NAMES = {
     "checks.batch": "check_many",
-    "compare.checkpoints": "diff",
+    "checks.diffing": "diff",
     "checks.loading": "load",
     "checks.verdict": "check",
     "checks.verifying": "verify",
@@ -57,7 +57,8 @@ _NAMES = {
     "refusals.verification": "Verification",
     "repair.distill.decay": "WeightDecay WeightDecayConfig",
     "repair.fixing": "fix",
-    "repair.result": "Fixed FixError NotFixed",
+    "repair.result": "Fixed NotFixed",
+    "writer.records": "FixError",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -14,7 +14,7 @@ from enginecheck.loader.checkpoint import Files
 from enginecheck.loader.vocabulary import SideFiles, tokenizer_file
 
 if TYPE_CHECKING:
-    from enginecheck.checks.verdict import Examined
+    from enginecheck.examine.examined import Examined
 
 T = TypeVar("T")
 

@@ -1,18 +1,18 @@
 """Many sources against many targets, here or on any executor."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from enginecheck.checks.verdict import ConfigLike, Examined, Source, examine, require_options
-from enginecheck.examine.waivers import Waivers
+from enginecheck.checks.judging import judge
+from enginecheck.checks.verdict import examine_fully
+from enginecheck.examine.options import ConfigLike, Options, Source
 from enginecheck.loader import Progress
 from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.target import TargetLike
 from enginecheck.refusals import CheckpointError, Report
 from enginecheck.refusals.addresses import without_secrets_in
-from enginecheck.refusals.sizes import parse_size
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -44,20 +44,18 @@ def check_many(
     targets = [load_target(each) for each in ([target] if isinstance(target, str | os.PathLike | Target) else target)]
     if not targets:
         raise ValueError("give at least one target")
-    require_options(context, config_only, deep)
-    reader = partial(
-        examine,
+    options = Options(
         context=context,
         config=config,
-        ignore=Waivers(ignore).patterns,
+        ignore=ignore,
         deep=deep,
-        memory=None if memory is None else parse_size(memory),
+        config_only=config_only,
+        memory=memory,
         base=base,
         adapter=adapter,
-        config_only=config_only,
         progress=None if executor else progress,
     )
-    task = partial(_check_one, reader, targets)
+    task = partial(_check_one, options, targets)
     futures = [executor.submit(task, source) for source in sources] if executor else []
     reports: list[Report] = []
     try:
@@ -83,10 +81,10 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {without_secrets_in(str(error))[:300]}".removesuffix(": ") + place
 
 
-def _check_one(reader: Callable[[Source], Examined], targets: Sequence[Target], source: Source) -> list[Report]:
+def _check_one(options: Options, targets: Sequence[Target], source: Source) -> list[Report]:
     try:
-        examined = reader(source)
-        return [examined.report(target) for target in targets]
+        examined = examine_fully(source, options)
+        return [judge(examined, target) for target in targets]
     except CheckpointError as error:
         return _unreadable(source, targets, str(error))
     except Exception as error:  # one source must not cost the others their verdicts

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from enginecheck.checks.verdict import Examined
+from enginecheck.checks.judging import judge
+from enginecheck.examine.examined import Examined
 from enginecheck.loader import Progress
 from enginecheck.loader.checkpoint import Files, T
 from enginecheck.loader.vocabulary import tokenizer_file
@@ -86,5 +87,5 @@ class DeferredText:
             examined = replace(state, findings=Findings())
             examined.findings.extend(state.findings)
             codec = examined.check_tokenizer(self._checkpoint)
-            self._state = state = examined.report(self._target), codec
+            self._state = state = judge(examined, self._target), codec
         return state

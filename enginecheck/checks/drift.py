@@ -1,7 +1,7 @@
 """The gate for a fine-tune: it may add tokens and untie its head, and must otherwise be its base's function."""
 
-from enginecheck.checks.verdict import Examined
 from enginecheck.compare.checkpoints import NOT_DEEP, compare, faults
+from enginecheck.examine.examined import Examined
 from enginecheck.refusals import Findings, Program
 from enginecheck.refusals.comparison import Difference
 

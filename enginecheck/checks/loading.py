@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from enginecheck.checks.deferred import DeferredText
-from enginecheck.checks.verdict import ConfigLike, Source, examine
+from enginecheck.checks.judging import judge
+from enginecheck.checks.verdict import examine_fully
+from enginecheck.examine.options import ConfigLike, Options, Source
 from enginecheck.loader import Progress
 from enginecheck.lowering import load_target
 from enginecheck.lowering.target import TargetLike
@@ -36,12 +38,15 @@ def load(
     from enginecheck.engine.engine import Engine
     from enginecheck.loader.weights import Weights
 
-    backend, ignore = "auto" if backend is None else backend, ignore or ()
+    backend = "auto" if backend is None else backend
     asked, builtin = load_target("builtin" if target is None else target), load_target("builtin")
-    examined = examine(source, context, config, ignore, progress=progress, deep=deep, memory=memory, base=base)
-    report = examined.report(asked)
+    options = Options(
+        context=context, config=config, ignore=ignore, deep=deep, memory=memory, base=base, progress=progress
+    )
+    examined = examine_fully(source, options)
+    report = judge(examined, asked)
     if report.admitted and asked is not builtin:
-        report = examined.report(builtin)
+        report = judge(examined, builtin)
     if not report.admitted or not examined.plan:
         raise Refused(report)
     checkpoint = examined.checkpoint
@@ -51,7 +56,7 @@ def load(
         if not examined.traced.vocabulary:
             from enginecheck.engine.vision.engine import VisionEngine
 
-            return VisionEngine(examined.plan, weights, examined.report(asked), checkpoint, backend, threads)
+            return VisionEngine(examined.plan, weights, judge(examined, asked), checkpoint, backend, threads)
         text = DeferredText(examined, asked)
         return Engine(examined.plan, weights, text.report, text.codec, backend, threads)
     except Refused as refused:  # a device with too little memory

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from enginecheck.checks.verdict import ConfigLike, Examined, Source, examine
+from enginecheck.checks.judging import judge
 from enginecheck.compare.checkpoints import faults
 from enginecheck.compare.dumps import Dump, read_dump
 from enginecheck.compare.metrics import divergence, relative_error
 from enginecheck.compare.runs import Run, interpreted, on_engine
 from enginecheck.compare.sample import TEXT
 from enginecheck.compare.tokenizers import Text
-from enginecheck.examine.waivers import Waivers
+from enginecheck.examine.examined import Examined
+from enginecheck.examine.headers import examine
+from enginecheck.examine.options import ConfigLike, Options, Source
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.lowering import Plan, load_target
@@ -50,12 +53,12 @@ def verify(
         raise ValueError("a file of logits has its own ids, and goes with neither a text nor another checkpoint")
     if type(tokens) is not int or tokens < 1 or not (max_kl is None or 0 <= max_kl < math.inf):
         raise ValueError(f"tokens must be above 0 and max_kl at least 0, not {tokens!r} and {max_kl!r}")
-    ignore, findings = Waivers(ignore).patterns, Findings()
+    options, findings = Options(context=context, config=config, ignore=ignore, progress=progress), Findings()
     dump = None if logits is None else read_dump(logits)
-    tested = examine(source, context, config, ignore, progress=progress)
-    reference = tested if against is None else examine(against, context, ignore=ignore, progress=progress)
+    tested = examine(source, options)
+    reference = tested if against is None else examine(against, replace(options, config=None))
     on_the_engine = against is None and dump is None
-    reports = {each: each.report(load_target("builtin")) for each in dict.fromkeys((tested, reference))}
+    reports = {each: judge(each, load_target("builtin")) for each in dict.fromkeys((tested, reference))}
     plans = [_runnable(each, reports[each], on_the_engine) for each in (tested, reference)]
     vocabulary, room = min(plan.graph.output.size() for plan in plans), min(plan.context or 1 for plan in plans)
     ids = dump.ids if dump else _ids((tested, reference), text, min(tokens, room), vocabulary, findings)

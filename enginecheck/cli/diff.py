@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
+from enginecheck.checks.diffing import diff as compare
 from enginecheck.cli import common
 from enginecheck.cli.output import show, width, write
 from enginecheck.cli.progress import Meter
-from enginecheck.compare.checkpoints import diff as compare
 from enginecheck.refusals.formats.comparisons import diff_page
 from enginecheck.refusals.formats.json_report import dumps
 from enginecheck.refusals.formats.page import Page

@@ -20,7 +20,8 @@ from enginecheck.refusals.formats import Outcome, text
 from enginecheck.refusals.formats.json_report import dumps
 from enginecheck.refusals.formats.page import Page, Span
 from enginecheck.refusals.sizes import in_bytes
-from enginecheck.repair.result import Distillation, Fixed, FixError, NotFixed
+from enginecheck.repair.result import Distillation, Fixed, NotFixed
+from enginecheck.writer.records import FixError
 
 app = common.new_app()
 

@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from enginecheck.checks.inspection import Stage, stages
-from enginecheck.checks.verdict import examine
+from enginecheck.checks.judging import judge
 from enginecheck.cli import common
 from enginecheck.cli.defaults import settings
 from enginecheck.cli.output import show, width, write
 from enginecheck.cli.progress import Meter
+from enginecheck.examine.headers import examine
+from enginecheck.examine.options import Options
 from enginecheck.lowering import load_target
 from enginecheck.refusals import CheckpointError, Model, Report
 from enginecheck.refusals.formats import Outcome, text, wording
@@ -40,9 +42,16 @@ def inspect(
     try:
         with Meter("Reading") as meter:
             examined = examine(
-                source, chosen.context, chosen.config, chosen.ignore, config_only=config_only, progress=meter
+                source,
+                Options(
+                    context=chosen.context,
+                    config=chosen.config,
+                    ignore=chosen.ignore,
+                    config_only=config_only,
+                    progress=meter,
+                ),
             )
-        report, found = examined.report(load_target("builtin")), stages(examined.plan) if examined.plan else []
+        report, found = judge(examined, load_target("builtin")), stages(examined.plan) if examined.plan else []
     except CheckpointError as error:
         report, found = Report(source, "builtin", error=str(error)), []
     if format == "json":

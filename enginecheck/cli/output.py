@@ -108,5 +108,7 @@ def _coloured(page: Page, stream: TextIO) -> str:
 
     console = Console(file=stream, soft_wrap=True)
     with console.capture() as capture:
-        console.print(Text("\n").join(Text.assemble(*line) for line in page.lines))
+        console.print(
+            Text("\n").join(Text.assemble(*((span.text, span.style) for span in line)) for line in page.lines)
+        )
     return capture.get()

@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
-from enginecheck.checks.verdict import examine
+from enginecheck.checks.judging import judge
 from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
 from enginecheck.cli.output import complain, save, show, width, write
 from enginecheck.cli.progress import Meter
+from enginecheck.examine.headers import examine
+from enginecheck.examine.options import Options
 from enginecheck.loader import expand_source
 from enginecheck.lowering.target import load_target, shipped
 from enginecheck.lowering.target_writer import smallest_target, to_toml
@@ -66,14 +68,15 @@ def new_target(
         sources = [model for source in (*first, *(others or ())) for model in expand_source(source)]
         if output:
             common.require_no_input(output, sources)
-        examined = [examine(source, context, ignore=ignore or (), progress=meter) for source in sources]
+        options = Options(context=context, ignore=ignore, progress=meter)
+        examined = [examine(source, options) for source in sources]
     target = smallest_target(
         name or os.path.splitext(os.path.basename(output or "custom"))[0],
         f"The smallest target for {', '.join(dict.fromkeys(each.checkpoint.name for each in examined))}.",
         [(each.plan, each.traced.tensors) for each in examined if each.plan],
         limits,
     )
-    if refused := [report for each in examined if not (report := each.report(target)).admitted]:
+    if refused := [report for each in examined if not (report := judge(each, target)).admitted]:
         for report in refused:
             common.show_reports(Outcome([report]), error=True)
         complain(f"no target admits {', '.join(report.source for report in refused)}, so none was written")

@@ -1,20 +1,19 @@
-"""`diff`: whether two checkpoints, in any container and quantisation, are the same function of their weights."""
+"""Two examined checkpoints side by side: every difference in their programs, text and weights."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from enginecheck.checks.verdict import Examined, Source, examine
 from enginecheck.compare import outside
 from enginecheck.compare.modelfiles import compare_modelfiles
 from enginecheck.compare.programs import Compared, Side, compare_programs
 from enginecheck.compare.tokenizers import Text, compare_text
-from enginecheck.examine.waivers import Waivers
+from enginecheck.examine.examined import Examined
 from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.small import read_small
 from enginecheck.lowering import Plan
 from enginecheck.lowering.admission import needs
-from enginecheck.lowering.plan import draft
+from enginecheck.lowering.plan import find_units
 from enginecheck.refusals import CheckpointError, Findings, Refusal
 from enginecheck.refusals.comparison import Diff, Difference
 
@@ -24,29 +23,10 @@ _MOST_LISTED = 10
 _LOCAL = ("attention.sliding-window", "attention.chunked", "short-conv.unit")
 
 
-def diff(
-    a: Source,
-    b: Source,
-    deep: bool = False,
-    *,
-    context: int | None = None,
-    ignore: Iterable[str] = (),
-    progress: Progress | None = None,
-) -> Diff:
-    """Compare programs, vocabularies, special tokens, stop sets and chat templates; with `deep`, the weights too.
-
-    The programs are compared on up to `context` tokens, by default the longer of the two models' own. Raises
-    CheckpointError for what is no readable checkpoint.
-    """
-    ignore = Waivers(ignore).patterns
-    first, second = (examine(each, context, ignore=ignore, progress=progress) for each in (a, b))
-    return compare(first, second, context, deep, progress)
-
-
 def side(examined: Examined, context: int) -> Side | None:
     """A checkpoint's program for comparison, or None if it has none."""
     traced, checkpoint = examined.traced, examined.checkpoint
-    if not traced.graph or not (plan := draft(traced.graph, context)[0]).steps:
+    if not traced.graph or not (plan := find_units(traced.graph, context)[0]).steps:
         return None
     equal_copy = bool(traced.tied_copy) and not any(
         each.code.startswith("config.tied-head") for each in (*examined.findings.warnings, *examined.findings.notes)

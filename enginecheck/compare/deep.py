@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from enginecheck.checks.verdict import Examined
 from enginecheck.compare import outside
 from enginecheck.compare.folding import Folded, fold
 from enginecheck.compare.programs import Compared
 from enginecheck.compare.rounding import Floats, Rounding
 from enginecheck.compare.weights import Distance, Piece, Reader, distance, measure, pieces, ranked
+from enginecheck.examine.examined import Examined
 from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Progress, TensorInfo
 from enginecheck.loader.formats.scan import count_nonfinite

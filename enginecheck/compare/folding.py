@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enginecheck.checks.verdict import Examined
 from enginecheck.compare.metrics import relative_error
 from enginecheck.compare.programs import Compared
 from enginecheck.compare.rounding import ARITHMETIC
 from enginecheck.compare.runs import interpreted
 from enginecheck.compare.weights import Distance, Reader, measure
+from enginecheck.examine.examined import Examined
 from enginecheck.loader import Progress
 from enginecheck.program import TracedTensor as Node
 from enginecheck.refusals import Findings

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from enginecheck.checks.verdict import Examined
+from enginecheck.examine.examined import Examined
 from enginecheck.families.accounts.keys import listing
 from enginecheck.refusals.comparison import Difference
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enginecheck.checks.verdict import Examined
 from enginecheck.engine.calls import Floats
 from enginecheck.engine.engine import Engine
+from enginecheck.examine.examined import Examined
 from enginecheck.loader import Progress
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan

@@ -22,7 +22,7 @@ from enginecheck.refusals import CheckpointError, Findings, Format, MissingTenso
 from enginecheck.refusals.addresses import without_secrets
 
 if TYPE_CHECKING:
-    from enginecheck.checks.verdict import Examined
+    from enginecheck.examine.examined import Examined
 
 CONFIG = "adapter_config.json"
 RESIZED = "adapter.resized"

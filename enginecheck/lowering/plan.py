@@ -12,7 +12,7 @@ from enginecheck.program.batches import unflattened
 from enginecheck.program.canonical import canonical
 from enginecheck.refusals import Refusal, Refused, Report
 
-__all__ = ["Plan", "Step", "draft", "lower"]
+__all__ = ["Plan", "Step", "find_units", "lower"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Plan:
         return min((rope.original for rope in ropes if rope.refill), default=None)
 
 
-def draft(graph: Graph, context: int | None) -> tuple[Plan, list[Refusal]]:
+def find_units(graph: Graph, context: int | None) -> tuple[Plan, list[Refusal]]:
     """The units that can be found, whatever the target, and a refusal for each stretch of the program that is none."""
     graph = canonical(graph, context)
     steps, refusals = descend(graph)
@@ -48,7 +48,7 @@ def draft(graph: Graph, context: int | None) -> tuple[Plan, list[Refusal]]:
 def lower(graph: Graph, target: TargetLike = "builtin", context: int | None = None) -> Plan:
     """The plan by which `target` computes `graph` on up to `context` tokens. Raises Refused with every reason."""
     allowed = load_target(target)
-    plan, refusals = draft(graph, context)
+    plan, refusals = find_units(graph, context)
     if refusals and (batched := unflattened(plan.graph)) is not plan.graph:
         batched = canonical(batched, context)
         steps, fewer = descend(batched, reshaped=True)

@@ -7,8 +7,10 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from enginecheck.checks.verdict import ConfigLike, Source, examine
+from enginecheck.checks.judging import judge
+from enginecheck.examine.headers import examine
 from enginecheck.examine.lora import read_adapter
+from enginecheck.examine.options import ConfigLike, Options, Source
 from enginecheck.loader import Progress
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Target, load_target
@@ -19,10 +21,11 @@ from enginecheck.repair import companions, measuring
 from enginecheck.repair.casting import Caster
 from enginecheck.repair.distill import FORMATS, DistillError, Settings
 from enginecheck.repair.planning import as_draft, planned
-from enginecheck.repair.result import Fixed, FixError, NotFixed
+from enginecheck.repair.result import Fixed, NotFixed
 from enginecheck.repair.training import Curve, Lesson
 from enginecheck.writer import outputs, staging, writers
 from enginecheck.writer.drafts import Draft
+from enginecheck.writer.records import FixError
 
 TOLERANCE = 1e-4  # for exact rewrites, as ‖got − want‖ / ‖want‖
 
@@ -56,7 +59,9 @@ def fix(
     quantize, told = quantize and quantize.upper(), progress or (lambda *_: None)
     _check_options(output, dry_run, quantize, approximate, max_kl, distill, steps)
     allowed, place = load_target(target), Path()
-    examined = examine(source, context, config, ignore, progress=progress, merged=adapter)
+    examined = examine(
+        source, Options(context=context, config=config, ignore=ignore, adapter=adapter, progress=progress)
+    )
     gguf = examined.checkpoint.container == "gguf"
     name = None if output is None else outputs.output_name(os.fspath(output), examined.checkpoint)
     if quantize and not gguf:
@@ -75,7 +80,7 @@ def fix(
             plan = planned(draft, allowed, (lora, weights[1]) if lora else None, quantize, approximate, told)
             found = plan.output
             if plan.refusals:
-                report = replace(examined.report(allowed), refusals=plan.refusals)
+                report = replace(judge(examined, allowed), refusals=plan.refusals)
                 raise NotFixed(Fixed(examined.source, name, report))
             inexact = not all(rewrite.exact for rewrite in found.rewrites)
             lesson = None
@@ -90,7 +95,7 @@ def fix(
                     if lesson
                     else (measuring.held_out if inexact else measuring.random_ids)(plan.original)
                 )
-            report = replace(found.examined.report(allowed), source=name or examined.source)
+            report = replace(judge(found.examined, allowed), source=name or examined.source)
             result = Fixed(examined.source, name, report, found.rewrites, draft.nbytes, found.nbytes)
             files = {} if gguf else companions.copied_files(found, lora.checkpoint if lora else None)
             names = (*writers.WRITTEN, *files)
@@ -162,8 +167,8 @@ def _verified(
     progress: Progress,
 ) -> Fixed:
     """The result with the verdict and the measurement of the files as they lie on disk."""
-    examined = examine(path, ignore=original.source.waivers.patterns)
-    report: Report = replace(examined.report(target), source=result.report.source)
+    examined = examine(path, Options(ignore=original.source.waivers.patterns))
+    report: Report = replace(judge(examined, target), source=result.report.source)
     if report.model and report.model.name == path.name:  # which is only the temporary name
         report = replace(report, model=replace(report.model, name=Path(report.source).name.removesuffix(".gguf")))
     if not report.admitted:

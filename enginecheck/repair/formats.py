@@ -14,9 +14,9 @@ from enginecheck.lowering.admission import roles
 from enginecheck.refusals.sizes import in_bytes
 from enginecheck.refusals.words import counted
 from enginecheck.repair.distill import quantize
-from enginecheck.repair.result import FixError
 from enginecheck.writer import tensors
 from enginecheck.writer.drafts import REMOVE, Draft
+from enginecheck.writer.records import FixError
 from enginecheck.writer.tensors import Bytes, Floats, Rows, Tensor
 
 _IN_Q8_0 = ("Q4_0", "Q5_0", "IQ4_NL")  # small whole numbers times one F16 scale, in blocks of 32

@@ -9,10 +9,11 @@ from enginecheck.compare.metrics import divergence, relative_error
 from enginecheck.compare.sample import TEXT
 from enginecheck.loader import Progress
 from enginecheck.program.interpreter import interpret
-from enginecheck.repair.result import FixError, Measurement
+from enginecheck.repair.result import Measurement
 from enginecheck.text.codec import Codec
 from enginecheck.text.errors import TextError
 from enginecheck.writer.drafts import Draft
+from enginecheck.writer.records import FixError
 from enginecheck.writer.tensors import Floats
 
 WINDOW = 512

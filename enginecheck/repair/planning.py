@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from enginecheck.checks.verdict import Examined
+from enginecheck.checks.judging import judge
+from enginecheck.examine.examined import Examined
 from enginecheck.examine.lora import RESIZED, Adapter
 from enginecheck.loader import Progress
 from enginecheck.loader.weights import Weights
@@ -13,10 +14,10 @@ from enginecheck.repair import formats, layouts, rope
 from enginecheck.repair.casting import Caster
 from enginecheck.repair.merging import merged
 from enginecheck.repair.restructure import rewritings
-from enginecheck.repair.result import FixError
 from enginecheck.repair.stating import stated
 from enginecheck.writer import tensors
 from enginecheck.writer.drafts import Draft
+from enginecheck.writer.records import FixError
 
 _PREFIX = "program.wrapper-prefix"
 
@@ -55,7 +56,7 @@ def planned(
     faults += [each for each in adapter[0].findings.refusals if each.code != RESIZED] if adapter else []
     if faults:
         # A rewrite would hide these: it writes what was understood, and so drops a key or a tensor that was not.
-        rest = [each for each in examined.report(target).refusals if each.code not in (*layouts.EXACT, _PREFIX)]
+        rest = [each for each in judge(examined, target).refusals if each.code not in (*layouts.EXACT, _PREFIX)]
         return Planned(source, source, tuple(dict.fromkeys((*faults, *rest))))
     if adapter:
         original = merged(original, *adapter)
@@ -69,15 +70,15 @@ def planned(
         chosen = formats.quantized_formats(unrounded, quantize, target) if quantize else {}
         output, overflows = caster.cast(formats.quantized(unrounded, quantize or "", chosen), chosen)
         output = formats.widened(output, target, schemes, chosen)
-        if refusals := output.examined.report(target).refusals:
+        if refusals := judge(output.examined, target).refusals:
             output = stated(output, target)
-            refusals = output.examined.report(target).refusals
+            refusals = judge(output.examined, target).refusals
         found = Planned(original, output, refusals + overflows, unrounded, chosen)
         if not found.refusals:
             return found
         if best is None or len(found.refusals) < len(best.refusals):
             best = found
-    before = original.examined.report(target).refusals
+    before = judge(original.examined, target).refusals
     if best:
         return best._replace(refusals=_in_the_source(best.refusals, before))
     if before:

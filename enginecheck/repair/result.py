@@ -5,19 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from enginecheck.refusals import Refused, Report
-
-
-class FixError(ValueError):
-    """The options do not fit the source, or the output cannot be written. The message names the cause."""
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    """One change. Only an `exact` one keeps the model's function."""
-
-    code: str
-    message: str
-    exact: bool = True
+from enginecheck.writer.records import Rewrite
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from enginecheck.checks.judging import judge
 from enginecheck.families.registry import text_family
 from enginecheck.lowering import Plan, Target
 from enginecheck.lowering.units.attention import SelfAttention
@@ -22,7 +23,7 @@ def stated(draft: Draft, target: Target) -> Draft:
 
 
 def _with_one_more(draft: Draft, plan: Plan, target: Target) -> Draft | None:
-    before = set(draft.examined.report(target).refusals)
+    before = set(judge(draft.examined, target).refusals)
     # What a target's lists lack, no key mends.
     named = {each.key for each in before if each.kind == "Program"}
     for path, value in _proposals(draft, plan, sorted(filter(None, named))) if named else ():
@@ -32,7 +33,7 @@ def _with_one_more(draft: Draft, plan: Plan, target: Target) -> Draft | None:
         found = draft.edited({key: value}) if inner else draft.with_keys({key: value})
         if not _same(draft, found):
             continue
-        after = set(found.examined.report(target).refusals)
+        after = set(judge(found.examined, target).refusals)
         # A converter stops at the first key that it lacks, so that mending that one may show others.
         if after < before or any(each.key == path for each in before - after):
             return found.noting("fix.key", f"state {path} = {value!r}, which {target.name} needs")

@@ -9,9 +9,10 @@ import numpy as np
 from enginecheck.loader import Progress
 from enginecheck.repair import measuring
 from enginecheck.repair.distill import FORMATS, Event, Model, Settings, distill, require_gradients, windows
-from enginecheck.repair.result import Distillation, FixError
+from enginecheck.repair.result import Distillation
 from enginecheck.writer import tensors
 from enginecheck.writer.drafts import Draft
+from enginecheck.writer.records import FixError
 
 Curve = Callable[[int, float], object]
 """Told the number of steps taken, and the KL on held-out text after them."""

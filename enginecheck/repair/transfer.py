@@ -18,7 +18,7 @@ from enginecheck.lowering.units.parts import Linear, Normalization
 from enginecheck.lowering.units.stream import Block, Branch, Embedding, Head, StreamNorm
 from enginecheck.program import TracedTensor as Node
 from enginecheck.repair.assembly import Assembly, Unlike
-from enginecheck.repair.result import Rewrite
+from enginecheck.writer.records import Rewrite
 
 # Each of these is near silu(slope * x) / slope, so that a swap loses far less with the slopes folded in.
 _SLOPES = {"silu": 1.0, "gelu": 1.702, "gelu_tanh": 1.702, "quick_gelu": 1.702, "relu": 16.0}

@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from enginecheck.checks.verdict import Examined
-from enginecheck.families import trace_checkpoint
+from enginecheck.examine.examined import Examined, examine_checkpoint
 from enginecheck.loader import TensorInfo
-from enginecheck.lowering.plan import draft as draft_plan
 from enginecheck.refusals import Findings
-from enginecheck.repair.result import Rewrite
+from enginecheck.writer.records import Rewrite
 from enginecheck.writer.tensors import Floats, Tensor
 
 REMOVE: Any = object()
@@ -69,15 +67,13 @@ class Draft:
         }
         if names is not None:
             infos = {name: infos.get(name) or TensorInfo(name, "F32", (), 0, 0, 4) for name in names}
-        source, findings, plan = self.source, Findings(), None
-        checkpoint = replace(source.checkpoint, config=self.config, types=self.types, tensors=infos, findings=findings)
+        source = self.source
+        checkpoint = replace(
+            source.checkpoint, config=self.config, types=self.types, tensors=infos, findings=Findings()
+        )
         checkpoint.files = [] if self.gguf else ["model.safetensors"]
-        traced = trace_checkpoint(checkpoint, self.context, names is not None, source.waivers.covers)
-        findings.extend(traced.findings)
-        if traced.graph:
-            plan, gaps = draft_plan(traced.graph, self.context or traced.limit)
-            findings.refusals += gaps
-        return replace(source, checkpoint=checkpoint, traced=traced, plan=plan, findings=findings)
+        options = replace(source.options, context=self.context, config_only=names is not None)
+        return replace(examine_checkpoint(checkpoint, options, source.source), unchecked=source.unchecked)
 
     def edited(self, changes: Mapping[str, Any]) -> Self:
         """With some of the language model's keys set or removed."""

@@ -10,7 +10,7 @@ from enginecheck.loader import Checkpoint
 from enginecheck.loader.containers.shards import INDEX
 from enginecheck.loader.sources.folders import LocalFolder
 from enginecheck.loader.wording import listed
-from enginecheck.repair.result import FixError
+from enginecheck.writer.records import FixError
 from enginecheck.writer.writers import TEMPLATES, is_loaded
 
 _MOST_LINKS = 40  # as in Linux

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from enginecheck.repair.result import FixError
 from enginecheck.writer.outputs import check_folder, old_shards, stage_of
+from enginecheck.writer.records import FixError
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from enginecheck.loader.checkpoint import Files
 from enginecheck.loader.formats.types import SAFETENSORS_BITS
 from enginecheck.loader.sources.folders import Folder, is_inside
 from enginecheck.loader.vocabulary import tokenizer_file
-from enginecheck.repair.result import FixError
 from enginecheck.writer.drafts import Draft
+from enginecheck.writer.records import FixError
 from enginecheck.writer.tensors import Tensor
 
 WRITTEN = ("model.safetensors", "config.json")

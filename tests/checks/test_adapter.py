@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from enginecheck import CheckpointError, check
-from enginecheck.checks.verdict import examine
 from enginecheck.cli import invoke
+from enginecheck.examine.headers import examine
 from enginecheck.examine.lora import adapter_findings
 from tests.repair.support import lora
 from tests.support import copy_safetensors, fixture

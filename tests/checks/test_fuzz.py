@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enginecheck import TargetError, check, load, load_target
-from enginecheck.checks.verdict import examine
+from enginecheck.checks.judging import judge
+from enginecheck.examine.headers import examine
+from enginecheck.examine.options import Options
 from enginecheck.lowering.target import shipped_path
 from tests import support
 
@@ -58,8 +60,8 @@ def paths(table, prefix=""):
 def test_any_config_gives_a_verdict(folder, data):
     key = data.draw(st.sampled_from([*paths(CONFIGS[folder]), *STRAYS]))
     config = support.edited(CONFIGS[folder], {key: data.draw(VALUES)})
-    examined = examine(folder, config=config)
-    report, minimal = (examined.report(load_target(target)) for target in ("builtin", "minimal"))
+    examined = examine(folder, Options(config=config))
+    report, minimal = (judge(examined, load_target(target)) for target in ("builtin", "minimal"))
     assert is_well_formed(report)
     assert is_well_formed(minimal)
     assert report.admitted or not minimal.admitted

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import enginecheck
-from enginecheck.checks.verdict import examine
+from enginecheck.checks.judging import judge
+from enginecheck.examine.headers import examine
 from enginecheck.lowering.target import shipped
 from tests.support import MODELS, REMOVE, copy_safetensors, fixture
 
@@ -107,8 +108,8 @@ def test_a_new_target_admits_its_checkpoints_and_has_nothing_to_spare(cli):
     smaller += [replace(target, limits=target.limits | {name: most - 1}) for name, most in target.limits.items()]
     for role, names in target.formats.items():
         smaller += [replace(target, formats=target.formats | {role: names - {name}}) for name in names]
-    assert all(each.report(target).admitted for each in examined)
-    assert [less for less in smaller if all(each.report(less).admitted for each in examined)] == []
+    assert all(judge(each, target).admitted for each in examined)
+    assert [less for less in smaller if all(judge(each, less).admitted for each in examined)] == []
 
 
 def test_a_new_target_replaces_nothing_and_admits_no_fault(cli, tmp_path):

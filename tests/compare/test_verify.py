@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from enginecheck import Refused, TextError, verify
-from enginecheck.checks.verdict import Examined
 from enginecheck.compare.metrics import divergence
+from enginecheck.examine.examined import Examined
 from tests import support
 from tests.support import REMOVE, copy_safetensors, fixture, read_tensors, recorded
 

@@ -11,7 +11,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from enginecheck import Engine, Report, Rope, interpret, load_target, lower, trace
-from enginecheck.checks.verdict import examine
+from enginecheck.examine.headers import examine
+from enginecheck.examine.options import Options
 from enginecheck.loader import open_checkpoint
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering.admission import needs
@@ -105,6 +106,6 @@ def test_a_program_runs_as_the_interpreter_runs_it(name, backend, tmp_path):
 def test_no_feature_of_builtin_goes_untried():
     files = [*support.FIXTURES.glob("models/*/model.*"), *support.FIXTURES.glob("vision/*/model.*")]
     # A context within the recorded ids keeps only the windows and thresholds that those ids cross.
-    plans = [examine(path, context=28).plan for path in files] + [lower(graph) for graph in PROGRAMS.values()]
+    plans = [examine(path, Options(context=28)).plan for path in files] + [lower(graph) for graph in PROGRAMS.values()]
     tried = {need.code for plan in plans for step in plan.steps for need in needs(step.unit)}
     assert sorted(load_target("builtin").features - tried) == []

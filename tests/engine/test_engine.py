@@ -12,6 +12,7 @@ import pytest
 
 import enginecheck
 from enginecheck import ContextFull, Refused, TextError, load
+from enginecheck.examine.options import Options
 from tests import support
 from tests.support import MODELS, copy_safetensors, fixture, recorded, relative_error
 
@@ -55,9 +56,9 @@ def test_bad_ids_leave_the_session_usable(backend, ids, words):
 @pytest.mark.parametrize("name", ["llama-dynamic", "gemma2", "qwen3_5_text", "mamba2"])
 def test_an_input_of_several_steps_is_one_pass(backend, name):
     """The interpreter sees the whole input at once, and matches transformers on the recorded ids."""
-    from enginecheck.checks.verdict import examine
+    from enginecheck.examine.headers import examine
 
-    graph, weights = examine(fixture(name), context=600).traced.graph, support.read_tensors(name)
+    graph, weights = examine(fixture(name), Options(context=600)).traced.graph, support.read_tensors(name)
     want = recorded(name)
     assert relative_error(enginecheck.interpret(graph, {**weights, "ids": want.ids}), want.logits) < 1e-4
     ids = np.random.default_rng(0).integers(72, size=530)

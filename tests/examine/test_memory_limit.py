@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import enginecheck
-from enginecheck.checks.verdict import Examined
+from enginecheck.examine.examined import Examined
 from tests.support import MODELS
 
 BUILTIN = enginecheck.load_target("builtin")

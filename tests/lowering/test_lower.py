@@ -7,7 +7,7 @@ import pytest
 
 import enginecheck
 from enginecheck import Attention, Ffn, Mask, Mixer, Norm, Program, Refused, Rope, lower, trace
-from enginecheck.checks.verdict import examine
+from enginecheck.examine.headers import examine
 from enginecheck.lowering.units.attention import SelfAttention
 from enginecheck.lowering.units.ffn import FeedForward
 from tests.support import fixture

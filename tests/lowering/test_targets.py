@@ -7,6 +7,7 @@ import pytest
 
 import enginecheck
 from enginecheck import Attention, Format, Limit, Mixer, TargetError, check, load_target
+from enginecheck.examine.headers import examine
 from enginecheck.lowering.target import shipped_path
 from enginecheck.lowering.target_writer import to_toml
 from tests.support import fixture
@@ -96,7 +97,7 @@ def test_a_target_lists_what_it_allows(tmp_path):
 def test_limits_and_multiples(tmp_path, encoding):
     text = 'extends = "minimal"\n[limits]\nhead_size = 4\nlayers = 1\ncontext = 10\n[multiples]\nhidden_size = 64\n'
     report = check(fixture("llama"), target=written(tmp_path, text, encoding), context=11)
-    head_size = enginecheck.checks.verdict.examine(fixture("llama")).plan.units[1].q.size
+    head_size = examine(fixture("llama")).plan.units[1].q.size
     wanted = {Limit("head size", 4, head_size), Limit("layers", 1, 2), Limit("context", 10, 11)}
     assert set(report.refusals) == {*wanted, Limit("hidden size", 64, 32)}
 

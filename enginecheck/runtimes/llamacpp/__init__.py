@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from enginecheck.checks.verdict import Examined
+from enginecheck.examine.examined import Examined
 from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.admission import limit_refusals
 from enginecheck.refusals import Findings

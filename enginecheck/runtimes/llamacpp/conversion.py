@@ -3,12 +3,11 @@
 import re
 from collections.abc import Mapping
 
-from enginecheck.checks.verdict import Examined
 from enginecheck.compare.checkpoints import side
 from enginecheck.compare.programs import Side, compare_programs
-from enginecheck.families import trace_checkpoint
+from enginecheck.examine.examined import Examined, examine_checkpoint
+from enginecheck.examine.options import Options
 from enginecheck.loader import Checkpoint, TensorInfo
-from enginecheck.lowering.plan import draft
 from enginecheck.refusals import Findings, Program, Refusal
 from enginecheck.refusals.comparison import Difference
 from enginecheck.runtimes.llamacpp.assertions import metadata_faults
@@ -98,10 +97,10 @@ def _compare(examined: Examined, header: Header, context: int, found: Findings) 
     infos = {name: TensorInfo(name, "F32", shape, 0, 0, 0) for name, shape in header.tensors.items()}
     source = examined.checkpoint
     converted = Checkpoint(source.name, "gguf", header.metadata, infos, (), source.folder, types=header.types)
-    traced = trace_checkpoint(converted, context)
-    faults = [each for each in traced.findings.refusals if not _is_idle_key(each, header.architecture)]
+    theirs = examine_checkpoint(converted, Options(context=context))
+    plan, gaps = theirs.plan, theirs.unlowered
+    faults = [each for each in theirs.traced.findings.refusals if not _is_idle_key(each, header.architecture)]
     faults += metadata_faults(header.metadata, header.types, header.architecture)
-    plan, gaps = draft(traced.graph, context) if traced.graph else (None, [])
     by_key: dict[tuple[str, str | None], Program] = {}
     for fault in (*faults, *gaps):
         refusal = _unloadable(fault, header)

@@ -6,7 +6,7 @@ set aside and the rest is accounted for again; then come the rules that only lla
 
 from dataclasses import replace
 
-from enginecheck.checks.verdict import Examined
+from enginecheck.examine.examined import Examined
 from enginecheck.families import trace_checkpoint
 from enginecheck.lowering import Target
 from enginecheck.lowering.admission import format_refusals

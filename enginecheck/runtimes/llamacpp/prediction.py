@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from enginecheck.checks.verdict import Examined
+from enginecheck.examine.examined import Examined
 from enginecheck.families.registry import ARCHITECTURES, text_family
 from enginecheck.runtimes.llamacpp import tensors
 from enginecheck.runtimes.llamacpp.converter_config import Settings, Unconvertible

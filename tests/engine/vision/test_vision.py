@@ -10,7 +10,7 @@ import safetensors
 from safetensors.numpy import save_file
 
 from enginecheck import DevicePtr, Refused, ViTBlock, check, diff, interpret, load, lower, trace
-from enginecheck.checks.verdict import examine
+from enginecheck.examine.headers import examine
 from enginecheck.families.registry import VISION
 from tests import support
 from tests.support import relative_error

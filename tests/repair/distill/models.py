@@ -5,7 +5,7 @@ from functools import cache
 import gguf
 import numpy as np
 
-from enginecheck.checks.verdict import examine
+from enginecheck.examine.headers import examine
 from enginecheck.repair.distill import Model
 from tests.support import fixture, read_tensors
 

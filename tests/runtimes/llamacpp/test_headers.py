@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 import pytest
 
-from enginecheck.checks.verdict import examine
+from enginecheck.examine.headers import examine
 from enginecheck.families.registry import ARCHITECTURES
 from enginecheck.loader import open_checkpoint
 from enginecheck.runtimes.llamacpp.converter_config import Settings

@@ -1,0 +1,26 @@
+"""`--deep`: read every weight and the tokenizer."""
+
+from contextlib import closing
+
+from enginecheck.checks.values import Scan
+from enginecheck.examine import tying
+from enginecheck.examine.examined import Examined
+from enginecheck.loader.vocabulary import SideFiles, declared_stops
+from enginecheck.loader.weights import Weights
+
+
+def check_deep(examined: Examined) -> None:
+    """Add to the findings what only the values and the parsed tokenizer show."""
+    progress = examined.options.progress
+    checkpoint, traced, findings = examined.checkpoint, examined.traced, examined.findings
+    with closing(Weights(checkpoint, progress)) as weights:
+        scan = Scan(weights, traced, findings)
+        scan.values(progress)
+        if traced.tied_copy and scan.differ(*traced.tied_copy):
+            tying.warn(checkpoint, traced.tied_copy[0], findings)
+        codec = examined.check_tokenizer() if traced.vocabulary else None
+        if examined.plan and traced.vocabulary:
+            scan.routers(examined.plan)
+            stops = codec.stop_ids if codec else declared_stops(checkpoint, SideFiles(checkpoint.folder))
+            scan.stop_rows(examined.plan, stops)
+            scan.norm_gains(examined.plan)

@@ -1,0 +1,55 @@
+"""Hold an examined checkpoint to one target, and gather every finding into a Report."""
+
+import os
+
+from enginecheck.examine import fit
+from enginecheck.examine.examined import Examined
+from enginecheck.lowering import Target
+from enginecheck.lowering.admission import feature_refusals, format_refusals, limit_refusals
+from enginecheck.refusals import Findings, Program, Report
+from enginecheck.refusals.addresses import without_secrets
+from enginecheck.refusals.kinds import KINDS
+from enginecheck.refusals.remedies import as_argument
+from enginecheck.refusals.sizes import in_bytes
+
+_ORDER = {kind: place for place, kind in enumerate(KINDS.values())}
+
+
+def judge(examined: Examined, target: Target) -> Report:
+    """The verdict for one target."""
+    found, memory = Findings(), examined.estimate(target)
+    if examined.plan:
+        found.refusals += feature_refusals(examined.plan.steps, target, examined.traced.keys)
+        found.refusals += limit_refusals(examined.plan.steps, target, examined.plan.context)
+        found.refusals += format_refusals(examined.plan.graph, examined.traced.tensors, target)
+    if memory and (too_much := fit.refusal(memory)):
+        found.refuse(too_much)
+    if examined.plan and not memory and (limit := examined.memory_limit(target)):
+        why = f"its memory cannot be estimated, so it cannot be held to the limit of {in_bytes(limit)}"
+        found.refuse(Program(why, code="limit.memory-unknown"))
+    if target.runtime == "llama.cpp":
+        from enginecheck.runtimes.llamacpp import judge as judge_llama_cpp
+
+        found = judge_llama_cpp(examined, target, found)
+    else:
+        found.extend(examined.findings)
+    out = "fixed.gguf" if examined.checkpoint.container == "gguf" else "fixed"
+    named = _other_sources(examined)
+    ordered = sorted(dict.fromkeys(found.refusals), key=lambda each: _ORDER[type(each)])
+    refusals, waived = examined.waivers.split(
+        each.with_placeholders(TARGET=target.origin or None, OUT=out, **named) for each in ordered
+    )
+    warnings, muted = examined.waivers.split(dict.fromkeys(found.warnings))
+    notes = tuple(dict.fromkeys(found.notes))
+    model, unchecked = examined.model(), (*examined.unchecked, *(["memory"] if examined.plan and not memory else []))
+    return Report(
+        examined.source, target.name, refusals, warnings, notes, None, model, unchecked, waived + muted, memory
+    )
+
+
+def _other_sources(examined: Examined) -> dict[str, str]:
+    """What remedies name beside the source: the base and the adapter that were given, and the source's folder."""
+    source = examined.source
+    given = {"BASE": examined.options.base, "ADAPTER": examined.options.adapter}
+    given["FOLDER"] = (os.path.dirname(source) or os.curdir) if os.path.isfile(source) else source
+    return {name: as_argument(without_secrets(value)) for name, value in given.items() if value is not None}

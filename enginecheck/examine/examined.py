@@ -1,0 +1,99 @@
+"""Trace and lower: a Checkpoint becomes a Graph, a Plan, and the findings that hold on every target."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from math import prod
+from typing import TYPE_CHECKING
+
+from enginecheck.examine import fit
+from enginecheck.examine.options import Options
+from enginecheck.examine.waivers import Waivers
+from enginecheck.families import Traced, trace_checkpoint
+from enginecheck.loader import Checkpoint
+from enginecheck.loader.vocabulary import ABSENT
+from enginecheck.lowering import Plan, Target
+from enginecheck.lowering.plan import find_units
+from enginecheck.refusals import Findings, Memory, Model, Refusal
+from enginecheck.text.checks import check_text
+
+if TYPE_CHECKING:
+    from enginecheck.text.codec import Codec
+
+TOKENIZER_UNCHECKED = "tokenizer and chat template (--deep)"
+
+
+@dataclass(eq=False, repr=False)
+class Examined:
+    """A checkpoint, as far as it can be judged without a target. `plan` has the units that were found."""
+
+    source: str
+    checkpoint: Checkpoint
+    options: Options
+    traced: Traced
+    plan: Plan | None
+    unlowered: list[Refusal]  # the parts of the program that are no unit; `findings` has them too
+    findings: Findings
+    unchecked: list[str] = field(default_factory=list)
+    codec: "Codec | None" = None
+    tokenizer_checked: bool = False
+
+    @property
+    def waivers(self) -> Waivers:
+        """What the caller's `ignore` takes out."""
+        return self.options.waivers
+
+    @property
+    def has_tokenizer(self) -> bool:
+        """Whether it is a language model that may come with one."""
+        return bool(self.traced.vocabulary) and not any(note.code == ABSENT for note in self.findings.notes)
+
+    def check_tokenizer(self, checkpoint: Checkpoint | None = None) -> "Codec | None":
+        """Parse and try the tokenizer, if that is still to do. `checkpoint` is a copy that has its files."""
+        if not self.tokenizer_checked:
+            self.codec = check_text(checkpoint or self.checkpoint, self.traced.vocabulary or 0, self.findings)
+            self.tokenizer_checked = True
+            self.unchecked = [what for what in self.unchecked if what != TOKENIZER_UNCHECKED]
+        return self.codec
+
+    def memory_limit(self, target: Target) -> int | None:
+        """The lower of the caller's limit and the target's."""
+        return min((limit for limit in (self.options.memory_limit, target.limits.get("memory")) if limit), default=None)
+
+    def estimate(self, target: Target) -> Memory | None:
+        """The memory that it takes. None without a plan, or for a config alone whose scheme has no known size."""
+        if not self.plan:
+            return None
+        tensors, limit = self.traced.tensors, self.memory_limit(target)
+        return fit.for_checkpoint(self.checkpoint, self.plan, tensors, self.has_tokenizer, limit)
+
+    def model(self) -> Model:
+        """What the checkpoint is."""
+        tensors, traced = self.checkpoint.tensors.values(), self.traced
+        formats: Counter[str] = Counter()
+        for (format, shape), count in Counter([info[1:3] for info in tensors]).items():
+            formats[format.removeprefix("?")] += count * prod(shape)
+        declared = (
+            sum(prod(map(int, shape)) for shape in traced.graph.weights.values()) if traced.graph and not tensors else 0
+        )
+        return Model(
+            self.checkpoint.name,
+            self.checkpoint.container,
+            parameters=formats.total() or declared,
+            bytes=sum([info.nbytes for info in tensors]),
+            formats=dict(formats.most_common()),
+            family=traced.family,
+            layers=traced.layers,
+            context=self.plan.context if self.plan else traced.limit,
+            vocabulary=traced.vocabulary,
+        )
+
+
+def examine_checkpoint(checkpoint: Checkpoint, options: Options, source: str = "") -> Examined:
+    """Trace and lower a checkpoint, whether it is stored, predicted or yet to be written."""
+    traced = trace_checkpoint(checkpoint, options.context, options.config_only, options.waivers.covers)
+    plan, unlowered = find_units(traced.graph, options.context or traced.limit) if traced.graph else (None, [])
+    findings = Findings()
+    findings.extend(checkpoint.findings)
+    findings.extend(traced.findings)
+    findings.refusals += unlowered
+    return Examined(source or checkpoint.name, checkpoint, options, traced, plan, unlowered, findings)

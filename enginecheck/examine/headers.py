@@ -1,0 +1,39 @@
+"""Open a source, and check all that its headers and small files show."""
+
+from enginecheck.examine import tying
+from enginecheck.examine.examined import TOKENIZER_UNCHECKED, Examined, examine_checkpoint
+from enginecheck.examine.options import Options, Source
+from enginecheck.loader import open_checkpoint, open_config
+from enginecheck.loader.formats.schemes import fold_quantized
+from enginecheck.refusals.addresses import without_secrets
+from enginecheck.text.checks import check_text_headers
+
+
+def examine(source: Source, options: Options | None = None) -> Examined:
+    """Raises CheckpointError if the source is unreadable.
+
+    What `deep`, `base` and `adapter` ask for is left to the caller. The adapter may lie beside the weights.
+    """
+    options = options or Options()
+    if options.config_only:
+        checkpoint = open_config(source, options.config)
+    else:
+        checkpoint = open_checkpoint(source, config=options.config, progress=options.progress, adapter=options.adapter)
+    fold_quantized(checkpoint)
+    examined = examine_checkpoint(checkpoint, options, without_secrets(source))
+    traced, findings, context = examined.traced, examined.findings, options.context
+    if traced.graph and traced.vocabulary and context and traced.limit and context > traced.limit:
+        message = f"a context of {context:,} is longer than the model's own, {traced.limit:,}"
+        findings.warn("config.long-context", message)
+    if options.config_only:
+        examined.unchecked.append("tensors (only the config was seen)")
+        return examined
+    if traced.graph and traced.vocabulary:
+        check_text_headers(checkpoint, traced.vocabulary, findings)
+    if not options.deep:
+        examined.unchecked.append("weight values (--deep)")
+        if traced.tied_copy and tying.seem_to_differ(checkpoint, *(traced.tensors[name] for name in traced.tied_copy)):
+            tying.warn(checkpoint, traced.tied_copy[0], findings)
+    if examined.has_tokenizer:
+        examined.unchecked.append(TOKENIZER_UNCHECKED)
+    return examined

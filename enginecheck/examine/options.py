@@ -1,0 +1,50 @@
+"""What a check is asked for."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from enginecheck.examine.waivers import Waivers
+from enginecheck.families.config import MOST
+from enginecheck.loader import Progress
+from enginecheck.refusals.sizes import parse_size
+
+Source = str | os.PathLike[str]
+ConfigLike = Source | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Options:
+    """The arguments of `check` other than the source and the target. Raises ValueError for a value that fits no source.
+
+    It can be pickled, for an executor, if `progress` can.
+    """
+
+    context: int | None = None
+    config: ConfigLike = None
+    ignore: Iterable[str] | None = ()
+    deep: bool = False
+    config_only: bool = False
+    memory: int | str | None = None
+    base: Source | None = None
+    adapter: Source | None = None
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        if self.context is not None and (type(self.context) is not int or not 1 <= self.context <= MOST):
+            raise ValueError(f"context must be a whole number above 0, not {self.context!r}")
+        if self.config_only and self.deep:
+            raise ValueError("a deep check reads the weights, which a check of the config alone does not have")
+        object.__setattr__(self, "ignore", self.waivers.patterns)  # an iterator can be read only once
+        object.__setattr__(self, "memory", self.memory_limit)
+
+    @property
+    def waivers(self) -> Waivers:
+        """What `ignore` takes out of a verdict."""
+        return Waivers(self.ignore or ())
+
+    @property
+    def memory_limit(self) -> int | None:
+        """`memory` in bytes."""
+        return None if self.memory is None else parse_size(self.memory)
