@@ -1,0 +1,1 @@
+"""Any other engine, through a runner command."""
