@@ -18,8 +18,8 @@ def check_deep(examined: Examined) -> None:
         scan.values(progress)
         if traced.tied_copy and scan.differ(*traced.tied_copy):
             tying.warn(checkpoint, traced.tied_copy[0], findings)
-        codec = examined.check_tokenizer() if traced.vocabulary else None
-        if examined.plan and traced.vocabulary:
+        codec = examined.check_tokenizer() if traced.takes_text else None
+        if examined.plan and traced.generates:
             scan.routers(examined.plan)
             stops = codec.stop_ids if codec else declared_stops(checkpoint, SideFiles(checkpoint.folder))
             scan.stop_rows(examined.plan, stops)

@@ -53,7 +53,7 @@ def load(
     weights = Weights(checkpoint, progress)
     try:
         weights.fetch()
-        if not examined.traced.vocabulary:
+        if not examined.traced.generates:
             from enginecheck.engine.vision.engine import VisionEngine
 
             return VisionEngine(examined.plan, weights, judge(examined, asked), checkpoint, backend, threads)

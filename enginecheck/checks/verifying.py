@@ -90,7 +90,7 @@ def _runnable(examined: Examined, report: Report, on_the_engine: bool) -> Plan:
     """The interpreter needs no unit, but every weight and the whole program."""
     if not examined.plan or faults(examined) or any(on_the_engine or each.kind == "Format" for each in report.refusals):
         raise Refused(report)
-    if not examined.traced.vocabulary:
+    if not examined.traced.generates:
         raise ValueError(f"{examined.source} is a vision model, and verify runs language models")
     return examined.plan
 

@@ -77,7 +77,7 @@ def run(
             )
         with engine:
             _introduce(engine, choice.native_missing() if (backend, engine.backend) == ("auto", "numpy") else None)
-            if engine.report.model and engine.report.model.vocabulary is None:
+            if engine.task != "generate":
                 _classify(engine, prompt, top)
                 return 0
             asked = prompt if system is None else messages

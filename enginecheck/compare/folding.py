@@ -80,7 +80,7 @@ def _is_beyond(found: Distance) -> bool:
 
 def _logit_error(sides: Sequence[Examined], progress: Progress | None) -> float | None:
     """None for what is no language model."""
-    plans = [side.plan for side in sides if side.plan and side.traced.vocabulary]
+    plans = [side.plan for side in sides if side.plan and side.traced.generates]
     if len(plans) < 2:
         return None
     count = min(_TOKENS, *(plan.context or 1 for plan in plans))

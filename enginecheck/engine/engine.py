@@ -34,6 +34,7 @@ class Engine:
 
     blocks: "Sequence[LoadedBlock]" = ()
     labels: Sequence[str] = ()
+    task = "generate"
 
     def __init__(
         self,

@@ -45,7 +45,7 @@ class Examined:
     @property
     def has_tokenizer(self) -> bool:
         """Whether it is a language model that may come with one."""
-        return bool(self.traced.vocabulary) and not any(note.code == ABSENT for note in self.findings.notes)
+        return self.traced.takes_text and not any(note.code == ABSENT for note in self.findings.notes)
 
     def check_tokenizer(self, checkpoint: Checkpoint | None = None) -> "Codec | None":
         """Parse and try the tokenizer, if that is still to do. `checkpoint` is a copy that has its files."""
@@ -61,10 +61,10 @@ class Examined:
 
     def estimate(self, target: Target) -> Memory | None:
         """The memory that it takes. None without a plan, or for a config alone whose scheme has no known size."""
-        if not self.plan:
+        if not (self.plan and self.traced.task):
             return None
         tensors, limit = self.traced.tensors, self.memory_limit(target)
-        return fit.for_checkpoint(self.checkpoint, self.plan, tensors, self.has_tokenizer, limit)
+        return fit.for_checkpoint(self.checkpoint, self.plan, tensors, self.has_tokenizer, limit, self.traced.task)
 
     def model(self) -> Model:
         """What the checkpoint is."""

@@ -10,6 +10,7 @@ from enginecheck.lowering.admission import is_transposed, roles
 from enginecheck.lowering.units.base import name_of
 from enginecheck.program import TracedTensor
 from enginecheck.program.shapes import volume
+from enginecheck.program.task import GENERATE, Task
 from enginecheck.refusals import Limit, Memory
 
 _LIVE = 3  # buffers of one width that a step holds at once
@@ -20,7 +21,12 @@ _TOKEN_BYTES = 550  # one entry of a parsed vocabulary
 
 
 def for_checkpoint(
-    checkpoint: Checkpoint, plan: Plan, tensors: Mapping[str, TensorInfo], tokenizer: bool, limit: int | None
+    checkpoint: Checkpoint,
+    plan: Plan,
+    tensors: Mapping[str, TensorInfo],
+    tokenizer: bool,
+    limit: int | None,
+    task: Task = GENERATE,
 ) -> Memory | None:
     """As `estimate`. A config alone is sized by its scheme, and gives None if that is one whose size is not known."""
     config = checkpoint.config or {}
@@ -36,11 +42,16 @@ def for_checkpoint(
         if sized is None:
             return None
         tensors = sized
-    return estimate(plan, tensors, float_bytes, tokenizer, limit)
+    return estimate(plan, tensors, float_bytes, tokenizer, limit, task)
 
 
 def estimate(
-    plan: Plan, tensors: Mapping[str, TensorInfo], float_bytes: int, tokenizer: bool, limit: int | None
+    plan: Plan,
+    tensors: Mapping[str, TensorInfo],
+    float_bytes: int,
+    tokenizer: bool,
+    limit: int | None,
+    task: Task = GENERATE,
 ) -> Memory:
     """What one session takes once it has filled the plan's context. A value that is not stored takes `float_bytes`."""
     from enginecheck.examine import footprint
@@ -60,7 +71,7 @@ def estimate(
     matrices = {info.format for role, names, _ in roles(graph) if role == "matrix" and (info := tensors.get(names[0]))}
     half = any(format in GGML_BY_NAME for format in matrices.difference(FLOATS))
     row = footprint.row_bytes(live, half)
-    step = context if "pixels" in graph.inputs else footprint.native_step_tokens(graph)
+    step = footprint.native_step_tokens(graph) if task == GENERATE else context  # an encoder takes one step
     position, states = footprint.position_bytes(_caches(nodes, tensors), half), 4 * sum(map(_state, nodes))
     # A long step keeps a copy of the states, in case it is interrupted.
     fixed = _RUNTIME + states + (_TOKENIZER + _TOKEN_BYTES * graph.output.size() if tokenizer else 0)

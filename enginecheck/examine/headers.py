@@ -22,14 +22,14 @@ def examine(source: Source, options: Options | None = None) -> Examined:
     fold_quantized(checkpoint)
     examined = examine_checkpoint(checkpoint, options, without_secrets(source))
     traced, findings, context = examined.traced, examined.findings, options.context
-    if traced.graph and traced.vocabulary and context and traced.limit and context > traced.limit:
+    if traced.graph and traced.takes_text and context and traced.limit and context > traced.limit:
         message = f"a context of {context:,} is longer than the model's own, {traced.limit:,}"
         findings.warn("config.long-context", message)
     if options.config_only:
         examined.unchecked.append("tensors (only the config was seen)")
         return examined
-    if traced.graph and traced.vocabulary:
-        check_text_headers(checkpoint, traced.vocabulary, findings)
+    if traced.graph and traced.takes_text:
+        check_text_headers(checkpoint, traced.vocabulary or 0, findings)
     if not options.deep:
         examined.unchecked.append("weight values (--deep)")
         if traced.tied_copy and tying.seem_to_differ(checkpoint, *(traced.tensors[name] for name in traced.tied_copy)):

@@ -57,6 +57,7 @@ class Builder:
         vocabulary: int | None = None,
     ) -> None:
         self.family = family
+        self.task = family.task
         self.config = config
         self.gguf = family.gguf if isinstance(config, GgufConfig) else None
         self.tensors = tensors
@@ -137,7 +138,7 @@ class Builder:
 
     def _stored(self, name: str) -> str:
         """transformers finds each tensor by itself, so that one may be under another prefix than the rest."""
-        if name in self.tensors or self.gguf or not self.vocabulary:
+        if name in self.tensors or self.gguf or self.task.input != "text":
             return name
         others = (body + name[len(self.body) :] for body in self.family.bodies)
         return next((each for each in others if each in self.tensors), name)

@@ -8,7 +8,8 @@ from enginecheck.families import classes, names
 from enginecheck.families.accounts import keys
 from enginecheck.families.config import Config, ConfigError
 from enginecheck.families.family import Family, Wrapper
-from enginecheck.families.registry import VISION, declaration, text_family
+from enginecheck.families.registry import declaration, text_family
+from enginecheck.program.task import GENERATE
 from enginecheck.refusals import Findings
 
 
@@ -41,7 +42,7 @@ def choose(model_type: str, values: Mapping[str, Any], findings: Findings, redir
     classes.account(values, (model_type, loads_as, *found.classes, *family.classes), findings)
     keys.other_config(values, findings)
     keys.other_aliases(config, family.aliases, findings)
-    if model_type in VISION:
+    if family.task != GENERATE:
         return Chosen(family, config)
     keys.generation_keys(config, findings)
     return Chosen(family if named.is_bare else names.with_head(family), config, named.other_family(loads_as))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from enginecheck.program import TracedTensor
+from enginecheck.program.task import GENERATE, Task
 
 if TYPE_CHECKING:
     from enginecheck.families.builder import Builder
@@ -59,6 +60,7 @@ class Family:
 
     forward: "Callable[[Builder], TracedTensor]"
     defaults: Mapping[str, Any]
+    task: Task = GENERATE  # `forward` may change the builder's, by the head that it finds
     inert: Collection[str] = ()  # keys of its config class that do not change the logits
     keys: Mapping[str, str] = field(default_factory=dict)  # what its config calls a key that blocks ask for
     aliases: Mapping[str, str] = field(default_factory=dict)  # its `attribute_map`: either name sets the second

@@ -11,6 +11,7 @@ from enginecheck.families.config import ConfigError, GgufConfig
 from enginecheck.families.registry import ARCHITECTURES, FAMILIES, VISION, text_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.program import Graph, ShapeError
+from enginecheck.program.task import GENERATE, Task
 from enginecheck.refusals import Findings, MissingTensor, Program, Refusal, UnreadTensor
 
 
@@ -20,15 +21,26 @@ class Traced:
 
     findings: Findings = field(default_factory=Findings)
     family: str | None = None
+    task: Task | None = None  # None if the config could not be read that far
     graph: Graph | None = None
     tensors: Mapping[str, TensorInfo] = field(default_factory=dict)  # by the names that the declared class loads
     keys: Collection[str] = ()  # the config keys that were read, those that the checkpoint has first
     given: Collection[str] = ()  # only those
     layers: int | None = None
-    vocabulary: int | None = None  # None for a vision model
+    vocabulary: int | None = None  # None unless it takes text
     limit: int | None = None  # the model's own context
     tied_copy: tuple[str, str] | None = None  # a stored head, and the embedding that the config ties it to
     inert: Collection[str] = ()  # stored tensors that are in no part of the model, such as buffers
+
+    @property
+    def generates(self) -> bool:
+        """Whether it is a language model that generates text."""
+        return self.task == GENERATE
+
+    @property
+    def takes_text(self) -> bool:
+        """Whether its input is token ids, so that a tokenizer belongs to it."""
+        return self.task is not None and self.task.input == "text"
 
 
 def trace_checkpoint(
@@ -69,7 +81,7 @@ def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waive
         if gguf:
             keys.gguf_keys(m, checkpoint.config or {})
         else:
-            if name not in VISION:
+            if m.task == GENERATE:
                 keys.cache_keys(m, graph)
             if rival and not _computes_the_same(rival, checkpoint.config or {}, m, graph):
                 named = classes.declared(checkpoint.config or {}).name
@@ -88,12 +100,8 @@ def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waive
         traced.findings.refuse(Program(f"the config's sizes do not fit together: {error}", code="program.config"))
     if m:
         traced.findings.extend(m.findings)
-        traced.tensors, traced.layers, traced.vocabulary, traced.limit = (
-            m.tensors,
-            m.depth,
-            m.vocabulary or None,
-            m.limit,
-        )
+        traced.task, traced.tensors, traced.layers, traced.limit = m.task, m.tensors, m.depth, m.limit
+        traced.vocabulary = m.vocabulary or None
         read = [(config.prefix + key, key in config.values) for config in (m.config, *m.blocks) for key in config.read]
         traced.given = [path for path, given in read if given]
         traced.keys = traced.given + [path for path, given in read if not given]
@@ -134,7 +142,7 @@ def _builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> tup
     family, config, rival = choosing.choose(str(traced.family), values, traced.findings)
     reader = classes.declared(values).name or "transformers"
     stored = names.as_loaded(checkpoint.tensors, family, reader, traced.findings)
-    if traced.family not in VISION and not (config.knows("tie_word_embeddings") and config.get("tie_word_embeddings")):
+    if family.task == GENERATE and not (config.knows("tie_word_embeddings") and config.get("tie_word_embeddings")):
         stored = names.with_loaded_head(stored, family, reader, traced.findings)
     return Builder(family, config, stored, context), rival
 

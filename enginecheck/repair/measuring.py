@@ -83,7 +83,7 @@ def _logits(draft: Draft, ids: Sequence[int], progress: Progress) -> Floats:
 
 def measure(source: Draft, output: Draft, sample: Sample, progress: Progress) -> Measurement:
     """Means over all positions."""
-    if not source.examined.traced.vocabulary:  # a vision model keeps its program, so equal weights suffice
+    if not source.examined.traced.generates:  # a vision model keeps its program, so equal weights suffice
         errors = [relative_error(source[name], output[name]) for name in _weights(source)]
         return Measurement(max(errors), None, None, 0, "its weights")
     parts = []

@@ -60,7 +60,7 @@ def planned(
         return Planned(source, source, tuple(dict.fromkeys((*faults, *rest))))
     if adapter:
         original = merged(original, *adapter)
-    if (quantize or approximate) and not examined.traced.vocabulary:
+    if (quantize or approximate) and not examined.traced.generates:
         raise FixError("only a language model can be quantised or approximated")
     schemes = [name for name, each in source.tensors.items() if not each.raw]
     best: Planned | None = None

@@ -28,7 +28,7 @@ def rewritings(draft: Draft, target: Target, approximate: bool) -> Iterator[Draf
     plan = draft.examined.plan
     if not draft.context:
         yield draft
-    if not (plan and draft.examined.traced.vocabulary):
+    if not (plan and draft.examined.traced.generates):
         return
     if draft.context:
         yield from _moved(draft, plan, layouts.own(draft, plan, (), target, False), False)

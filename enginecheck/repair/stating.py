@@ -15,7 +15,7 @@ from enginecheck.writer.drafts import Draft
 
 def stated(draft: Draft, target: Target) -> Draft:
     """With each absent key that mends a refusal. A value is taken only if the program stays the very same."""
-    if draft.gguf or not draft.examined.traced.vocabulary:
+    if draft.gguf or not draft.examined.traced.generates:
         return draft
     while (plan := draft.examined.plan) and (found := _with_one_more(draft, plan, target)):
         draft = found

@@ -19,7 +19,7 @@ Curve = Callable[[int, float], object]
 
 
 def _model(draft: Draft) -> Model:
-    if not (draft.examined.plan and draft.examined.traced.vocabulary):
+    if not (draft.examined.plan and draft.examined.traced.generates):
         raise FixError("only a language model can be distilled")
     return Model(draft.examined.plan.graph, draft)
 

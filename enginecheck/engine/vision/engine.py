@@ -39,6 +39,7 @@ class VisionEngine(Engine):
         views, embedded = Views(weights), plan.steps[0].output
         pooling = next((step for step in plan.steps if isinstance(step.unit, Pool)), None)
         hidden = pooling.input if pooling else plan.graph.output
+        self.task = "classify" if pooling else "embed"
         self._codec, self._tokenizer = self.session, None
         self._checkpoint, self._layout = checkpoint, embedded.attrs
         self._channels, *self._patch = (embedded.inputs[1].size(axis) for axis in (1, 2, 3))

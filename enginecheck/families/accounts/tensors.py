@@ -14,6 +14,7 @@ from enginecheck.families.classes import is_classifier
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.formats.types import DECODABLE, FLOATS, REFUSED
 from enginecheck.program import Graph
+from enginecheck.program.task import GENERATE
 from enginecheck.refusals import Format, MissingTensor, Program, Refusal, Shape, UnreadTensor
 
 FOLD = 8  # more faults of one pattern than this are one refusal
@@ -96,7 +97,7 @@ def _score_head(
     checkpoint: Checkpoint,
 ) -> list[str]:
     """The tensors that make this a classifier. Beside a whole language model, a spare head is only unread."""
-    scores = [each for each in unread if m.vocabulary and _SCORE_HEAD.match(each.tensor)]
+    scores = [each for each in unread if m.task == GENERATE and _SCORE_HEAD.match(each.tensor)]
     headless = any(each.tensor.startswith(m.family.heads) for each in missing)
     if m.gguf or headless or not scores or is_classifier(checkpoint.config or {}):
         return [each.tensor for each in scores]

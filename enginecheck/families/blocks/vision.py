@@ -8,6 +8,7 @@ from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder, Projection
 from enginecheck.families.family import Norms
 from enginecheck.program import Mask, TracedTensor
+from enginecheck.program.task import CLASSIFY_IMAGES
 
 NORMS = Norms("layer", "layer_norm_eps", bias=True)
 BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "num_channels": 3, "image_size": 224}
@@ -94,4 +95,5 @@ def classifier(m: Builder, x: TracedTensor, *parts: str) -> TracedTensor:
     count = c.count("num_labels") if c.given("num_labels") else count
     if not count or not (m.has("//classifier.weight") or "ForImageClassification" in str(named)):
         return x
+    m.task = CLASSIFY_IMAGES
     return m.linear(x.pool(*parts), "//classifier", count, bias=True)

@@ -5,6 +5,7 @@ from enginecheck.families.blocks.vision import BASE, NORMS, blocks, classifier, 
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
 from enginecheck.program import TracedTensor
+from enginecheck.program.task import EMBED_IMAGES
 
 
 def forward(m: Builder) -> TracedTensor:
@@ -14,6 +15,7 @@ def forward(m: Builder) -> TracedTensor:
 
 FAMILY = Family(
     forward,
+    task=EMBED_IMAGES,
     defaults=BASE | {"intermediate_size": 3072, "patch_size": 32, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5},
     inert=("projection_dim", "initializer_factor"),
     norms=NORMS,

@@ -6,6 +6,7 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
 from enginecheck.families.vision import vit
 from enginecheck.program import TracedTensor
+from enginecheck.program.task import EMBED_IMAGES
 
 
 def forward(m: Builder) -> TracedTensor:
@@ -19,6 +20,7 @@ def forward(m: Builder) -> TracedTensor:
 
 FAMILY = Family(
     forward,
+    task=EMBED_IMAGES,
     defaults=vit.DEFAULTS | {"mlp_ratio": 4, "layer_norm_eps": 1e-6, "patch_size": 14, "use_swiglu_ffn": False},
     inert=(
         *(

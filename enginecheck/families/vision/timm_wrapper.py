@@ -10,6 +10,7 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError
 from enginecheck.families.family import Family
 from enginecheck.program import TracedTensor
+from enginecheck.program.task import CLASSIFY_IMAGES, EMBED_IMAGES
 
 _SIZES = {
     "tiny": (192, 12, 3),
@@ -49,6 +50,8 @@ def forward(m: Builder) -> TracedTensor:
     pooling, labels = c.text("global_pool"), c.count("num_classes")
     if pooling not in ("token", "avg"):
         raise c.invalid("global_pool", "token or avg")
+    if labels:
+        m.task = CLASSIFY_IMAGES
     x = patch_embedding(m, token=(1, 1), table=(1,))
     x = blocks(m, x, int(m.hidden * c.positive("mlp_ratio")), c.flag("qkv_bias"), bool(c.number("init_values", 0.0)))
     if pooling == "token":
@@ -62,6 +65,7 @@ def forward(m: Builder) -> TracedTensor:
 
 FAMILY = Family(
     forward,
+    task=EMBED_IMAGES,
     defaults=_DEFAULTS | {"hidden_act": "gelu", "layer_norm_eps": 1e-6},
     keys={
         "hidden_size": "embed_dim",

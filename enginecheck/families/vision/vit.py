@@ -5,6 +5,7 @@ from enginecheck.families.blocks.vision import BASE, NORMS, blocks, classifier, 
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
 from enginecheck.program import TracedTensor
+from enginecheck.program.task import EMBED_IMAGES
 
 
 def forward(m: Builder) -> TracedTensor:
@@ -28,6 +29,7 @@ DEFAULTS = BASE | {"hidden_act": "gelu", "qkv_bias": True, "head_dim": None}
 
 FAMILY = Family(
     forward,
+    task=EMBED_IMAGES,
     defaults=DEFAULTS | {"intermediate_size": 3072, "layer_norm_eps": 1e-12, "patch_size": 16},
     inert=("hidden_dropout_prob", "attention_probs_dropout_prob", "encoder_stride", "pooler_output_size", "pooler_act"),
     norms=NORMS,
