@@ -13,7 +13,14 @@ SCHEMA = 1
 
 
 class CheckpointError(Exception):
-    """The source is absent, damaged, incomplete or no checkpoint. The message names the cause."""
+    """The source is absent, damaged, incomplete or no checkpoint. The message names the cause.
+
+    `code` is stable and documented, such as "source.absent" or "source.denied".
+    """
+
+    def __init__(self, *args: object, code: str = "source.unreadable") -> None:
+        super().__init__(*args)
+        self.code = code
 
 
 @dataclass(frozen=True)
@@ -105,6 +112,7 @@ class Report:
     unchecked: tuple[str, ...] = ()  # what this check did not look at, in words
     waived: tuple[Refusal | Notice, ...] = ()  # what `ignore` took out of the refusals and warnings
     memory: Memory | None = None
+    error_code: str | None = None  # of the CheckpointError, if `error` is its message
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", without_secrets(self.source))
@@ -133,6 +141,7 @@ class Report:
             "warnings": [warning.to_dict() for warning in self.warnings],
             "notes": [note.to_dict() for note in self.notes],
             "error": self.error,
+            "error_code": self.error_code,
             "model": asdict(self.model) if self.model else None,
             "memory": {**asdict(self.memory), "total": self.memory.total} if self.memory else None,
             "unchecked": list(self.unchecked),
