@@ -136,12 +136,12 @@ def in_new_process(name, body):
     code = f"""
 import os, resource, signal, time
 import numpy as np
-from enginecheck.engine import backends
+from enginecheck.engine.backends import choice
 from enginecheck.engine.backends.base import Segment
 from tests.engine.backends.native.bench import Bench, feed
 from tests.engine.backends.native.test_backends import EMPTY, layer
 signal.alarm(100)
-bench = Bench(lambda routine, threads=4: backends.create({name!r}, routine, threads))
+bench = Bench(lambda routine, threads=4: choice.create({name!r}, routine, threads))
 sequence, x, out = layer(bench, "F32")
 backend, rows = bench.build(*sequence), bench.normal(16, 256)
 def status(key):
