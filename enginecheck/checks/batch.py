@@ -86,10 +86,10 @@ def _check_one(options: Options, targets: Sequence[Target], source: Source) -> l
         examined = examine_fully(source, options)
         return [judge(examined, target) for target in targets]
     except CheckpointError as error:
-        return _unreadable(source, targets, str(error))
+        return _unreadable(source, targets, str(error), error.code)
     except Exception as error:  # one source must not cost the others their verdicts
         return _unreadable(source, targets, f"Internal error in enginecheck: {described(error)}")
 
 
-def _unreadable(source: Source, targets: Sequence[Target], error: str) -> list[Report]:
-    return [Report(os.fsdecode(source), target.name, error=error) for target in targets]
+def _unreadable(source: Source, targets: Sequence[Target], error: str, code: str = "source.unfinished") -> list[Report]:
+    return [Report(os.fsdecode(source), target.name, error=error, error_code=code) for target in targets]

@@ -38,7 +38,7 @@ def _small(examined: Examined, name: str) -> list[float]:
     try:
         return read_small(examined.checkpoint, name)
     except ValueError as error:
-        raise CheckpointError(str(error)) from None
+        raise CheckpointError(str(error), code="source.damaged") from None
 
 
 def faults(examined: Examined) -> list[Refusal]:

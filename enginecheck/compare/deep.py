@@ -45,7 +45,10 @@ def weigh(a: Examined, b: Examined, compared: Compared, findings: Findings, prog
     for each in (a, b):
         for name in each.traced.graph.weights if each.traced.graph else ():
             if (format := each.traced.tensors[name].format) not in DECODABLE:
-                raise CheckpointError(f"{each.source}: {name} is stored as {format}, whose values cannot be read")
+                raise CheckpointError(
+                    f"{each.source}: {name} is stored as {format}, whose values cannot be read",
+                    code="source.unreadable",
+                )
     with _readers(a, b, progress) as readers:
         distances = {}
         for done, pair in enumerate(compared.weights, 1):

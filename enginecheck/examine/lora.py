@@ -12,9 +12,9 @@ from enginecheck.families.accounts.tensors import pattern
 from enginecheck.families.family import Family, Wrapper
 from enginecheck.families.registry import declaration
 from enginecheck.loader import Checkpoint, Progress, open_adapter
+from enginecheck.loader.faults import Damaged
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.loader.jsontext import parse_file
-from enginecheck.loader.sources.folders import Damaged
 from enginecheck.lowering.admission import roles
 from enginecheck.lowering.units.base import name_of
 from enginecheck.lowering.units.stream import Embedding, Head
@@ -79,11 +79,13 @@ def read_adapter(examined: "Examined", source: str | os.PathLike[str], progress:
         adapter.findings.refuse(Program(why, code="adapter.container"))
         return adapter
     if (data := checkpoint.folder.read(CONFIG)) is None:
-        raise CheckpointError(f"{where} has no {CONFIG}, so it is no adapter that peft saved.")
+        raise CheckpointError(
+            f"{where} has no {CONFIG}, so it is no adapter that peft saved.", code="source.not-a-checkpoint"
+        )
     try:
         adapter.config = config = parse_file(data, CONFIG, adapter.findings)
     except Damaged as fault:
-        raise CheckpointError(f"{CONFIG} in {where} {fault}") from None
+        raise CheckpointError(f"{CONFIG} in {where} {fault}", code=fault.code) from None
     adapter.findings.refusals += _variants(config)
     if examined.plan and not adapter.findings.refusals:
         try:

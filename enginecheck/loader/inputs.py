@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from enginecheck.loader.containers.sniff import kind_of
-from enginecheck.loader.sources.folders import Damaged, LocalFolder
+from enginecheck.loader.faults import Damaged
+from enginecheck.loader.sources.folders import LocalFolder
 from enginecheck.loader.sources.locating import Source, locate
 from enginecheck.refusals import CheckpointError
 

@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import Any
 
 from enginecheck.loader import limits
-from enginecheck.loader.containers.sniff import name_strangers
-from enginecheck.loader.sources.folders import Damaged
+from enginecheck.loader.faults import Damaged
+from enginecheck.loader.other_files import reject_other_file
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
 
@@ -43,7 +43,7 @@ def parse_file(
     try:
         value = parse_object(data.decode(encoding), build)
     except ValueError as error:
-        name_strangers(data)
+        reject_other_file(data)
         raise Damaged(f"is not valid JSON: {shown(error)}. Repair it, or download it again.") from None
     if encoding != "utf-8":
         how = "starts with a byte order mark (BOM)" if encoding == "utf-8-sig" else f"is in {encoding.upper()}"
@@ -74,7 +74,9 @@ def config_from(values: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(value, Mapping | list | tuple):
             return value
         if depth > limits.JSON_DEPTH:
-            raise CheckpointError(f"The given config is nested deeper than the limit of {limits.JSON_DEPTH}.")
+            raise CheckpointError(
+                f"The given config is nested deeper than the limit of {limits.JSON_DEPTH}.", code="source.limit"
+            )
         if isinstance(value, Mapping):
             return _untagged({str(key): copy(each, depth + 1) for key, each in value.items()})
         return [copy(each, depth + 1) for each in value]

@@ -8,7 +8,7 @@ from typing import Any
 from enginecheck.loader import limits
 from enginecheck.loader.adapters import ADAPTER_CONFIG, adapter_place, refuse_adapter_beside
 from enginecheck.loader.checkpoint import Checkpoint, Progress
-from enginecheck.loader.containers.gguf_parts import gguf_models, open_gguf
+from enginecheck.loader.containers.gguf_parts import open_gguf
 from enginecheck.loader.containers.shards import (
     is_index,
     read_shards,
@@ -17,6 +17,7 @@ from enginecheck.loader.containers.shards import (
     shards_of_index,
 )
 from enginecheck.loader.containers.sniff import kind_of
+from enginecheck.loader.filenames import gguf_models
 from enginecheck.loader.jsontext import config_from, parse_config, parse_file
 from enginecheck.loader.sources.folders import Folder, Head
 from enginecheck.loader.sources.locating import Located, Source, locate
@@ -61,7 +62,7 @@ def open_checkpoint(
         if kind == "gguf":
             return _gguf(source, head, config, progress)
         if kind == "json" and not _holds_index(folder, head):
-            raise folder.error(head.name, "is a config, where weights should be.")
+            raise folder.error(head.name, "is a config, where weights should be.", code="source.not-a-checkpoint")
     shards = (shards_of_index if kind == "json" else shards_of_file)(folder, head.name, findings)
     tensors = read_shards(folder, shards, head, findings, progress)
     _note_ignored(folder, shards.files, values, findings)
@@ -94,7 +95,9 @@ def open_config(source: Source, config: Source | Mapping[str, Any] | None = None
             name = head.name
     values = _read_config(folder, name, findings)
     if values is None:
-        raise folder.error(name, "cannot be read: no such file. Give a config.json, or a folder that has one.")
+        raise folder.error(
+            name, "cannot be read: no such file. Give a config.json, or a folder that has one.", code="source.absent"
+        )
     return Checkpoint(_title(folder, name), "safetensors", values, {}, [], folder, findings, source=source)
 
 
@@ -123,7 +126,7 @@ def _ggufs(folder: Folder) -> list[str]:
 def _identify(folder: Folder, name: str) -> tuple[Head, str]:
     head = folder.head(name)
     if head is None:
-        raise folder.error(name, "cannot be read: no such file.")
+        raise folder.error(name, "cannot be read: no such file.", code="source.absent")
     with folder.blaming(name):
         return head, kind_of(head)
 
@@ -136,7 +139,11 @@ def _holds_index(folder: Folder, head: Head) -> bool:
         keys = parse_file(folder.read(head.name) or b"", head.name, Findings()).keys()
     if keys.isdisjoint(("weight_map", "model_type", "architectures")):
         said = f" It holds {shown(head.data.decode(errors='replace').strip())}" if head.size < 200 else ""
-        raise folder.error(head.name, f"is JSON, but neither a checkpoint, its index nor its config.{said}")
+        raise folder.error(
+            head.name,
+            f"is JSON, but neither a checkpoint, its index nor its config.{said}",
+            code="source.not-a-checkpoint",
+        )
     return "weight_map" in keys
 
 
@@ -150,7 +157,9 @@ def _choose(folder: Folder, config: Mapping[str, Any] | None) -> str:
     if len(models) == 1:
         return models[0]
     if models:
-        raise folder.error("", f"holds {len(models)} checkpoints: {listed(models, 40)}. Name one of them.")
+        raise folder.error(
+            "", f"holds {len(models)} checkpoints: {listed(models, 40)}. Name one of them.", code="source.ambiguous"
+        )
     pickles = [name for name in names or () if re.search(_PICKLES, name)]
     if pickles:
         found = (
@@ -163,7 +172,7 @@ def _choose(folder: Folder, config: Mapping[str, Any] | None) -> str:
             "To judge the config alone, use --config-only." if config is not None else "Name the checkpoint's folder."
         )
         found = f"no safetensors or GGUF file. {hint}"
-    raise folder.error("", f"holds {found}")
+    raise folder.error("", f"holds {found}", code="source.not-a-checkpoint")
 
 
 def _gguf(source: Located, head: Head, config: object, progress: Progress | None) -> Checkpoint:
@@ -191,7 +200,7 @@ def _given_config(config: Source | Mapping[str, Any], findings: Findings) -> Map
     folder, name, *_ = locate(config)
     values = _read_config(folder, name or CONFIG, findings)
     if values is None:
-        raise folder.error(name or CONFIG, "cannot be read: no such file.")
+        raise folder.error(name or CONFIG, "cannot be read: no such file.", code="source.absent")
     return values
 
 

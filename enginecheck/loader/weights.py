@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from enginecheck.loader.checkpoint import Checkpoint, Digest, Progress, TensorInfo
 from enginecheck.loader.containers.gguf_header import read_gguf
 from enginecheck.loader.containers.safetensors_header import read_safetensors
+from enginecheck.loader.faults import Damaged
 from enginecheck.loader.formats.blocks import Blocks
 from enginecheck.loader.formats.layout import Parts
 from enginecheck.loader.formats.mxfp4 import Mxfp4
 from enginecheck.loader.formats.scaled import Scaled
-from enginecheck.loader.sources.folders import HEAD, Damaged, Folder, Head, LocalFolder
+from enginecheck.loader.sources.folders import HEAD, Folder, Head, LocalFolder
 from enginecheck.loader.stored import Stored
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError
@@ -87,14 +88,18 @@ class Weights:
                     doubt = isinstance(folder, Folder) and not _matches(self._checkpoint.digests.get(name), data)
                     header = _header(self._checkpoint.container, path, data) if doubt else None
                 except OSError as error:
-                    raise CheckpointError(f"{shown(name)} cannot be mapped: {error.strerror or error}") from error
+                    raise CheckpointError(
+                        f"{shown(name)} cannot be mapped: {error.strerror or error}", code="source.unreadable"
+                    ) from error
                 except Damaged as fault:
                     raise self._changed(file, str(fault)) from None
                 self._mapped[file] = _Mapped(data, header)
             return self._mapped[file]
 
     def _changed(self, file: int, fault: str) -> CheckpointError:
-        return CheckpointError(f"{shown(self._checkpoint.files[file])} has changed since it was checked: it {fault}")
+        return CheckpointError(
+            f"{shown(self._checkpoint.files[file])} has changed since it was checked: it {fault}", code="source.changed"
+        )
 
 
 def _matches(digest: Digest | None, data: NDArray[np.uint8]) -> bool:

@@ -12,8 +12,9 @@ from safetensors import SafetensorError, safe_open
 
 from enginecheck.loader import Progress
 from enginecheck.loader.checkpoint import Files
+from enginecheck.loader.filenames import is_inside
 from enginecheck.loader.formats.types import SAFETENSORS_BITS
-from enginecheck.loader.sources.folders import Folder, is_inside
+from enginecheck.loader.sources.folders import Folder
 from enginecheck.loader.vocabulary import tokenizer_file
 from enginecheck.writer.drafts import Draft
 from enginecheck.writer.records import FixError

@@ -33,7 +33,7 @@ def in_bf16(folder, *first):
 )
 def test_bf16_is_cast_and_the_cost_is_told(first, cost, tmp_path):
     source, values = in_bf16(tmp_path / "source", *first)
-    assert "`enginecheck fix`" in enginecheck.check(source, HALF).refusals[0].remedy
+    assert f"`enginecheck fix {source} -t TARGET -o fixed`" in enginecheck.check(source, HALF).refusals[0].remedy
     result = enginecheck.fix(source, tmp_path / "out", HALF)
     (cast,) = (each for each in result.rewrites if each.code == "fix.cast")
     assert cast.message.endswith(cost.format(sum(each.size for each in values.values())))

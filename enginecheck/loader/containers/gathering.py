@@ -21,7 +21,7 @@ def gather(
             raise folder.error(names[done - 1], fault)
         tensors.update(found)
         if len(tensors) > limits.TENSORS:
-            raise folder.error("", f"has more tensors than the limit of {limits.TENSORS:,}.")
+            raise folder.error("", f"has more tensors than the limit of {limits.TENSORS:,}.", code="source.limit")
         if progress and len(names) > 1:
             progress("Reading headers", done, len(names))
     return tensors

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Digest, TensorInfo
 from enginecheck.loader.containers.gguf_values import REMEDY, Cursor
+from enginecheck.loader.faults import Damaged, truncated
 from enginecheck.loader.formats.types import GGML_TYPES
-from enginecheck.loader.sources.folders import Damaged, Folder, Head, truncated
+from enginecheck.loader.sources.folders import Folder, Head
 from enginecheck.loader.wording import shown
 
 _LONGEST_NAME = 63
@@ -64,11 +65,14 @@ def _check_version(version: int) -> None:
     if version and not version & 0xFFFF:
         raise Damaged(
             "is a big-endian GGUF file, and only the little-endian byte order is read. "
-            "Convert it with gguf-convert-endian, or use a little-endian build of the model."
+            "Convert it with gguf-convert-endian, or use a little-endian build of the model.",
+            code="source.not-a-checkpoint",
         )
     if version not in (2, 3):
         remedy = "Convert the model again with a current llama.cpp." if version < 2 else "It is damaged or very new."
-        raise Damaged(f"is GGUF version {version}, and only versions 2 and 3 are read. {remedy}")
+        raise Damaged(
+            f"is GGUF version {version}, and only versions 2 and 3 are read. {remedy}", code="source.not-a-checkpoint"
+        )
 
 
 def _name(data: bytes) -> str:

@@ -1,7 +1,6 @@
-"""A GGUF checkpoint from any one of its parts, and the models among a folder's GGUF files."""
+"""A GGUF checkpoint from any one of its parts."""
 
 import re
-from collections.abc import Iterable
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Checkpoint, Progress
@@ -9,22 +8,12 @@ from enginecheck.loader.containers.gathering import gather
 from enginecheck.loader.containers.gguf_header import GgufFile, read_gguf
 from enginecheck.loader.containers.gguf_values import REMEDY
 from enginecheck.loader.containers.sniff import kind_of
-from enginecheck.loader.sources.folders import Damaged, Folder, Head
+from enginecheck.loader.faults import Damaged
+from enginecheck.loader.filenames import GGUF_PART
+from enginecheck.loader.sources.folders import Folder, Head
 from enginecheck.loader.wording import shown
 
-_PART = r"(?s)(.*)-([0-9]{5})-of-([0-9]{5})\.gguf"
 _SPLIT_TYPES = {"split.no": "u16", "split.count": "u16", "split.tensors.count": "i32"}
-
-
-def gguf_models(names: Iterable[str]) -> list[str]:
-    """One file for each model. Projectors and importance matrices count only where there is nothing else."""
-    firsts: dict[object, str] = {}
-    for name in names:
-        if name.lower().endswith(".gguf") and not name.rpartition("/")[2].startswith("."):
-            part = re.fullmatch(_PART, name)
-            firsts.setdefault(part.group(1, 3) if part else name, name)
-    models = list(firsts.values())
-    return [name for name in models if not re.search(r"(?i)mmproj[^/]*$|(^|[/.])imatrix[^/.-]*\.gguf$", name)] or models
 
 
 def open_gguf(folder: Folder, head: Head, progress: Progress | None) -> Checkpoint:
@@ -58,11 +47,13 @@ def open_gguf(folder: Folder, head: Head, progress: Progress | None) -> Checkpoi
 def _part_names(name: str, file: GgufFile) -> tuple[str, list[str]]:
     """The model's name, and all its files."""
     count = _split_value(file, "split.count") if "split.count" in file.metadata else 1
-    part = re.fullmatch(_PART, name)
+    part = re.fullmatch(GGUF_PART, name)
     if count <= 1:  # merging leaves a count of 0
         return re.sub(r"(?i)(-00001-of-00001)?\.gguf$", "", name) or name, [name]
     if count > limits.FILES:
-        raise Damaged(f"has a split.count of {count:,}, over the limit of {limits.FILES:,}. {REMEDY}")
+        raise Damaged(
+            f"has a split.count of {count:,}, over the limit of {limits.FILES:,}. {REMEDY}", code="source.limit"
+        )
     number = _split_value(file, "split.no") + 1
     if not part or (int(part[2]), int(part[3])) != (number, count) or number > count:
         raise Damaged(
@@ -76,7 +67,9 @@ def _read_part(folder: Folder, name: str, count: int) -> GgufFile:
     head = folder.head(name)
     with folder.blaming(name):
         if head is None:
-            raise Damaged(f"is missing: the model is split into {count} parts. Put them all in one folder.")
+            raise Damaged(
+                f"is missing: the model is split into {count} parts. Put them all in one folder.", code="source.absent"
+            )
         if kind_of(head) != "gguf":
             raise Damaged(f"is not a GGUF file. {REMEDY}")
         return read_gguf(folder, head)

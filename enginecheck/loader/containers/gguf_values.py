@@ -7,7 +7,8 @@ from functools import cached_property, partial
 from typing import Any
 
 from enginecheck.loader import limits
-from enginecheck.loader.sources.folders import Damaged, Folder, Head, truncated
+from enginecheck.loader.faults import Damaged, truncated
+from enginecheck.loader.sources.folders import Folder, Head
 from enginecheck.loader.wording import shown
 
 REMEDY = "Download or convert it again."
@@ -89,7 +90,8 @@ class Cursor:
         if end > limits.GGUF_HEADER:
             raise Damaged(
                 f"is damaged: {what} would take its header to {end:,} bytes, over the limit of "
-                f"{limits.GGUF_HEADER:,}; the file has {actual:,}. {REMEDY}"
+                f"{limits.GGUF_HEADER:,}; the file has {actual:,}. {REMEDY}",
+                code="source.limit",
             )
         if end > actual:
             raise truncated(end, actual, at_least=True)
@@ -153,7 +155,9 @@ class Cursor:
         self.expect(8 * count, what)
         self._strings += count
         if self._strings > limits.STRINGS:
-            raise Damaged(f"is damaged: {what} is over the limit of {limits.STRINGS:,} strings. {REMEDY}")
+            raise Damaged(
+                f"is damaged: {what} is over the limit of {limits.STRINGS:,} strings. {REMEDY}", code="source.limit"
+            )
         start = position = self.position
         data, length_at, done = self._data, _length_at, 0
         while done < count:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, NoReturn
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import TensorInfo
+from enginecheck.loader.faults import Damaged, truncated
 from enginecheck.loader.formats.types import SAFETENSORS_BITS
 from enginecheck.loader.jsontext import Pairs, parse_object
-from enginecheck.loader.sources.folders import Damaged, Folder, Head, truncated
+from enginecheck.loader.sources.folders import Folder, Head
 from enginecheck.loader.wording import shown
 
 _METADATA = "__metadata__"
@@ -50,7 +51,9 @@ def read_safetensors(folder: Folder, head: Head, file: int) -> dict[str, TensorI
     start = 8 + length
     if length > limits.SAFETENSORS_HEADER:
         limit = limits.SAFETENSORS_HEADER
-        raise Damaged(f"declares a header of {length:,} bytes, over the limit of {limit:,}. {_REMEDY}")
+        raise Damaged(
+            f"declares a header of {length:,} bytes, over the limit of {limit:,}. {_REMEDY}", code="source.limit"
+        )
     if start > head.size:
         raise truncated(start, head.size, at_least=True)
     try:

@@ -10,8 +10,10 @@ from enginecheck.loader.checkpoint import Progress, TensorInfo
 from enginecheck.loader.containers.gathering import gather
 from enginecheck.loader.containers.safetensors_header import read_safetensors
 from enginecheck.loader.containers.sniff import kind_of
+from enginecheck.loader.faults import Damaged
+from enginecheck.loader.filenames import is_inside
 from enginecheck.loader.jsontext import parse_file
-from enginecheck.loader.sources.folders import Damaged, Folder, Head, is_inside
+from enginecheck.loader.sources.folders import Folder, Head
 from enginecheck.loader.wording import listed, shown
 from enginecheck.refusals import CheckpointError, Findings
 
@@ -122,13 +124,13 @@ def _read_index(folder: Folder, name: str, findings: Findings) -> Shards:
     with folder.blaming(name):
         data = folder.read(name)
         if data is None:
-            raise Damaged("cannot be read: no such file.")
+            raise Damaged("cannot be read: no such file.", code="source.absent")
         weight_map = parse_file(data, name, findings).get("weight_map")
         if not weight_map or not isinstance(weight_map, dict) or set(map(type, weight_map.values())) != {str}:
             raise Damaged("has no weight_map from tensor names to file names. Download or export it again.")
         files = sorted(set(weight_map.values()))
         if len(files) > limits.FILES:
-            raise Damaged(f"lists {len(files):,} shards, over the limit of {limits.FILES:,}.")
+            raise Damaged(f"lists {len(files):,} shards, over the limit of {limits.FILES:,}.", code="source.limit")
         for file in files:
             if not is_inside(file):
                 raise Damaged(f"lists the shard '{shown(file)}', which is outside the checkpoint's folder.")
@@ -167,7 +169,9 @@ def _missing(folder: Folder, name: str, files: Sequence[str]) -> Damaged:
     present = set(folder.names() or files)
     others = [file for file in files if file not in present and file != name and "/" not in file]
     also = f", as {'are' if others[1:] else 'is'} {listed(others)}" if others else ""
-    return Damaged(f"is missing{also}: the checkpoint has {len(files)} shards. Put them all in one folder.")
+    return Damaged(
+        f"is missing{also}: the checkpoint has {len(files)} shards. Put them all in one folder.", code="source.absent"
+    )
 
 
 def _compare(shards: Shards, weight_map: dict[str, str], tensors: dict[str, TensorInfo], findings: Findings) -> None:

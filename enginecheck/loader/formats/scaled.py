@@ -36,13 +36,15 @@ class Scaled:
         """Check the parts whose values the headers could not show. `shape` is the float weight's."""
         *_, height, columns = shape
         if "shape" in parts and (said := _integers(parts["shape"]).tolist()) != list(shape):
-            raise CheckpointError(f"{name} is packed as {list(shape)}, but its weight_shape says {said}")
+            raise CheckpointError(
+                f"{name} is packed as {list(shape)}, but its weight_shape says {said}", code="source.damaged"
+            )
         runs = np.arange(columns) // min(layout.tile[1] or columns, columns)
         order = _integers(parts["order"]) if "order" in parts else runs
         if layout.format not in _BY_COLUMN and (order == -1).any():  # compressed-tensors' mark for "not set"
             order = runs
         if order.min() < 0 or order.max() > runs[-1]:
-            raise CheckpointError(f"the g_idx of {name} names groups outside 0 to {runs[-1]}")
+            raise CheckpointError(f"the g_idx of {name} names groups outside 0 to {runs[-1]}", code="source.damaged")
         if layout.format not in _BY_COLUMN:  # one row for each band of tiles, however the file shapes them
             across = int(runs[-1]) + 1
             gridded = ("scales",) if layout.zeros_are_packed else ("scales", "zeros")

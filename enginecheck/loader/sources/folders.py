@@ -10,6 +10,8 @@ from typing import BinaryIO, NamedTuple, TypeVar
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Modelfile, Progress
+from enginecheck.loader.faults import Damaged, cannot_read, truncated
+from enginecheck.loader.filenames import is_inside
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
 
@@ -24,26 +26,6 @@ class Head(NamedTuple):
     name: str
     data: bytes
     size: int
-
-
-class Damaged(Exception):
-    """What is wrong with a file, as the rest of a sentence that begins with the file's name."""
-
-
-def truncated(expected: int, actual: int, *, at_least: bool = False) -> Damaged:
-    """The fault of a file that ends early."""
-    bound = "at least " if at_least else ""
-    return Damaged(f"is truncated: expected {bound}{expected} bytes, found {actual}. Download or copy it again.")
-
-
-def is_inside(name: str) -> bool:
-    """Whether a relative name stays in its folder, on every system and in a URL."""
-    return name.isprintable() and not re.search(r"^/|^[A-Za-z]:|\\|(^|/)\.\.(/|$)|^$", name)
-
-
-def has_file_ending(name: str) -> bool:
-    """Whether a name that we cannot look up is a file's, as against a folder's or a repository's."""
-    return name.lower().endswith((".safetensors", ".gguf", ".json", ".bin", ".pt", ".pth", ".ckpt", ".onnx"))
 
 
 class Folder(ABC):
@@ -89,7 +71,9 @@ class Folder(ABC):
         if head is None:
             return None
         if head.size > most:
-            raise self.error(name, f"has {head.size:,} bytes, over the limit of {most:,} for such a file.")
+            raise self.error(
+                name, f"has {head.size:,} bytes, over the limit of {most:,} for such a file.", code="source.limit"
+            )
         return self.prefix(head, head.size)
 
     def prefix(self, head: Head, size: int) -> bytes:
@@ -101,9 +85,10 @@ class Folder(ABC):
         """`work` for each file, in order. A remote folder works on several at a time."""
         return map(work, names)
 
-    def error(self, name: str, fault: object) -> CheckpointError:
-        """The error for a fault of one file."""
-        return CheckpointError(f"{shown(self.where(name), 400)} {fault}")
+    def error(self, name: str, fault: object, code: str = "source.damaged") -> CheckpointError:
+        """The error for a fault of one file. A `Damaged` has its own code."""
+        code = fault.code if isinstance(fault, Damaged) else code
+        return CheckpointError(f"{shown(self.where(name), 400)} {fault}", code=code)
 
     @contextmanager
     def blaming(self, name: str) -> Iterator[None]:
@@ -116,7 +101,9 @@ class Folder(ABC):
     def require_inside(self, name: str) -> None:
         """Names come from indexes and configs, which anyone may have written."""
         if not is_inside(name):
-            raise CheckpointError(f"The file name '{shown(name)}' leads outside the checkpoint's folder.")
+            raise CheckpointError(
+                f"The file name '{shown(name)}' leads outside the checkpoint's folder.", code="source.damaged"
+            )
 
 
 class Place(NamedTuple):
@@ -178,7 +165,7 @@ class LocalFolder(Folder):
     def local_path(self, name: str, progress: Progress | None = None) -> str:
         path = self._join(name)
         if not os.path.isfile(path):
-            raise self.error(name, "cannot be read: no such file.")
+            raise self.error(name, "cannot be read: no such file.", code="source.absent")
         return path
 
     def _join(self, name: str) -> str:
@@ -194,12 +181,18 @@ class LocalFolder(Folder):
             mode = os.stat(path).st_mode
             if not stat.S_ISREG(mode):
                 kind = _NOT_FILES.get(stat.S_IFMT(mode), "a device")
-                raise self.error(name, f"is {kind}, not a regular file. Give the checkpoint's file or folder.")
+                raise self.error(
+                    name,
+                    f"is {kind}, not a regular file. Give the checkpoint's file or folder.",
+                    code="source.not-a-checkpoint",
+                )
             with open(path, "rb") as file:
                 yield file
         except OSError as error:
             if isinstance(error, FileNotFoundError) and os.path.islink(path):
-                raise self.error(name, "is a broken link: its target is gone. Download or copy it again.") from None
+                raise self.error(
+                    name, "is a broken link: its target is gone. Download or copy it again.", code="source.absent"
+                ) from None
             raise self.error(name, cannot_read(error)) from None
 
 
@@ -213,12 +206,6 @@ def file_identity(path: str) -> object:
     except OSError:
         return os.path.realpath(path)
     return found.st_dev, found.st_ino
-
-
-def cannot_read(error: OSError) -> str:
-    """The system's reason, as the rest of a sentence that begins with a file's name."""
-    remedy = " Give this user read access to it." if isinstance(error, PermissionError) else ""
-    return f"cannot be read: {(error.strerror or str(error)).lower()}.{remedy}"
 
 
 def _is_folder(entry: "os.DirEntry[str]") -> bool:

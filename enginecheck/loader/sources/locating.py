@@ -4,7 +4,9 @@ import os
 import re
 from contextlib import suppress
 
-from enginecheck.loader.sources.folders import LocalFolder, Place, cannot_read, has_file_ending
+from enginecheck.loader.faults import cannot_read
+from enginecheck.loader.filenames import has_file_ending
+from enginecheck.loader.sources.folders import LocalFolder, Place
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
 from enginecheck.refusals.addresses import split_userinfo, without_secrets
@@ -72,11 +74,12 @@ def _look_up(source: Source) -> Place:
         hint = f" For a repository on the hub, write hf://{name}." if hub else ""
         if re.fullmatch(_OLLAMA_NAME, text):
             hint += f" For a model in Ollama's store, write ollama://{name}."
-        raise CheckpointError(f"{name or 'An empty path'} {cannot_read(error)}{hint}") from None
+        raise CheckpointError(f"{name or 'An empty path'} {cannot_read(error)}{hint}", code="source.absent") from None
     except OSError as error:
-        raise CheckpointError(f"{name} {cannot_read(error)}") from None
+        fault = cannot_read(error)
+        raise CheckpointError(f"{name} {fault}", code=fault.code) from None
     except ValueError:
-        raise CheckpointError(f"{name} is not a valid path.") from None
+        raise CheckpointError(f"{name} is not a valid path.", code="source.address") from None
     if os.path.isdir(text):
         return Place(LocalFolder(_main_snapshot(text)))
     folder, file = os.path.split(text)
@@ -97,18 +100,23 @@ def _locate_address(scheme: str, rest: str) -> Place:
     userinfo, address, ambiguous = split_userinfo(rest)
     name = shown(without_secrets(f"{scheme}://{rest}"), 400)
     if scheme in ("hf", "ollama") and (userinfo is not None or "?" in rest):
-        raise CheckpointError(f"{name} was given with a password or a query, which {scheme}:// does not take.")
+        raise CheckpointError(
+            f"{name} was given with a password or a query, which {scheme}:// does not take.", code="source.address"
+        )
     if scheme == "ollama":
         from enginecheck.loader.sources.ollama import locate_ollama
 
         return locate_ollama(rest)
     if scheme not in ("hf", "hf.co", "http", "https"):
-        raise CheckpointError(f"{shown(scheme)}:// is no known source. Give a path, hf://, https:// or ollama://.")
+        raise CheckpointError(
+            f"{shown(scheme)}:// is no known source. Give a path, hf://, https:// or ollama://.", code="source.address"
+        )
 
     if ambiguous:
         raise CheckpointError(
             f"{name} is ambiguous: it is not clear where its password ends. "
-            "Write / ? # @ in a password as %2F %3F %23 %40, and @ after the host as %40."
+            "Write / ? # @ in a password as %2F %3F %23 %40, and @ after the host as %40.",
+            code="source.address",
         )
 
     from urllib.parse import quote, urlsplit
@@ -127,5 +135,6 @@ def _locate_address(scheme: str, rest: str) -> Place:
         return locate_address(url)
     except ValueError:  # its text may quote a password
         raise CheckpointError(
-            f"The {scheme.removesuffix('.co')}:// source, or HF_ENDPOINT, is not a valid address."
+            f"The {scheme.removesuffix('.co')}:// source, or HF_ENDPOINT, is not a valid address.",
+            code="source.address",
         ) from None

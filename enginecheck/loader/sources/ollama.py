@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from enginecheck.loader import limits
+from enginecheck.loader.faults import Damaged
 from enginecheck.loader.jsontext import parse_file
-from enginecheck.loader.sources.folders import Damaged, LocalFolder, Place
+from enginecheck.loader.sources.folders import LocalFolder, Place
 from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings, Program
 
@@ -21,7 +22,7 @@ def locate_ollama(name: str) -> Place:
     """The GGUF blob of `[host/][namespace/]name[:tag]`."""
     found = re.fullmatch(_NAME, name)
     if not found:
-        raise CheckpointError(f"ollama://{shown(name)} is not of the form ollama://name:tag.")
+        raise CheckpointError(f"ollama://{shown(name)} is not of the form ollama://name:tag.", code="source.address")
     parts = [part or default for part, default in zip(found.groups(), _DEFAULTS, strict=True)]
     chosen = os.environ.get("OLLAMA_MODELS")
     stores = [os.path.expanduser(store) for store in ([chosen] if chosen else _STORES)]
@@ -32,7 +33,8 @@ def locate_ollama(name: str) -> Place:
             with manifests.blaming(tag):
                 return _place(store, name, manifests.where(tag), parse_file(data, tag, Findings()))
     raise CheckpointError(
-        f"ollama://{name} is not in the store {shown(stores[0])}. Run `ollama pull {name}`, or set OLLAMA_MODELS."
+        f"ollama://{name} is not in the store {shown(stores[0])}. Run `ollama pull {name}`, or set OLLAMA_MODELS.",
+        code="source.absent",
     )
 
 
@@ -56,10 +58,11 @@ def _place(store: str, name: str, path: str, manifest: dict[str, Any]) -> Place:
     if not models and "tensor" in digests:
         raise Damaged(
             "is a safetensors import, which Ollama stores as a layer for each tensor, and enginecheck does not read. "
-            "Check the safetensors folder that it was created from."
+            "Check the safetensors folder that it was created from.",
+            code="source.not-a-checkpoint",
         )
     if not digests.keys() - {"template", "system", "params", "license", "messages"}:
-        raise Damaged("lists no weights. A cloud model has none on this machine.")
+        raise Damaged("lists no weights. A cloud model has none on this machine.", code="source.not-a-checkpoint")
     if len(models) != 1:
         raise Damaged(f"lists {len(models)} GGUF models, not one. Pull or create the model again.")
     if not re.fullmatch(r"sha256[:-][0-9a-fA-F]{64}", models[0]):
@@ -101,5 +104,7 @@ class _Modelfile(NamedTuple):
     def _read(self, name: str) -> bytes:
         data = self.blobs.read(name, limits.CONFIG)
         if data is None:
-            raise self.blobs.error(name, "is missing from Ollama's store. Pull or create the model again.")
+            raise self.blobs.error(
+                name, "is missing from Ollama's store. Pull or create the model again.", code="source.absent"
+            )
         return data

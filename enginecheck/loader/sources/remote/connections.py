@@ -10,7 +10,7 @@ import urllib.request
 from functools import cache
 from typing import Any, cast
 
-from enginecheck.loader.sources.folders import Damaged
+from enginecheck.loader.faults import Damaged
 from enginecheck.loader.wording import shown
 
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -86,7 +86,8 @@ def _proxy(request: urllib.request.Request) -> dict[str, str]:
     if (kind := proxy.partition("://")[0].lower()) not in ("http", "https"):
         raise Damaged(
             f"cannot be fetched: {name.upper()}_PROXY names a {shown(kind)} proxy, and only HTTP proxies are "
-            f"supported. Set {request.type.upper()}_PROXY to one, or add the host to NO_PROXY."
+            f"supported. Set {request.type.upper()}_PROXY to one, or add the host to NO_PROXY.",
+            code="source.network",
         )
     return {request.type: proxy}
 
@@ -108,5 +109,7 @@ def _trusting(paths: frozenset[str]) -> ssl.SSLContext:
             context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
         except OSError:
             name = next(name for name in _CERTIFICATES if os.environ.get(name) == path)
-            raise Damaged(f"cannot be fetched: {name} names {shown(path)}, which has no PEM certificates.") from None
+            raise Damaged(
+                f"cannot be fetched: {name} names {shown(path)}, which has no PEM certificates.", code="source.network"
+            ) from None
     return context

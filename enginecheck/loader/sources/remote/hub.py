@@ -7,8 +7,10 @@ from urllib.parse import SplitResult, quote
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress
+from enginecheck.loader.faults import Damaged
+from enginecheck.loader.filenames import has_file_ending, is_inside
 from enginecheck.loader.jsontext import parse_object
-from enginecheck.loader.sources.folders import HEAD, Damaged, Head, LocalFolder, Place, has_file_ending, is_inside
+from enginecheck.loader.sources.folders import HEAD, Head, LocalFolder, Place
 from enginecheck.loader.sources.remote.hub_cache import COMMIT, Repository
 from enginecheck.loader.sources.remote.hub_names import HubName, parse_id, parse_page, tagged_file
 from enginecheck.loader.sources.remote.urls import WebFolder, locate_url
@@ -39,7 +41,9 @@ def _token() -> str | None:
             return None  # the token's file cannot be read, and a public repository needs none
         why = shown(without_secrets_in(str(error).strip().partition("\n")[0]) or type(error).__name__, 400).rstrip(".")
         remedy = "Mend the login, or set HF_HUB_DISABLE_IMPLICIT_TOKEN=1 for a public repository."
-        raise _NoAccess(f"cannot be fetched: huggingface_hub could not get a token ({why}). {remedy}") from None
+        raise _NoAccess(
+            f"cannot be fetched: huggingface_hub could not get a token ({why}). {remedy}", code="source.denied"
+        ) from None
 
 
 def locate_id(text: str) -> Place:
@@ -63,7 +67,7 @@ def locate_address(url: SplitResult) -> Place:
     try:
         token = _token() if origin(url.geturl()) == origin(_endpoint()) else None
     except _NoAccess as fault:
-        raise CheckpointError(f"{shown(without_secrets(address))} {fault}") from None
+        raise CheckpointError(f"{shown(without_secrets(address))} {fault}", code=fault.code) from None
     return locate_url(url, f"Bearer {token}" if token else None)
 
 
@@ -74,11 +78,11 @@ def _locate(endpoint: str, named: HubName) -> Place:
     repository = Repository(endpoint, None, named.name, named.revision)
     source = shown(repository.source(path) + (f":{named.tag}" if named.tag else ""))
     if not is_inside(named.revision) or (path and not is_inside(path)):
-        raise CheckpointError(f"{source} leads outside the repository.")
-    cached, findings, failure = repository.cached_commit(), Findings(), ""
+        raise CheckpointError(f"{source} leads outside the repository.", code="source.address")
+    cached, findings, failure = repository.cached_commit(), Findings(), None
     try:
         if constants.HF_HUB_OFFLINE:
-            raise Unreachable("cannot be fetched: HF_HUB_OFFLINE is set.")
+            raise Unreachable("cannot be fetched: HF_HUB_OFFLINE is set.", code="source.network")
         # The token belongs to the configured hub, even where that is not the public one.
         if origin(endpoint) == origin(_endpoint()) and (token := _token()):
             repository, client = repository._replace(token=token), client._replace(authorization=f"Bearer {token}")
@@ -87,8 +91,8 @@ def _locate(endpoint: str, named: HubName) -> Place:
         commit, listing = _pin(repository, asker, path, bool(cached))
     except Damaged as fault:
         if not cached or not isinstance(fault, Unreachable | _NoAccess):
-            raise CheckpointError(f"{source} {fault}") from None
-        commit, listing, failure = cached, repository.cached_files(cached), str(fault)
+            raise CheckpointError(f"{source} {fault}", code=fault.code) from None
+        commit, listing, failure = cached, repository.cached_files(cached), fault
         why = "the hub gave no access" if isinstance(fault, _NoAccess) else "the hub was not reached"
         findings.note("file.offline", f"{why}; the cached commit {cached[:12]} was checked")
 
@@ -97,7 +101,7 @@ def _locate(endpoint: str, named: HubName) -> Place:
             path = tagged_file(named.tag, listing)
         except Damaged as fault:
             offline = f"{failure} Its copy in the hub cache " if failure else ""
-            raise CheckpointError(f"{source} {offline}{fault}") from None
+            raise CheckpointError(f"{source} {offline}{fault}", code=fault.code) from None
     if listing is None:
         is_file = has_file_ending(path)
     else:
@@ -135,9 +139,11 @@ def _commit_of(client: Client, url: str) -> str | None:
         if rejection.status in (405, 501):
             return None
         # A private repository is not found by a user who is logged in and has no access.
-        raise (_NoAccess if rejection.denied or rejection.code == "RepoNotFound" else Damaged)(
+        denied = rejection.denied or rejection.hub_code == "RepoNotFound"
+        raise (_NoAccess if denied else Damaged)(
             f"was not found: no such file here, and no such repository, revision or file on the hub, or access "
-            f"is denied ({rejection.answer}). {_LOG_IN}"
+            f"is denied ({rejection.answer}). {_LOG_IN}",
+            code=rejection.code,
         ) from None
     return commit if re.fullmatch(COMMIT, commit) else None
 
@@ -156,11 +162,11 @@ class HubFolder(WebFolder):
         self._prefix = prefix
         self._cache = LocalFolder(os.path.join(repository.snapshot(commit), prefix))
         self._listing = listing and [name.removeprefix(prefix) for name in listing if name.startswith(prefix)]
-        self._failure = ""
+        self._failure: Damaged | None = None
         self._needed: tuple[str, ...] = ()
         self._only_read: list[str] = []
 
-    def go_offline(self, failure: str, given: str) -> None:
+    def go_offline(self, failure: Damaged, given: str) -> None:
         """The listing is the cache's, so a file that the verdict rests on may exist though it is not listed."""
         self._failure = failure
         self._needed = (given, "config.json")
@@ -174,10 +180,10 @@ class HubFolder(WebFolder):
     def on_disk(self) -> str | None:
         return self._cache.on_disk()
 
-    def error(self, name: str, fault: object) -> CheckpointError:
+    def error(self, name: str, fault: object, code: str = "source.damaged") -> CheckpointError:
         if self._failure and not name:  # what the folder seems to lack may only be missing from the cache
-            fault = f"{self._failure} Its copy in the hub cache {fault}"
-        return super().error(name, fault)
+            fault = Damaged(f"{self._failure} Its copy in the hub cache {fault}", code=self._failure.code)
+        return super().error(name, fault, code)
 
     def names(self) -> Sequence[str] | None:
         return self._listing
@@ -210,7 +216,7 @@ class HubFolder(WebFolder):
         if self._cache.exists(name):
             self._downloads[name] = self._cache.local_path(name)
         elif not self._may_fetch(name):
-            raise self.error(name, "cannot be read: no such file.")
+            raise self.error(name, "cannot be read: no such file.", code="source.absent")
         elif not re.fullmatch(COMMIT, self._commit):  # the hub's cache has no place for an unknown commit
             return super().local_path(name, progress)
         else:
@@ -229,8 +235,8 @@ class HubFolder(WebFolder):
 
     def _may_fetch(self, name: str) -> bool:
         if self._failure and (name in self._needed or name.endswith((".safetensors", ".gguf"))):
-            raise self.error(name, f"is not in the hub cache, and {self._failure}")
+            raise self.error(name, f"is not in the hub cache, and {self._failure}", self._failure.code)
         return self._listing is None or name in self._listing
 
     def _denied(self, rejection: Rejected, *, needed: bool) -> None:
-        raise Damaged(f"{rejection} {_LOG_IN}")
+        raise Damaged(f"{rejection} {_LOG_IN}", code=rejection.code)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, cast
 from urllib.parse import quote
 
 from enginecheck.loader.checkpoint import Progress
-from enginecheck.loader.sources.folders import Damaged
+from enginecheck.loader.faults import Damaged
 from enginecheck.loader.wording import shown
 from enginecheck.refusals.addresses import without_secrets_in
 
@@ -77,7 +77,9 @@ class Repository(NamedTuple):
                 )
         except Exception as error:  # of whichever HTTP or Xet library this version of huggingface_hub uses
             why = re.sub(r"\?\S+", "", without_secrets_in(str(error).strip().partition("\n")[0]))
-            raise Damaged(f"cannot be downloaded: {shown(why or type(error).__name__, 400)}") from None
+            raise Damaged(
+                f"cannot be downloaded: {shown(why or type(error).__name__, 400)}", code="source.network"
+            ) from None
         self._remember(commit)
         return str(saved)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from enginecheck.loader.containers.gguf_parts import gguf_models
-from enginecheck.loader.sources.folders import Damaged, has_file_ending
+from enginecheck.loader.faults import Damaged
+from enginecheck.loader.filenames import gguf_models, has_file_ending
 from enginecheck.loader.wording import listed, shown
 from enginecheck.refusals import CheckpointError
 
@@ -30,12 +30,15 @@ def parse_id(text: str) -> HubName:
     """What follows `hf://`."""
     kind, _, rest = text.partition("/")
     if kind in ("datasets", "spaces", "buckets") and "/" in rest:
-        raise CheckpointError(f"hf://{shown(text)} is not in a model repository. Download it, or give a file's URL.")
+        raise CheckpointError(
+            f"hf://{shown(text)} is not in a model repository. Download it, or give a file's URL.",
+            code="source.address",
+        )
     text = rest if kind == "models" and "/" in rest else text
     found = re.fullmatch(rf"{_ID}(?:@{_REVISION})?(?:{_TAG}|/(?P<path>.*))?", text)
     if not found:
         forms = "hf://org/name[@revision][/file] or hf://org/name[@revision]:quantisation"
-        raise CheckpointError(f"hf://{shown(text)} is not of the form {forms}.")
+        raise CheckpointError(f"hf://{shown(text)} is not of the form {forms}.", code="source.address")
     return HubName(found["name"], unquote(found["revision"] or "main"), found["path"] or "", found["tag"] or "")
 
 
@@ -51,7 +54,10 @@ def parse_page(path: str) -> HubName | None:
 def tagged_file(tag: str, listing: Sequence[str] | None) -> str:
     """The file that llama.cpp's `-hf org/name:tag` picks. As in Ollama, a tag may be `latest` or a file's name."""
     if listing is None:
-        raise Damaged("cannot be found by its tag, since this hub does not list files. Give hf://org/name/FILE.")
+        raise Damaged(
+            "cannot be found by its tag, since this hub does not list files. Give hf://org/name/FILE.",
+            code="source.network",
+        )
     models = [name for name in gguf_models(listing) if not re.search(_NO_MODEL, name)]
     latest = tag.lower() == "latest"
     for each in _DEFAULT_TAGS if latest else (tag,):
@@ -60,4 +66,6 @@ def tagged_file(tag: str, listing: Sequence[str] | None) -> str:
                 return name
     if latest and models:
         return models[0]
-    raise Damaged(f"matches none of the repository's GGUF models: {listed(models, 40) or 'it has none'}.")
+    raise Damaged(
+        f"matches none of the repository's GGUF models: {listed(models, 40) or 'it has none'}.", code="source.absent"
+    )

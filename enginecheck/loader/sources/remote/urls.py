@@ -9,7 +9,9 @@ from urllib.parse import SplitResult, quote, unquote
 
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress
-from enginecheck.loader.sources.folders import HEAD, Damaged, Folder, Head, Place, has_file_ending, truncated
+from enginecheck.loader.faults import Damaged, truncated
+from enginecheck.loader.filenames import has_file_ending
+from enginecheck.loader.sources.folders import HEAD, Folder, Head, Place
 from enginecheck.loader.sources.remote.partials import partial_folder, remove_abandoned
 from enginecheck.loader.sources.remote.web import Client, Rejected, Version, require_same, split_login
 from enginecheck.loader.wording import shown
@@ -66,14 +68,14 @@ class WebFolder(Folder):
                     raise truncated(offset + size, known.size, at_least=True)
                 part = self._part(name, offset + len(data), size - len(data))
                 if not part:
-                    raise Damaged("cannot be fetched: its server gives no bytes for a range.")
+                    raise Damaged("cannot be fetched: its server gives no bytes for a range.", code="source.network")
                 data += part
         return bytes(data)
 
     def local_path(self, name: str, progress: Progress | None = None) -> str:
         if name not in self._downloads:
             if name not in self._versions and self.head(name, 1) is None:
-                raise self.error(name, "cannot be read: no such file.")
+                raise self.error(name, "cannot be read: no such file.", code="source.absent")
             with self.blaming(name):
                 self._downloads[name] = self._download(name, self._versions[name], progress)
         return self._downloads[name]
@@ -140,7 +142,10 @@ class WebFolder(Folder):
 
 
 def _cannot_save(cache: str, error: OSError) -> Damaged:
-    return Damaged(f"cannot be saved in {shown(cache)}: {error.strerror}. Set XDG_CACHE_HOME to another folder.")
+    return Damaged(
+        f"cannot be saved in {shown(cache)}: {error.strerror}. Set XDG_CACHE_HOME to another folder.",
+        code="source.unreadable",
+    )
 
 
 def locate_url(url: SplitResult, authorization: str | None = None) -> Place:

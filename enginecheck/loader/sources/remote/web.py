@@ -14,7 +14,7 @@ from urllib.error import URLError
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from enginecheck.loader import limits
-from enginecheck.loader.sources.folders import Damaged
+from enginecheck.loader.faults import Damaged
 from enginecheck.loader.sources.remote.connections import Response, send
 from enginecheck.loader.wording import shown
 from enginecheck.refusals.addresses import without_secrets_in
@@ -41,10 +41,13 @@ class Rejected(Damaged):
     def __init__(self, response: Response) -> None:
         self.status = response.status
         self.denied = self.status in (401, 403)
-        self.code = response.headers.get("X-Error-Code")  # the hub's
+        self.hub_code = response.headers.get("X-Error-Code")
         said = response.headers.get("X-Error-Message") or response.reason
         self.answer = f"HTTP {self.status} {shown(without_secrets_in(said))}".strip().rstrip(".")
-        super().__init__(f"cannot be fetched: {'access is denied' if self.denied else 'an error'} ({self.answer}).")
+        code = "source.denied" if self.denied else "source.absent" if self.status in (404, 410) else "source.network"
+        super().__init__(
+            f"cannot be fetched: {'access is denied' if self.denied else 'an error'} ({self.answer}).", code=code
+        )
 
 
 class _Transient(Exception):
@@ -100,7 +103,7 @@ class Client(NamedTuple):
 
         def use(response: Response) -> bytes:
             if (response.length or 0) > most or len(data := b"".join(self._chunks(response, most + 1))) > most:
-                raise Damaged(f"is over the limit of {most:,} bytes for such a file.")
+                raise Damaged(f"is over the limit of {most:,} bytes for such a file.", code="source.limit")
             return data
 
         return self.request(url, use)
@@ -111,12 +114,18 @@ class Client(NamedTuple):
         def use(response: Response) -> tuple[bytes, Version]:
             start, total = _extent(response, offset)
             if offset - start > limits.UNRANGED:
-                raise Damaged("cannot be checked from here: its server ignores range requests. Download it first.")
+                raise Damaged(
+                    "cannot be checked from here: its server ignores range requests. Download it first.",
+                    code="source.network",
+                )
             # A body of unknown length is measured by reading it, if it is small.
             wanted = offset - start + size if total is not None else limits.UNRANGED + 1
             data = b"".join(self._chunks(response, wanted))
             if total is None and (start or len(data) == wanted):
-                raise Damaged("cannot be checked from here: its server gives neither ranges nor a size. Download it.")
+                raise Damaged(
+                    "cannot be checked from here: its server gives neither ranges nor a size. Download it.",
+                    code="source.network",
+                )
             return data[offset - start :][:size], Version(len(data) if total is None else total, _tag(response))
 
         return self.request(url, use, f"{offset}-{offset + size - 1}")
@@ -153,7 +162,7 @@ class Client(NamedTuple):
                 wait = limited.seconds + 1  # the server rounds down
                 if wait > patience or next(pauses, None) is None:
                     why = f"the server's rate limit is reached (HTTP 429). Try again in {wait:,} s."
-                    raise Unreachable(f"cannot be fetched: {why}") from None
+                    raise Unreachable(f"cannot be fetched: {why}", code="source.network") from None
                 time.sleep(wait)
                 started, patience = time.monotonic(), patience - wait
             except (OSError, http.client.HTTPException, _Transient) as error:
@@ -164,7 +173,9 @@ class Client(NamedTuple):
                 if lasting or pause is None or time.monotonic() - started > 2 * self.timeout:
                     why = shown(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__)
                     remedy = "If you trust its issuer, name it in SSL_CERT_FILE" if untrusted else "Try again later"
-                    raise Unreachable(f"cannot be fetched: network failure ({why}). {remedy}.") from None
+                    raise Unreachable(
+                        f"cannot be fetched: network failure ({why}). {remedy}.", code="source.network"
+                    ) from None
                 time.sleep(max(pause, min(getattr(error, "pause", 0), _LONGEST_PAUSE)))
 
     def _attempt(self, method: str, url: str, span: str | None, use: Callable[[Response], T]) -> T:
@@ -185,14 +196,16 @@ class Client(NamedTuple):
                         return use(response)
                     headers.pop("Authorization", None)
                 url = following
-        raise Damaged("cannot be fetched: its server redirects without end.")
+        raise Damaged("cannot be fetched: its server redirects without end.", code="source.network")
 
     def _send(self, method: str, url: str, headers: dict[str, str]) -> Response:
         try:
             request = urllib.request.Request(quote(url, safe=string.punctuation), headers=headers, method=method)
             return send(request, self.timeout)
         except (ValueError, http.client.InvalidURL):  # their text may quote a credential
-            raise Damaged("cannot be fetched: its address, the proxy's or the token is malformed.") from None
+            raise Damaged(
+                "cannot be fetched: its address, the proxy's or the token is malformed.", code="source.network"
+            ) from None
 
     def _chunks(self, response: Response, most: int) -> Iterator[bytes]:
         started, done = time.monotonic(), 0
@@ -210,7 +223,7 @@ class Client(NamedTuple):
 def require_same(before: Version, now: Version) -> None:
     """What was checked must be what is read later."""
     if before.size != now.size or (before.tag and now.tag and before.tag != now.tag):
-        raise Damaged("changed on its server while it was being read. Try again.")
+        raise Damaged("changed on its server while it was being read. Try again.", code="source.changed")
 
 
 def _tag(response: Response) -> str:
@@ -228,7 +241,9 @@ def _require_success(response: Response) -> None:
     if response.status not in (200, 206):
         raise Rejected(response)
     if response.headers.get("Content-Encoding", "identity").lower() not in ("identity", ""):
-        raise Damaged("cannot be checked from here: its server compresses it unasked. Download it first.")
+        raise Damaged(
+            "cannot be checked from here: its server compresses it unasked. Download it first.", code="source.network"
+        )
 
 
 def _redirected(url: str, location: str) -> str:
@@ -238,7 +253,10 @@ def _redirected(url: str, location: str) -> str:
     except ValueError:
         scheme = ""
     if scheme not in ("https", origin(url)[0]):
-        raise Damaged("cannot be fetched: its server redirects to an address that is malformed or less secure.")
+        raise Damaged(
+            "cannot be fetched: its server redirects to an address that is malformed or less secure.",
+            code="source.network",
+        )
     return following
 
 
@@ -248,5 +266,8 @@ def _extent(response: Response, offset: int) -> tuple[int, int | None]:
         return 0, response.length
     found = re.fullmatch(r"bytes ([0-9]{1,19})-[0-9]{1,19}/([0-9]{1,19})", response.headers.get("Content-Range", ""))
     if not found or int(found[1]) > offset:
-        raise Damaged("cannot be checked from here: its server answers with a wrong range. Download it first.")
+        raise Damaged(
+            "cannot be checked from here: its server answers with a wrong range. Download it first.",
+            code="source.network",
+        )
     return int(found[1]), int(found[2])
