@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from enginecheck import Refused, TextError, verify
+from enginecheck.checks.judging import judge
 from enginecheck.compare.metrics import divergence
-from enginecheck.examine.examined import Examined
 from tests import support
 from tests.support import REMOVE, copy_safetensors, fixture, read_tensors, recorded
 
@@ -111,7 +111,7 @@ def test_what_cannot_be_run(tmp_path):
 
 
 def test_the_report_is_built_once(monkeypatch):
-    built, report = [], Examined.report
-    monkeypatch.setattr(Examined, "report", lambda self, target: built.append(self) or report(self, target))
+    built = []
+    monkeypatch.setattr("enginecheck.checks.verifying.judge", lambda *given: built.append(given) or judge(*given))
     assert verify(fixture("llama"), tokens=4).passed
     assert len(built) == 1
