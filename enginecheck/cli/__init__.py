@@ -1,12 +1,13 @@
 """The command line: arguments in, one library call, output out.
 
-A command is a module here with a typer `app`, and a line in COMMANDS. Only the one that is asked for is imported.
+A command is a module here with a click command of the same name, which returns its exit code, and a line in COMMANDS.
+Only the one that is asked for is imported.
 """
 
 import gc
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from io import StringIO
 
@@ -37,25 +38,33 @@ def invoke(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit code."""
     named = bool(arguments) and arguments[0] in COMMANDS
     try:
-        app = import_module(f"{__name__}.{arguments[0] if named else 'check'}").app
-        name = " ".join(["enginecheck", *arguments[:named]])
-        return int(app(list(arguments[named:]), prog_name=name, standalone_mode=False) or 0)
-    except SystemExit as stop:
-        return int(stop.code or 0)
+        return _run(
+            arguments[0] if named else "check", " ".join(["enginecheck", *arguments[:named]]), arguments[named:]
+        )
     except KeyboardInterrupt:
         return INTERRUPTED
-    except Exception as error:
-        if hasattr(error, "show"):
-            _show_usage(error.show)
-        else:  # such as a broken installation; Python's own exit code would read as a refusal
-            print(f"enginecheck: internal error: {error!a}", file=sys.stderr)
-    return 2
+    except BrokenPipeError:  # the reader of --help has gone
+        return 0
+    except Exception as error:  # such as a broken installation; Python's own exit code would read as a refusal
+        print(f"enginecheck: internal error: {error!a}", file=sys.stderr)
+        return 2
 
 
-def _show_usage(show: Callable[[StringIO], None]) -> None:
-    """typer's usage errors quote arguments, which may be URLs."""
-    from enginecheck.cli.output import write
+def _run(name: str, usage: str, arguments: Sequence[str]) -> int:
+    import click
+
+    from enginecheck.cli.output import width, write
     from enginecheck.refusals.addresses import without_secrets_in
 
-    show(message := StringIO())
-    write(without_secrets_in(message.getvalue()), error=True)
+    command: click.Command = getattr(import_module(f"{__name__}.{name}"), name)
+    try:
+        with command.make_context(
+            usage, list(arguments), help_option_names=["-h", "--help"], show_default=True, terminal_width=width()
+        ) as context:
+            return int(command.invoke(context))
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    except click.ClickException as error:
+        error.show(message := StringIO())
+        write(without_secrets_in(message.getvalue()), error=True)  # it quotes arguments, which may be URLs
+        return 2

@@ -3,11 +3,8 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Annotated, Any
 
-import typer
-from typer.core import TyperCommand
+import click
 
 from enginecheck.checks.batch import check_many
 from enginecheck.cli import COMMANDS, common, executors
@@ -25,62 +22,53 @@ from enginecheck.refusals.formats import FORMATS, Outcome, render
 from enginecheck.refusals.sizes import parse_size
 from enginecheck.version import __version__
 
-app = common.new_app()
-
 # "\b" keeps the lines of a paragraph of help as they are.
 _EPILOG = "\b\nCommands, each with its own --help:\n" + "\n".join(f"  {n:9}{text}" for n, text in COMMANDS.items())
 
 
-class _QuickCommand(TyperCommand):
-    """Newer typers import pydantic to convert any value, which takes as long as a check. Only numbers need it."""
-
-    def get_params(self, ctx: Any) -> list[Any]:
-        parameters = super().get_params(ctx)
-        for parameter in parameters:
-            if hasattr(parameter, "get_runtime_param"):
-                vars(parameter)["process_value"] = partial(_process_value, parameter)
-        return parameters
-
-
-def _process_value(parameter: Any, context: object, value: object) -> object:
-    if parameter.name in ("context", "jobs") and value is not None:
-        return type(parameter).process_value(parameter, context, value)
-    return parameter.callback(context, parameter, value) if parameter.callback else value
-
-
-@app.command(cls=_QuickCommand, epilog=_EPILOG)
+@click.command(epilog=_EPILOG)
+@click.argument("sources", nargs=-1, metavar="[SOURCE]...", help=common.SOURCE_HELP)
+@click.option(
+    "--target",
+    "-t",
+    multiple=True,
+    metavar="NAME",
+    help="builtin (the default), minimal, llama.cpp or a TOML file. Repeatable.",
+)
+@click.option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}.")
+@click.option("--output", "-o", multiple=True, metavar="[FORMAT=]FILE", help="Write the report to a file. Repeatable.")
+@common.context_option
+@common.config_option
+@click.option("--config-only/--no-config-only", default=None, help="Judge config.json alone, with no tensors.")
+@click.option("--deep/--no-deep", default=None, help="Also read every weight, and the tokenizer.")
+@click.option("--base", metavar="MODEL", help="The model that it was made from, to compare with.")
+@click.option("--adapter", metavar="DIR", help="A LoRA adapter to check against it.")
+@click.option("--memory", metavar="SIZE", help="Refuse what needs more, such as 24GiB.")
+@click.option("--strict/--no-strict", default=None, help="Exit with 1 on a warning too.")
+@common.ignore_option
+@click.option("--jobs", "-j", type=common.COUNT, metavar="N", help="Sources at a time.")
+@click.option("--scheduler", metavar="ADDRESS", help="Check on a Dask cluster.")
+@common.isolated_option
+@click.option("--version", is_flag=True, help="Show the version and exit.")
 @common.guarded
 def check(
-    sources: Annotated[list[str] | None, typer.Argument(metavar="SOURCE", help=common.SOURCE_HELP)] = None,
-    target: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--target",
-            "-t",
-            metavar="NAME",
-            help="builtin (the default), minimal, llama.cpp or a TOML file. Repeatable.",
-        ),
-    ] = None,
-    format: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(FORMATS)}.")] = None,
-    output: Annotated[
-        list[str] | None,
-        typer.Option("--output", "-o", metavar="[FORMAT=]FILE", help="Write the report to a file. Repeatable."),
-    ] = None,
-    context: common.Context = None,
-    config: common.Config = None,
-    config_only: Annotated[bool | None, typer.Option(help="Judge config.json alone, with no tensors.")] = None,
-    deep: Annotated[bool | None, typer.Option(help="Also read every weight, and the tokenizer.")] = None,
-    base: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The model that it was made from, to compare with.")
-    ] = None,
-    adapter: Annotated[str | None, typer.Option(metavar="DIR", help="A LoRA adapter to check against it.")] = None,
-    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Refuse what needs more, such as 24GiB.")] = None,
-    strict: Annotated[bool | None, typer.Option(help="Exit with 1 on a warning too.")] = None,
-    ignore: common.Ignore = None,
-    jobs: Annotated[int | None, typer.Option("--jobs", "-j", min=1, metavar="N", help="Sources at a time.")] = None,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Check on a Dask cluster.")] = None,
-    isolated: common.Isolated = False,
-    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+    sources: Sequence[str],
+    target: Sequence[str],
+    format: str | None,
+    output: Sequence[str],
+    context: int | None,
+    config: str | None,
+    config_only: bool | None,
+    deep: bool | None,
+    base: str | None,
+    adapter: str | None,
+    memory: str | None,
+    strict: bool | None,
+    ignore: Sequence[str],
+    jobs: int | None,
+    scheduler: str | None,
+    isolated: bool,
+    version: bool,
 ) -> int:
     """Say whether an engine computes each checkpoint, and if not, every reason.
 
@@ -109,7 +97,7 @@ def check(
         if bool(config_only) == bool(deep):
             raise UsageError("--deep reads the weights, which --config-only leaves out")
         chosen = chosen._replace(config_only=bool(config_only), deep=bool(deep))  # the flag beats the table
-    files = [_file(each, chosen.format) for each in output or ()]
+    files = [_file(each, chosen.format) for each in output]
     _require_apart(files, chosen.target)
     paths = [path for _, path in files]
     outcome = Outcome(_reports(sources, chosen, base, adapter, scheduler, paths), chosen.strict)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from itertools import chain
-from typing import Annotated, Any, ParamSpec
+from typing import ParamSpec
 
-import typer
+import click
 
 from enginecheck.checks.batch import described
 from enginecheck.cli.defaults import SettingsError
@@ -24,53 +24,46 @@ from enginecheck.refusals.report import SCHEMA
 Arguments = ParamSpec("Arguments")
 
 SOURCE_HELP = "A file, folder, hub id, URL or ollama:// name."
-Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP, show_default=False)]
-Context = Annotated[
-    int | None, typer.Option(min=1, max=MOST, metavar="N", help="Tokens; by default the model's own limit.")
-]
-Config = Annotated[str | None, typer.Option(metavar="FILE", help="A config.json in place of the checkpoint's.")]
-Ignore = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME", help="Waive a warning, unknown key or unread tensor; * matches anything. Repeatable."),
-]
-TextOrJson = Annotated[str, typer.Option(metavar="NAME", help="text or json.")]
-Isolated = Annotated[bool, typer.Option("--isolated", help="Take no defaults from pyproject.toml.")]
+COUNT = click.IntRange(min=1)
+
+source_argument = click.argument("source", help=SOURCE_HELP)
+context_option = click.option(
+    "--context", type=click.IntRange(1, MOST), metavar="N", help="Tokens; by default the model's own limit."
+)
+config_option = click.option("--config", metavar="FILE", help="A config.json in place of the checkpoint's.")
+ignore_option = click.option(
+    "--ignore",
+    multiple=True,
+    metavar="NAME",
+    help="Waive a warning, unknown key or unread tensor; * matches anything. Repeatable.",
+)
+text_or_json_option = click.option("--format", default="text", metavar="NAME", help="text or json.")
+threads_option = click.option("--threads", type=COUNT, metavar="N", help="By default, one for each core.")
+isolated_option = click.option("--isolated", is_flag=True, help="Take no defaults from pyproject.toml.")
 
 
 class UsageError(Exception):
     """The arguments cannot be acted on. The message says why."""
 
 
-def new_app(**options: Any) -> typer.Typer:
-    """An app whose help and errors are plain text, which needs no rich and takes no markup from an argument."""
-    return typer.Typer(
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-        **options,
-    )
-
-
-def guarded(command: Callable[Arguments, int]) -> Callable[Arguments, None]:
-    """Exit with the command's result. Only a refusal gives 1, and whatever else goes wrong a short message and 2."""
+def guarded(command: Callable[Arguments, int]) -> Callable[Arguments, int]:
+    """Turn exceptions into exit codes: 1 for a refusal, and 2 with a short message for anything else."""
 
     @wraps(command)
-    def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> None:
-        code = 2
+    def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> int:
         try:
             try:
-                code = command(*arguments, **options)
+                return command(*arguments, **options)
             except Refused as refused:
                 show_reports(Outcome([refused.report]), error=True)
-                code = 1
+                return 1
         except (CheckpointError, OutputError, SettingsError, TargetError, UsageError) as error:
             complain(str(error))
         except MemoryError:
             complain("out of memory")
         except Exception as error:
             complain(f"internal error: {described(error)}")
-        raise typer.Exit(code)
+        return 2
 
     return run
 

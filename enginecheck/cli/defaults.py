@@ -59,7 +59,7 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
 def settings(isolated: bool = False, **flags: Any) -> Settings:
     """The flags that were given, over the table's values unless `isolated`, over the defaults."""
     path = None if isolated else _nearest(os.getcwd())
-    given = {name: value for name, value in flags.items() if value is not None and value != []}
+    given = {name: value for name, value in flags.items() if value is not None and value != ()}
     return Settings(**(_read(path) if path else {}) | given)
 
 

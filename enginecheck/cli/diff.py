@@ -1,8 +1,8 @@
 """`enginecheck diff A B`: whether two checkpoints are the same function of their weights."""
 
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
 from enginecheck.checks.diffing import diff as compare
 from enginecheck.cli import common
@@ -12,19 +12,16 @@ from enginecheck.refusals.formats.comparisons import diff_page
 from enginecheck.refusals.formats.json_report import dumps
 from enginecheck.refusals.formats.page import Page
 
-app = common.new_app()
 
-
-@app.command()
+@click.command()
+@click.argument("a", help=common.SOURCE_HELP)
+@click.argument("b", help="Another, in any container and quantisation.")
+@click.option("--deep", is_flag=True, help="Compare the weights too, and rank them by error.")
+@common.text_or_json_option
+@click.option("--context", type=common.COUNT, metavar="N", help="Compare on up to so many tokens.")
+@common.ignore_option
 @common.guarded
-def diff(
-    a: Annotated[str, typer.Argument(metavar="A", help=common.SOURCE_HELP)],
-    b: Annotated[str, typer.Argument(metavar="B", help="Another, in any container and quantisation.")],
-    deep: Annotated[bool, typer.Option("--deep", help="Compare the weights too, and rank them by error.")] = False,
-    format: common.TextOrJson = "text",
-    context: Annotated[int | None, typer.Option(min=1, metavar="N", help="Compare on up to so many tokens.")] = None,
-    ignore: common.Ignore = None,
-) -> int:
+def diff(a: str, b: str, deep: bool, format: str, context: int | None, ignore: Sequence[str]) -> int:
     """Compare two checkpoints' programs, vocabularies, special tokens, stop sets and chat templates.
 
     The exit code is 0 if they are the same function of their weights, 1 if not or if it cannot tell, and 2 if
@@ -32,7 +29,7 @@ def diff(
     """
     names = {"a": common.without_secrets(a), "b": common.without_secrets(b)}
     with common.failing_in(format, names), Meter("Comparing") as meter:
-        found = compare(a, b, deep, context=context, ignore=ignore or (), progress=meter)
+        found = compare(a, b, deep, context=context, ignore=ignore, progress=meter)
     if format == "json":
         write(dumps(found.to_dict()))
     else:

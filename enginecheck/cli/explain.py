@@ -1,9 +1,8 @@
 """`enginecheck explain [CODE]`: what a code means."""
 
 from difflib import get_close_matches
-from typing import Annotated
 
-import typer
+import click
 
 from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
@@ -12,15 +11,12 @@ from enginecheck.refusals.catalogue import CAUSES, Entry, catalogue, examples
 from enginecheck.refusals.formats.manual import MEANINGS, by_kind, general_remedy, manual
 from enginecheck.refusals.formats.page import Page, Span
 
-app = common.new_app()
 
-
-@app.command()
+@click.command()
+@click.argument("code", default="", help="A code, a kind, or a code's first part.")
+@click.option("--format", default="text", metavar="NAME", help="text or markdown.")
 @common.guarded
-def explain(
-    code: Annotated[str, typer.Argument(metavar="[CODE]", help="A code, a kind, or a code's first part.")] = "",
-    format: Annotated[str, typer.Option(metavar="NAME", help="text or markdown.")] = "text",
-) -> int:
+def explain(code: str, format: str) -> int:
     """Say what a code such as attention.sliding-window means, why, and what to do.
 
     With a kind or nothing, list codes.

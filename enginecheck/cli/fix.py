@@ -3,12 +3,11 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Annotated
 
-import typer
+import click
 
 from enginecheck.cli import common
 from enginecheck.cli.defaults import settings
@@ -23,48 +22,55 @@ from enginecheck.refusals.sizes import in_bytes
 from enginecheck.repair.result import Distillation, Fixed, NotFixed
 from enginecheck.writer.records import FixError
 
-app = common.new_app()
-
 _BAR = 30
 
 
-@app.command()
+@click.command()
+@common.source_argument
+@click.option("--output", "-o", metavar="OUT", help="A folder, or for GGUF also a file.")
+@click.option("--target", "-t", metavar="NAME", help="A shipped target or a TOML file.")
+@click.option(
+    "--context",
+    type=click.IntRange(1, 1 << 31),
+    metavar="N",
+    help="Record N tokens as the limit, and drop a longer window.",
+)
+@click.option("--adapter", metavar="DIR", help="Merge this LoRA adapter.")
+@click.option("--quantize", metavar="TYPE", help="Round a GGUF to Q8_0, Q4_0 or Q4_1. Inexact.")
+@click.option(
+    "--approximate", is_flag=True, help="Drop a soft cap or swap an activation that the target lacks. Inexact."
+)
+@click.option("--text-file", metavar="FILE", help="Measure the loss on this text.")
+@click.option("--max-kl", type=float, metavar="NATS", help="Write nothing if the loss is greater.")
+@click.option("--distill", metavar="FILE", help="Train against the original on this text.")
+@click.option("--steps", type=click.IntRange(min=0), metavar="N", help="Steps of training.")
+@click.option("--minutes", type=click.FloatRange(min=0), default=20, metavar="N", help="The most time for distilling.")
+@click.option("--force", is_flag=True, help="Replace an output that exists.")
+@click.option("--dry-run", is_flag=True, help="List the rewrites, and write nothing.")
+@common.text_or_json_option
+@common.config_option
+@common.ignore_option
+@common.isolated_option
 @common.guarded
 def fix(
-    source: common.Source,
-    output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="OUT", help="A folder, or for GGUF also a file.")
-    ] = None,
-    target: Annotated[
-        str | None, typer.Option("--target", "-t", metavar="NAME", help="A shipped target or a TOML file.")
-    ] = None,
-    context: Annotated[
-        int | None,
-        typer.Option(min=1, max=1 << 31, metavar="N", help="Record N tokens as the limit, and drop a longer window."),
-    ] = None,
-    adapter: Annotated[str | None, typer.Option(metavar="DIR", help="Merge this LoRA adapter.")] = None,
-    quantize: Annotated[
-        str | None, typer.Option(metavar="TYPE", help="Round a GGUF to Q8_0, Q4_0 or Q4_1. Inexact.")
-    ] = None,
-    approximate: Annotated[
-        bool,
-        typer.Option("--approximate", help="Drop a soft cap or swap an activation that the target lacks. Inexact."),
-    ] = False,
-    text_file: Annotated[
-        str | None, typer.Option("--text-file", metavar="FILE", help="Measure the loss on this text.")
-    ] = None,
-    max_kl: Annotated[float | None, typer.Option(metavar="NATS", help="Write nothing if the loss is greater.")] = None,
-    distill: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Train against the original on this text.")
-    ] = None,
-    steps: Annotated[int | None, typer.Option(min=0, metavar="N", help="Steps of training.")] = None,
-    minutes: Annotated[float, typer.Option(min=0, metavar="N", help="The most time for distilling.")] = 20,
-    force: Annotated[bool, typer.Option("--force", help="Replace an output that exists.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the rewrites, and write nothing.")] = False,
-    format: common.TextOrJson = "text",
-    config: common.Config = None,
-    ignore: common.Ignore = None,
-    isolated: common.Isolated = False,
+    source: str,
+    output: str | None,
+    target: str | None,
+    context: int | None,
+    adapter: str | None,
+    quantize: str | None,
+    approximate: bool,
+    text_file: str | None,
+    max_kl: float | None,
+    distill: str | None,
+    steps: int | None,
+    minutes: float,
+    force: bool,
+    dry_run: bool,
+    format: str,
+    config: str | None,
+    ignore: Sequence[str],
+    isolated: bool,
 ) -> int:
     """Write a checkpoint that the target admits, and say what that cost. The source is never changed.
 

@@ -1,9 +1,8 @@
 """`enginecheck inspect SOURCE`: what a checkpoint is made of."""
 
 from collections.abc import Sequence
-from typing import Annotated
 
-import typer
+import click
 
 from enginecheck.checks.inspection import Stage, stages
 from enginecheck.checks.judging import judge
@@ -20,18 +19,17 @@ from enginecheck.refusals.formats.json_report import dumps
 from enginecheck.refusals.formats.page import Page, Span
 from enginecheck.refusals.sizes import in_bytes
 
-app = common.new_app()
 
-
-@app.command()
+@click.command()
+@common.source_argument
+@common.text_or_json_option
+@common.context_option
+@common.config_option
+@click.option("--config-only", is_flag=True, help="Read config.json alone.")
+@common.isolated_option
 @common.guarded
 def inspect(
-    source: common.Source,
-    format: common.TextOrJson = "text",
-    context: common.Context = None,
-    config: common.Config = None,
-    config_only: Annotated[bool, typer.Option("--config-only", help="Read config.json alone.")] = False,
-    isolated: common.Isolated = False,
+    source: str, format: str, context: int | None, config: str | None, config_only: bool, isolated: bool
 ) -> int:
     """Show a checkpoint's family, size and formats, and its units layer by layer.
 

@@ -1,10 +1,10 @@
 """`enginecheck run SOURCE INPUT`: load a model, and generate text or classify an image."""
 
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from enginecheck.checks.loading import load
 from enginecheck.cli import common
@@ -19,34 +19,49 @@ from enginecheck.refusals.words import visible
 if TYPE_CHECKING:
     from enginecheck.engine.engine import Engine
 
-app = common.new_app()
-
 _LONGEST_INPUT = 64 << 20
 
 # Writing needs these beside printable characters: line ends, tabs, wide and fixed spaces, and the two joiners.
 _HARMLESS = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 
 
-@app.command()
+@click.command()
+@common.source_argument
+@click.argument("prompt", metavar="INPUT", help="The prompt (- is standard input), or an image file.")
+@click.option("--max-tokens", type=click.IntRange(min=0), default=256, metavar="N", help="The most tokens to generate.")
+@click.option("--temperature", default=0.0, metavar="T", help="0 always takes the likeliest token.")
+@click.option("--top-k", type=int, metavar="K", help="Sample among the K likeliest tokens.")
+@click.option("--top-p", type=float, metavar="P", help="Sample among the likeliest that sum to P.")
+@click.option("--seed", type=int, metavar="N", help="Makes sampling repeatable.")
+@click.option("--system", metavar="TEXT", help="A system message before the prompt.")
+@click.option("--raw", is_flag=True, help="Continue the prompt, without the chat template.")
+@click.option("--top", type=common.COUNT, default=5, metavar="N", help="The classes to list for an image.")
+@click.option("--backend", default="auto", metavar="NAME", help="auto, cuda, native or numpy.")
+@common.threads_option
+@click.option("--target", metavar="NAME", help="A target to pass as well as builtin.")
+@common.context_option
+@common.config_option
+@common.ignore_option
+@common.isolated_option
 @common.guarded
 def run(
-    source: common.Source,
-    prompt: Annotated[str, typer.Argument(metavar="INPUT", help="The prompt (- is standard input), or an image file.")],
-    max_tokens: Annotated[int, typer.Option(min=0, metavar="N", help="The most tokens to generate.")] = 256,
-    temperature: Annotated[float, typer.Option(metavar="T", help="0 always takes the likeliest token.")] = 0.0,
-    top_k: Annotated[int | None, typer.Option(metavar="K", help="Sample among the K likeliest tokens.")] = None,
-    top_p: Annotated[float | None, typer.Option(metavar="P", help="Sample among the likeliest that sum to P.")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Makes sampling repeatable.")] = None,
-    system: Annotated[str | None, typer.Option(metavar="TEXT", help="A system message before the prompt.")] = None,
-    raw: Annotated[bool, typer.Option("--raw", help="Continue the prompt, without the chat template.")] = False,
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="The classes to list for an image.")] = 5,
-    backend: Annotated[str, typer.Option(metavar="NAME", help="auto, cuda, native or numpy.")] = "auto",
-    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, one for each core.")] = None,
-    target: Annotated[str | None, typer.Option(metavar="NAME", help="A target to pass as well as builtin.")] = None,
-    context: common.Context = None,
-    config: common.Config = None,
-    ignore: common.Ignore = None,
-    isolated: common.Isolated = False,
+    source: str,
+    prompt: str,
+    max_tokens: int,
+    temperature: float,
+    top_k: int | None,
+    top_p: float | None,
+    seed: int | None,
+    system: str | None,
+    raw: bool,
+    top: int,
+    backend: str,
+    threads: int | None,
+    target: str | None,
+    context: int | None,
+    config: str | None,
+    ignore: Sequence[str],
+    isolated: bool,
 ) -> int:
     """Check and load a model, and print its answer as it comes, or an image's likeliest classes.
 

@@ -1,9 +1,9 @@
 """`enginecheck targets`: list them, show one, or write one."""
 
 import os
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
 from enginecheck.checks.judging import judge
 from enginecheck.cli import common
@@ -18,17 +18,15 @@ from enginecheck.lowering.target_writer import smallest_target, to_toml
 from enginecheck.refusals.formats import Outcome
 from enginecheck.refusals.formats.page import Page, Span
 
-app = common.new_app()
 
-
-@app.callback(invoke_without_command=True)
-def targets(context: typer.Context) -> None:
+@click.group(invoke_without_command=True)
+@click.pass_context
+def targets(context: click.Context) -> int:
     """A target says what an engine computes. With no command, list those that come with enginecheck."""
-    if context.invoked_subcommand is None:
-        list_targets()
+    return 0 if context.invoked_subcommand else int(context.invoke(list_targets))
 
 
-@app.command("list")
+@targets.command("list")
 @common.guarded
 def list_targets() -> int:
     """List the targets that come with enginecheck."""
@@ -38,25 +36,34 @@ def list_targets() -> int:
     return 0
 
 
-@app.command("show")
+@targets.command("show")
+@click.argument("name", help="A target's name or file.")
 @common.guarded
-def show_target(name: Annotated[str, typer.Argument(metavar="NAME", help="A target's name or file.")]) -> int:
+def show_target(name: str) -> int:
     """Print a target in full, as a TOML file to start from."""
     write(to_toml(load_target(name)), encoding="utf-8")
     return 0
 
 
-@app.command("new")
+@targets.command("new")
+@click.option("--from", "first", multiple=True, required=True, metavar="SOURCE...", help="The checkpoints to admit.")
+@click.argument("others", nargs=-1, metavar="[SOURCE]...", help="More checkpoints, after the one that --from names.")
+@click.option("--output", "-o", metavar="FILE", help="Write it to a file.")
+@click.option("--name", metavar="NAME", help="By default, the file's name.")
+@click.option("--limits", is_flag=True, help="Also limit each size to the largest found.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@common.context_option
+@common.ignore_option
 @common.guarded
 def new_target(
-    first: Annotated[list[str], typer.Option("--from", metavar="SOURCE...", help="The checkpoints to admit.")],
-    others: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="SOURCE")] = None,
-    output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write it to a file.")] = None,
-    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="By default, the file's name.")] = None,
-    limits: Annotated[bool, typer.Option("--limits", help="Also limit each size to the largest found.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
-    context: common.Context = None,
-    ignore: common.Ignore = None,
+    first: Sequence[str],
+    others: Sequence[str],
+    output: str | None,
+    name: str | None,
+    limits: bool,
+    force: bool,
+    context: int | None,
+    ignore: Sequence[str],
 ) -> int:
     """Write the smallest target that admits some checkpoints.
 
@@ -65,7 +72,7 @@ def new_target(
     if output and not force and os.path.lexists(output):
         raise UsageError(f"{output} exists; --force replaces it")
     with Meter("Reading") as meter:
-        sources = [model for source in (*first, *(others or ())) for model in expand_source(source)]
+        sources = [model for source in (*first, *others) for model in expand_source(source)]
         if output:
             common.require_no_input(output, sources)
         options = Options(context=context, ignore=ignore, progress=meter)

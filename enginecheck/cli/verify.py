@@ -1,9 +1,9 @@
 """`enginecheck verify SOURCE`: run the model, and measure it against a reference."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from enginecheck.checks.verifying import verify as measure
 from enginecheck.cli import common
@@ -13,29 +13,38 @@ from enginecheck.refusals.formats.comparisons import verification_page
 from enginecheck.refusals.formats.json_report import dumps
 from enginecheck.refusals.formats.page import Page
 
-app = common.new_app()
 
-
-@app.command()
+@click.command()
+@common.source_argument
+@click.option("--against", metavar="OTHER", help="A checkpoint to take as the reference.")
+@click.option("--logits", metavar="FILE", help="Your engine's ids and logits: .npz or JSON.")
+@click.option("--text", metavar="TEXT", help="In place of the built-in text.")
+@click.option("--text-file", metavar="FILE", help="The same, from a UTF-8 file.")
+@click.option("--tokens", type=common.COUNT, default=256, metavar="N", help="The most tokens to take from the text.")
+@click.option(
+    "--max-kl", type=click.FloatRange(min=0), metavar="X", help="Fail beyond this; 0.01, or no limit with --against."
+)
+@common.text_or_json_option
+@click.option("--backend", default="auto", metavar="NAME", help="The engine's backend.")
+@common.threads_option
+@common.context_option
+@common.config_option
+@common.ignore_option
 @common.guarded
 def verify(
-    source: common.Source,
-    against: Annotated[str | None, typer.Option(metavar="OTHER", help="A checkpoint to take as the reference.")] = None,
-    logits: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Your engine's ids and logits: .npz or JSON.")
-    ] = None,
-    text: Annotated[str | None, typer.Option("--text", metavar="TEXT", help="In place of the built-in text.")] = None,
-    text_file: Annotated[str | None, typer.Option(metavar="FILE", help="The same, from a UTF-8 file.")] = None,
-    tokens: Annotated[int, typer.Option(min=1, metavar="N", help="The most tokens to take from the text.")] = 256,
-    max_kl: Annotated[
-        float | None, typer.Option(min=0, metavar="X", help="Fail beyond this; 0.01, or no limit with --against.")
-    ] = None,
-    format: common.TextOrJson = "text",
-    backend: Annotated[str, typer.Option(metavar="NAME", help="The engine's backend.")] = "auto",
-    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, one for each core.")] = None,
-    context: common.Context = None,
-    config: common.Config = None,
-    ignore: common.Ignore = None,
+    source: str,
+    against: str | None,
+    logits: str | None,
+    text: str | None,
+    text_file: str | None,
+    tokens: int,
+    max_kl: float | None,
+    format: str,
+    backend: str,
+    threads: int | None,
+    context: int | None,
+    config: str | None,
+    ignore: Sequence[str],
 ) -> int:
     """Run the engine beside the reference interpreter, or measure against another checkpoint or your own logits.
 
@@ -55,7 +64,7 @@ def verify(
             threads=threads,
             context=context,
             config=config,
-            ignore=ignore or (),
+            ignore=ignore,
             progress=meter,
         )
     if format == "json":

@@ -28,7 +28,7 @@ REFUSED = [MODELS / "gemma2", "--target", "minimal"]
 def test_a_plain_check_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], *REFUSED], capture_output=True, text=True)
     imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
-    assert (done.returncode, "typer" in imported) == (1, True)
+    assert (done.returncode, "click" in imported) == (1, True)
     assert imported.isdisjoint({"numpy", "rich", "gguf", "tokenizers", "jinja2", "huggingface_hub", "pydantic", "ssl"})
 
 
