@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -43,7 +43,8 @@ class Target:
     limits: Mapping[str, int] = field(default_factory=dict)
     multiples: Mapping[str, int] = field(default_factory=dict)
     runtime: str = ""
-    origin: str = field(default="", compare=False)  # what --target takes for it: a shipped name, or a path
+    # What --target takes for it: a shipped name, or a path. A copy by `dataclasses.replace` has none.
+    origin: str = field(default="", init=False, compare=False, repr=False)
 
     def units(self) -> dict[str, list[str]]:
         """The features as a target file lists them: each unit with its variants."""
@@ -69,12 +70,17 @@ def load_target(target: TargetLike) -> Target:
         return target
     if isinstance(target, str) and target in shipped():
         return _shipped(target)
-    return replace(_read(os.fspath(target)), origin=os.fspath(target))
+    return _known_as(os.fspath(target), _read(os.fspath(target)))
 
 
 @cache
 def _shipped(name: str) -> Target:
-    return replace(_read(shipped_path(name)), origin=name)
+    return _known_as(name, _read(shipped_path(name)))
+
+
+def _known_as(origin: str, target: Target) -> Target:
+    object.__setattr__(target, "origin", without_secrets(origin))
+    return target
 
 
 def implied_runtime(name: str, description: str) -> str:

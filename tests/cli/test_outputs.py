@@ -34,8 +34,8 @@ def inputs(cli, tmp_path, monkeypatch):
     Path("linked").symlink_to("c")
     Path("base/tokenizer.json").rename("stored")  # as in the hub cache
     Path("base/tokenizer.json").symlink_to("../stored")
-    for module in ("cli.targets", "checks.batch"):
-        monkeypatch.setattr(f"enginecheck.{module}.examine", lambda *_, **__: pytest.fail("a source was examined"))
+    for place in ("cli.targets.examine", "checks.batch.examine_fully"):
+        monkeypatch.setattr(f"enginecheck.{place}", lambda *_, **__: pytest.fail("a source was examined"))
 
 
 @pytest.mark.parametrize(
