@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from enginecheck.examine.lora import CONFIG, Adapter, read_adapter
-from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Checkpoint, Progress
 from enginecheck.loader.checkpoint import Files
 from enginecheck.loader.vocabulary import SideFiles, tokenizer_file
+from enginecheck.refusals.words import listed
 
 if TYPE_CHECKING:
     from enginecheck.examine.examined import Examined
@@ -36,7 +36,7 @@ def review_adapter(examined: "Examined", source: str | os.PathLike[str], deep: b
     findings.note("adapter.given", words)
     _named_base(examined, adapter)
     if idle := [update.b for update in adapter.updates.values() if not update.scale]:
-        findings.warn("adapter.no-effect", f"lora_alpha is 0, so nothing comes of {listing(idle, 1)}", "lora_alpha")
+        findings.warn("adapter.no-effect", f"lora_alpha is 0, so nothing comes of {listed(idle, 1)}", "lora_alpha")
     if deep:
         _values(adapter, progress)
     else:
@@ -68,23 +68,23 @@ def _named_base(examined: "Examined", adapter: Adapter) -> None:
 
 
 def _values(adapter: Adapter, progress: Progress | None) -> None:
-    from enginecheck.checks.values import Scan
+    from enginecheck.checks.values import WeightScan
     from enginecheck.families import Traced
     from enginecheck.loader.weights import Weights
     from enginecheck.refusals import Findings
 
     found = Findings()
     with closing(Weights(adapter.checkpoint, progress)) as weights:
-        empty = Scan(weights, Traced(tensors=adapter.checkpoint.tensors), found).values(progress)
+        empty = WeightScan(weights, Traced(tensors=adapter.checkpoint.tensors), found).values(progress)
     adapter.findings.refusals += [
         replace(each, detail=", ".join(filter(None, ("in the adapter", each.detail)))) for each in found.refusals
     ]
     factors = {name for update in adapter.updates.values() for name in (update.a, update.b)}
     if idle := [name for name in empty if name in factors]:
-        message = f"all zero in the adapter, as before training, and so of no effect: {listing(idle, 1)}"
+        message = f"all zero in the adapter, as before training, and so of no effect: {listed(idle, 1)}"
         adapter.findings.warn("adapter.no-effect", message, idle[0])
     if whole := [name for name in empty if name not in factors]:
-        adapter.findings.warn("values.all-zero", f"all zero in the adapter: {listing(whole, 1)}", whole[0])
+        adapter.findings.warn("values.all-zero", f"all zero in the adapter: {listed(whole, 1)}", whole[0])
 
 
 def _text(base: Checkpoint, adapter: Adapter) -> bool:

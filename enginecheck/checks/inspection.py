@@ -12,7 +12,7 @@ from enginecheck.refusals.features import features
 _PLAIN = ("activation.", "block.residual", "norm.rms", "norm.layer", "norm.before-block", "norm.final", "ffn.gated")
 
 
-class Described(NamedTuple):
+class UnitSummary(NamedTuple):
     """A unit on the stream. `features` are the codes that a target must list, and `variants` the notable ones."""
 
     description: str
@@ -24,13 +24,13 @@ class Stage(NamedTuple):
     """The units of each of `layers`; with no layers, a unit before, between or after them."""
 
     layers: list[int]
-    units: tuple[Described, ...]
+    units: tuple[UnitSummary, ...]
 
 
 def stages(plan: Plan) -> list[Stage]:
     """The plan from first to last. A layer that equals an earlier one is listed with it."""
     found: list[Stage] = []
-    alike: dict[tuple[Described, ...], Stage] = {}
+    alike: dict[tuple[UnitSummary, ...], Stage] = {}
     for layer, steps in groupby(plan.steps, lambda step: step.layer):
         units = tuple(_described(step.unit) for step in steps)
         if layer is None:
@@ -42,8 +42,8 @@ def stages(plan: Plan) -> list[Stage]:
     return found
 
 
-def _described(unit: Unit) -> Described:
+def _described(unit: Unit) -> UnitSummary:
     needed = needs(unit)
     notable = [need for need in needed if not (need.code.endswith(".unit") or need.code.startswith(_PLAIN))]
     variants = dict.fromkeys(features()[need.code].what.format(need.figure) for need in notable)
-    return Described(unit.describe(), tuple(variants), tuple(sorted({need.code for need in needed})))
+    return UnitSummary(unit.describe(), tuple(variants), tuple(sorted({need.code for need in needed})))

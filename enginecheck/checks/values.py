@@ -7,7 +7,6 @@ import numpy as np
 
 from enginecheck.engine.compile.views import Views
 from enginecheck.families import Traced
-from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.scan import count_nonfinite, is_all_zero
 from enginecheck.loader.formats.types import DECODABLE
@@ -20,6 +19,7 @@ from enginecheck.lowering.units.stream import Block, Embedding, Head
 from enginecheck.program import Graph
 from enginecheck.program.interpreter import interpret
 from enginecheck.refusals import Findings, Values
+from enginecheck.refusals.words import and_more, listed
 
 _MOST_LISTED = 20  # a diverged run spoils every tensor
 _SAMPLED_ROWS = 256
@@ -27,7 +27,7 @@ _UNTRAINED = 0.01  # of a typical row's length
 _BYTES_AT_ONCE = 64 << 20  # between two reports of progress
 
 
-class Scan:
+class WeightScan:
     """One checkpoint's readable weights, by the names that its program has."""
 
     def __init__(self, weights: Weights, traced: Traced, findings: Findings) -> None:
@@ -63,19 +63,21 @@ class Scan:
         if progress:
             progress("Checking weights", total, total)
         if rest := spoiled[_MOST_LISTED:]:
-            spoiled[_MOST_LISTED:] = [Values(rest[0].tensor, rest[0].what, detail=f"so do {len(rest) - 1:,} more")]
+            spoiled[_MOST_LISTED:] = [
+                Values(rest[0].tensor, rest[0].what, detail=and_more("", len(rest) - 1, "tensors"))
+            ]
         self._findings.refusals += spoiled
         for name in empty[:_MOST_LISTED]:
             self._findings.warn("values.all-zero", f"{name} is all zero", name)
         if others := empty[_MOST_LISTED:]:
-            self._findings.warn("values.all-zero", f"also all zero: {listing(others, 2)}")
+            self._findings.warn("values.all-zero", f"also all zero: {listed(others, 2)}")
         self._left_out()
         return empty
 
     def _left_out(self) -> None:
         readable = [info.name for info in self._others if info.format in DECODABLE and info.nbytes]
         if spoiled := [name for name in readable if count_nonfinite(self._weights[name])[0]]:
-            message = f"outside the checked program, there is NaN in {listing(spoiled, 2)}"
+            message = f"outside the checked program, there is NaN in {listed(spoiled, 2)}"
             self._findings.warn("values.nan-left-out", message, spoiled[0])
 
     def routers(self, plan: Plan) -> None:
@@ -129,7 +131,7 @@ class Scan:
                     shifted["2"].append(str(name))
         for around, names in shifted.items():
             if len(names) > 0.75 * len(gains):
-                message = f"norm gains lie around {around}, as if shifted by one: {listing(sorted(names), 2)}"
+                message = f"norm gains lie around {around}, as if shifted by one: {listed(sorted(names), 2)}"
                 self._findings.warn("values.shifted-norms", message, min(names))
 
     def differ(self, a: str, b: str) -> bool:

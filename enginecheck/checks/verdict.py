@@ -17,7 +17,7 @@ def examine_fully(source: Source, options: Options) -> Examined:
     """Every check that `options` ask for and that needs no target. Each imports its own modules, which are heavy."""
     examined = examine(source, options)
     if options.deep:
-        from enginecheck.checks.deep import check_deep
+        from enginecheck.checks.deep_check import check_deep
 
         check_deep(examined)
     if options.base is not None:

@@ -8,7 +8,6 @@ from enginecheck.compare.modelfiles import compare_modelfiles
 from enginecheck.compare.programs import Compared, Side, compare_programs
 from enginecheck.compare.tokenizers import Text, compare_text
 from enginecheck.examine.examined import Examined
-from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.small import read_small
 from enginecheck.lowering import Plan
@@ -16,6 +15,7 @@ from enginecheck.lowering.admission import needs
 from enginecheck.lowering.plan import find_units
 from enginecheck.refusals import CheckpointError, Findings, Refusal
 from enginecheck.refusals.comparison import Diff, Difference
+from enginecheck.refusals.words import listed
 
 NOT_DEEP = "weight values (--deep)"
 
@@ -130,7 +130,7 @@ def _configs(a: Examined, b: Examined) -> str:
     """What can be said of two configs without knowing what their keys mean."""
     first, second = (each.checkpoint.config or {} for each in (a, b))
     keys = [key for key in {**first, **second} if _plain(first.get(key)) != _plain(second.get(key))]
-    return f"the configs differ in {listing(keys, 5)}" if keys else "the configs are equal"
+    return f"the configs differ in {listed(keys, 5)}" if keys else "the configs are equal"
 
 
 def _plain(value: object) -> object:
@@ -143,11 +143,11 @@ def _parts_left_out(a: Examined, b: Examined, deep: bool, findings: Findings) ->
     found = outside.without_buffers(a, b, outside.pair_up(a, b))
     names = [*(first for first, _ in found.pairs), *found.only[0], *found.only[1]]
     if a.checkpoint.container != b.checkpoint.container:
-        return [f"{listing(names, 1)}, outside the programs (the containers name them differently)"] * bool(names)
+        return [f"{listed(names, 1)}, outside the programs (the containers name them differently)"] * bool(names)
     if not deep and (lone := outside.lacking(found)):
         for name, own, words in zip((a.source, b.source), found.only, (lone.a, lone.b), strict=True):
             if own:
                 findings.note("diff.outside", f"outside the programs, only {name} has {words}", own[0])
     if not deep:
-        return [f"{listing(names, 1)}, outside the programs (--deep)"] * bool(names)
+        return [f"{listed(names, 1)}, outside the programs (--deep)"] * bool(names)
     return ["the config of the parts outside the programs"] if found.pairs else []

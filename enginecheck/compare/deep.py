@@ -10,15 +10,15 @@ from enginecheck.compare import outside
 from enginecheck.compare.folding import Folded, fold
 from enginecheck.compare.programs import Compared
 from enginecheck.compare.rounding import Floats, Rounding
-from enginecheck.compare.weights import Distance, Piece, Reader, distance, measure, pieces, ranked
+from enginecheck.compare.weights import Distance, Piece, WeightReader, distance, measure, pieces, ranked
 from enginecheck.examine.examined import Examined
-from enginecheck.families.accounts.keys import listing
 from enginecheck.loader import Progress, TensorInfo
 from enginecheck.loader.formats.scan import count_nonfinite
 from enginecheck.loader.formats.types import DECODABLE
 from enginecheck.loader.weights import Weights
 from enginecheck.refusals import CheckpointError, Findings
 from enginecheck.refusals.comparison import Difference, TensorError
+from enginecheck.refusals.words import and_more, listed
 
 _MOST_LISTED = 10
 _BYTES_AT_ONCE = 16 << 20
@@ -35,9 +35,9 @@ class Weighed:
 
 
 @contextmanager
-def _readers(a: Examined, b: Examined, progress: Progress | None) -> Iterator[tuple[Reader, Reader]]:
+def _readers(a: Examined, b: Examined, progress: Progress | None) -> Iterator[tuple[WeightReader, WeightReader]]:
     with closing(Weights(a.checkpoint, progress)) as first, closing(Weights(b.checkpoint, progress)) as second:
-        yield Reader(first, a.traced.tensors), Reader(second, b.traced.tensors)
+        yield WeightReader(first, a.traced.tensors), WeightReader(second, b.traced.tensors)
 
 
 def weigh(a: Examined, b: Examined, compared: Compared, findings: Findings, progress: Progress | None) -> Weighed:
@@ -76,7 +76,12 @@ def weigh_by_name(a: Examined, b: Examined, findings: Findings, progress: Progre
 
 
 def _by_name(
-    a: Examined, b: Examined, readers: Sequence[Reader], names: outside.Outside, found: Weighed, findings: Findings
+    a: Examined,
+    b: Examined,
+    readers: Sequence[WeightReader],
+    names: outside.Outside,
+    found: Weighed,
+    findings: Findings,
 ) -> list[tuple[TensorError, Distance]]:
     parts, measured, unread, buffers = outside.without_buffers(a, b, names), [], [], []
     if a.checkpoint.container == b.checkpoint.container:
@@ -85,7 +90,7 @@ def _by_name(
         if spoiled := [name for name in names.only[side] if _has_nan(reader, name)]:
             words = ("NaN", "no such tensor")[:: -1 if side else 1]
             found.differences.append(
-                Difference("diff.weights", f"values of {listing(spoiled, 1)}", words[0], words[1], keys=(spoiled[0],))
+                Difference("diff.weights", f"values of {listed(spoiled, 1)}", words[0], words[1], keys=(spoiled[0],))
             )
     for first, second in names.pairs:
         infos, keys = (readers[0].tensors[first], readers[1].tensors[second]), tuple(dict.fromkeys((first, second)))
@@ -111,19 +116,19 @@ def _by_name(
         elif difference:
             found.differences.append(difference)
     if buffers:
-        message = f"buffers that the logits do not depend on differ: {listing(buffers, 2)}"
+        message = f"buffers that the logits do not depend on differ: {listed(buffers, 2)}"
         findings.note("diff.outside", message, buffers[0])
     if unread:
-        found.unchecked.append(f"the values of {listing(unread, 1)} (their formats cannot be decoded)")
+        found.unchecked.append(f"the values of {listed(unread, 1)} (their formats cannot be decoded)")
     return measured
 
 
-def _has_nan(reader: Reader, name: str) -> bool:
+def _has_nan(reader: WeightReader, name: str) -> bool:
     info = reader.tensors[name]
     return info.format in DECODABLE and info.nbytes > 0 and count_nonfinite(reader.weights[info.name])[0] > 0
 
 
-def _has_nan_in(readers: Sequence[Reader], names: Sequence[str]) -> bool:
+def _has_nan_in(readers: Sequence[WeightReader], names: Sequence[str]) -> bool:
     return any(map(_has_nan, readers, names))
 
 
@@ -190,5 +195,5 @@ def _concluded(
 def _shortened(found: list[Difference]) -> list[Difference]:
     if rest := found[_MOST_LISTED:]:
         last = found[_MOST_LISTED - 1]
-        return [*found[: _MOST_LISTED - 1], replace(last, what=f"{last.what} and {len(rest):,} more tensors")]
+        return [*found[: _MOST_LISTED - 1], replace(last, what=and_more(last.what, len(rest), "tensors"))]
     return found

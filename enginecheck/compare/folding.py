@@ -15,7 +15,7 @@ from enginecheck.compare.metrics import relative_error
 from enginecheck.compare.programs import Compared
 from enginecheck.compare.rounding import ARITHMETIC
 from enginecheck.compare.runs import interpreted
-from enginecheck.compare.weights import Distance, Reader, measure
+from enginecheck.compare.weights import Distance, WeightReader, measure
 from enginecheck.examine.examined import Examined
 from enginecheck.loader import Progress
 from enginecheck.program import TracedTensor as Node
@@ -37,7 +37,7 @@ class Folded(NamedTuple):
 
 def fold(
     sides: Sequence[Examined],
-    readers: Sequence[Reader],
+    readers: Sequence[WeightReader],
     compared: Compared,
     plain: Distances,
     findings: Findings,

@@ -5,8 +5,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from enginecheck.examine.examined import Examined
-from enginecheck.families.accounts.keys import listing
 from enginecheck.refusals.comparison import Difference
+from enginecheck.refusals.words import listed
 
 # Versions of transformers save the same tensor with and without these.
 _OPTIONAL = re.compile(r"(?:^|(?<=\.))(?:model|language_model|vision_model)\.")
@@ -54,6 +54,6 @@ def lacking(found: Outside) -> Difference | None:
     """What only one has. Where each has some, they may be the same tensors under other names."""
     if not any(found.only):
         return None
-    a, b = (listing(names, 1) or "none" for names in found.only)
+    a, b = (listed(names, 1) or "none" for names in found.only)
     keys = tuple(names[0] for names in found.only if names)
     return Difference("diff.tensors", "tensors that only one has", a, b, keys=keys, certain=not all(found.only))

@@ -8,6 +8,7 @@ from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import ABSENT, STOP_KEYS, SideFiles, declared_stops, obstacle
 from enginecheck.refusals import Findings
 from enginecheck.refusals.comparison import Difference
+from enginecheck.refusals.words import and_more
 
 if TYPE_CHECKING:
     from enginecheck.text.codec import Codec
@@ -113,7 +114,7 @@ def _tokens(a: Text, b: Text, first: "Lexicon", second: "Lexicon") -> Iterator[_
     changed, added = ([token for token in unequal if bool(_piece(a, token)) == used] for used in (True, False))
     for code, tokens in (("vocabulary", changed), ("added-tokens", added)):
         if tokens:
-            what = f"token {tokens[0]}" + (f" and {len(tokens) - 1:,} more" if tokens[1:] else "")
+            what = and_more(f"token {tokens[0]}", len(tokens) - 1)
             pieces = [_piece(side, tokens[0]).decode(errors="replace") for side in (a, b)]
             yield _Found(code, what, [repr(each) if each else "none" for each in pieces], "tokens")
     probes = (

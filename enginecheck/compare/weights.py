@@ -36,7 +36,7 @@ class Piece(NamedTuple):
     rounding: Callable[[Floats, bool], Rounding]
 
 
-class Reader:
+class WeightReader:
     """One side's weights. `tensors` are by the names that its program has."""
 
     def __init__(self, weights: Weights, tensors: Mapping[str, TensorInfo]) -> None:
@@ -182,7 +182,7 @@ def distance(pairs: Iterable[tuple[Piece, Piece]], factor: float = 1.0) -> Dista
 
 
 def measure(
-    first: Node, second: Node, a: Reader, b: Reader, factor: float = 1.0, order: Sequence[int] | None = None
+    first: Node, second: Node, a: WeightReader, b: WeightReader, factor: float = 1.0, order: Sequence[int] | None = None
 ) -> Distance:
     """Of two weights in the same place, over the rows that both have. A's are taken in `order`, times `factor`."""
     if a.is_matrix(first) and b.is_matrix(second):

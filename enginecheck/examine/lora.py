@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from enginecheck.families.accounts.keys import listing
 from enginecheck.families.accounts.tensors import pattern
 from enginecheck.families.family import Family, Wrapper
 from enginecheck.families.registry import declaration
@@ -20,6 +19,7 @@ from enginecheck.lowering.units.base import name_of
 from enginecheck.lowering.units.stream import Embedding, Head
 from enginecheck.refusals import CheckpointError, Findings, Format, MissingTensor, Program, Refusal, Shape, UnreadTensor
 from enginecheck.refusals.addresses import without_secrets
+from enginecheck.refusals.words import and_more, listed
 
 if TYPE_CHECKING:
     from enginecheck.examine.examined import Examined
@@ -117,10 +117,7 @@ def _folded(refusals: list[Refusal]) -> list[Refusal]:
     groups: dict[tuple[str, str], list[Refusal]] = {}
     for each in dict.fromkeys(refusals):
         groups.setdefault((each.code, pattern(each.key or "")), []).append(each)
-    return [
-        replace(first, detail=f"{first.detail}, and {len(rest):,} more like it".removeprefix(", ")) if rest else first
-        for first, *rest in groups.values()
-    ]
+    return [replace(first, detail=and_more(first.detail, len(rest), "like it")) for first, *rest in groups.values()]
 
 
 class _Reader:
@@ -298,5 +295,5 @@ class _Reader:
             if name not in adapted and ".experts." not in name and len(self.shapes.get(name, ())) == 2:
                 lacking += [module] if self.is_targeted(module) else []
         if lacking:
-            detail = f"target_modules picks {listing(dict.fromkeys(lacking), 3)}, for which nothing is stored"
+            detail = f"target_modules picks {listed(dict.fromkeys(lacking), 3)}, for which nothing is stored"
             self.refuse(MissingTensor(f"{_START}{lacking[0]}.lora_A.weight", code="adapter.missing", detail=detail))

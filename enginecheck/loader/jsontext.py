@@ -9,8 +9,8 @@ from typing import Any
 from enginecheck.loader import limits
 from enginecheck.loader.faults import Damaged
 from enginecheck.loader.other_files import reject_other_file
-from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
+from enginecheck.refusals.words import shown
 
 Pairs = list[tuple[str, Any]]
 

@@ -19,10 +19,10 @@ from enginecheck.loader.containers.shards import (
 from enginecheck.loader.containers.sniff import kind_of
 from enginecheck.loader.filenames import gguf_models
 from enginecheck.loader.jsontext import config_from, parse_config, parse_file
-from enginecheck.loader.sources.folders import Folder, Head
+from enginecheck.loader.sources.folders import FileStart, Folder
 from enginecheck.loader.sources.locating import Located, Source, locate
-from enginecheck.loader.wording import listed, shown
 from enginecheck.refusals import CheckpointError, Findings
+from enginecheck.refusals.words import listed, shown
 
 CONFIG = "config.json"
 _PICKLES = r"(?i)(model[^/]*\.bin|\.pth?|\.ckpt|\.pkl)$"
@@ -123,7 +123,7 @@ def _ggufs(folder: Folder) -> list[str]:
     return [] if not models or safetensors_models(folder) else models
 
 
-def _identify(folder: Folder, name: str) -> tuple[Head, str]:
+def _identify(folder: Folder, name: str) -> tuple[FileStart, str]:
     head = folder.head(name)
     if head is None:
         raise folder.error(name, "cannot be read: no such file.", code="source.absent")
@@ -131,7 +131,7 @@ def _identify(folder: Folder, name: str) -> tuple[Head, str]:
         return head, kind_of(head)
 
 
-def _holds_index(folder: Folder, head: Head) -> bool:
+def _holds_index(folder: Folder, head: FileStart) -> bool:
     """Whether a JSON file is an index, as against a config. Anything else is an error."""
     if is_index(head.name) or head.name in (CONFIG, ADAPTER_CONFIG):
         return is_index(head.name)
@@ -175,7 +175,7 @@ def _choose(folder: Folder, config: Mapping[str, Any] | None) -> str:
     raise folder.error("", f"holds {found}", code="source.not-a-checkpoint")
 
 
-def _gguf(source: Located, head: Head, config: object, progress: Progress | None) -> Checkpoint:
+def _gguf(source: Located, head: FileStart, config: object, progress: Progress | None) -> Checkpoint:
     place = source.place()
     checkpoint = open_gguf(place.folder, head, progress)
     checkpoint.name = place.title or checkpoint.name

@@ -20,10 +20,10 @@ from enginecheck.loader.formats.blocks import Blocks
 from enginecheck.loader.formats.layout import Parts
 from enginecheck.loader.formats.mxfp4 import Mxfp4
 from enginecheck.loader.formats.scaled import Scaled
-from enginecheck.loader.sources.folders import HEAD, Folder, Head, LocalFolder
+from enginecheck.loader.sources.folders import HEAD, FileStart, Folder, LocalFolder
 from enginecheck.loader.stored import Stored
-from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError
+from enginecheck.refusals.words import shown
 
 _MAP_FIXED = 0x10  # on Linux, macOS and the BSDs; the mmap module does not export it
 
@@ -111,7 +111,7 @@ def _matches(digest: Digest | None, data: NDArray[np.uint8]) -> bool:
 def _header(container: str, path: str, data: NDArray[np.uint8]) -> dict[str, TensorInfo]:
     """The file's tensors as they are now. It may have been replaced, or downloaded, since its header was checked."""
     directory, name = os.path.split(path)
-    folder, head = LocalFolder(directory, name), Head(name, data[:HEAD].tobytes(), len(data))
+    folder, head = LocalFolder(directory, name), FileStart(name, data[:HEAD].tobytes(), len(data))
     return read_gguf(folder, head).tensors if container == "gguf" else read_safetensors(folder, head, 0)
 
 

@@ -19,7 +19,7 @@ from enginecheck.refusals import Notice, Program, Report
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.repair import companions, measuring
 from enginecheck.repair.casting import Caster
-from enginecheck.repair.distill import FORMATS, DistillError, Settings
+from enginecheck.repair.distill import FORMATS, DistillError, DistillSettings
 from enginecheck.repair.planning import as_draft, planned
 from enginecheck.repair.result import Fixed, NotFixed
 from enginecheck.repair.training import Curve, Lesson
@@ -45,7 +45,7 @@ def fix(
     max_kl: float | None = None,
     distill: Source | None = None,
     steps: int | None = None,
-    seconds: float = Settings.seconds,
+    seconds: float = DistillSettings.seconds,
     force: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
@@ -85,7 +85,7 @@ def fix(
             inexact = not all(rewrite.exact for rewrite in found.rewrites)
             lesson = None
             if distill is not None and inexact:
-                lesson = Lesson(plan.original, found, _read(distill), Settings(steps=steps, seconds=seconds))
+                lesson = Lesson(plan.original, found, _read(distill), DistillSettings(steps=steps, seconds=seconds))
                 found = found.noting("fix.distill", "train the result against the original", exact=False)
             if text is not None:
                 sample = measuring.held_out(plan.original, _read(text), Path(text).name)

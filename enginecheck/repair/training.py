@@ -8,7 +8,7 @@ import numpy as np
 
 from enginecheck.loader import Progress
 from enginecheck.repair import measuring
-from enginecheck.repair.distill import FORMATS, Event, Model, Settings, distill, require_gradients, windows
+from enginecheck.repair.distill import FORMATS, DistillSettings, Event, Network, distill, require_gradients, windows
 from enginecheck.repair.result import Distillation
 from enginecheck.writer import tensors
 from enginecheck.writer.drafts import Draft
@@ -18,16 +18,16 @@ Curve = Callable[[int, float], object]
 """Told the number of steps taken, and the KL on held-out text after them."""
 
 
-def _model(draft: Draft) -> Model:
+def _model(draft: Draft) -> Network:
     if not (draft.examined.plan and draft.examined.traced.generates):
         raise FixError("only a language model can be distilled")
-    return Model(draft.examined.plan.graph, draft)
+    return Network(draft.examined.plan.graph, draft)
 
 
 class Lesson:
     """Whatever stands in the way of a distillation is raised here, before any work starts."""
 
-    def __init__(self, teacher: Draft, student: Draft, text: str, settings: Settings) -> None:
+    def __init__(self, teacher: Draft, student: Draft, text: str, settings: DistillSettings) -> None:
         require_gradients(_model(student).graph)
         if not (codec := measuring.codec_of(teacher)):
             raise FixError("--distill needs the source's tokenizer, and it has no usable one")

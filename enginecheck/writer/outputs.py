@@ -9,7 +9,7 @@ from pathlib import Path
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.containers.shards import INDEX
 from enginecheck.loader.sources.folders import LocalFolder
-from enginecheck.loader.wording import listed
+from enginecheck.refusals.words import listed
 from enginecheck.writer.records import FixError
 from enginecheck.writer.writers import TEMPLATES, is_loaded
 

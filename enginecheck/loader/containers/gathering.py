@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress, TensorInfo
 from enginecheck.loader.sources.folders import Folder
-from enginecheck.loader.wording import listed, shown
+from enginecheck.refusals.words import listed, shown
 
 
 def gather(

@@ -9,8 +9,8 @@ from enginecheck.loader.checkpoint import Digest, TensorInfo
 from enginecheck.loader.containers.gguf_values import REMEDY, Cursor
 from enginecheck.loader.faults import Damaged, truncated
 from enginecheck.loader.formats.types import GGML_TYPES
-from enginecheck.loader.sources.folders import Folder, Head
-from enginecheck.loader.wording import shown
+from enginecheck.loader.sources.folders import FileStart, Folder
+from enginecheck.refusals.words import shown
 
 _LONGEST_NAME = 63
 _MOST_AXES = 4
@@ -33,7 +33,7 @@ class _Entry(NamedTuple):
     nbytes: int | None  # None for a type that we do not know
 
 
-def read_gguf(folder: Folder, head: Head) -> GgufFile:
+def read_gguf(folder: Folder, head: FileStart) -> GgufFile:
     """The header of a file that begins with GGUF's magic."""
     cursor = Cursor(folder, head)
     _check_version(cursor.unpack("4xI")[0])

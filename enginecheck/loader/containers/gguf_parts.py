@@ -10,13 +10,13 @@ from enginecheck.loader.containers.gguf_values import REMEDY
 from enginecheck.loader.containers.sniff import kind_of
 from enginecheck.loader.faults import Damaged
 from enginecheck.loader.filenames import GGUF_PART
-from enginecheck.loader.sources.folders import Folder, Head
-from enginecheck.loader.wording import shown
+from enginecheck.loader.sources.folders import FileStart, Folder
+from enginecheck.refusals.words import shown
 
 _SPLIT_TYPES = {"split.no": "u16", "split.count": "u16", "split.tensors.count": "i32"}
 
 
-def open_gguf(folder: Folder, head: Head, progress: Progress | None) -> Checkpoint:
+def open_gguf(folder: Folder, head: FileStart, progress: Progress | None) -> Checkpoint:
     """The whole checkpoint that a file belongs to."""
     with folder.blaming(head.name):
         given = read_gguf(folder, head)

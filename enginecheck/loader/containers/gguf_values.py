@@ -8,8 +8,8 @@ from typing import Any
 
 from enginecheck.loader import limits
 from enginecheck.loader.faults import Damaged, truncated
-from enginecheck.loader.sources.folders import Folder, Head
-from enginecheck.loader.wording import shown
+from enginecheck.loader.sources.folders import FileStart, Folder
+from enginecheck.refusals.words import shown
 
 REMEDY = "Download or convert it again."
 
@@ -76,7 +76,7 @@ def _strings(data: bytes) -> list[str]:
 class Cursor:
     """Reads a header front to back."""
 
-    def __init__(self, folder: Folder, head: Head) -> None:
+    def __init__(self, folder: Folder, head: FileStart) -> None:
         self._folder = folder
         self._head = head
         self._data = bytearray(head.data)

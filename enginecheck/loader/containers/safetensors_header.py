@@ -14,8 +14,8 @@ from enginecheck.loader.checkpoint import TensorInfo
 from enginecheck.loader.faults import Damaged, truncated
 from enginecheck.loader.formats.types import SAFETENSORS_BITS
 from enginecheck.loader.jsontext import Pairs, parse_object
-from enginecheck.loader.sources.folders import Folder, Head
-from enginecheck.loader.wording import shown
+from enginecheck.loader.sources.folders import FileStart, Folder
+from enginecheck.refusals.words import shown
 
 _METADATA = "__metadata__"
 _REMEDY = "Download or export it again."
@@ -45,7 +45,7 @@ class _Table(NamedTuple):
     ends: list[int]
 
 
-def read_safetensors(folder: Folder, head: Head, file: int) -> dict[str, TensorInfo]:
+def read_safetensors(folder: Folder, head: FileStart, file: int) -> dict[str, TensorInfo]:
     """The tensors of a file, which is number `file` of its checkpoint."""
     length = int.from_bytes(head.data[:8], "little")
     start = 8 + length

@@ -13,9 +13,9 @@ from enginecheck.loader.containers.sniff import kind_of
 from enginecheck.loader.faults import Damaged
 from enginecheck.loader.filenames import is_inside
 from enginecheck.loader.jsontext import parse_file
-from enginecheck.loader.sources.folders import Folder, Head
-from enginecheck.loader.wording import listed, shown
+from enginecheck.loader.sources.folders import FileStart, Folder
 from enginecheck.refusals import CheckpointError, Findings
+from enginecheck.refusals.words import listed, shown
 
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
@@ -141,7 +141,7 @@ def _read_index(folder: Folder, name: str, findings: Findings) -> Shards:
 
 
 def read_shards(
-    folder: Folder, shards: Shards, known: Head, findings: Findings, progress: Progress | None
+    folder: Folder, shards: Shards, known: FileStart, findings: Findings, progress: Progress | None
 ) -> dict[str, TensorInfo]:
     """Every shard's tensors. `known` is a file whose start has been read already."""
     numbers = {name: number for number, name in enumerate(shards.files)}

@@ -7,7 +7,7 @@ from typing import Literal
 from enginecheck.loader.faults import Damaged
 from enginecheck.loader.filenames import has_file_ending
 from enginecheck.loader.other_files import AGAIN, NO_CHECKPOINT, reject_other_file
-from enginecheck.loader.sources.folders import Head
+from enginecheck.loader.sources.folders import FileStart
 
 _TEXTS = {
     ".md": "Markdown text",
@@ -18,7 +18,7 @@ _TEXTS = {
 }
 
 
-def kind_of(head: Head) -> Literal["gguf", "safetensors", "json"]:
+def kind_of(head: FileStart) -> Literal["gguf", "safetensors", "json"]:
     """The container, or `Damaged` with what the file is instead."""
     data = head.data
     if data.startswith(b"GGUF") and (head.size == 4 or _as_text(data) is None):

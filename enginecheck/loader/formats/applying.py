@@ -7,8 +7,8 @@ from enginecheck.loader.formats.declared import INVALID, declared_scheme
 from enginecheck.loader.formats.folding import Folding
 from enginecheck.loader.formats.layout import Scheme
 from enginecheck.loader.formats.methods import AUTO_FP8
+from enginecheck.loader.formats.quant_config import note_activations
 from enginecheck.loader.formats.refused import Modules, fold_refused, guess_scheme, quantised_modules, with_others
-from enginecheck.loader.formats.settings import note_activations
 from enginecheck.refusals import Format
 
 # These round activations or the cache, and leave the weights' meaning alone.

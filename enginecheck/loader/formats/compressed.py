@@ -5,7 +5,7 @@ import re
 from enginecheck.loader.formats import recipes
 from enginecheck.loader.formats.layout import BY_CHANNEL, BY_TENSOR, Layout, Layouts, Scheme, Unsupported, microscaled
 from enginecheck.loader.formats.patterns import by_name
-from enginecheck.loader.formats.settings import Settings
+from enginecheck.loader.formats.quant_config import QuantConfig
 from enginecheck.refusals import Program
 
 _UNPACKED = ("naive-quantized", "int-quantized", "float-quantized")
@@ -15,7 +15,7 @@ _RECIPE = ("observer", "observer_kwargs", "scale_dtype", "zp_dtype")
 _EMBEDDING = re.compile(r"embed(?!_out)[^.]*$|(^|\.)w[tp]e$")
 
 
-def compressed_tensors(block: Settings) -> Scheme:
+def compressed_tensors(block: QuantConfig) -> Scheme:
     """Groups of modules, each with its own layout."""
     sparsity = block.inner("sparsity_config").word("format", "dense")
     if sparsity != "dense":
@@ -58,7 +58,7 @@ def compressed_tensors(block: Settings) -> Scheme:
     return Scheme(" and ".join(formats) or "compressed-tensors", block.key, layouts, strict=True, embeddings=True)
 
 
-def _group(group: Settings, storage: str) -> Layouts:
+def _group(group: QuantConfig, storage: str) -> Layouts:
     storage = group.word("format", storage)
     for name in ("input_activations", "output_activations"):
         if group.get(name):
@@ -68,7 +68,7 @@ def _group(group: Settings, storage: str) -> Layouts:
     return layouts
 
 
-def _weights(weights: Settings, storage: str) -> Layouts:
+def _weights(weights: QuantConfig, storage: str) -> Layouts:
     kind, bits = weights.word("type", "int"), weights.typed("num_bits", 8)
     if storage not in (*_UNPACKED, *_UNDECIDED, "pack-quantized"):
         name = _NAMES.get(storage, f"compressed-tensors {storage}")
@@ -93,7 +93,7 @@ def _weights(weights: Settings, storage: str) -> Layouts:
     return tuple(Layout("PACKED_INT", tile, bits, packed=each, zeros=zeros, reordered=reordered) for each in packings)
 
 
-def _tile(weights: Settings) -> tuple[int, int]:
+def _tile(weights: QuantConfig) -> tuple[int, int]:
     group, block = weights.get("group_size"), weights.tile("block_structure")
     implied = "tensor" if group is None else "channel" if group == -1 else "group"
     strategy = weights.word("strategy", implied)

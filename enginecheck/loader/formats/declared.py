@@ -8,13 +8,13 @@ from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.formats import methods
 from enginecheck.loader.formats.compressed import compressed_tensors
 from enginecheck.loader.formats.layout import Invalid, Scheme, Unsupported
-from enginecheck.loader.formats.settings import Settings
+from enginecheck.loader.formats.quant_config import QuantConfig
 from enginecheck.refusals import Findings, Program
 
 INVALID = "invalid"
 """The name of a scheme whose block has already been refused."""
 
-_METHODS: dict[str, Callable[[Settings], Scheme]] = {
+_METHODS: dict[str, Callable[[QuantConfig], Scheme]] = {
     "awq": methods.awq,
     "compressed-tensors": compressed_tensors,
     "fbgemm_fp8": methods.fbgemm_fp8,
@@ -41,7 +41,7 @@ def declared_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats
             key, values, method = _side_file(checkpoint)
             if not key:
                 return None
-        block = Settings(values, key, found)
+        block = QuantConfig(values, key, found)
         method = method if method == "MLX" else _method(block, method)
         if method == "fp8" and config.get("expert_dtype") == "fp4":
             raise Unsupported("FP8 with FP4 experts")
@@ -65,7 +65,7 @@ def declared_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats
     return scheme
 
 
-def _read(method: str, block: Settings) -> Scheme:
+def _read(method: str, block: QuantConfig) -> Scheme:
     if method in _METHODS:
         return _METHODS[method](block)
     from enginecheck.loader.formats.undecodable import METHODS
@@ -90,7 +90,7 @@ def _side_file(checkpoint: Checkpoint) -> tuple[str, object, str]:
     return "", None, ""
 
 
-def _method(block: Settings, default: str) -> str:
+def _method(block: QuantConfig, default: str) -> str:
     if block.get("load_in_4bit") or block.get("load_in_8bit"):
         return "bitsandbytes"
     # Taken as written: transformers skips "GPTQ" as an unknown method.

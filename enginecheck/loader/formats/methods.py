@@ -3,7 +3,7 @@
 from enginecheck.loader.formats import recipes
 from enginecheck.loader.formats.layout import BY_CHANNEL, BY_TENSOR, Layout, Layouts, Scheme, Unsupported, microscaled
 from enginecheck.loader.formats.patterns import Matcher, by_boundary, by_expression, by_wildcard
-from enginecheck.loader.formats.settings import Settings
+from enginecheck.loader.formats.quant_config import QuantConfig
 
 AUTO_FP8 = Layout("FP8", BY_TENSOR, scale="weight_scale", scale_bytes=4)
 """AutoFP8 and vLLM write this under the method "fp8", where transformers looks for weight_scale_inv."""
@@ -12,7 +12,7 @@ _INTEGER_TYPES = ("int", "int_sym", "int_asym")
 _MODELOPT_TILES = {"fp8": BY_TENSOR, "fp8_per_channel_per_token": BY_CHANNEL, "fp8_pb_wo": (128, 128)}
 
 
-def fp8(block: Settings) -> Scheme:
+def fp8(block: QuantConfig) -> Scheme:
     """DeepSeek's and transformers' FP8, by block or by tensor, and AutoFP8's."""
     if block.word("expert_dtype", "fp8", ("fp8", "fp4")) == "fp4":
         raise Unsupported("FP8 with FP4 experts")
@@ -37,7 +37,7 @@ def fp8(block: Settings) -> Scheme:
     return _scheme("FP8", block, layouts, kept, usually_kept=_is_head)
 
 
-def _auto_round_fp8(block: Settings, tile: tuple[int, int] | None) -> None:
+def _auto_round_fp8(block: QuantConfig, tile: tuple[int, int] | None) -> None:
     """AutoRound repeats the format under keys of its own, which must agree with the method's."""
     if block.typed("bits", 8) != 8:
         raise block.invalid("bits", "but FP8 has 8")
@@ -49,7 +49,7 @@ def _auto_round_fp8(block: Settings, tile: tuple[int, int] | None) -> None:
     recipes.read_extra_config(block, 8)
 
 
-def fbgemm_fp8(block: Settings) -> Scheme:
+def fbgemm_fp8(block: QuantConfig) -> Scheme:
     """Meta's FP8, by channel."""
     block.note_activations("activation_scale_ub")
     kept = kept_modules(block, default=("lm_head",))
@@ -57,14 +57,14 @@ def fbgemm_fp8(block: Settings) -> Scheme:
     return _scheme("FP8", block, (Layout("FP8", BY_CHANNEL, scale_bytes=4),), kept)._replace(strict=True)
 
 
-def mxfp4(block: Settings) -> Scheme:
+def mxfp4(block: QuantConfig) -> Scheme:
     """The experts of gpt_oss."""
     kept = kept_modules(block)
     block.close(("dequantize",))
     return _scheme("MXFP4", block, (microscaled("mxfp4"),), kept, usually_kept=lambda name: ".experts." not in name)
 
 
-def modelopt(block: Settings) -> Scheme:
+def modelopt(block: QuantConfig) -> Scheme:
     """NVIDIA's ModelOpt, from config.json or hf_quant_config.json. `quant_algo` rules; the groups only repeat it."""
     algorithm = block.word("quant_algo", "")
     if algorithm and algorithm not in _MODELOPT_TILES:
@@ -91,7 +91,7 @@ def modelopt(block: Settings) -> Scheme:
     return Scheme("ModelOpt", block.key, layouts)
 
 
-def _modelopt_layouts(block: Settings) -> Layouts:
+def _modelopt_layouts(block: QuantConfig) -> Layouts:
     algorithm = block.word("quant_algo", "")
     if algorithm in _MODELOPT_TILES:
         return (Layout("FP8", _MODELOPT_TILES[algorithm], squeezed=True, scale_bytes=4),)
@@ -104,7 +104,7 @@ def _modelopt_layouts(block: Settings) -> Layouts:
     raise Unsupported(f"ModelOpt {algorithm.upper()}")
 
 
-def awq(block: Settings) -> Scheme:
+def awq(block: QuantConfig) -> Scheme:
     """AutoAWQ's GEMM layout. `w_bit` and `q_group_size` are its spellings in quant_config.json."""
     version = block.word("version", block.word("format", block.word("checkpoint_format", "gemm")))
     if block.get("backend") == "llm-awq":
@@ -117,7 +117,7 @@ def awq(block: Settings) -> Scheme:
     return _integers("AWQ", block, Layout("AWQ", (1, group), bits, "scales", packed=True, zeros=True, scale_bytes=2))
 
 
-def gptq(block: Settings) -> Scheme:
+def gptq(block: QuantConfig) -> Scheme:
     """GPTQ, as AutoGPTQ, Optimum and GPTQModel write it."""
     version = block.word("checkpoint_format", block.word("format", "gptq"))
     if block.get("is_marlin_format"):
@@ -131,7 +131,7 @@ def gptq(block: Settings) -> Scheme:
     return _integers("GPTQ", block, _overridden(base, block))
 
 
-def _overridden(base: Layout, block: Settings) -> Layout:
+def _overridden(base: Layout, block: QuantConfig) -> Layout:
     bits = block.typed("bits", base.bits)
     if bits not in ((2, 3, 4, 8) if base.format == "GPTQ" else (4,)):
         block.cannot_decode(f"{base.format} of {bits} bits")
@@ -139,7 +139,7 @@ def _overridden(base: Layout, block: Settings) -> Layout:
     return base._replace(bits=bits, tile=tile, reordered=block.typed("desc_act", base.reordered))
 
 
-def _integers(name: str, block: Settings, layout: Layout) -> Scheme:
+def _integers(name: str, block: QuantConfig, layout: Layout) -> Scheme:
     """What GPTQ and AWQ share: which modules are quantised, and GPTQModel's overrides for some of them."""
     if (word := block.word("pack_dtype", "int32")) != "int32":
         block.cannot_decode(f"{name} packed in {word}")
@@ -172,7 +172,7 @@ def _integers(name: str, block: Settings, layout: Layout) -> Scheme:
     return Scheme(name, block.key, layouts, strict=True)
 
 
-def _dynamic(block: Settings, base: Layout) -> list[tuple[Matcher, Layouts]]:
+def _dynamic(block: QuantConfig, base: Layout) -> list[tuple[Matcher, Layouts]]:
     """The first pattern that matches decides: "-:" leaves a module in floats, any other overrides settings."""
     overrides: list[tuple[Matcher, Layouts]] = []
     for pattern in block.values:
@@ -188,7 +188,7 @@ def _dynamic(block: Settings, base: Layout) -> list[tuple[Matcher, Layouts]]:
     return overrides
 
 
-def kept_modules(block: Settings, name: str = "modules_to_not_convert", default: tuple[str, ...] = ()) -> Matcher:
+def kept_modules(block: QuantConfig, name: str = "modules_to_not_convert", default: tuple[str, ...] = ()) -> Matcher:
     """The modules that a list leaves in floats, as transformers reads it."""
     return by_boundary(default if block.get(name) is None else block.names(name), block.path(name))
 
@@ -198,7 +198,7 @@ def _is_head(module: str) -> bool:
 
 
 def _scheme(
-    name: str, block: Settings, layouts: Layouts, kept: Matcher, usually_kept: Matcher = lambda _: False
+    name: str, block: QuantConfig, layouts: Layouts, kept: Matcher, usually_kept: Matcher = lambda _: False
 ) -> Scheme:
     """`usually_kept` are the modules that the makers leave in floats without listing them."""
 

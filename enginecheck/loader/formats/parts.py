@@ -16,7 +16,7 @@ _DEEPSEEK_SCALES = ("weight_scale_inv", "scale")
 _INDICES = ("I32", "I64")
 
 
-class Part(NamedTuple):
+class StoredPart(NamedTuple):
     """One expected tensor. The first of `shapes` is the usual one; with none, any shape will do."""
 
     role: str
@@ -30,7 +30,7 @@ class Fault(NamedTuple):
 
     what: str
     piece: str
-    part: Part | None = None
+    part: StoredPart | None = None
 
 
 class Fit(NamedTuple):
@@ -47,13 +47,13 @@ def best_fit(layouts: Layouts, module: Module, stacked: bool) -> Fit:
     return min((_fit(layout, module, stacked) for layout in layouts), key=lambda fit: len(fit.faults))
 
 
-def values_of(layout: Layout) -> tuple[str, Part]:
+def values_of(layout: Layout) -> tuple[str, StoredPart]:
     """The piece that holds the values, and its formats."""
     if layout.format == "MXFP4":
-        return "blocks", Part("values", ("U8",))
+        return "blocks", StoredPart("values", ("U8",))
     if layout.packed:
-        return "weight_packed" if layout.format == "PACKED_INT" else "qweight", Part("values", _WORDS)
-    return "weight", Part("values", FP8_TYPES if layout.format == "FP8" else ("I8",))
+        return "weight_packed" if layout.format == "PACKED_INT" else "qweight", StoredPart("values", _WORDS)
+    return "weight", StoredPart("values", FP8_TYPES if layout.format == "FP8" else ("I8",))
 
 
 def _fit(layout: Layout, module: Module, stacked: bool) -> Fit:
@@ -88,7 +88,7 @@ def _badly_ragged(layout: Layout, shape: Dims) -> bool:
     return bool(ragged) and layout.tile[0] == 1 and layout.format != "GPTQ"
 
 
-def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, Part]]:
+def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, StoredPart]]:
     """FP8 and the integers of compressed-tensors."""
     *bank, rows, width = stored
     columns = _packed_columns(layout, width, module) if layout.packed else width
@@ -101,17 +101,17 @@ def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict
         grids += ((down,) if across == 1 else (down, across), (down, 1, across, 1))
     exponents = ("U8", "F8_E8M0") if layout.scale in _DEEPSEEK_SCALES else ()
     expected = {
-        values_of(layout)[0]: Part("values", (), (stored,)),
-        layout.scale: Part("scales", (*FLOATS, *exponents), grids),
+        values_of(layout)[0]: StoredPart("values", (), (stored,)),
+        layout.scale: StoredPart("scales", (*FLOATS, *exponents), grids),
     }
     if layout.packed:
-        expected["weight_shape"] = Part("shape", _INDICES, ((len(shape),),))
+        expected["weight_shape"] = StoredPart("shape", _INDICES, ((len(shape),),))
     if layout.zeros and layout.zeros_are_packed:
-        expected["weight_zero_point"] = Part("zeros", _WORDS, ((_words(rows, layout.bits), across),))
+        expected["weight_zero_point"] = StoredPart("zeros", _WORDS, ((_words(rows, layout.bits), across),))
     elif layout.zeros:
-        expected["weight_zero_point"] = Part("zeros", ("I8",), grids)
+        expected["weight_zero_point"] = StoredPart("zeros", ("I8",), grids)
     if layout.reordered:
-        expected["weight_g_idx"] = Part("order", _INDICES, ((columns,),))
+        expected["weight_g_idx"] = StoredPart("order", _INDICES, ((columns,),))
     return shape, expected
 
 
@@ -122,7 +122,7 @@ def _packed_columns(layout: Layout, words: int, module: Module) -> int:
     return columns if columns and _words(columns, layout.bits) == words else most
 
 
-def _column_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, Part]]:
+def _column_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, StoredPart]]:
     """GPTQ packs the values along the input and AWQ along the output. Both pack the zeros along the output."""
     if layout.format == "GPTQ":
         rows, columns = stored[1], stored[0] * 32 // layout.bits
@@ -130,20 +130,20 @@ def _column_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, d
         rows, columns = stored[1] * 32 // layout.bits, stored[0]
     groups = tiles(columns, layout.tile[1])
     expected = {
-        "qweight": Part("values", (), (stored,)),
-        "scales": Part("scales", FLOATS, ((groups, rows),)),
-        "qzeros": Part("zeros", _WORDS, ((groups, _words(rows, layout.bits)),)),
+        "qweight": StoredPart("values", (), (stored,)),
+        "scales": StoredPart("scales", FLOATS, ((groups, rows),)),
+        "qzeros": StoredPart("zeros", _WORDS, ((groups, _words(rows, layout.bits)),)),
     }
     if layout.format == "GPTQ":
-        expected["g_idx"] = Part("order", _INDICES, ((columns,),), optional=not layout.reordered)
+        expected["g_idx"] = StoredPart("order", _INDICES, ((columns,),), optional=not layout.reordered)
     return (rows, columns), expected
 
 
-def _mxfp4(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, Part]]:
+def _mxfp4(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, StoredPart]]:
     experts, rows, blocks, _ = stored
     expected = {
-        "blocks": Part("values", (), ((experts, rows, blocks, 16),)),
-        "scales": Part("scales", ("U8",), ((experts, rows, blocks),)),
+        "blocks": StoredPart("values", (), ((experts, rows, blocks, 16),)),
+        "scales": StoredPart("scales", ("U8",), ((experts, rows, blocks),)),
     }
     return (experts, rows, blocks * 32), expected
 

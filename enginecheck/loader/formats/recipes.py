@@ -1,6 +1,6 @@
 """Keys that record how a quantiser found the weights, or which kernel to pick. None changes what the tensors mean."""
 
-from enginecheck.loader.formats.settings import Settings
+from enginecheck.loader.formats.quant_config import QuantConfig
 
 
 def _keys(text: str) -> frozenset[str]:
@@ -33,7 +33,7 @@ INTEGERS = AUTO_ROUND | _keys(
 _ROTATIONS = ("rotation", "rotation_config", "rotation_configs", "hadamard_config", "spinquant_config")
 
 
-def read_shared(block: Settings) -> None:
+def read_shared(block: QuantConfig) -> None:
     """Read what AutoRound and GPTQModel add to any method's block and is more than a recipe."""
     for name in _ROTATIONS:
         block.forbid(name, "rotates the weights")
@@ -45,7 +45,7 @@ def read_shared(block: Settings) -> None:
             block.note_activations(name)
 
 
-def read_extra_config(block: Settings, bits: int) -> None:
+def read_extra_config(block: QuantConfig, bits: int) -> None:
     """AutoRound's settings for single modules. Only its own loader reads them, so they may not change the width."""
     modules = block.inner("extra_config")
     for name in modules.values:

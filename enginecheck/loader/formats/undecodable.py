@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from enginecheck.loader.formats.layout import BY_CHANNEL, Layout, Layouts, Scheme, Unsupported, microscaled
 from enginecheck.loader.formats.methods import kept_modules
 from enginecheck.loader.formats.patterns import by_expression
-from enginecheck.loader.formats.settings import Settings
+from enginecheck.loader.formats.quant_config import QuantConfig
 
 _EXPERT = re.compile(r"\.experts\.\d+\.")
 _MLX_MATRICES = {"w1": "gate_proj", "w2": "down_proj", "w3": "up_proj"}
 
 
-def bitsandbytes(block: Settings) -> Scheme:
+def bitsandbytes(block: QuantConfig) -> Scheme:
     """Four bits with a float32 scale for each 64 values, which may be quantised in turn, or int8 by channel."""
     if block.get("load_in_8bit") or block.get("_load_in_8bit"):
         layout = Layout("bitsandbytes", BY_CHANNEL, scale_bytes=4)
@@ -22,10 +22,10 @@ def bitsandbytes(block: Settings) -> Scheme:
     return _uniform(block, layout, "llm_int8_skip_modules")
 
 
-def mlx(block: Settings) -> Scheme:
+def mlx(block: QuantConfig) -> Scheme:
     """One setting for every matrix and embedding, and others under the names that MLX gives the modules."""
 
-    def read(settings: Settings) -> Layouts:
+    def read(settings: QuantConfig) -> Layouts:
         if (mode := settings.word("mode", "affine")) != "affine":
             return (microscaled(mode),)
         # A scale and a bias of 16 bits each.
@@ -42,10 +42,10 @@ def mlx(block: Settings) -> Scheme:
     return Scheme("MLX", block.key, layouts, embeddings=True)
 
 
-def auto_round(block: Settings) -> Scheme:
+def auto_round(block: QuantConfig) -> Scheme:
     """AutoRound's own method: the modules of some stacks of layers, and others as `extra_config` names them."""
 
-    def read(settings: Settings) -> Layouts:
+    def read(settings: QuantConfig) -> Layouts:
         bits = settings.typed("bits", block.typed("bits", 4))
         kind = settings.word("data_type", block.word("data_type", "int"))
         if bits >= 16:
@@ -72,7 +72,7 @@ def auto_round(block: Settings) -> Scheme:
     return Scheme("auto-round", block.key, layouts)
 
 
-def hqq(block: Settings) -> Scheme:
+def hqq(block: QuantConfig) -> Scheme:
     """A scale and a zero of 16 bits for each group."""
     weights = block.inner("quant_config").inner("weight_quant_params")
     if not weights.values:
@@ -81,18 +81,18 @@ def hqq(block: Settings) -> Scheme:
     return _uniform(block, layout, "skip_modules")
 
 
-def quanto(block: Settings) -> Scheme:
+def quanto(block: QuantConfig) -> Scheme:
     """Eight bits by channel, or fewer with a scale and a shift for each 128 values."""
     bits = int(block.word("weights", "int8", ("float8", "int8", "int4", "int2"))[-1])
     return _uniform(block, Layout("quanto", BY_CHANNEL if bits == 8 else (1, 128), bits, scale_bytes=4))
 
 
-def _uniform(block: Settings, layout: Layout, listed_in: str = "modules_to_not_convert") -> Scheme:
+def _uniform(block: QuantConfig, layout: Layout, listed_in: str = "modules_to_not_convert") -> Scheme:
     kept = kept_modules(block, listed_in, ("lm_head",))
     return Scheme(layout.format, block.key, lambda module: () if kept(module) else (layout,))
 
 
-METHODS: dict[str, Callable[[Settings], Scheme]] = {
+METHODS: dict[str, Callable[[QuantConfig], Scheme]] = {
     "auto-round": auto_round,
     "bitsandbytes": bitsandbytes,
     "eetq": lambda block: _uniform(block, Layout("eetq", BY_CHANNEL)),

@@ -12,15 +12,15 @@ from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Modelfile, Progress
 from enginecheck.loader.faults import Damaged, cannot_read, truncated
 from enginecheck.loader.filenames import is_inside
-from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
+from enginecheck.refusals.words import shown
 
 T = TypeVar("T")
 
 HEAD = 1 << 16  # holds most headers of a shard whole
 
 
-class Head(NamedTuple):
+class FileStart(NamedTuple):
     """A file's first bytes, and its whole size."""
 
     name: str
@@ -42,7 +42,7 @@ class Folder(ABC):
         """The files in the folder, sorted; None where there is no way to list them."""
 
     @abstractmethod
-    def head(self, name: str, size: int = HEAD) -> Head | None:
+    def head(self, name: str, size: int = HEAD) -> FileStart | None:
         """Up to `size` bytes from the start of a file; None if it is not there."""
 
     @abstractmethod
@@ -76,7 +76,7 @@ class Folder(ABC):
             )
         return self.prefix(head, head.size)
 
-    def prefix(self, head: Head, size: int) -> bytes:
+    def prefix(self, head: FileStart, size: int) -> bytes:
         """The first `size` bytes of a file, reading only those that `head` lacks."""
         have = len(head.data)
         return head.data[:size] if size <= have else head.data + self.read_range(head.name, have, size - have)
@@ -147,11 +147,11 @@ class LocalFolder(Folder):
     def on_disk(self) -> str | None:
         return self._path
 
-    def head(self, name: str, size: int = HEAD) -> Head | None:
+    def head(self, name: str, size: int = HEAD) -> FileStart | None:
         if not os.path.lexists(self._join(name)):
             return None
         with self._open(name) as file:
-            return Head(name, file.read(size), os.fstat(file.fileno()).st_size)
+            return FileStart(name, file.read(size), os.fstat(file.fileno()).st_size)
 
     def read_range(self, name: str, offset: int, size: int) -> bytes:
         with self._open(name) as file:

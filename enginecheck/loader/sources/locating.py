@@ -7,9 +7,9 @@ from contextlib import suppress
 from enginecheck.loader.faults import cannot_read
 from enginecheck.loader.filenames import has_file_ending
 from enginecheck.loader.sources.folders import LocalFolder, Place
-from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
 from enginecheck.refusals.addresses import split_userinfo, without_secrets
+from enginecheck.refusals.words import shown
 
 Source = str | os.PathLike[str]
 

@@ -9,8 +9,8 @@ from enginecheck.loader import limits
 from enginecheck.loader.faults import Damaged
 from enginecheck.loader.jsontext import parse_file
 from enginecheck.loader.sources.folders import LocalFolder, Place
-from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings, Program
+from enginecheck.refusals.words import shown
 
 _STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models", "/var/lib/ollama/models")
 _NAME = r"(?a)(?:(?:(\w[\w.:-]*)/)?(\w[\w.-]*)/)?(\w[\w.-]*)(?::(\w[\w.-]*))?"

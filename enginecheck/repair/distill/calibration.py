@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from enginecheck.program import TracedTensor
 from enginecheck.program.reference import Array
 from enginecheck.repair.distill.grids import Floats, Grid, half, inverse, nearest
-from enginecheck.repair.distill.models import Model, Values, stream
+from enginecheck.repair.distill.models import Network, Overlay, stream
 from enginecheck.repair.distill.rounding import Inputs, compensated
 from enginecheck.repair.distill.settings import DistillError
 from enginecheck.repair.distill.sites import Site, sites
@@ -34,7 +34,7 @@ class Rounded:
     grids: dict[str, Grid] = field(default_factory=dict)
     factors: dict[str, Floats] = field(default_factory=dict)
 
-    def values(self, name: str, model: Model) -> Floats:
+    def values(self, name: str, model: Network) -> Floats:
         """What stands for one of the model's weights."""
         values = self.grids[name].values() / self.factors.get(name, np.float32(1))
         return values.reshape(np.shape(model.weights[name]))
@@ -43,7 +43,7 @@ class Rounded:
 class _Run:
     """One model on one window."""
 
-    def __init__(self, model: Model, ids: Ids, kept: set[TracedTensor | None]) -> None:
+    def __init__(self, model: Network, ids: Ids, kept: set[TracedTensor | None]) -> None:
         self._steps, self._kept = stream(model, ids=ids), kept
         self._values: dict[TracedTensor | None, Array] = {}
 
@@ -57,7 +57,7 @@ class _Run:
         raise LookupError(f"the run has passed {site.names[0]}")
 
 
-def round_model(model: Model, formats: Mapping[str, str], windows: Ids, rounded: Rounded) -> Iterator[None]:
+def round_model(model: Network, formats: Mapping[str, str], windows: Ids, rounded: Rounded) -> Iterator[None]:
     """Fill `rounded`, pausing after each site. What it already has is kept."""
     places = sites(model.graph, formats)
     placed = {name for site in places for name in site.names}
@@ -66,7 +66,7 @@ def round_model(model: Model, formats: Mapping[str, str], windows: Ids, rounded:
     if len(rounded.grids) == len(formats):
         return
     current = {name: rounded.values(name, model) for name in formats if name not in placed}
-    student, kept = Model(model.graph, Values(model.weights, current)), {site.residual for site in places}
+    student, kept = Network(model.graph, Overlay(model.weights, current)), {site.residual for site in places}
     runs = [(_Run(model, ids, kept), _Run(student, ids, kept)) for ids in windows]
     for site in places:
         seen = ((*original.reach(site), *changed.reach(site)) for original, changed in runs)
@@ -87,7 +87,7 @@ def round_model(model: Model, formats: Mapping[str, str], windows: Ids, rounded:
         yield
 
 
-def round_rest(model: Model, formats: Mapping[str, str], rounded: Rounded) -> None:
+def round_rest(model: Network, formats: Mapping[str, str], rounded: Rounded) -> None:
     """Round what is not yet rounded, without looking at any text."""
     for name, format in formats.items():
         if name not in rounded.grids:
@@ -128,7 +128,7 @@ def _factors(matrix: Floats, moments: NDArray[np.float64]) -> Floats:
     return np.asarray((factors / np.median(factors)).clip(1 / 8, 8), np.float32)
 
 
-def folded(model: Model, formats: Mapping[str, str], rounded: Rounded) -> tuple[dict[str, Grid], dict[str, Floats]]:
+def folded(model: Network, formats: Mapping[str, str], rounded: Rounded) -> tuple[dict[str, Grid], dict[str, Floats]]:
     """The grids and the changed float weights, once the makers of each site's input have taken over its factors."""
     grids, floats = dict(rounded.grids), {}
     for site in sites(model.graph, formats):

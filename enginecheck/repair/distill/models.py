@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from enginecheck.compare.metrics import agreement, kl_divergence
 from enginecheck.program import Graph, TracedTensor, Tracer
 from enginecheck.program.gradients import sigmoid, without_rule
 from enginecheck.program.gradients_attention import bands, grouped, ungrouped
@@ -16,18 +17,16 @@ from enginecheck.program.tape import Tape
 from enginecheck.repair.distill.settings import DistillError
 from enginecheck.repair.distill.windows import Ids
 
-_CHUNK = 1 << 17  # logits that are compared at once, so that they stay in cache
-
 
 @dataclass(frozen=True)
-class Model:
+class Network:
     """A language model's graph, whose input is "ids", and its weights by the graph's names."""
 
     graph: Graph
     weights: Arrays
 
 
-class Divergence(NamedTuple):
+class Score(NamedTuple):
     """KL(teacher ‖ student) in nats a token, and the share of the tokens after which both favour the same one."""
 
     kl: float
@@ -44,7 +43,7 @@ def _attend(q: Array, k: Array, v: Array, sinks: Array | None, **attrs: Any) -> 
 _OPS: dict[str, Callable[..., Any]] = {**OPS, "attend": _attend, "silu": lambda x: x * sigmoid(x)}
 
 
-class Values:
+class Overlay:
     """Weights, with some values added or replaced."""
 
     def __init__(self, weights: Arrays, others: Mapping[str, Array]) -> None:
@@ -54,12 +53,12 @@ class Values:
         return self._others[name] if name in self._others else self._weights[name]
 
 
-def stream(model: Model, tape: Tape | None = None, **inputs: Array) -> Iterator[tuple[TracedTensor, Array]]:
+def stream(model: Network, tape: Tape | None = None, **inputs: Array) -> Iterator[tuple[TracedTensor, Array]]:
     """Each node with its value. A weight is looked up only when its node is reached."""
-    return steps(model.graph, Values(model.weights, inputs), tape, _OPS)
+    return steps(model.graph, Overlay(model.weights, inputs), tape, _OPS)
 
 
-def run(model: Model, tape: Tape | None = None, **inputs: Array) -> Array:
+def run(model: Network, tape: Tape | None = None, **inputs: Array) -> Array:
     """The model's output."""
     return deque(stream(model, tape, **inputs), maxlen=1)[0][1]
 
@@ -73,7 +72,7 @@ def require_gradients(graph: Graph) -> None:
 class Teacher:
     """A model that remembers what goes into its head for each window, which is far smaller than the logits."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Network) -> None:
         cut = next((node for node in reversed(model.graph.nodes) if node.op == "linear"), model.graph.output)
         cut = cut.inputs[0] if cut.op == "linear" else cut
         tracer = Tracer()
@@ -81,8 +80,8 @@ class Teacher:
         for node in model.graph:
             if node is not cut:
                 copies[node] = tracer.node(node.op, *(copies[each] for each in node.inputs), **node.attrs)
-        self._body = Model(Graph(cut), model.weights)
-        self._head = Model(Graph(copies[model.graph.output]), model.weights)
+        self._body = Network(Graph(cut), model.weights)
+        self._head = Network(Graph(copies[model.graph.output]), model.weights)
         self._hidden: dict[bytes, Array] = {}
 
     def logits(self, ids: Ids) -> Array:
@@ -92,40 +91,24 @@ class Teacher:
             self._hidden[key] = run(self._body, ids=ids)
         return run(self._head, ids=ids, hidden=self._hidden[key])
 
-    def measure(self, student: Model, sequences: Iterable[Ids]) -> Divergence:
+    def measure(self, student: Network, sequences: Iterable[Ids]) -> Score:
         """How far the student is, over all positions of all the sequences."""
         parts = [compare(self.logits(ids), run(student, ids=ids)) for ids in sequences]
         if not parts:
             raise DistillError("there is no text to compare the models on")
         tokens = [part.tokens for part in parts]
-        kl, agreement = np.average([part[:2] for part in parts], 0, tokens)
-        return Divergence(float(kl), float(agreement), sum(tokens))
+        kl, same = np.average([part[:2] for part in parts], 0, tokens)
+        return Score(float(kl), float(same), sum(tokens))
 
 
-def compare(want: Array, got: Array, grad: Array | None = None) -> Divergence:
+def compare(want: Array, got: Array, grad: Array | None = None) -> Score:
     """The divergence of two sets of logits. `grad`, which may be `got`, is set to the gradient of `kl` by `got`."""
     if want.shape != got.shape:
         raise DistillError(f"the teacher has {want.shape[-1]:,} tokens and the student {got.shape[-1]:,}")
-    kl, same, rows = 0.0, int((want.argmax(-1) == got.argmax(-1)).sum()), max(1, _CHUNK // want.shape[-1])
-    for start in range(0, len(want), rows):
-        (log_p, p), (log_q, q) = (_softmax(each[start : start + rows]) for each in (want, got))
-        kl += float(np.vecdot(p, log_p - log_q).sum())
-        if grad is not None:
-            grad[start : start + rows] = (q - p) / len(want)
-    return Divergence(max(kl / len(want), 0.0) if np.isfinite(kl) else np.inf, same / len(want), len(want))
+    same = agreement(want, got)  # before `got` is overwritten
+    return Score(kl_divergence(want, got, got.dtype, grad), same, len(want))
 
 
-def _softmax(logits: Array) -> tuple[Array, Array]:
-    """Log-probabilities and probabilities."""
-    logs = logits - logits.max(-1, keepdims=True)
-    # Products with subnormal numbers are many times slower, and a probability of e^-50 counts for nothing.
-    odds = np.exp(np.maximum(logs, -50))
-    total = odds.sum(-1, keepdims=True)
-    logs -= np.log(total)
-    odds /= total
-    return logs, odds
-
-
-def divergence(teacher: Model, student: Model, sequences: Iterable[Sequence[int]]) -> Divergence:
+def divergence(teacher: Network, student: Network, sequences: Iterable[Sequence[int]]) -> Score:
     """How far the student is from the teacher on these sequences of ids. Neither needs gradients."""
     return Teacher(teacher).measure(student, (np.array(ids, np.int64) for ids in sequences if len(ids)))

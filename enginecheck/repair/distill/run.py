@@ -14,8 +14,8 @@ from enginecheck.repair.distill import state as states
 from enginecheck.repair.distill.calibration import Rounded, folded, round_model, round_rest
 from enginecheck.repair.distill.decay import WeightDecay, WeightDecayConfig
 from enginecheck.repair.distill.grids import Floats, require_format
-from enginecheck.repair.distill.models import Divergence, Model, Teacher, require_gradients
-from enginecheck.repair.distill.settings import DistillError, Event, Settings
+from enginecheck.repair.distill.models import Network, Score, Teacher, require_gradients
+from enginecheck.repair.distill.settings import DistillError, DistillSettings, Event
 from enginecheck.repair.distill.student import Student
 from enginecheck.repair.distill.training import Training, schedule
 from enginecheck.repair.distill.windows import Ids, Windows, windows
@@ -32,8 +32,8 @@ class Distilled:
 
     blocks: dict[str, NDArray[np.uint8]]  # [rows, bytes a row]
     floats: dict[str, Floats]
-    before: Divergence  # on the held-out windows, after rounding and before training
-    after: Divergence
+    before: Score  # on the held-out windows, after rounding and before training
+    after: Score
     step: int
     steps: int
     curve: tuple[Event, ...]
@@ -65,11 +65,11 @@ class _Session:
 
 
 def distill(
-    teacher: Model,
-    student: Model,
+    teacher: Network,
+    student: Network,
     ids: Sequence[int],
     formats: Mapping[str, str] | None = None,
-    settings: Settings | None = None,
+    settings: DistillSettings | None = None,
     *,
     prefix: Sequence[int] = (),
     state: str | os.PathLike[str] | None = None,
@@ -79,7 +79,7 @@ def distill(
 
     `prefix` starts each window. A run resumes from the file `state` if that is its own, and leaves it there.
     """
-    started, formats, settings = time.monotonic(), dict(sorted((formats or {}).items())), settings or Settings()
+    started, formats, settings = time.monotonic(), dict(sorted((formats or {}).items())), settings or DistillSettings()
     require_gradients(student.graph)
     for name, format in formats.items():
         if name not in student.graph.weights:
@@ -122,7 +122,7 @@ def distill(
     )
 
 
-def _read(teacher: Model, student: Model) -> tuple[Model, Model]:
+def _read(teacher: Network, student: Network) -> tuple[Network, Network]:
     """Both models in memory. A weight that they have in common is held once."""
     read: list[dict[str, Floats]] = [{}, {}]
     for model, weights in zip((teacher, student), read, strict=True):
@@ -131,10 +131,10 @@ def _read(teacher: Model, student: Model) -> tuple[Model, Model]:
             if not np.isfinite(values).all():
                 raise DistillError(f"{name!r} has values that are not finite")
             weights[name] = read[0][name] if name in read[0] and np.array_equal(read[0][name], values) else values
-    return Model(teacher.graph, read[0]), Model(student.graph, read[1])
+    return Network(teacher.graph, read[0]), Network(student.graph, read[1])
 
 
-def _round(student: Model, formats: Mapping[str, str], text: Ids, rounded: Rounded, session: _Session) -> None:
+def _round(student: Network, formats: Mapping[str, str], text: Ids, rounded: Rounded, session: _Session) -> None:
     for _ in round_model(student, formats, text, rounded):
         done = len(rounded.grids) == len(formats)
         if done or session.lacks(0) or time.monotonic() - session.saved >= _SAVED_EVERY:
@@ -150,7 +150,7 @@ def _train(
     teacher: Teacher,
     student: Student,
     text: Windows,
-    settings: Settings,
+    settings: DistillSettings,
     unrounded: float,
     rounded: Rounded,
     resumed: Training | None,

@@ -10,7 +10,7 @@ class DistillError(ValueError):
 
 
 @dataclass(frozen=True)
-class Settings:
+class DistillSettings:
     """How to distil. The result depends on these and on nothing else, unless `seconds` runs out."""
 
     seed: int = 0

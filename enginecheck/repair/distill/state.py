@@ -13,8 +13,8 @@ import numpy as np
 
 from enginecheck.repair.distill.calibration import Rounded
 from enginecheck.repair.distill.grids import Grid
-from enginecheck.repair.distill.models import Divergence, Model
-from enginecheck.repair.distill.settings import DistillError, Event, Settings
+from enginecheck.repair.distill.models import Network, Score
+from enginecheck.repair.distill.settings import DistillError, DistillSettings, Event
 from enginecheck.repair.distill.training import Training
 
 _FORMAT = "0.1.0"  # changes only when an older state can no longer be resumed
@@ -23,7 +23,9 @@ _GRID = ("codes", "scales", "offsets")
 _TRAINING = ("changes", "means", "squares", "best")
 
 
-def fingerprint(models: Iterable[Model], arrays: Iterable[Any], formats: Mapping[str, str], settings: Settings) -> str:
+def fingerprint(
+    models: Iterable[Network], arrays: Iterable[Any], formats: Mapping[str, str], settings: DistillSettings
+) -> str:
     """A digest of everything that a run's result depends on."""
     values = {name: getattr(settings, name) for name in _SETTINGS} | {"seconds": 0}  # any time budget may resume
     spelled = ", ".join(f"{name}={value!r}" for name, value in values.items())
@@ -76,7 +78,7 @@ def load(path: Path, run: str, formats: Mapping[str, str]) -> tuple[Rounded, Tra
         if "training" in facts:
             before, after, best_step, step, unit, curve = facts["training"]
             changes, means, squares, best = (groups[part] for part in _TRAINING)
-            scores, events = (Divergence(*before), Divergence(*after)), [Event(*each) for each in curve]
+            scores, events = (Score(*before), Score(*after)), [Event(*each) for each in curve]
             training = Training(changes, means, squares, best, *scores, best_step, step, unit, events)
         return Rounded(grids, groups["factors"]), training
     except FileNotFoundError:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from enginecheck.repair.distill.grids import FORMATS, Floats, Grid, blocked
-from enginecheck.repair.distill.models import Model, Values
+from enginecheck.repair.distill.models import Network, Overlay
 
 Changes = Mapping[str, Floats]
 
@@ -67,13 +67,13 @@ class _Scales(NamedTuple):
 class Student:
     """With `grids`, their scales and the model's vectors are trained; without, all its weights."""
 
-    def __init__(self, model: Model, grids: Mapping[str, Grid], floats: Mapping[str, Floats]) -> None:
+    def __init__(self, model: Network, grids: Mapping[str, Grid], floats: Mapping[str, Floats]) -> None:
         self._graph, self._grids = model.graph, grids
         # Beside 4-bit matrices, an 8-bit one has nothing to win that is worth its gradient.
         coarse = {name: grid for name, grid in grids.items() if grid.format != "Q8_0"} or grids
         self._scales = {name: _Scales(grid, np.shape(model.weights[name])) for name, grid in coarse.items()}
         fixed = {name: grids[name].values().reshape(np.shape(model.weights[name])) for name in grids.keys() - coarse}
-        self._fixed = Values(model.weights, fixed)
+        self._fixed = Overlay(model.weights, fixed)
         # A small change to a rope's frequency is a large one at positions that training does not reach.
         divisors = {node.inputs[1].attrs.get("name") for node in model.graph if node.op == "rope" and node.inputs[1]}
         self._floats = {
@@ -83,10 +83,10 @@ class Student:
         }
         self.trained: dict[str, _Trained] = {**self._scales, **self._floats}
 
-    def model(self, changes: Changes) -> Model:
+    def model(self, changes: Changes) -> Network:
         """The model as it would be written, with its scales rounded to float16."""
         values = {name: each.values(changes[name]) for name, each in self.trained.items()}
-        return Model(self._graph, Values(self._fixed, values))
+        return Network(self._graph, Overlay(self._fixed, values))
 
     def blocks(self, changes: Changes) -> dict[str, np.typing.NDArray[np.uint8]]:
         """The ggml blocks of each quantised tensor."""

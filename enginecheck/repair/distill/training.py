@@ -8,7 +8,7 @@ import numpy as np
 from enginecheck.program.tape import Tape, backward
 from enginecheck.repair.distill.decay import WeightDecay
 from enginecheck.repair.distill.grids import Floats
-from enginecheck.repair.distill.models import Divergence, Teacher, compare, run
+from enginecheck.repair.distill.models import Score, Teacher, compare, run
 from enginecheck.repair.distill.settings import Event
 from enginecheck.repair.distill.student import Student
 from enginecheck.repair.distill.windows import Ids
@@ -24,8 +24,8 @@ class Training:
     means: dict[str, Floats]  # of the gradients, and of their squares
     squares: dict[str, Floats]
     best: dict[str, Floats]
-    before: Divergence
-    after: Divergence
+    before: Score
+    after: Score
     best_step: int = 0
     step: int = 0
     unit: float = 0.0  # a step of this size would remove all of the first window's divergence, if that were linear

@@ -8,7 +8,7 @@ from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.vocabulary import SideFiles
 from enginecheck.refusals import Findings
 from enginecheck.text.checks.headers import ADDS_EOS, SPLIT, TURN_END, embeds, transformers_stops, warn_of_turn_end
-from enginecheck.text.checks.wording import listed, text_of
+from enginecheck.text.checks.tokens import listed_tokens, text_of
 from enginecheck.text.codec import Codec
 from enginecheck.text.errors import TextError
 from enginecheck.text.lexicon import MARKER
@@ -54,7 +54,7 @@ def _check(checkpoint: Checkpoint, codec: Codec, tokens: Mapping[str, int], find
     if not embeds(checkpoint):
         _check_ending(checkpoint, codec, tokens, "".join(endings[:1]), ending, findings)
         if lexicon.suffix and checkpoint.container != "gguf":
-            message = f"the tokenizer of this chat model ends each prompt with {listed(codec, lexicon.suffix)}"
+            message = f"the tokenizer of this chat model ends each prompt with {listed_tokens(codec, lexicon.suffix)}"
             findings.warn(ADDS_EOS, message, "add_eos_token")
     return {*ids, *ending, *(token for token, text in lexicon.added.items() if text.strip() and text in source)}
 
@@ -71,7 +71,7 @@ def _check_markers(codec: Codec, tokens: Mapping[str, int], texts: Iterable[str]
             pieces = (text_of(codec, token) for token in _encode(codec, text))
             split |= (written - Counter(marker for piece in pieces for marker in MARKER.findall(piece))).keys()
     if split:
-        shown = listed(codec, [tokens[marker] for marker in split])
+        shown = listed_tokens(codec, [tokens[marker] for marker in split])
         findings.warn(SPLIT, f"the chat template writes {shown}, which the tokenizer cuts into pieces of text", _KEY)
 
 
@@ -86,16 +86,16 @@ def _check_ending(
     if stops := [token for token in ending if token in codec.stop_ids]:
         files = SideFiles(checkpoint.folder)
         if checkpoint.container != "gguf" and set(stops).isdisjoint(transformers_stops(checkpoint, files)):
-            warn_of_turn_end(checkpoint, files, listed(codec, stops[:1]), findings)
+            warn_of_turn_end(checkpoint, files, listed_tokens(codec, stops[:1]), findings)
         return
     marks = [token for token in ending if token in lexicon.control]
     marks += [token for token in ending if lexicon.added.get(token, "").strip()]
     if (marker := MARKER.search(text)) and marker[0] not in tokens:
         why = f"{marker[0]!r}, which is no token of this tokenizer"
     elif marks:
-        why = f"{listed(codec, marks[:1])}, which is in no stop set"
+        why = f"{listed_tokens(codec, marks[:1])}, which is in no stop set"
     elif marker and tokens[marker[0]] not in codec.stop_ids:
-        why = f"{listed(codec, [tokens[marker[0]]])}, which is in no stop set"
+        why = f"{listed_tokens(codec, [tokens[marker[0]]])}, which is in no stop set"
     elif "eos_token" in (codec.chat_template or "") and "eos_token" not in lexicon.names:
         why = "eos_token, which the tokenizer does not name"
     else:

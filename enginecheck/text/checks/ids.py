@@ -6,7 +6,7 @@ from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.vocabulary import SETTINGS, STOP_KEYS, SideFiles, declared_stops
 from enginecheck.refusals import Findings
 from enginecheck.text.checks.headers import STOP_BEYOND, TOKENS_BEYOND
-from enginecheck.text.checks.wording import listed, text_of
+from enginecheck.text.checks.tokens import listed_tokens, text_of
 from enginecheck.text.codec import Codec
 from enginecheck.text.lexicon import MARKER
 
@@ -25,7 +25,7 @@ def check_stops(checkpoint: Checkpoint, codec: Codec, findings: Findings) -> Non
             harm = "answers are cut there"
             if token not in codec.stop_ids:
                 harm = "generation_config.json overrides it, but a reader of config.json cuts answers there"
-            message = f"the stop token {listed(codec, [token])} of {place} is ordinary text: {harm}"
+            message = f"the stop token {listed_tokens(codec, [token])} of {place} is ordinary text: {harm}"
             findings.warn("text.stop-ordinary-token", message, place if gguf else "eos_token_id")
 
 
@@ -55,8 +55,8 @@ def check_ids(
     )
     for code, key, user, used in users:
         if beyond := left.intersection(used):
-            findings.warn(code, f"{user} {listed(codec, beyond)}, beyond the embedding's {rows:,} rows", key)
+            findings.warn(code, f"{user} {listed_tokens(codec, beyond)}, beyond the embedding's {rows:,} rows", key)
             left -= beyond
     if (unused := left & lexicon.added.keys()) and not ordinary:
         sizes = f"the tokenizer has {len(tokens):,} ids and the embedding {rows:,} rows"
-        findings.note("text.unused-ids", f"{sizes}; nothing uses {listed(codec, unused)}")
+        findings.note("text.unused-ids", f"{sizes}; nothing uses {listed_tokens(codec, unused)}")

@@ -6,13 +6,13 @@ import gguf
 import numpy as np
 
 from enginecheck.examine.headers import examine
-from enginecheck.repair.distill import Model
+from enginecheck.repair.distill import Network
 from tests.support import fixture, read_tensors
 
 
 @cache
 def model(name, spelling="gguf"):
-    return Model(examine(fixture(name, spelling)).plan.graph, read_tensors(name, spelling))
+    return Network(examine(fixture(name, spelling)).plan.graph, read_tensors(name, spelling))
 
 
 def text(size=2048, seed=0):
@@ -35,4 +35,4 @@ def plainly_rounded(tensor, format):
 def written(source, result, formats):
     """The model that a reader of the result gets."""
     rounded = {name: read_back(blocks, formats[name]) for name, blocks in result.blocks.items()}
-    return Model(source.graph, source.weights | rounded | result.floats)
+    return Network(source.graph, source.weights | rounded | result.floats)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from enginecheck import Graph, Tracer, interpret
-from enginecheck.repair.distill import DistillError, Model, Settings, distill, divergence, run, windows
+from enginecheck.repair.distill import DistillError, DistillSettings, Network, distill, divergence, run, windows
 from enginecheck.repair.distill.grids import nearest
 from enginecheck.repair.distill.student import Student
 from tests.repair.distill.models import matrices, model, plainly_rounded, text, written
@@ -13,7 +13,7 @@ from tests.support import fixture, fixture_names, recorded
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-QUICK = Settings(steps=20, length=64, calibration=8, held_out=2)
+QUICK = DistillSettings(steps=20, length=64, calibration=8, held_out=2)
 UNSEEN = np.reshape(text(256, seed=1), (4, 64))
 
 
@@ -28,7 +28,7 @@ def swapped(source, **ops):
     for node in source.graph:
         inputs, op = [copies[each] for each in node.inputs], ops.get(node.op, node.op)
         copies[node] = tracer.node(op, *inputs, **node.attrs) if op else inputs[0]
-    return Model(Graph(copies[source.graph.output]), source.weights)
+    return Network(Graph(copies[source.graph.output]), source.weights)
 
 
 def same(a, b):
@@ -43,7 +43,9 @@ def same(a, b):
 def test_quantising_beats_plain_rounding_on_unseen_text(name, format):
     source = model(name)
     formats, result = matrices(source, format), quantised(source, format, replace(QUICK, calibration=24))
-    plain = Model(source.graph, source.weights | {key: plainly_rounded(source.weights[key], format) for key in formats})
+    plain = Network(
+        source.graph, source.weights | {key: plainly_rounded(source.weights[key], format) for key in formats}
+    )
     ours = written(source, result, formats)
     assert divergence(source, ours, UNSEEN).kl < 0.6 * divergence(source, plain, UNSEEN).kl
     assert divergence(source, ours, result.held_out) == result.after
@@ -133,7 +135,7 @@ def test_a_finished_run_is_not_done_again(tmp_path):
 
 def test_another_runs_state_is_not_used(tmp_path):
     source, base = model("llama"), {"settings": replace(QUICK, steps=0), "state": tmp_path / "state"}
-    other = Model(source.graph, source.weights | {"output_norm.weight": source.weights["output_norm.weight"] * 2})
+    other = Network(source.graph, source.weights | {"output_norm.weight": source.weights["output_norm.weight"] * 2})
     for change in ({"source": other}, {"ids": text(seed=2)}, {"format": "Q4_1"}, {"settings": QUICK}, {"prefix": [1]}):
         quantised(**base)
         assert not quantised(**base | change).resumed
@@ -185,14 +187,14 @@ def test_divergence_against_its_definition():
 
 
 def test_an_op_without_a_rule_is_named_before_a_weight_is_read():
-    unread = Model(model("mixtral", "safetensors").graph, {})
+    unread = Network(model("mixtral", "safetensors").graph, {})
     with pytest.raises(DistillError, match="no gradient rule for experts, route"):
         distill(unread, unread, text())
 
 
 def test_bad_input():
     source = model("llama")
-    broken = Model(source.graph, source.weights | {"output_norm.weight": np.full(32, np.inf)})
+    broken = Network(source.graph, source.weights | {"output_norm.weight": np.full(32, np.inf)})
     for arguments, message in [
         ((source, text(100)), "has 100 tokens, and at least 512"),
         ((source, [72] * 600), "text's ids"),
@@ -207,7 +209,7 @@ def test_bad_input():
 @pytest.mark.parametrize("bad", [{"steps": -1}, {"seed": 1.5}, {"length": 1}, {"seconds": float("nan")}, {"rate": "1"}])
 def test_bad_settings(bad):
     with pytest.raises(DistillError, match=next(iter(bad))):
-        Settings(**bad)
+        DistillSettings(**bad)
 
 
 @pytest.mark.parametrize("name", fixture_names("gguf"))
@@ -218,12 +220,12 @@ def test_every_dense_fixture_can_be_rounded(name):
             quantised(source)
         return
     # At 8 bits, a factor that is folded into the wrong weight stands out from the rounding.
-    result = quantised(source, "Q8_0", Settings(steps=1, length=32, calibration=4, held_out=1))
+    result = quantised(source, "Q8_0", DistillSettings(steps=1, length=32, calibration=4, held_out=1))
     assert 0 < result.before.kl < 2e-3
 
 
 def test_the_default_steps_follow_what_did_the_damage():
-    teacher, settings = model("llama"), Settings(length=32, calibration=4, held_out=1, seconds=0)
-    nudged = Model(teacher.graph, teacher.weights | {"output.weight": teacher.weights["output.weight"] * 1.02})
+    teacher, settings = model("llama"), DistillSettings(length=32, calibration=4, held_out=1, seconds=0)
+    nudged = Network(teacher.graph, teacher.weights | {"output.weight": teacher.weights["output.weight"] * 1.02})
     students, formats = (nudged, swapped(teacher, silu="tanh")), matrices(teacher, "Q4_0")
     assert [distill(teacher, each, text(), formats, settings).curve[0].total for each in students] == [16, 96]

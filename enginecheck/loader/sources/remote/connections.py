@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any, cast
 
 from enginecheck.loader.faults import Damaged
-from enginecheck.loader.wording import shown
+from enginecheck.refusals.words import shown
 
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 

@@ -10,14 +10,14 @@ from enginecheck.loader.checkpoint import Progress
 from enginecheck.loader.faults import Damaged
 from enginecheck.loader.filenames import has_file_ending, is_inside
 from enginecheck.loader.jsontext import parse_object
-from enginecheck.loader.sources.folders import HEAD, Head, LocalFolder, Place
+from enginecheck.loader.sources.folders import HEAD, FileStart, LocalFolder, Place
 from enginecheck.loader.sources.remote.hub_cache import COMMIT, Repository
 from enginecheck.loader.sources.remote.hub_names import HubName, parse_id, parse_page, tagged_file
 from enginecheck.loader.sources.remote.urls import WebFolder, locate_url
 from enginecheck.loader.sources.remote.web import TIMEOUT, Client, Rejected, Unreachable, origin
-from enginecheck.loader.wording import shown
 from enginecheck.refusals import CheckpointError, Findings
 from enginecheck.refusals.addresses import without_secrets, without_secrets_in
+from enginecheck.refusals.words import shown
 
 _PUBLIC = "https://huggingface.co"
 _LOG_IN = "If the repository is private or gated, get access and run `hf auth login`, or set HF_TOKEN."
@@ -193,7 +193,7 @@ class HubFolder(WebFolder):
             return name in self._listing
         return self._cache.exists(name) or super().exists(name)
 
-    def head(self, name: str, size: int = HEAD) -> Head | None:
+    def head(self, name: str, size: int = HEAD) -> FileStart | None:
         if self._cache.exists(name):
             return self._cache.head(name, size)
         return super().head(name, size) if self._may_fetch(name) else None

@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 from enginecheck.loader.checkpoint import Progress
 from enginecheck.loader.faults import Damaged
-from enginecheck.loader.wording import shown
 from enginecheck.refusals.addresses import without_secrets_in
+from enginecheck.refusals.words import shown
 
 COMMIT = r"[0-9a-f]{40}"
 

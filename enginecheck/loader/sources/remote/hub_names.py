@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 from enginecheck.loader.faults import Damaged
 from enginecheck.loader.filenames import gguf_models, has_file_ending
-from enginecheck.loader.wording import listed, shown
 from enginecheck.refusals import CheckpointError
+from enginecheck.refusals.words import listed, shown
 
 _ID = r"(?a:(?P<name>\w[\w.-]*/\w[\w.-]*))"
 _REVISION = r"(?P<revision>refs/(?:pr|convert)/[^/:]+|[^/:]+)"

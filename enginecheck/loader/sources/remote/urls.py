@@ -11,10 +11,10 @@ from enginecheck.loader import limits
 from enginecheck.loader.checkpoint import Progress
 from enginecheck.loader.faults import Damaged, truncated
 from enginecheck.loader.filenames import has_file_ending
-from enginecheck.loader.sources.folders import HEAD, Folder, Head, Place
+from enginecheck.loader.sources.folders import HEAD, FileStart, Folder, Place
 from enginecheck.loader.sources.remote.partials import partial_folder, remove_abandoned
 from enginecheck.loader.sources.remote.web import Client, Rejected, Version, require_same, split_login
-from enginecheck.loader.wording import shown
+from enginecheck.refusals.words import shown
 
 T = TypeVar("T")
 
@@ -48,11 +48,11 @@ class WebFolder(Folder):
     def exists(self, name: str) -> bool:
         return self._if_there(name, lambda: self._part(name, 0, 1), needed=False) is not None
 
-    def head(self, name: str, size: int = HEAD) -> Head | None:
+    def head(self, name: str, size: int = HEAD) -> FileStart | None:
         data = self._if_there(name, lambda: self._part(name, 0, size), needed=True)
         if data is None:
             return None
-        head = Head(name, data, self._versions[name].size)
+        head = FileStart(name, data, self._versions[name].size)
         return head._replace(data=self.prefix(head, min(size, head.size)))
 
     def read(self, name: str, most: int = limits.SMALL_FILE) -> bytes | None:

@@ -16,8 +16,8 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from enginecheck.loader import limits
 from enginecheck.loader.faults import Damaged
 from enginecheck.loader.sources.remote.connections import Response, send
-from enginecheck.loader.wording import shown
 from enginecheck.refusals.addresses import without_secrets_in
+from enginecheck.refusals.words import shown
 from enginecheck.version import __version__
 
 T = TypeVar("T")

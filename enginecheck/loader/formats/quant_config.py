@@ -9,7 +9,7 @@ from enginecheck.refusals import Findings, Program
 T = TypeVar("T")
 
 
-class Settings:
+class QuantConfig:
     """Typed reads of one block. A null counts as absent, and a value of another type raises Invalid."""
 
     def __init__(self, values: object, key: str, findings: Findings) -> None:
@@ -71,9 +71,9 @@ class Settings:
                 return height, width
         raise self.invalid(name, "not two positive integers")
 
-    def inner(self, name: str) -> "Settings":
+    def inner(self, name: str) -> "QuantConfig":
         """A nested block, with its own account."""
-        block = Settings(self.get(name, {}), self.path(name), self.findings)
+        block = QuantConfig(self.get(name, {}), self.path(name), self.findings)
         block.undecodable = self.undecodable
         return block
 

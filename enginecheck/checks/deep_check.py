@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from enginecheck.checks.values import Scan
+from enginecheck.checks.values import WeightScan
 from enginecheck.examine import tying
 from enginecheck.examine.examined import Examined
 from enginecheck.loader.vocabulary import SideFiles, declared_stops
@@ -14,7 +14,7 @@ def check_deep(examined: Examined) -> None:
     progress = examined.options.progress
     checkpoint, traced, findings = examined.checkpoint, examined.traced, examined.findings
     with closing(Weights(checkpoint, progress)) as weights:
-        scan = Scan(weights, traced, findings)
+        scan = WeightScan(weights, traced, findings)
         scan.values(progress)
         if traced.tied_copy and scan.differ(*traced.tied_copy):
             tying.warn(checkpoint, traced.tied_copy[0], findings)

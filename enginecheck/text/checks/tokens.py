@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from enginecheck.refusals.words import listed
 from enginecheck.text.codec import Codec
 
 
@@ -10,7 +11,6 @@ def text_of(codec: Codec, token: int) -> str:
     return codec.lexicon.added.get(token) or codec.lexicon.piece(token).decode(errors="replace")
 
 
-def listed(codec: Codec, tokens: Collection[int], most: int = 3) -> str:
+def listed_tokens(codec: Codec, tokens: Collection[int], most: int = 3) -> str:
     """The first few, each with its text and id."""
-    shown = ", ".join(f"{text_of(codec, token)!r:.40} (id {token})" for token in sorted(tokens)[:most])
-    return shown + (f" and {len(tokens) - most:,} more" if len(tokens) > most else "")
+    return listed(sorted(tokens), most, lambda token: f"{text_of(codec, token)!r:.40} (id {token})")
