@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import Refusal
@@ -98,6 +98,22 @@ class Memory:
         return self.weights + self.cache + self.working
 
 
+class Evidence(NamedTuple):
+    """What a probe measured. An error is a share of the spread of the logits; None if there were no finite logits."""
+
+    engine: str
+    version: str
+    device: str
+    precision: str
+    reference: str
+    tokens: int
+    error: float | None = None  # the larger of the two below
+    prefill_error: float | None = None
+    decoding_error: float | None = None
+    tolerance: float | None = None
+    kept: str | None = None  # the folder in which the twin was left
+
+
 @dataclass(frozen=True)
 class Report:
     """The verdict on one source for one target, with every reason. A URL is kept without its secrets."""
@@ -113,6 +129,7 @@ class Report:
     waived: tuple[Refusal | Notice, ...] = ()  # what `ignore` took out of the refusals and warnings
     memory: Memory | None = None
     error_code: str | None = None  # of the CheckpointError, if `error` is its message
+    evidence: Evidence | None = None  # of a probe
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", without_secrets(self.source))
@@ -146,6 +163,7 @@ class Report:
             "memory": {**asdict(self.memory), "total": self.memory.total} if self.memory else None,
             "unchecked": list(self.unchecked),
             "waived": [waiver.to_dict() for waiver in self.waived],
+            **({"evidence": self.evidence._asdict()} if self.evidence else {}),
         }
 
 

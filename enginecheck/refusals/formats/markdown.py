@@ -54,5 +54,7 @@ def _section(outcome: Outcome, report: Report, said: set[str]) -> Iterator[str]:
         yield f"**{failure}**"
     if report.memory:
         yield f"Memory: {wording.memory_in_words(report)}"
+    if report.evidence:
+        yield f"Probed: {code_span(wording.evidence_in_words(report))}"
     if report.unchecked:
         yield f"Not checked: {code_span('; '.join(report.unchecked))}."

@@ -104,12 +104,15 @@ def _report(page: Page, outcome: Outcome, report: Report, title: str, said: set[
     page.row([verdict, phrases(about)], [widest([verdict]) + 1])
     page.blank()
     if report.error is not None:
-        page.paragraph(report.error, _INDENT)
+        for line in report.error.split("\n") if (report.error_code or "").startswith("probe.") else [report.error]:
+            page.paragraph(line, _INDENT)
     findings(page, report, said, notes=not brief)
     if failure := wording.strict_failure(outcome, report):
         page.paragraph(Span(failure, "bold red"), _INDENT)
     if report.memory and not (brief and report.memory.longest_context is None):
         page.paragraph(f"Memory: {wording.memory_in_words(report)}", _INDENT)
+    if report.evidence:
+        page.paragraph(f"Probed: {wording.evidence_in_words(report)}", _INDENT)
     if not brief:
         _unchecked(page, [report], _INDENT)
     if not page.lines[-1]:

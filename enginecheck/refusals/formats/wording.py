@@ -144,6 +144,19 @@ def memory_in_words(report: Report) -> str:
     return f"{text} The longest context that fits is {memory.longest_context:,}."
 
 
+def evidence_in_words(report: Report) -> str:
+    """What a probe ran and measured, or nothing for another report."""
+    found = report.evidence
+    if not found:
+        return ""
+    text = f"{found.engine} {found.version}".strip() + f" on {found.device}, in {found.precision}"
+    errors = {"prefill": found.prefill_error, "cached decoding": found.decoding_error}
+    if measured := [f"{error:.2g} in {how}" for how, error in errors.items() if error is not None]:
+        text += f". Over {found.tokens} tokens of a twin, its error against {found.reference} is"
+        text += f" {' and '.join(measured)}; rounding explains up to {found.tolerance:g}"
+    return f"{text}." + (f" The twin is in {found.kept}." if found.kept else "")
+
+
 def strict_failure(outcome: Outcome, report: Report) -> str:
     """The sentence for a report whose warnings count, or nothing."""
     return (
