@@ -1,5 +1,6 @@
-"""Writes docs/families.md from the registry and the fixtures: python -m tests.docs.families"""
+"""Writes the lists in docs/families.md, and fixtures/models/README.md: python -m tests.docs.families"""
 
+import textwrap
 from pathlib import Path
 
 import enginecheck
@@ -9,20 +10,10 @@ from enginecheck.families.registry import declaration
 from enginecheck.lowering.target import shipped
 from tests.support import fixture, fixture_names, read_config
 
-PAGE = Path(__file__).parents[2] / "docs" / "families.md"
-INTRODUCTION = """\
-# Families
-
-<!-- Written by `python -m tests.docs.families`. -->
-
-These {count} model types are known. Each has logits from transformers behind it, and each GGUF architecture logits from
-llama.cpp. Of a multimodal wrapper (†), the text model is computed, to which the placeholder ids of images and audio are
-ordinary tokens. The [vision transformers](vision.md) have their own page. Any other family is refused, with the nearest
-known one named; see [adding-a-family.md](adding-a-family.md).
-
-The verdicts are those on the family's tiny fixture. A published checkpoint may need more or less, as its config
-switches features on and off. [refusals.md](refusals.md) explains the codes.
-"""
+ROOT = Path(__file__).parents[2]
+MANUAL = ROOT / "docs" / "families.md"
+VERDICTS = ROOT / "fixtures" / "models" / "README.md"
+MARKER = "<!-- From here on, written by `python -m tests.docs.families`. -->\n"
 
 
 def verdict(source, target):
@@ -30,20 +21,49 @@ def verdict(source, target):
     return " ".join(f"`{code}`" for code in codes) or "admitted"
 
 
-def page():
+def rows():
+    """Each model type, its GGUF architecture or "", and its fixture's verdict on each shipped target."""
     names = {}
     for name in sorted(fixture_names(), key=lambda name: (not fixture(name, "gguf").exists(), len(name), name)):
         names.setdefault(read_config(name).get("model_type"), name)
-    targets = shipped()
-    rows = [["`model_type`", "GGUF", *(f"`{each}`" for each in targets)], ["---"] * (2 + len(targets))]
     for model_type in FAMILIES:
         name = model_type if model_type in fixture_names() else names[model_type]
         converted = fixture(names[model_type], "gguf")
         architecture = enginecheck.check(converted).model.family if converted.exists() else ""
-        mark = " †" if isinstance(declaration(model_type), Wrapper) else ""
-        rows.append([model_type + mark, architecture, *(verdict(fixture(name), each) for each in targets)])
-    return INTRODUCTION.format(count=len(FAMILIES)) + "\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+        yield [model_type, architecture, *(verdict(fixture(name), each) for each in shipped())]
+
+
+def lists(architectures):
+    def listed(names):
+        return textwrap.fill(", ".join(names) + ".", 120, break_on_hyphens=False)
+
+    multimodal = [name for name in FAMILIES if isinstance(declaration(name), Wrapper)]
+    blocks = [
+        "## Language models",
+        f"{len(FAMILIES)} values of `model_type` are known. These are text-only:",
+        listed(name for name in FAMILIES if name not in multimodal),
+        "These are multimodal. Only the text model is computed, with image and audio placeholders as ordinary tokens:",
+        listed(multimodal),
+        "## GGUF architectures",
+        listed(sorted(architectures)),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def pages():
+    """The text of each page, with what follows its marker written anew."""
+    found = list(rows())
+    table = [["`model_type`", "GGUF", *(f"`{each}`" for each in shipped())], ["---"] * len(found[0]), *found]
+    generated = {
+        MANUAL: lists({row[1] for row in found if row[1]}),
+        VERDICTS: "".join(f"| {' | '.join(row)} |\n" for row in table),
+    }
+    return {
+        page: page.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER + "\n" + text
+        for page, text in generated.items()
+    }
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    for page, text in pages().items():
+        page.write_text(text, encoding="utf-8")

@@ -1,31 +1,90 @@
 """The manual agrees with the product."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 import enginecheck
+from enginecheck.cli import invoke
 from tests.docs import families
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+USER_PAGES = sorted((ROOT / "docs").glob("*.md"))
+MANUAL = [*USER_PAGES, *sorted((ROOT / "docs" / "dev").glob("*.md"))]
+PAGES = [README, *MANUAL, *sorted((ROOT / "fixtures").glob("*/README.md"))]
+
+
+def read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def name(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def examples(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.S | re.M)
+    return re.findall(rf"^```{language}\n(.*?)^```", read(page), re.S | re.M)
 
 
-def test_the_page_of_families_is_current():
-    assert families.PAGE.read_text(encoding="utf-8") == families.page(), "run: python -m tests.docs.families"
+def without_blocks(page):
+    return re.sub(r"```.*?```", "", read(page), flags=re.S)
 
 
-def test_the_library_examples_run(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    exec("\n".join(examples("docs/library.md", "python") + examples("docs/vision.md", "python")), {})
+def anchors(page):
+    """The anchors that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", without_blocks(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def is_broken(link, page):
+    path, _, anchor = link.partition("#")
+    linked = page.parent / path if path else page
+    return not linked.exists() or bool(anchor and anchor not in anchors(linked))
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    """A working directory with the fixtures, in which an example may write."""
+    (tmp_path / "fixtures").symlink_to(ROOT / "fixtures")
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_users_manual_stays_short():
+    assert len(USER_PAGES) <= 12
+    assert sum(len(read(page).split()) for page in USER_PAGES if page.name != "refusals.md") <= 15_000
+
+
+def test_the_pages_of_families_are_current():
+    for page, text in families.pages().items():
+        assert read(page) == text, "run: python -m tests.docs.families"
+
+
+@pytest.mark.parametrize(
+    ("page", "outputs"),
+    [
+        ("docs/library.md", ["needs a sliding window of 7, because of sliding_window", "gated FFN of 16, silu"]),
+        ("docs/fixing.md", ["True ['fix.split', 'fix.split', 'fix.family']"]),
+    ],
+)
+def test_the_python_examples_run(page, outputs, clone, capsys):
+    exec("\n".join(examples(page, "python")), {})
     printed = capsys.readouterr().out
-    assert "needs a sliding window of 7, because of sliding_window" in printed
-    assert "gated FFN of 16, silu" in printed
+    assert [output for output in outputs if output not in printed] == []
+
+
+@pytest.mark.parametrize(
+    "block", [pytest.param(block, id=name(page)) for page in PAGES for block in examples(page, "console")]
+)
+def test_shown_output_is_real(block, clone, monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    command, _, shown = block.partition("\n")
+    assert command.startswith("$ enginecheck ")
+    invoke(shlex.split(command)[2:])
+    printed = capsys.readouterr().out
+    assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), printed, re.S), printed
 
 
 def test_the_example_target_loads(tmp_path):
@@ -33,16 +92,14 @@ def test_the_example_target_loads(tmp_path):
     assert enginecheck.load_target(tmp_path / "target.toml").limits["memory"] == 24 << 30
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
-    text = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)", re.sub(r"`[^`\n]*`", "", without_blocks(page)))
+    assert [link for link in links if is_broken(link, page)] == []
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [name(page) for page in MANUAL if f"({name(page)})" not in read(README)] == []
 
 
 def test_every_public_name_imports():
