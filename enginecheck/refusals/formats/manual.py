@@ -17,6 +17,7 @@ MEANINGS |= {
     "warning": "Something that may hurt. `--strict` fails on it.",
     "note": "Only for the record.",
     "difference": "A way in which two checkpoints differ.",
+    "error": "Why a source is unreadable: the `code` of a CheckpointError, and `error_code` in JSON.",
 }
 
 _INTRODUCTION = f"""# Refusals, warnings and notes
