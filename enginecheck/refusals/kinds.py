@@ -20,6 +20,7 @@ class Refusal:
     kind's own fields cannot, such as how many knock-on faults were folded into this one.
 
     `advice` replaces the remedy that the catalogue has for the code. `placeholders` has values for either.
+    `layers` are those of a refusal that stands for several, and whose kind has no `layer`.
     """
 
     default_code: ClassVar[str] = ""
@@ -29,6 +30,7 @@ class Refusal:
     detail: str = field(default="", kw_only=True, compare=False)
     advice: str = field(default="", kw_only=True, compare=False, repr=False)
     placeholders: Mapping[str, object] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
+    layers: tuple[int, ...] = field(default=(), kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not self.code:
@@ -57,7 +59,13 @@ class Refusal:
     @property
     def message(self) -> str:
         """The need in words, without the kind, the layer and the key."""
-        return ": ".join(part for part in (self._subject(), self.detail) if part)
+        return ": ".join(part for part in (self._subject(), self.detail) if part) + self.in_layers
+
+    @property
+    def in_layers(self) -> str:
+        """The end of `message` that lists `layers`, for a format that has no other place for them."""
+        numbers = ", ".join(map(str, self.layers[:6])) + ", …" * (len(self.layers) > 6)
+        return f"; in layer{'s' * (len(self.layers) > 1)} {numbers}" if self.layers else ""
 
     def _subject(self) -> str:
         return ""

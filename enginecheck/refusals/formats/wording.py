@@ -43,9 +43,10 @@ def grouped(report: Report) -> list[Group]:
         same.setdefault((each.kind, each.code, each.message, getattr(each, "layer", None) is None), []).append(each)
     groups = []
     for (kind, code, message, outside), refusals in same.items():
-        layers = [] if outside else sorted({vars(each)["layer"] for each in refusals})
-        where = layers_in_words(layers, report.model.layers if report.model else None)
         first = refusals[0]
+        layers = list(first.layers) if outside else sorted({vars(each)["layer"] for each in refusals})
+        message = message.removesuffix(first.in_layers)
+        where = layers_in_words(layers, report.model.layers if report.model else None)
         key = "" if (first.key or "") in message else first.key or ""
         groups.append(Group(kind, code, message, where, key, layers, first.cause, first.remedy))
     return groups
