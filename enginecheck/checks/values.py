@@ -21,7 +21,7 @@ from enginecheck.program.interpreter import interpret
 from enginecheck.refusals import Findings, Values
 from enginecheck.refusals.words import and_more, listed
 
-_MOST_LISTED = 20  # a diverged run spoils every tensor
+_MOST_LISTED = 20  # after a diverged run, every tensor has NaN
 _SAMPLED_ROWS = 256
 _UNTRAINED = 0.01  # of a typical row's length
 _BYTES_AT_ONCE = 64 << 20  # between two reports of progress

@@ -119,7 +119,7 @@ def _refills(a: Plan, b: Plan) -> list[Difference]:
 
 
 def _fault(refusal: Refusal, first: bool, others: list[Refusal]) -> Difference:
-    """It tells the two apart only if it is a hole in the checkpoint, and the other is whole."""
+    """It proves a difference only if this checkpoint lacks data and the other does not."""
     other = "the same fault" if refusal in others else "no such fault"
     a, b = (str(refusal), other)[:: 1 if first else -1]
     keys, certain = (refusal.key,) if refusal.key else (), refusal.kind in ("MissingTensor", "Shape") and not others
@@ -134,7 +134,7 @@ def _configs(a: Examined, b: Examined) -> str:
 
 
 def _plain(value: object) -> object:
-    """A GGUF's long array is no list."""
+    """A GGUF's lazy array as a list, so that it can be compared."""
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else value
 
 

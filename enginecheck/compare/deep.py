@@ -26,7 +26,7 @@ _BYTES_AT_ONCE = 16 << 20
 
 @dataclass
 class Weighed:
-    """`programs` are the programs' differences, as they stand once the weights are known."""
+    """`programs` are the differences between the programs that remain once the weights are known."""
 
     programs: list[Difference]
     differences: list[Difference] = field(default_factory=list)
@@ -133,7 +133,7 @@ def _has_nan_in(readers: Sequence[WeightReader], names: Sequence[str]) -> bool:
 
 
 def _without_equal_infinities(pairs: Iterable[tuple[Piece, Piece]]) -> Iterator[tuple[Piece, Piece]]:
-    """Masks and the limits of clipped layers hold infinities by right."""
+    """Masks and clipping limits legitimately hold infinities."""
     for a, b in pairs:
         if (both := np.isinf(a.values) & (a.values == b.values)).any():
             a, b = (_zeroed(each, both) for each in (a, b))

@@ -43,7 +43,7 @@ def fold(
     findings: Findings,
     progress: Progress | None,
 ) -> Folded:
-    """Settle the differences by the weights. `plain` has the weights' distances as they are stored."""
+    """Decide from the weights which differences are real. `plain` has the weights' distances as they are stored."""
     different = Folded([replace(each, certain=True) for each in compared.differences], plain)
     if any(piece.values.any() for side, node in compared.lone_biases for piece in readers[side].term(node)):
         return different
@@ -79,7 +79,7 @@ def _is_beyond(found: Distance) -> bool:
 
 
 def _logit_error(sides: Sequence[Examined], progress: Progress | None) -> float | None:
-    """None for what is no language model."""
+    """None unless both are language models."""
     plans = [side.plan for side in sides if side.plan and side.traced.generates]
     if len(plans) < 2:
         return None

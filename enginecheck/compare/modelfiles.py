@@ -8,7 +8,7 @@ _REST = "the rest of Ollama's manifest (other parameters, messages, a projector)
 
 
 def compare_modelfiles(a: Checkpoint, b: Checkpoint) -> tuple[list[Difference], list[str]]:
-    """The differences, and what was not checked. A Go template and stop strings have no like outside Ollama."""
+    """The differences, and what was not checked. A Go template and stop strings have no equivalent outside Ollama."""
     first, second = a.modelfile, b.modelfile
     if not (first and second):
         if not (only := first or second):

@@ -92,7 +92,7 @@ class Compared:
 
 
 def compare_programs(a: Side, b: Side) -> Compared:
-    """Every difference between two plans that were drafted for the same context, each with its layers."""
+    """Every difference between two plans that were lowered for the same context, each with its layers."""
     walk = _Walk(a, b)
     places = [_places(side.plan) for side in (a, b)]
     depths = [len({layer for layer, _ in each} - {None}) for each in places]
@@ -229,7 +229,7 @@ class _Walk:
         self.differ(code, what, a, b, keys, near, certain=not self._is_foldable(a, b, ends[1]))
 
     def _same_rope(self, a: Rotation, b: Rotation) -> bool:
-        """By the frequencies themselves, since one container may store what the other has a formula for."""
+        """Compares the frequencies, since one container may store them where the other has a formula."""
         if a.rope == b.rope and not (a.divisors or b.divisors):
             return True
         if (a.rope.dims, a.rope.adjacent) != (b.rope.dims, b.rope.adjacent):

@@ -30,7 +30,7 @@ _CODEBOOK = {
 }
 # The bits after the point, and the smallest normal value.
 _PRECISION = {"F16": (10, 2.0**-14), "BF16": (7, 2.0**-126), "F8_E4M3": (3, 2.0**-6), "F8_E5M2": (2, 2.0**-14)}
-_TINY = 2.0**-25  # what a stay in float16 does to a value, or a scale, below its normal range
+_TINY = 2.0**-25  # the error that passing through float16 gives a value, or a scale, below its normal range
 _UNIFORM = 12**-0.5  # the root mean square error of rounding to the nearest step
 # Multiples of that for integer schemes, whose quantisers search and clip. GPTQ also moves each column's error into the
 # later ones, which gives 1.3 to 2.4 on SmolLM2-135M, and leaves only its first column as plain rounding would.
@@ -61,7 +61,7 @@ def rounding(item: Stored, rows: Rows, values: Floats, other: Floats | None, ori
     block = 256 if item.format.startswith("TQ") else 32
     sizes = np.abs(values) if other is None else np.maximum(np.abs(values), np.abs(other))
     peaks = sizes.reshape(-1, block).max(1).repeat(block).reshape(values.shape)
-    if item.format == "Q8_0":  # half a step, the rounding of the scale, and a stay in BF16 on the way
+    if item.format == "Q8_0":  # half a step, the rounding of the scale, and a pass through BF16 on the way
         floor = np.float32(127 * _TINY)
         return Rounding(np.hypot(peaks * _SCALAR["Q8_0"], floor), peaks * (0.57 / 124) + sizes / 256 + floor, True)
     share = _SCALAR.get(item.format) or _CODEBOOK[item.format]

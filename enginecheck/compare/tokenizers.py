@@ -94,7 +94,7 @@ def compare_text(a: Text, b: Text, findings: Findings) -> list[Difference]:
         for name in sorted({*a.named, *b.named}):
             if (ours := a.named.get(name, "")) != (theirs := b.named.get(name, "")):
                 found.append(
-                    _Found("chat-template", f"chat template {name!r:.40}", where_they_part(ours, theirs), "template")
+                    _Found("chat-template", f"chat template {name!r:.40}", first_difference(ours, theirs), "template")
                 )
     elif a.codec or b.codec:
         # Bare weights say nothing of the tokenizer that their conversion was given. Other than that, one was lost.
@@ -176,10 +176,10 @@ def _templates(a: "Codec", b: "Codec") -> Iterator[_Found]:
         yield _Found("chat-template", "chat template", list(states), "template")
     elif pair:
         what = "chat template" if pair is sources else "text that the chat template writes"
-        yield _Found("chat-template", what, where_they_part(str(pair[0]), str(pair[1])), "template")
+        yield _Found("chat-template", what, first_difference(str(pair[0]), str(pair[1])), "template")
 
 
-def where_they_part(a: str, b: str) -> list[str]:
+def first_difference(a: str, b: str) -> list[str]:
     """Each text around the first letter in which they differ."""
     agreeing = takewhile(lambda letters: letters[0] == letters[1], zip(a, b, strict=False))
     start = max(len(list(agreeing)) - 20, 0)

@@ -1,1 +1,1 @@
-"""From refusal to fix: rewrites, distillation and checkpoint writers."""
+"""From refusal to fix: rewrites and distillation."""

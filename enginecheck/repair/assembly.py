@@ -1,4 +1,4 @@
-"""Puts a new program's stored tensors together from claims on its views: "this view is that old one, times 0.22"."""
+"""Builds each new tensor as a scaled view of an old one."""
 
 import math
 from collections.abc import Hashable
@@ -17,11 +17,11 @@ from enginecheck.writer.drafts import Draft
 from enginecheck.writer.tensors import Floats, Rows, Tensor
 
 
-class Unlike(Exception):
+class NoEquivalent(Exception):
     """No weights make the new program compute what the old one does."""
 
 
-class _Claim(NamedTuple):
+class _Assignment(NamedTuple):
     old: Node | float
     factor: float
     order: tuple[int, ...] | None
@@ -34,13 +34,13 @@ class Assembly:
 
     def __init__(self, source: Draft) -> None:
         self._source = source
-        self._claims: dict[Node, _Claim] = {}
+        self._assignments: dict[Node, _Assignment] = {}
 
     def value(self, node: Node) -> Floats:
         """A small term of the old program."""
         return np.asarray(interpret(Graph(node), self._source), np.float32)
 
-    def claim(
+    def assign(
         self,
         old: Node | float,
         new: Node,
@@ -49,63 +49,63 @@ class Assembly:
         small: bool = False,
         rough: bool = False,
     ) -> None:
-        """`new` is `old[order] * factor`. A number stands for a term that is the same throughout."""
+        """Set `new` to `old[order] * factor`. A number stands for a constant tensor."""
         if math.isclose(factor, 1, rel_tol=2e-7):
             factor, rough = 1.0, False
-        claim = _Claim(old, factor, order, small, rough)
-        if self._claims.setdefault(new, claim) != claim:  # such as a tied head beside a scaled embedding
-            raise Unlike
+        assignment = _Assignment(old, factor, order, small, rough)
+        if self._assignments.setdefault(new, assignment) != assignment:  # such as a tied head beside a scaled embedding
+            raise NoEquivalent
 
     def tensors(self) -> dict[str, Tensor]:
-        """Every stored tensor that a claim reaches."""
-        groups: dict[Node, dict[Node, _Claim]] = {}
-        for new, claim in self._claims.items():
+        """Every stored tensor that was assigned to."""
+        groups: dict[Node, dict[Node, _Assignment]] = {}
+        for new, assignment in self._assignments.items():
             for node in Graph(new):
                 if not node.inputs:
-                    groups.setdefault(node, {})[new] = claim
+                    groups.setdefault(node, {})[new] = assignment
         made: dict[str, Tensor] = {}
-        for node, claims in groups.items():
-            names, first = stored(node)[0], next(iter(claims.values()))
+        for node, assignments in groups.items():
+            names, first = stored(node)[0], next(iter(assignments.values()))
             in_place = all(
                 not each.order and each.factor == first.factor and _spelled(each.old) == _spelled(new)
-                for new, each in claims.items()
+                for new, each in assignments.items()
             )
             if in_place and (first.factor == 1 or not first.small):
                 made |= {name: tensors.scaled(self._source.tensors[name], first.factor, first.rough) for name in names}
             elif node.op != "weight":
-                raise Unlike
+                raise NoEquivalent
             else:
-                made[names[0]] = self._small(node, claims) if first.small else self._matrix(node, claims)
+                made[names[0]] = self._small(node, assignments) if first.small else self._matrix(node, assignments)
         return made
 
-    def _small(self, node: Node, claims: dict[Node, _Claim]) -> Tensor:
+    def _small(self, node: Node, assignments: dict[Node, _Assignment]) -> Tensor:
         values, format = np.zeros(_shape(node), np.float32), "F32"
-        for new, (old, factor, order, *_) in claims.items():
+        for new, (old, factor, order, *_) in assignments.items():
             value = self.value(old) if isinstance(old, Node) else np.full(_shape(new), old)
             value = (value[list(order)] if order else value).astype(np.float64) * factor
             if new.op == "shift":
                 new, value = new.inputs[0], value - new.attrs["amount"]
             if value.shape != new.shape:
-                raise Unlike
+                raise NoEquivalent
             values[_rows(new)] = value
             if isinstance(old, Node) and not self._source.gguf:
                 format = self._source.tensors[stored(leaf(old))[0][0]].format
         return tensors.held(values, format)
 
-    def _matrix(self, node: Node, claims: dict[Node, _Claim]) -> Tensor:
+    def _matrix(self, node: Node, assignments: dict[Node, _Assignment]) -> Tensor:
         parts, places = [], []
-        for new, (old, factor, order, _, rough) in claims.items():
+        for new, (old, factor, order, _, rough) in assignments.items():
             if not isinstance(old, Node) or old.rank != 2:
-                raise Unlike
+                raise NoEquivalent
             rows = _rows(old)[list(order)] if order else _rows(old)
             if (len(rows), old.size()) != new.shape:
-                raise Unlike
+                raise NoEquivalent
             part = tensors.gathered(self._source.tensors[leaf(old).attrs["name"]], rows)
             parts.append(tensors.scaled(part, factor, rough))
             places.append(_rows(new))
         place = np.concatenate(places)
         if not np.array_equal(np.sort(place), np.arange(node.size(0))):
-            raise Unlike
+            raise NoEquivalent
         return tensors.gathered(tensors.joined(parts), np.argsort(place))
 
 
@@ -118,12 +118,12 @@ def _rows(view: Node) -> Rows:
     if view.op == "weight":
         return np.arange(view.size(0))
     if view.op not in ("narrow", "regroup") or view.attrs["axis"]:
-        raise Unlike
+        raise NoEquivalent
     return np.asarray(OPS[view.op](_rows(view.inputs[0]), **view.attrs))
 
 
 def _spelled(term: Node | float | None) -> Hashable:
-    """A term in a form that is equal between traces."""
+    """A key for a term, which is equal between traces."""
     if not isinstance(term, Node):
         return term
     return term.op, tuple(term.attrs.items()), tuple(map(_spelled, term.inputs))

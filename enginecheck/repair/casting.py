@@ -42,7 +42,11 @@ class Caster:
         readable = formats.readable(draft, self._target)
         losses = {}
         for done, (name, allowed) in enumerate(readable.items()):
-            if name in draft.tensors and name not in asked and (loss := self._least(draft.tensors[name], allowed)):
+            if (
+                name in draft.tensors
+                and name not in asked
+                and (loss := self._cheapest_cast(draft.tensors[name], allowed))
+            ):
                 losses[name] = loss
                 self._progress("Measuring the cast", done, len(readable))
         if not losses:
@@ -52,7 +56,7 @@ class Caster:
         # A part that the program leaves out, such as a vision tower, is loaded with the rest.
         for name, tensor in draft.tensors.items():
             if name not in readable and tensor.format in FLOATS and not draft.gguf:
-                loss = self._least(tensor, self._target.formats["matrix"])
+                loss = self._cheapest_cast(tensor, self._target.formats["matrix"])
                 losses |= {name: loss} if loss and not loss.peak else {}
         changes = {name: _cast(draft.tensors[name], loss.format) for name, loss in losses.items()}
         found = _with_dtype(formats.labelled(draft.with_tensors(changes)), next(iter(losses.values())).format)
@@ -67,7 +71,7 @@ class Caster:
             found = found.noting("fix.cast", message, exact=not changed)
         return found, refusals
 
-    def _least(self, tensor: Tensor, allowed: frozenset[str]) -> Loss | None:
+    def _cheapest_cast(self, tensor: Tensor, allowed: frozenset[str]) -> Loss | None:
         """The cast that costs least. None if the tensor needs none, can be widened, or has no format to go to."""
         if tensor.format in allowed or tensor.format not in DECODABLE or formats.wider(tensor, allowed):
             return None

@@ -41,7 +41,7 @@ def _with_same_tokenizer(files: dict[str, bytes], old: Mapping[str, Any], new: M
     return files | {_SETTINGS: f"{json.dumps(settings, indent=2)}\n".encode()}
 
 
-def cut_alike(source: Draft, output: Draft) -> bool:
+def tokenize_alike(source: Draft, output: Draft) -> bool:
     """Whether the two tokenizers give the same ids for the built-in text."""
     old, new = (codec and codec.encode(TEXT) for codec in map(measuring.codec_of, (source, output)))
     return old is None or old == new

@@ -22,7 +22,7 @@ from enginecheck.repair.casting import Caster
 from enginecheck.repair.distill import FORMATS, DistillError, DistillSettings
 from enginecheck.repair.planning import as_draft, planned
 from enginecheck.repair.result import Fixed, NotFixed
-from enginecheck.repair.training import Curve, Lesson
+from enginecheck.repair.training import Curve, DistillJob
 from enginecheck.writer import outputs, staging, writers
 from enginecheck.writer.drafts import Draft
 from enginecheck.writer.records import FixError
@@ -83,18 +83,14 @@ def fix(
                 report = replace(judge(examined, allowed), refusals=plan.refusals)
                 raise NotFixed(Fixed(examined.source, name, report))
             inexact = not all(rewrite.exact for rewrite in found.rewrites)
-            lesson = None
+            job = None
             if distill is not None and inexact:
-                lesson = Lesson(plan.original, found, _read(distill), DistillSettings(steps=steps, seconds=seconds))
+                job = DistillJob(plan.original, found, _read(distill), DistillSettings(steps=steps, seconds=seconds))
                 found = found.noting("fix.distill", "train the result against the original", exact=False)
             if text is not None:
                 sample = measuring.held_out(plan.original, _read(text), Path(text).name)
             else:
-                sample = (
-                    lesson.sample
-                    if lesson
-                    else (measuring.held_out if inexact else measuring.random_ids)(plan.original)
-                )
+                sample = job.sample if job else (measuring.held_out if inexact else measuring.random_ids)(plan.original)
             report = replace(judge(found.examined, allowed), source=name or examined.source)
             result = Fixed(examined.source, name, report, found.rewrites, draft.nbytes, found.nbytes)
             files = {} if gguf else companions.copied_files(found, lora.checkpoint if lora else None)
@@ -104,9 +100,9 @@ def fix(
                     outputs.check_folder(place, names)
                 return result
             with staging.staged(place, force, names) as path:
-                if lesson:
+                if job:
                     unrounded, formats, state = plan.unrounded or found, plan.formats or {}, outputs.state_of(place)
-                    found, done = lesson.teach(unrounded, found, formats, state, told, curve or (lambda *_: None))
+                    found, done = job.run(unrounded, found, formats, state, told, curve or (lambda *_: None))
                     found, _ = Caster(allowed, told).cast(found, formats)  # trained floats are F32
                     result = replace(result, distillation=done, output_bytes=found.nbytes)
                 if gguf:
@@ -177,7 +173,7 @@ def _verified(
         written = as_draft(examined, weights)
         measured = measuring.measure(original, written, sample, progress)
     codes = {rewrite.code for rewrite in result.rewrites}
-    if "fix.family" in codes and "fix.adapter" not in codes and not companions.cut_alike(original, written):
+    if "fix.family" in codes and "fix.adapter" not in codes and not companions.tokenize_alike(original, written):
         warning = Notice("fix.tokenizer", "under the new model type, transformers cuts text into other tokens")
         report = replace(report, warnings=(*report.warnings, warning))
     result = replace(result, report=report, measured=measured)

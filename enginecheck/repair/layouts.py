@@ -146,7 +146,7 @@ def plain(draft: Draft, plan: Plan, target: Target, approximate: bool) -> Iterat
         return
     if not (isinstance(norm, StreamNorm) and isinstance(head, Head)):
         return
-    # RMSNorm hardly minds the stream's scale. So the residual scale can go into its epsilon and the embedding, and the
+    # RMSNorm is nearly scale-invariant. So the residual scale can go into its epsilon and the embedding, and the
     # two largest matrices of each layer stay as they are. A QK norm shares the epsilon, and rules that out.
     stream = 1.0 if mixers[0].q.head_norm else abs((block.scale or 1.0) * (block.branches[0].scale or 1.0))
     tied = leaf(head.projection.weight) is leaf(embedding.table) and (embedding.scale or 1.0) == stream

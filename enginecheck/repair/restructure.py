@@ -11,7 +11,7 @@ from enginecheck.lowering.units.stream import Embedding, Head
 from enginecheck.refusals.sizes import in_bytes
 from enginecheck.refusals.words import counted
 from enginecheck.repair import layouts
-from enginecheck.repair.assembly import Assembly, Unlike
+from enginecheck.repair.assembly import Assembly, NoEquivalent
 from enginecheck.repair.layouts import Candidate
 from enginecheck.repair.transfer import Transfer
 from enginecheck.writer.drafts import Draft
@@ -55,7 +55,7 @@ def _moved(draft: Draft, plan: Plan, proposals: Iterator[Candidate], approximate
         try:
             transfer.plans(plan, examined.plan)
             made = weights.tensors()
-        except Unlike:
+        except NoEquivalent:
             continue
         same = examined.traced.family == draft.examined.traced.family
         others = [name for name in draft.tensors if name not in plan.graph.weights and name not in made]

@@ -24,7 +24,7 @@ def stated(draft: Draft, target: Target) -> Draft:
 
 def _with_one_more(draft: Draft, plan: Plan, target: Target) -> Draft | None:
     before = set(judge(draft.examined, target).refusals)
-    # What a target's lists lack, no key mends.
+    # No key can mend a feature that the target does not list.
     named = {each.key for each in before if each.kind == "Program"}
     for path, value in _proposals(draft, plan, sorted(filter(None, named))) if named else ():
         key, inner = path.removeprefix(draft.prefix), path.startswith(draft.prefix)

@@ -24,8 +24,8 @@ def _model(draft: Draft) -> Network:
     return Network(draft.examined.plan.graph, draft)
 
 
-class Lesson:
-    """Whatever stands in the way of a distillation is raised here, before any work starts."""
+class DistillJob:
+    """One distillation. The constructor raises for whatever would prevent it, before any work starts."""
 
     def __init__(self, teacher: Draft, student: Draft, text: str, settings: DistillSettings) -> None:
         require_gradients(_model(student).graph)
@@ -37,7 +37,7 @@ class Lesson:
         held_out = windows(self._ids, self._settings.length, self._prefix, settings.held_out).held_out
         self.sample = measuring.Sample(held_out.tolist(), "held-out text")
 
-    def teach(
+    def run(
         self, floats: Draft, student: Draft, formats: Mapping[str, str], state: Path, progress: Progress, curve: Curve
     ) -> tuple[Draft, Distillation]:
         """`floats` is the student before its matrices were rounded to `formats`."""

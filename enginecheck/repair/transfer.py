@@ -17,7 +17,7 @@ from enginecheck.lowering.units.ffn import Experts, FeedForward
 from enginecheck.lowering.units.parts import Linear, Normalization
 from enginecheck.lowering.units.stream import Block, Branch, Embedding, Head, StreamNorm
 from enginecheck.program import TracedTensor as Node
-from enginecheck.repair.assembly import Assembly, Unlike
+from enginecheck.repair.assembly import Assembly, NoEquivalent
 from enginecheck.writer.records import Rewrite
 
 # Each of these is near silu(slope * x) / slope, so that a swap loses far less with the slopes folded in.
@@ -35,10 +35,10 @@ class Transfer:
         self.rewrites: dict[Rewrite, None] = {}
 
     def plans(self, old: Plan, new: Plan) -> None:
-        """Claim every weight of `new`, or raise Unlike."""
+        """Assign every weight of `new`, or raise NoEquivalent."""
         ours, theirs = ([step.unit for step in plan.steps] for plan in (old, new))
         if list(map(type, ours)) != list(map(type, theirs)):
-            raise Unlike
+            raise NoEquivalent
         if [type(unit) for unit in ours[-2:]] == [StreamNorm, Head]:
             self._logits = self._ratio(ours[-1], theirs[-1], "scale", "logit")
         for pair in zip(ours, theirs, strict=True):
@@ -52,7 +52,7 @@ class Transfer:
         if math.isclose(ours, theirs, rel_tol=2e-7):
             return 1.0
         if not theirs:
-            raise Unlike
+            raise NoEquivalent
         self._note("fix.fold", f"fold the {what} scale of {ours:g} into the weights")
         return float(ours / theirs)
 
@@ -71,7 +71,7 @@ class Transfer:
 
     def _any(self, old: Any, new: Any) -> None:
         if type(old) is not type(new) or (isinstance(old, tuple) and len(old) != len(new)):
-            raise Unlike
+            raise NoEquivalent
         match old:
             case Embedding():
                 self._embedding(old, new)
@@ -81,7 +81,7 @@ class Transfer:
                 self._norm(old.norm, new.norm, self._logits if old.final else 1.0, self._stream)
             case Head():
                 if self._logits == 1 and old.scale != new.scale:
-                    raise Unlike
+                    raise NoEquivalent
                 self._linear(old.projection, new.projection, bias_factor=self._logits)
                 self._rest(old, new, "projection", "scale")
             case Linear():
@@ -91,26 +91,26 @@ class Transfer:
             case Unit():
                 self._rest(old, new)
             case Node() if old.constant:
-                self._weights.claim(old, new, small=old.rank < 2)
+                self._weights.assign(old, new, small=old.rank < 2)
             case Node():
-                pass  # another unit's result, which that unit answers for
+                pass  # another unit's result, which is matched with that unit
             case tuple():
                 for pair in zip(old, new, strict=True):
                     self._any(*pair)
             case _ if old != new:
-                raise Unlike
+                raise NoEquivalent
 
     def _embedding(self, old: Embedding, new: Embedding) -> None:
-        self._weights.claim(old.table, new.table, self._ratio(old, new, "scale", "embedding") / self._stream)
+        self._weights.assign(old.table, new.table, self._ratio(old, new, "scale", "embedding") / self._stream)
         if old.positions and new.positions and new.positions.size(0) < old.positions.size(0):
-            self._weights.claim(old.positions, new.positions, order=tuple(range(new.positions.size(0))))
+            self._weights.assign(old.positions, new.positions, order=tuple(range(new.positions.size(0))))
         else:
             self._any(old.positions, new.positions)
         self._rest(old, new, "table", "scale", "positions")
 
     def _block(self, old: Block, new: Block) -> None:
         if len(old.branches) != len(new.branches):
-            raise Unlike
+            raise NoEquivalent
         factor = self._norm(old.norm, new.norm, self._ratio(old, new, "scale", "residual") / self._stream)
         for ours, theirs in zip(old.branches, new.branches, strict=True):
             self._branch(ours, theirs, factor)
@@ -118,13 +118,13 @@ class Transfer:
 
     def _branch(self, old: Branch, new: Branch, factor: float) -> None:
         if self._norm(old.before, new.before, self._ratio(old, new, "input_scale", "input"), self._stream) != 1:
-            raise Unlike
+            raise NoEquivalent
         factor = self._norm(old.after, new.after, factor * self._ratio(old, new, "scale", "residual"))
         self._rest(old, new, "before", "input_scale", "core", "after", "scale")
         ours: Any = old.core
         theirs: Any = new.core
         if type(ours) is not type(theirs):
-            raise Unlike
+            raise NoEquivalent
         if isinstance(ours, FeedForward):
             self._ffn(ours, theirs, factor)
         elif isinstance(ours, Experts):
@@ -146,7 +146,7 @@ class Transfer:
 
     def _experts(self, old: Experts, new: Experts, factor: float) -> None:
         self._any(old.banks[:2], new.banks[:2])
-        self._weights.claim(old.banks[2], new.banks[2], factor)
+        self._weights.assign(old.banks[2], new.banks[2], factor)
         for ours, theirs, scale in zip(old.biases, new.biases, (1.0, 1.0, factor), strict=True):
             self._bias(ours, theirs, scale)
         self._rest(old, new, "banks", "biases")
@@ -174,7 +174,7 @@ class Transfer:
             order = tuple(index * old.size + place for index in range(old.count) for place in head)
             rotation = replace(rotation, rope=replace(rotation.rope, adjacent=new.rotation.rope.adjacent))
         if (order and any(getattr(old, name) for name in norms)) or (factor != 1 and old.clip is not None):
-            raise Unlike
+            raise NoEquivalent
         self._linear(old.projection, new.projection, factor, order=order)
         self._any(rotation, new.rotation)
         self._rest(old, new, "projection", "factor", "rotation", *norms)
@@ -186,24 +186,24 @@ class Transfer:
         if not old and not new and stream == 1:
             return factor
         if not (old and new and math.isclose(old.eps, new.eps * stream**2, rel_tol=1e-6)):
-            raise Unlike
+            raise NoEquivalent
         if new.gain:
-            self._weights.claim(old.gain or 1.0, new.gain, factor, small=True)
+            self._weights.assign(old.gain or 1.0, new.gain, factor, small=True)
         elif old.gain or factor != 1:
-            raise Unlike
+            raise NoEquivalent
         self._bias(old.bias, new.bias, factor)
         self._rest(old, new, "eps", "gain", "bias")
         return 1.0
 
     def _linear(self, old: Linear, new: Linear, factor: float = 1.0, bias_factor: float = 1.0, **how: Any) -> None:
-        self._weights.claim(old.weight, new.weight, factor, **how)
+        self._weights.assign(old.weight, new.weight, factor, **how)
         self._bias(old.bias, new.bias, factor * bias_factor, how.get("order"))
         self._rest(old, new, "weight", "bias")
 
     def _bias(self, old: Node | None, new: Node | None, factor: float, order: tuple[int, ...] | None = None) -> None:
         if new:
-            self._weights.claim(old or 0.0, new, factor, order, small=True)
+            self._weights.assign(old or 0.0, new, factor, order, small=True)
         elif old:
             if self._weights.value(old).any():
-                raise Unlike
+                raise NoEquivalent
             self._note("fix.zero-bias", "drop the biases that are all zero")

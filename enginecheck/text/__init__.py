@@ -1,1 +1,1 @@
-"""Text in and out: tokenizers, chat templates and streamed generation."""
+"""Tokenizers, chat templates and stop tokens, and their checks."""

@@ -43,7 +43,7 @@ class Budget:
     def __init__(self, messages: Sized) -> None:
         self._largest = self._work = 1 << 40
         self._deadline = time.thread_time() + SECONDS
-        size = self.weigh(messages)
+        size = self.size_of(messages)
         self._largest = LARGEST_VALUE + 8 * size
         self._work = WORK + (size + STEP * len(messages)) * (64 + 8 * len(messages))
 
@@ -56,10 +56,10 @@ class Budget:
 
     def made(self, value: _T) -> _T:
         """Count a value that the template made or wrote."""
-        self.spend(self.weigh(value))
+        self.spend(self.size_of(value))
         return value
 
-    def weigh(self, value: object) -> int:
+    def size_of(self, value: object) -> int:
         """About how long the value is when written out. What it holds twice counts twice."""
         size, waiting = 0, [value]
         while waiting:
@@ -81,7 +81,7 @@ class Budget:
                 raise TextError("it makes a value that is far larger than the conversation")
         return size
 
-    def foresee(self, operation: str, subject: Any, arguments: list[Any]) -> None:
+    def require_affordable(self, operation: str, subject: Any, arguments: list[Any]) -> None:
         """Stop an operation that could pass the limits in one go, before it starts."""
         if operation == "*":
             for items, times in ((subject, *arguments), (*arguments, subject)):
@@ -91,7 +91,7 @@ class Budget:
             if isinstance(subject, int) and isinstance(arguments[0], int) and abs(subject) > 1:
                 self._afford(STEP * subject.bit_length() * arguments[0])
         elif operation == "strftime_now":  # a field has a width, and Python tries buffers 256 times the format's size
-            self._afford(4 * STEP * max(map(self.weigh, arguments), default=0))
+            self._afford(4 * STEP * max(map(self.size_of, arguments), default=0))
         elif operation in _FORMATTING and (operation != "%" or isinstance(subject, str | bytes)):
             if operation != "%" and _builds_a_width(subject):
                 self._afford(self._work + 1)
@@ -99,11 +99,11 @@ class Budget:
             # A width is a number in a field, or with `*` or a nested field, in an argument.
             nested = any("*" in field or field[1:].endswith("{") for field in fields)
             numbers = _NUMBER.findall(" ".join(fields) + (repr(arguments) if nested else ""))
-            self._afford(len(fields) * (self.weigh(arguments) + sum(int(number[:20]) for number in numbers)))
+            self._afford(len(fields) * (self.size_of(arguments) + sum(int(number[:20]) for number in numbers)))
         elif operation in _MULTIPLYING:
             self._afford(self._product(operation, subject, arguments))
         if operation in _QUADRATIC:
-            self._afford(self.weigh(subject) ** 2 // STEP)
+            self._afford(self.size_of(subject) ** 2 // STEP)
         if operation in _HASHING:
             self._afford(sum(len(each) for each in (subject, *arguments) if isinstance(each, Sized)) ** 2)
 
@@ -111,19 +111,19 @@ class Budget:
         if operation == "round":
             return max((STEP * abs(each) for each in arguments if isinstance(each, int)), default=0)
         if operation == "replace" and len(arguments) >= 2 and not isinstance(subject, bytes):
-            return str(subject).count(str(arguments[0])) * self.weigh(arguments[1])
+            return str(subject).count(str(arguments[0])) * self.size_of(arguments[1])
         if operation == "|join":
-            return (len(subject) if isinstance(subject, Sized) else 0) * max(map(self.weigh, arguments), default=0)
+            return (len(subject) if isinstance(subject, Sized) else 0) * max(map(self.size_of, arguments), default=0)
         if operation == "join":
             counts = [len(each) for each in (subject, *arguments) if isinstance(each, Sized)]
             return counts[0] * max(counts[1:], default=0) * _ITEM if counts else 0
-        most = max((each if isinstance(each, int) else self.weigh(each) for each in arguments), default=0)
+        most = max((each if isinstance(each, int) else self.size_of(each) for each in arguments), default=0)
         if operation == "fromkeys":
-            return most * min(map(self.weigh, arguments), default=0)
+            return most * min(map(self.size_of, arguments), default=0)
         if operation in ("rfind", "rindex", "rpartition", "rsplit"):  # a search from the right is naive
-            return self.weigh(subject) * most // _ITEM**2
-        size = self.weigh(subject)
-        # Each item is weighed as _ITEM characters, so that the product covers an indent that is repeated so often.
+            return self.size_of(subject) * most // _ITEM**2
+        size = self.size_of(subject)
+        # Each item counts as _ITEM characters, so that the product covers an indent that is repeated so often.
         return size * most * (1 + _depth(subject) // _ITEM if operation == "tojson" else 1)
 
     def _afford(self, work: int) -> None:

@@ -37,12 +37,12 @@ def read_files(checkpoint: Checkpoint) -> Lexicon:
     settings = tokenizer_settings(files)
     if files.damaged:  # these decide how text is encoded, so going on without them would be a guess
         raise TextError(next(iter(files.damaged.values())))
-    with _blaming(SETTINGS):
+    with _as_text_error(SETTINGS):
         listed = _listed_tokens(settings, files)
-    with _blaming(source):
+    with _as_text_error(source):
         tokenizer, name, defaults, own = _open(checkpoint, source, settings, listed)
         in_file = tokenizer.get_added_tokens_decoder()
-    with _blaming(SETTINGS):
+    with _as_text_error(SETTINGS):
         named = {key: value for key, value in (defaults | settings).items() if _names_a_token(key, value)}
         named |= {key: value for key, value in settings[NAMED].items() if value}
         names = {key: _token(value).content for key, value in named.items()}
@@ -59,12 +59,12 @@ def read_files(checkpoint: Checkpoint) -> Lexicon:
     # generation_config.json overrides config.json. A special token that only the latter names is still no text to show.
     stops = {*generation_stops(checkpoint, files), *([tokenizer.token_to_id(eos)] if stops_at_eos else [])}
     stops |= {token for token in declared_stops(checkpoint, files) if token in added and added[token].special}
-    with _blaming(source):
-        prefix, suffix = _surroundings(tokenizer, source, name, settings, names)
+    with _as_text_error(source):
+        prefix, suffix = _prefix_and_suffix(tokenizer, source, name, settings, names)
         piece, pads_start = _pieces(tokenizer)
 
     def encode(text: str) -> list[int]:
-        with _blaming(source):
+        with _as_text_error(source):
             return list(tokenizer.encode(text, add_special_tokens=False).ids)
 
     template, fault = chat_template(files, settings)
@@ -89,7 +89,7 @@ def read_files(checkpoint: Checkpoint) -> Lexicon:
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _as_text_error(name: str) -> Iterator[None]:
     """`tokenizers` reports bad data as a bare Exception, or as a Rust panic, which is not even that."""
     try:
         yield
@@ -162,7 +162,7 @@ def _sanitising(tokenizer: Any, source: str, settings: Mapping[str, Any]) -> San
         return None
 
     def encode_as_text(text: str) -> list[int]:
-        with _blaming(source):
+        with _as_text_error(source):
             text = tokenizer.normalizer.normalize_str(text) if tokenizer.normalizer is not None else text
             splitter = tokenizer.pre_tokenizer
             words = [(text, None)] if splitter is None else splitter.pre_tokenize_str(text)
@@ -189,7 +189,7 @@ def _add_tokens(
     tokenizer.encode_special_tokens = bool(settings.get("split_special_tokens"))
 
 
-def _surroundings(
+def _prefix_and_suffix(
     tokenizer: Any, source: str, name: str, settings: Mapping[str, Any], names: Mapping[str, str]
 ) -> tuple[list[int], list[int]]:
     """The ids that go before and after a text."""

@@ -51,7 +51,7 @@ class SentencePieceModel:
     def for_class(self) -> Any:
         """The bare vocabulary and merges, for a tokenizer class to set up."""
         ids = self._ids
-        merges = sorted(_halves(ids), key=lambda pair: (ids[pair[0] + pair[1]], len(pair[0])))
+        merges = sorted(_merge_pairs(ids), key=lambda pair: (ids[pair[0] + pair[1]], len(pair[0])))
         return Tokenizer(models.BPE(ids, merges))
 
     def plain(self, renamed: Mapping[int, str], legacy: bool) -> Any:
@@ -73,7 +73,7 @@ class SentencePieceModel:
             ranks = {text: (-self._scores[n], n) for n, text in enumerate(texts) if self._kinds[n] == NORMAL}
             model = models.BPE(
                 {text: token for token, text in enumerate(texts)},
-                sorted(_halves(ranks), key=lambda pair: (ranks[pair[0] + pair[1]], pair)),
+                sorted(_merge_pairs(ranks), key=lambda pair: (ranks[pair[0] + pair[1]], pair)),
                 unk_token=self.names.get("unk_token"),
                 fuse_unk=True,
                 byte_fallback=fallback,
@@ -104,7 +104,7 @@ class SentencePieceModel:
             yield normalizers.Replace(Regex(rf"\A{SPACE}"), SPACE * 2)
 
 
-def _halves(pieces: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+def _merge_pairs(pieces: Mapping[str, object]) -> Iterator[tuple[str, str]]:
     """Every way to make a piece of two others."""
     for text in pieces:
         if len(text) > _LONGEST_PIECE:

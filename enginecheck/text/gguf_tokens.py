@@ -69,7 +69,7 @@ class Tokens:
             token: self.texts[token] for token, kind in enumerate(self.kinds) if UNKNOWN <= kind <= USER_DEFINED
         }
         self._longest_first = sorted(self.added, key=lambda token: -len(self.texts[token].encode(errors="replace")))
-        self._eats_before, self._eats_after = self._space_eaters(metadata)
+        self._eats_before, self._eats_after = self._stripping_tokens(metadata)
 
     def partition(self, text: str) -> list[str | int]:
         """The text as added tokens and the stretches between them. The longest token is looked for first."""
@@ -121,8 +121,8 @@ class Tokens:
             self.kinds[self.ids["</s>"]] = NORMAL
         return frozenset(stops)
 
-    def _space_eaters(self, metadata: Mapping[str, Any]) -> tuple[set[int], set[int]]:
-        """Tokens that take in the white space before them, and after them. GGUF has no key for this."""
+    def _stripping_tokens(self, metadata: Mapping[str, Any]) -> tuple[set[int], set[int]]:
+        """Tokens with lstrip and with rstrip, which absorb the white space beside them. GGUF has no key for this."""
         name = str(metadata.get("general.name", "")).lower()
         if metadata.get(PRE_KEY) in ("jina-v2-de", "jina-v2-es", "jina-v2-code"):
             return set(self._known("<mask>")), set()

@@ -88,7 +88,7 @@ def _turns(items: Iterable[Any]) -> Iterator[Any]:
         yield item
 
 
-def _foreseen(operation: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
+def _checked_arguments(operation: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
     """Check an operation whose subject is its first argument. Gives the arguments, with lazy ones spelled out."""
     budget = _budget.get()
     if operation in ("join", "|join", "sum", "fromkeys", "sort", "groupby"):
@@ -98,7 +98,7 @@ def _foreseen(operation: str, arguments: Sequence[Any], options: Mapping[str, An
             _timed(each)
     if arguments:
         named = [options[name] for name in sorted(options, reverse=True)]  # `old` before `new`, as if by position
-        budget.foresee(operation, arguments[0], [*arguments[1:], *named])
+        budget.require_affordable(operation, arguments[0], [*arguments[1:], *named])
     return list(arguments)
 
 
@@ -108,7 +108,7 @@ def _metered(name: str, function: Callable[..., Any], work: int = STEP) -> Calla
     @wraps(function)
     def metered(*arguments: Any, **options: Any) -> Any:
         _budget.get().spend(work)
-        result = function(*arguments[:hidden], *_foreseen(name, arguments[hidden:], options), **options)
+        result = function(*arguments[:hidden], *_checked_arguments(name, arguments[hidden:], options), **options)
         return _turns(result) if isinstance(result, GeneratorType) else _made(result)
 
     return metered
@@ -147,7 +147,7 @@ class _Generation(Extension):
 
 
 class _Namespace(Namespace):
-    """A namespace that does not spell out what it holds, which no budget has weighed as a whole."""
+    """A namespace that does not spell out what it holds, which no budget has measured as a whole."""
 
     def __repr__(self) -> str:
         return "<Namespace>"
@@ -157,12 +157,12 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(("+", "-", "*", "/", "//", "**", "%"))
 
     def getitem(self, subject: Any, argument: Any) -> Any:
-        """Filters such as `sort` come here for each item's attribute, which in a namespace was never weighed."""
+        """Filters such as `sort` come here for each item's attribute, which in a namespace was never measured."""
         value = super().getitem(subject, argument)
         return _timed(value) if isinstance(subject, dict | list | tuple | str) else _made(value)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        _budget.get().foresee(operator, left, [right])
+        _budget.get().require_affordable(operator, left, [right])
         return _made(super().call_binop(context, operator, left, right))
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -170,7 +170,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
         given = {name: value for name, value in options.items() if name not in ("_loop_vars", "_block_vars")}
         subject = getattr(method, "__self__", None)
-        _, *checked = _foreseen(str(getattr(method, "__name__", "")), [subject, *arguments], given)
+        _, *checked = _checked_arguments(str(getattr(method, "__name__", "")), [subject, *arguments], given)
         return _made(super().call(context, function, *checked, **options))
 
 

@@ -74,14 +74,14 @@ def round_model(model: Network, formats: Mapping[str, str], windows: Ids, rounde
             deque(seen, maxlen=0)
         else:
             matrices = [np.asarray(model.weights[name]) for name in site.names]
-            aim, moments = _aim(np.concatenate(matrices), seen, site)
-            factors = _factors(aim, moments) if site.makers else np.ones(len(moments), np.float32)
+            aim, moments = _least_squares_target(np.concatenate(matrices), seen, site)
+            factors = _factors(aim, moments) if site.producers else np.ones(len(moments), np.float32)
             inputs = Inputs(moments / factors / factors[:, None])
             parts = np.split(aim * factors, np.cumsum([len(each) for each in matrices[:-1]], dtype=int))
             grids = {
                 name: compensated(part, formats[name], inputs) for name, part in zip(site.names, parts, strict=True)
             }
-            rounded.factors |= dict.fromkeys(site.names if site.makers else (), factors)
+            rounded.factors |= dict.fromkeys(site.names if site.producers else (), factors)
             rounded.grids |= grids
         current |= {name: rounded.values(name, model) for name in site.names}
         yield
@@ -95,7 +95,9 @@ def round_rest(model: Network, formats: Mapping[str, str], rounded: Rounded) -> 
             rounded.grids[name] = nearest(tensor.reshape(-1, tensor.shape[-1]), format)
 
 
-def _aim(matrix: Floats, seen: Iterable[tuple[Any, ...]], site: Site) -> tuple[Floats, NDArray[np.float64]]:
+def _least_squares_target(
+    matrix: Floats, seen: Iterable[tuple[Any, ...]], site: Site
+) -> tuple[Floats, NDArray[np.float64]]:
     """The matrix that comes nearest to the float model's outputs, and the damped moments of its inputs."""
     size, tokens = matrix.shape[1], 0
     moments = np.zeros((size, size), np.float32)
@@ -129,11 +131,11 @@ def _factors(matrix: Floats, moments: NDArray[np.float64]) -> Floats:
 
 
 def folded(model: Network, formats: Mapping[str, str], rounded: Rounded) -> tuple[dict[str, Grid], dict[str, Floats]]:
-    """The grids and the changed float weights, once the makers of each site's input have taken over its factors."""
+    """The grids and the changed float weights, with each site's factors folded into its input's producers."""
     grids, floats = dict(rounded.grids), {}
     for site in sites(model.graph, formats):
         if (factors := rounded.factors.get(site.names[0])) is not None:
-            for name in site.makers:
+            for name in site.producers:
                 if grid := grids.get(name):
                     scales, offsets = (half(each / factors[:, None]) for each in (grid.scales, grid.offsets))
                     grids[name] = replace(grid, scales=scales, offsets=offsets)

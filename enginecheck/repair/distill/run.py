@@ -43,7 +43,7 @@ class Distilled:
 
 
 @dataclass
-class _Session:
+class _Job:
     """One call's clock, callback and state file."""
 
     deadline: float
@@ -94,7 +94,7 @@ def distill(
 
     path = None if state is None else Path(state)
     run = states.fingerprint((teacher, student), text, formats, settings) if path else ""
-    session = _Session(started + settings.seconds, progress or (lambda _: None), path, run)
+    session = _Job(started + settings.seconds, progress or (lambda _: None), path, run)
     found = states.load(path, run, formats) if path else None
     rounded, training = found or (Rounded(), None)
     resumed = bool(rounded.grids or training)
@@ -134,7 +134,7 @@ def _read(teacher: Network, student: Network) -> tuple[Network, Network]:
     return Network(teacher.graph, read[0]), Network(student.graph, read[1])
 
 
-def _round(student: Network, formats: Mapping[str, str], text: Ids, rounded: Rounded, session: _Session) -> None:
+def _round(student: Network, formats: Mapping[str, str], text: Ids, rounded: Rounded, session: _Job) -> None:
     for _ in round_model(student, formats, text, rounded):
         done = len(rounded.grids) == len(formats)
         if done or session.lacks(0) or time.monotonic() - session.saved >= _SAVED_EVERY:
@@ -154,7 +154,7 @@ def _train(
     unrounded: float,
     rounded: Rounded,
     resumed: Training | None,
-    session: _Session,
+    session: _Job,
 ) -> Training:
     decay, began = WeightDecay(WeightDecayConfig(settings.penalty)), time.monotonic()
     training = resumed or Training.start(student, teacher, text.held_out)

@@ -1,4 +1,4 @@
-"""What a distillation is asked for, and what it tells as it goes."""
+"""What a distillation is asked for, and the progress that it reports."""
 
 import math
 from dataclasses import dataclass
@@ -14,12 +14,12 @@ class DistillSettings:
     """How to distil. The result depends on these and on nothing else, unless `seconds` runs out."""
 
     seed: int = 0
-    steps: int | None = None  # each trains on one window; None chooses by the damage
+    steps: int | None = None  # each trains on one window; None chooses by the loss
     seconds: float = 1200.0  # for this call; when they run out, the best step so far is returned
     length: int = 512  # tokens in a window
     calibration: int = 48  # the most windows that rounding looks at
     held_out: int = 4  # the most windows that are kept out of rounding and training
-    rate: float | None = None  # the largest step, in units that the first window sets; None chooses by the damage
+    rate: float | None = None  # the largest step, in units that the first window sets; None chooses by the loss
     penalty: float = 1e-4  # WeightDecay on each weight's change
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ class Site(NamedTuple):
     input: TracedTensor
     names: tuple[str, ...]
     residual: TracedTensor | None  # what the one matrix's output is added to
-    makers: tuple[str, ...]  # scaling entry i of these weights scales column i of the input, and changes nothing else
+    producers: tuple[str, ...]  # scaling entry i of these scales column i of the input, and changes nothing else
 
 
 def sites(graph: Graph, names: Collection[str]) -> list[Site]:
@@ -37,8 +37,8 @@ def sites(graph: Graph, names: Collection[str]) -> list[Site]:
         residual = _residual(linears[0], users) if len(linears) == 1 else None
         if residual and (place[residual] >= place[x] or any(residual in (s.input, s.residual) for s in found)):
             residual = None  # a run hands over each value once, and only when it has passed it
-        makers = _makers(x, users, names) if set(users[x]) == set(linears) else ()
-        found.append(Site(x, tuple(readers[x]), residual, makers))
+        producers = _producers(x, users, names) if set(users[x]) == set(linears) else ()
+        found.append(Site(x, tuple(readers[x]), residual, producers))
     return found
 
 
@@ -63,7 +63,7 @@ def _residual(linear: TracedTensor, users: Users) -> TracedTensor | None:
     return others[0] if others else None
 
 
-def _makers(x: TracedTensor, users: Users, rounded: Collection[str]) -> tuple[str, ...]:
+def _producers(x: TracedTensor, users: Users, rounded: Collection[str]) -> tuple[str, ...]:
     """A norm's gain and bias, or the `up` matrix and bias of a gated block."""
     choices = [x.inputs[1:]] if x.op in ("rms_norm", "layer_norm") and x.inputs[1] else []
     if x.op == "mul":

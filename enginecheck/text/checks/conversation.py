@@ -20,7 +20,7 @@ _CONVERSATION = [
     {"role": "assistant", "content": _ANSWER},
     {"role": "user", "content": _FOLLOW_UP},
 ]
-_ROOM = 1 << 16  # tokens; a template that writes more around one question is a runaway
+_ROOM = 1 << 16  # tokens; a template that writes more around one question is taken to be faulty
 
 
 def check_conversation(checkpoint: Checkpoint, codec: Codec, tokens: Mapping[str, int], findings: Findings) -> set[int]:

@@ -59,7 +59,7 @@ def check_text_headers(checkpoint: Checkpoint, vocabulary: int, findings: Findin
 
 
 def safe_obstacle(checkpoint: Checkpoint) -> Notice | None:
-    """`obstacle`, with a folder that cannot be read as one more."""
+    """Why the tokenizer cannot be used, if so; also where its folder cannot be read."""
     try:
         return obstacle(checkpoint)
     except (CheckpointError, OSError) as error:
