@@ -1,6 +1,6 @@
 """The CPU engine beside llama.cpp, as Markdown: python -m benchmarks.engine FOLDER [TABLE...] [--threads N]
 
-FOLDER holds MODEL-{BF16,Q8_0,Q4_0,Q4_K_M}.gguf; docs/performance.md says how to make them.
+FOLDER holds MODEL-{BF16,Q8_0,Q4_0,Q4_K_M}.gguf; docs/dev/benchmarks.md says how to make them.
 """
 
 import argparse
