@@ -1,6 +1,6 @@
 """What an Ollama manifest sets beside the weights, and which Ollama uses in place of the GGUF's own."""
 
-from enginecheck.compare.tokenizers import where_they_part
+from enginecheck.compare.tokenizers import first_difference
 from enginecheck.loader import Checkpoint
 from enginecheck.refusals.comparison import Difference
 
@@ -24,7 +24,7 @@ def compare_modelfiles(a: Checkpoint, b: Checkpoint) -> tuple[list[Difference], 
     for what, key, ours, theirs in texts:
         if (ours or "") != (theirs or ""):
             words = (
-                where_they_part(ours, theirs)
+                first_difference(ours, theirs)
                 if ours and theirs
                 else ["present" if each else "none" for each in (ours, theirs)]
             )
