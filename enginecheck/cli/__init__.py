@@ -1,4 +1,4 @@
-"""The command line: arguments in, one library call, output out.
+"""The command line: arguments and settings in, one library call, output out.
 
 A command is a module here with a click command of the same name, which returns its exit code, and a line in COMMANDS.
 Only the one that is asked for is imported.
@@ -43,7 +43,7 @@ def invoke(arguments: Sequence[str]) -> int:
         )
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:  # the reader of --help has gone
+    except BrokenPipeError:  # as in `--help | head`
         return 0
     except Exception as error:  # such as a broken installation; Python's own exit code would read as a refusal
         print(f"enginecheck: internal error: {error!a}", file=sys.stderr)
@@ -53,8 +53,7 @@ def invoke(arguments: Sequence[str]) -> int:
 def _run(name: str, usage: str, arguments: Sequence[str]) -> int:
     import click
 
-    from enginecheck.cli.output import width, write
-    from enginecheck.refusals.addresses import without_secrets_in
+    from enginecheck.cli.output import show_message, width
 
     command: click.Command = getattr(import_module(f"{__name__}.{name}"), name)
     try:
@@ -66,5 +65,5 @@ def _run(name: str, usage: str, arguments: Sequence[str]) -> int:
         return stop.exit_code
     except click.ClickException as error:
         error.show(message := StringIO())
-        write(without_secrets_in(message.getvalue()), error=True)  # it quotes arguments, which may be URLs
+        show_message(*message.getvalue().split("\n")[:-1])
         return 2

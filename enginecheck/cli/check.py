@@ -9,24 +9,29 @@ import click
 from enginecheck.checks.batch import check_many
 from enginecheck.cli import COMMANDS, common, executors
 from enginecheck.cli.common import UsageError
-from enginecheck.cli.defaults import Settings, settings
+from enginecheck.cli.defaults import Defaults, with_defaults
 from enginecheck.cli.output import complain, is_stream, save, write
 from enginecheck.cli.progress import Meter
 from enginecheck.loader import expand_source
 from enginecheck.loader.sources.folders import file_identity
 from enginecheck.loader.sources.locating import Located
 from enginecheck.lowering import Target, load_target
-from enginecheck.lowering.target import shipped, shipped_path
+from enginecheck.lowering.target import relabelled, shipped, shipped_path
 from enginecheck.refusals import Report
 from enginecheck.refusals.formats import FORMATS, Outcome, render
 from enginecheck.refusals.sizes import parse_size
 from enginecheck.version import __version__
 
-# "\b" keeps the lines of a paragraph of help as they are.
-_EPILOG = "\b\nCommands, each with its own --help:\n" + "\n".join(f"  {n:9}{text}" for n, text in COMMANDS.items())
+
+class _DefaultCommand(click.Command):
+    """Its help is also the program's, and so lists the commands."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands, each with its own --help"):
+            formatter.write_dl(list(COMMANDS.items()))
 
 
-@click.command(epilog=_EPILOG)
+@click.command(cls=_DefaultCommand)
 @click.argument("sources", nargs=-1, metavar="[SOURCE]...", help=common.SOURCE_HELP)
 @click.option(
     "--target",
@@ -79,7 +84,7 @@ def check(
         return 0
     if not sources:
         raise UsageError("give a checkpoint, such as `enginecheck model.safetensors`, or see `enginecheck --help`")
-    chosen = settings(
+    chosen = with_defaults(
         isolated,
         target=target,
         format=format,
@@ -96,9 +101,9 @@ def check(
     if chosen.config_only and chosen.deep:
         if bool(config_only) == bool(deep):
             raise UsageError("--deep reads the weights, which --config-only leaves out")
-        chosen = chosen._replace(config_only=bool(config_only), deep=bool(deep))  # the flag beats the table
-    files = [_file(each, chosen.format) for each in output]
-    _require_apart(files, chosen.target)
+        chosen = chosen._replace(config_only=bool(config_only), deep=bool(deep))  # flags come first
+    files = [_output_file(each, chosen.format) for each in output]
+    _require_distinct(files, chosen.target)
     paths = [path for _, path in files]
     outcome = Outcome(_reports(sources, chosen, base, adapter, scheduler, paths), chosen.strict)
     for name, path in files:
@@ -119,10 +124,10 @@ def _size(memory: str | None) -> int | None:
         raise UsageError(f"--memory: {error}") from None
 
 
-def _file(argument: str, usual: str) -> tuple[str, str]:
-    """The format and path of an --output. What can be seen to fail does so now, before an hour's scan."""
+def _output_file(argument: str, default_format: str) -> tuple[str, str]:
+    """The format and path of an --output. An unwritable path fails here, before the check starts."""
     name, named, path = argument.partition("=")
-    name, path = (name, path) if named and name in FORMATS else (usual, argument)
+    name, path = (name, path) if named and name in FORMATS else (default_format, argument)
     if not path or os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or os.curdir):
         raise UsageError(f"--output {argument!r} is no file in a folder that exists")
     if not os.access(path if os.path.exists(path) else os.path.dirname(os.path.realpath(path)), os.W_OK):
@@ -130,7 +135,7 @@ def _file(argument: str, usual: str) -> tuple[str, str]:
     return name, path
 
 
-def _require_apart(outputs: Sequence[tuple[str, str]], targets: Sequence[str]) -> None:
+def _require_distinct(outputs: Sequence[tuple[str, str]], targets: Sequence[str]) -> None:
     """No report may replace a target, the project's settings or another report."""
     if not outputs:
         return
@@ -146,29 +151,29 @@ def _require_apart(outputs: Sequence[tuple[str, str]], targets: Sequence[str]) -
 
 
 def _targets(names: Sequence[str]) -> list[Target]:
-    """Each target once. One whose name is taken by another goes by its path."""
+    """The targets without duplicates. If two have the same name, the second is labelled with its path."""
     targets: dict[str, Target] = {}
     for name in names:
         target = load_target(name)
         if targets.setdefault(target.name, target) != target:
             label = name if name not in targets else f"{name} (2)"
-            targets[label] = replace(target, name=label)
+            targets[label] = relabelled(target, label)
     return list(targets.values())
 
 
 def _reports(
     sources: Sequence[str],
-    chosen: Settings,
+    chosen: Defaults,
     base: str | None,
     adapter: str | None,
     scheduler: str | None,
     outputs: Sequence[str],
 ) -> list[Report]:
     targets = _targets(chosen.target)
-    base, adapter, config = (each and Located(each) for each in (base, adapter, chosen.config))  # once for all sources
+    base, adapter, config = (each and Located(each) for each in (base, adapter, chosen.config))  # resolved only once
 
-    def sent(source: str) -> str:
-        """Dask's workers have working directories of their own."""
+    def for_worker(source: str) -> str:
+        """An absolute path for a Dask worker, whose working directory may differ."""
         return os.path.abspath(source) if scheduler and os.path.lexists(source) else source
 
     with executors.dask(scheduler) if scheduler else executors.threads(chosen.jobs) as pool, Meter("Checking") as meter:
@@ -177,16 +182,16 @@ def _reports(
         for path in outputs:
             common.require_no_input(path, [*models, base, adapter, config])
         reports = check_many(
-            [sent(model) for model in models],
+            [for_worker(model) for model in models],
             targets,
             chosen.context,
-            config and sent(config),
+            config and for_worker(config),
             chosen.ignore,
             chosen.deep,
             memory=chosen.memory,
             config_only=chosen.config_only,
-            base=base and sent(base),
-            adapter=adapter and sent(adapter),
+            base=base and for_worker(base),
+            adapter=adapter and for_worker(adapter),
             executor=pool if scheduler or len(models) > 1 else None,
             progress=meter,
         )
@@ -194,10 +199,10 @@ def _reports(
 
 
 def _hints(outcome: Outcome, first: str, ignore: Sequence[str]) -> None:
-    standing = {
+    refused = {
         name for report in outcome.reports for each in report.refusals for name in (each.kind, each.code, each.key)
     }
-    for name in standing.intersection(ignore):
+    for name in refused.intersection(ignore):
         complain(
             f"--ignore {name} leaves a refusal: it waives warnings, and unknown keys or unread tensors by name", "note"
         )

@@ -1,4 +1,4 @@
-"""What the commands share: their options, and the way from an exception to an exit code."""
+"""What the commands share: their options, and the exit code for each exception."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from typing import ParamSpec
 import click
 
 from enginecheck.checks.batch import described
-from enginecheck.cli.defaults import SettingsError
+from enginecheck.cli.defaults import DefaultsError
 from enginecheck.cli.output import OutputError, complain, show, width, write
 from enginecheck.families.config import MOST
 from enginecheck.lowering import TargetError
@@ -57,7 +57,7 @@ def guarded(command: Callable[Arguments, int]) -> Callable[Arguments, int]:
             except Refused as refused:
                 show_reports(Outcome([refused.report]), error=True)
                 return 1
-        except (CheckpointError, OutputError, SettingsError, TargetError, UsageError) as error:
+        except (CheckpointError, OutputError, DefaultsError, TargetError, UsageError) as error:
             complain(str(error))
         except MemoryError:
             complain("out of memory")
@@ -75,20 +75,24 @@ def show_reports(outcome: Outcome, error: bool = False) -> None:
 
 @contextmanager
 def failing_in(format: str, subject: dict[str, str]) -> Iterator[None]:
-    """Around a library call whose result is printed as text or JSON. In JSON, a failure is one object too."""
+    """Wraps a library call. If it fails under `--format json`, the failure is printed as JSON, with `subject`."""
     one_of(format, ("text", "json"), "--format")
     try:
         yield
     except (CheckpointError, ValueError, RuntimeError) as error:  # the last two: a bad argument, file or backend
         if format == "json":
-            write(
-                dumps({"schema": SCHEMA, **subject, "verdict": "unreadable", "error": without_secrets_in(str(error))})
-            )
+            failure = {"error": without_secrets_in(str(error)), "error_code": error_code(error)}
+            write(dumps({"schema": SCHEMA, **subject, "verdict": "unreadable", **failure}))
         raise UsageError(str(error)) from None
     except Refused as refused:
         if format == "json":
             write(dumps(refused.report.to_dict()))
         raise
+
+
+def error_code(error: Exception) -> str | None:
+    """The `error_code` of a failure's JSON. Only an unreadable checkpoint has one."""
+    return error.code if isinstance(error, CheckpointError) else None
 
 
 def require_no_input(output: str, sources: Iterable[str | None] = (), files: Iterable[str] = ()) -> None:

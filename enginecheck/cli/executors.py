@@ -16,7 +16,7 @@ CONNECT_SECONDS = 10.0
 
 @contextmanager
 def threads(jobs: int) -> Iterator["Executor | None"]:
-    """Threads will do: what takes long is waiting for a server or scanning in NumPy. One job needs none."""
+    """A thread pool, or None for one job. Network reads and NumPy's scans release the GIL."""
     if jobs == 1:
         yield None
         return

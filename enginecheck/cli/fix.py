@@ -10,7 +10,7 @@ from dataclasses import replace
 import click
 
 from enginecheck.cli import common
-from enginecheck.cli.defaults import settings
+from enginecheck.cli.defaults import with_defaults
 from enginecheck.cli.output import complain, show, width, write
 from enginecheck.cli.progress import Meter
 from enginecheck.lowering import TargetError
@@ -76,15 +76,15 @@ def fix(
 
     The exit code is 0 if it was written, 1 if something cannot be mended or the loss is past --max-kl, and else 2.
     """
-    from enginecheck.repair.fixing import fix as mend
+    from enginecheck.repair.fixing import fix as fix_checkpoint
 
     common.one_of(format, ("text", "json"), "--format")
-    chosen = settings(isolated, target=[target] if target else None, config=config, ignore=ignore)
+    chosen = with_defaults(isolated, target=[target] if target else None, config=config, ignore=ignore)
     if len(chosen.target) != 1:
         raise common.UsageError("pyproject.toml names several targets; choose one with --target")
     try:
-        with _stoppable(), Meter("Fixing") as meter:
-            result = mend(
+        with _sigterm_as_interrupt(), Meter("Fixing") as meter:
+            result = fix_checkpoint(
                 source,
                 output,
                 chosen.target[0],
@@ -107,7 +107,7 @@ def fix(
     except NotFixed as refused:
         result = refused.result
     except (CheckpointError, FixError, TargetError) as error:
-        report = Report(source, os.fspath(chosen.target[0]), error=str(error))
+        report = Report(source, os.fspath(chosen.target[0]), error=str(error), error_code=common.error_code(error))
         result = Fixed(report.source, output, report)
     if format == "json":
         write(dumps(result.to_dict()))
@@ -119,8 +119,8 @@ def fix(
 
 
 @contextmanager
-def _stoppable() -> Iterator[None]:
-    """SIGTERM clears up as Ctrl-C does."""
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """SIGTERM raises KeyboardInterrupt, so that partial output is removed as on Ctrl-C."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

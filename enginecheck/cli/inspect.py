@@ -7,7 +7,7 @@ import click
 from enginecheck.checks.inspection import Stage, stages
 from enginecheck.checks.judging import judge
 from enginecheck.cli import common
-from enginecheck.cli.defaults import settings
+from enginecheck.cli.defaults import with_defaults
 from enginecheck.cli.output import show, width, write
 from enginecheck.cli.progress import Meter
 from enginecheck.examine.headers import examine
@@ -36,7 +36,7 @@ def inspect(
     This is no gate: the exit code is 0 for a refused model too, and 2 for an unreadable one.
     """
     common.one_of(format, ("text", "json"), "--format")
-    chosen = settings(isolated, context=context, config=config)
+    chosen = with_defaults(isolated, context=context, config=config)
     try:
         with Meter("Reading") as meter:
             examined = examine(
@@ -51,7 +51,7 @@ def inspect(
             )
         report, found = judge(examined, load_target("builtin")), stages(examined.plan) if examined.plan else []
     except CheckpointError as error:
-        report, found = Report(source, "builtin", error=str(error)), []
+        report, found = Report(source, "builtin", error=str(error), error_code=error.code), []
     if format == "json":
         listed = [{"layers": stage.layers, "units": [unit._asdict() for unit in stage.units]} for stage in found]
         write(dumps(report.to_dict() | {"stages": listed}))

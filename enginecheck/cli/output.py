@@ -1,4 +1,4 @@
-"""Writes to the standard streams and to files, whatever their encoding and whether or not anyone still reads."""
+"""Writes to the standard streams and to files, in any encoding, and survives a closed pipe."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from typing import TextIO
 from enginecheck.refusals.addresses import without_secrets_in
 from enginecheck.refusals.formats.page import Page, Span
 
+_MIN_COLUMNS = 40
 _ASCII = {"✓": "+", "✗": "x", "·": "-", "–": "-", "×": "x", "…": "...", "→": "->", "█": "#"}
 
 
@@ -21,16 +22,19 @@ def is_terminal(error: bool = False) -> bool:
     return bool(stream and stream.isatty())
 
 
-def width(error: bool = False) -> int:
-    """The columns to fill: the terminal's within reason, and 80 in a pipe."""
+def width(error: bool = False, in_pipe: int = 80) -> int:
+    """The columns to fill: COLUMNS if it is set, else the terminal's up to 120, else `in_pipe`."""
+    with suppress(ValueError):
+        if (columns := int(os.environ.get("COLUMNS", ""))) > 0:
+            return max(columns, _MIN_COLUMNS)
     with suppress(OSError, ValueError):
         if stream := _stream(error):
-            return min(max(os.get_terminal_size(stream.fileno()).columns or 80, 40), 120)
-    return 80
+            return min(max(os.get_terminal_size(stream.fileno()).columns or 80, _MIN_COLUMNS), 120)
+    return in_pipe
 
 
 def write(text: str, error: bool = False, encoding: str | None = None) -> bool:
-    """Write and flush, in the stream's encoding unless one is given. False means that the reader has gone."""
+    """Write and flush, in the stream's encoding unless one is given. False means a closed pipe."""
     stream = _stream(error)
     if stream is None:
         return False
@@ -41,7 +45,7 @@ def write(text: str, error: bool = False, encoding: str | None = None) -> bool:
             data = data[stream.buffer.write(data) or 0 :]
         stream.buffer.flush()
     except OSError as fault:
-        # Otherwise Python would try again as it exits, and change the exit code.
+        # Otherwise Python would flush again at exit, fail and change the exit code.
         with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
         if error or isinstance(fault, BrokenPipeError):
@@ -61,11 +65,18 @@ def show(page: Page, error: bool = False) -> None:
 
 
 def complain(message: str, label: str = "error") -> None:
-    """Say something on standard error, in one line."""
-    page = Page(sys.maxsize)
-    page.paragraph(
-        Span(f"enginecheck: {label}: {without_secrets_in(message)}", "red" if label == "error" else "yellow")
-    )
+    """Print an error or a note on standard error."""
+    show_message(f"enginecheck: {label}: {message}", style="red" if label == "error" else "yellow")
+
+
+def show_message(*lines: str, style: str = "") -> None:
+    """Print on standard error, without the secrets of URLs. In a log a line stays whole, unless COLUMNS is set."""
+    page = Page(width(error=True, in_pipe=sys.maxsize))
+    for line in lines:
+        if line:
+            page.paragraph(Span(without_secrets_in(line), style), len(line) - len(line.lstrip(" ")))
+        else:
+            page.blank()
     show(page, error=True)
 
 
@@ -74,7 +85,7 @@ def save(path: str, text: str, replace: bool = True) -> None:
     from enginecheck.cli.saving import write_file
 
     for error in (False, True):
-        if _is_standard(path, error):  # opened again, it would be written from its start
+        if _is_standard(path, error):  # reopening it would overwrite what was already printed
             write(text, error, "utf-8")
             return
     try:
@@ -86,12 +97,12 @@ def save(path: str, text: str, replace: bool = True) -> None:
 
 
 def is_stream(path: str) -> bool:
-    """Whether what is saved to a path follows what was saved there before, as in a pipe."""
+    """Whether writes to a path append, as to a pipe or a device, and so replace nothing."""
     return (os.path.exists(path) and not os.path.isfile(path)) or _is_standard(path, False) or _is_standard(path, True)
 
 
 def _is_standard(path: str, error: bool) -> bool:
-    """Whether a path, such as /dev/stdout, leads to where standard output or standard error goes."""
+    """Whether a path, such as /dev/stdout, is the file behind standard output, or standard error."""
     with suppress(OSError, ValueError):
         if stream := _stream(error):
             return os.path.samestat(os.stat(path), os.fstat(stream.fileno()))

@@ -9,7 +9,7 @@ from enginecheck.cli.output import is_terminal, write
 from enginecheck.refusals.formats.escaping import without_commands
 from enginecheck.refusals.words import visible
 
-# Seconds before anything is shown, so that quick work pays for nothing, and between updates.
+# Seconds before anything is shown, so that quick work never imports rich, and between updates.
 TERMINAL_PACE = 0.3, 0.1
 LOG_PACE = 2.0, 10.0
 

@@ -9,7 +9,7 @@ import click
 from enginecheck.checks.loading import load
 from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
-from enginecheck.cli.defaults import settings
+from enginecheck.cli.defaults import with_defaults
 from enginecheck.cli.output import complain, is_terminal, show, width, write
 from enginecheck.cli.progress import Meter
 from enginecheck.refusals.formats.page import Page, Span
@@ -19,10 +19,10 @@ from enginecheck.refusals.words import visible
 if TYPE_CHECKING:
     from enginecheck.engine.engine import Engine
 
-_LONGEST_INPUT = 64 << 20
+_MAX_INPUT_BYTES = 64 << 20
 
-# Writing needs these beside printable characters: line ends, tabs, wide and fixed spaces, and the two joiners.
-_HARMLESS = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
+# Unprintable characters that ordinary text has: line ends, tabs, wide and fixed spaces, and the two joiners.
+_UNESCAPED = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 
 
 @click.command()
@@ -70,15 +70,15 @@ def run(
     from enginecheck.engine.backends import choice
     from enginecheck.engine.sampling import Sampler
 
-    # The table's targets are for the gate, and this is the builtin engine.
-    chosen = settings(isolated, context=context, config=config, ignore=ignore)
+    # The targets in pyproject.toml are left out: they describe other engines, and this runs the builtin one.
+    chosen = with_defaults(isolated, context=context, config=config, ignore=ignore)
     common.one_of(backend, choice.NAMES, "--backend")
     if raw and system is not None:
         raise UsageError("--system needs the chat template, which --raw leaves out")
     prompt = _standard_input() if prompt == "-" else prompt
     messages = [{"role": "system", "content": system or ""}, {"role": "user", "content": prompt}]
     try:
-        Sampler(temperature, top_k, top_p, seed)  # a bad setting should not wait for a download
+        Sampler(temperature, top_k, top_p, seed)  # validates the flags before any download
         with Meter("Loading") as meter:
             engine = load(
                 source,
@@ -91,7 +91,7 @@ def run(
                 progress=meter,
             )
         with engine:
-            _introduce(engine, choice.native_missing() if (backend, engine.backend) == ("auto", "numpy") else None)
+            _show_backend(engine, choice.native_missing() if (backend, engine.backend) == ("auto", "numpy") else None)
             if engine.task != "generate":
                 _classify(engine, prompt, top)
                 return 0
@@ -106,7 +106,7 @@ def run(
     return 0
 
 
-def _introduce(engine: "Engine", native_missing: str | None) -> None:
+def _show_backend(engine: "Engine", native_missing: str | None) -> None:
     page = Page(width(error=True))
     page.paragraph(Span(f"backend: {engine.backend}" + (f" ({engine.detail})" if engine.detail else ""), "dim"))
     if engine.fallbacks:
@@ -123,18 +123,20 @@ def _classify(engine: "Engine", image: str, top: int) -> None:
     if not engine.labels:
         raise UsageError("this vision model has no head that classifies; the library's `encode` gives its features")
     logits = engine.classify(engine.preprocess(image))[0]
-    shares = np.exp(logits - np.logaddexp.reduce(logits))
+    probabilities = np.exp(logits - np.logaddexp.reduce(logits))
     page = Page(width())
-    page.table([(f"{shares[at]:6.1%}", engine.labels[at]) for at in np.argsort(-shares, kind="stable")[:top]])
+    page.table(
+        [(f"{probabilities[at]:6.1%}", engine.labels[at]) for at in np.argsort(-probabilities, kind="stable")[:top]]
+    )
     show(page)
 
 
 def _standard_input() -> str:
     if sys.stdin is None:
         raise UsageError("standard input is closed")
-    data = sys.stdin.buffer.read(_LONGEST_INPUT + 1)
-    if len(data) > _LONGEST_INPUT:
-        raise UsageError(f"the prompt on standard input is over the limit of {_LONGEST_INPUT >> 20} MiB")
+    data = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
+    if len(data) > _MAX_INPUT_BYTES:
+        raise UsageError(f"the prompt on standard input is over the limit of {_MAX_INPUT_BYTES >> 20} MiB")
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError as error:
@@ -143,10 +145,10 @@ def _standard_input() -> str:
 
 
 def _stream(pieces: Iterable[str]) -> None:
-    """A terminal gets text that cannot act on it; a pipe gets the model's own, in UTF-8."""
+    """Control characters are escaped for a terminal; a pipe gets the text unchanged, in UTF-8."""
     terminal, last = is_terminal(), ""
     for last in pieces:
-        if not (write(visible(last, _HARMLESS)) if terminal else write(last, encoding="utf-8")):
+        if not (write(visible(last, _UNESCAPED)) if terminal else write(last, encoding="utf-8")):
             return
     if not last.endswith("\n"):
         write("\n")

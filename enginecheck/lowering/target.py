@@ -1,13 +1,13 @@
 """Targets: what an engine computes, as a strict TOML allow-list."""
 
 import os
-import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 from enginecheck.loader.formats.types import DECODABLE, GGML_TYPES, SAFETENSORS_BITS
+from enginecheck.lowering.strict_toml import checked_table, read_toml, require_known
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.features import features
 from enginecheck.refusals.sizes import parse_size
@@ -19,7 +19,6 @@ LIMITS = (*SIZES, "context", "layers", "memory")
 FORMATS = DECODABLE | SAFETENSORS_BITS.keys() | {each.name for each in GGML_TYPES.values()}
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "targets")
-_MOST_BYTES = 1 << 20
 _RUNTIMES = ("llama.cpp",)
 _TEXT_KEYS = ("name", "description", "extends", "runtime")
 _LLAMA_CPP = "The llama.cpp in llama-cpp-python 0.3.38: whether it loads a GGUF, and whether conversion keeps a model."
@@ -70,15 +69,20 @@ def load_target(target: TargetLike) -> Target:
         return target
     if isinstance(target, str) and target in shipped():
         return _shipped(target)
-    return _known_as(os.fspath(target), _read(os.fspath(target)))
+    return _with_origin(os.fspath(target), _read(os.fspath(target)))
+
+
+def relabelled(target: Target, name: str) -> Target:
+    """The same target, with the same origin, under another name."""
+    return _with_origin(target.origin, replace(target, name=name))
 
 
 @cache
 def _shipped(name: str) -> Target:
-    return _known_as(name, _read(shipped_path(name)))
+    return _with_origin(name, _read(shipped_path(name)))
 
 
-def _known_as(origin: str, target: Target) -> Target:
+def _with_origin(origin: str, target: Target) -> Target:
     object.__setattr__(target, "origin", without_secrets(origin))
     return target
 
@@ -94,33 +98,26 @@ def _read(path: str) -> Target:
             f"there is no target {without_secrets(path)!r}: give one of {', '.join(shipped())}, or a TOML file"
         )
     try:
-        with open(path, "rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
-            raise ValueError(f"it is larger than {_MOST_BYTES} bytes")
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return _parse(tomllib.loads(text), os.path.splitext(os.path.basename(path))[0])
-    except RecursionError:
-        raise TargetError(f"target {path}: it is nested too deeply") from None
-    except (OSError, ValueError) as error:
+        return _parse(read_toml(path), os.path.splitext(os.path.basename(path))[0])
+    except ValueError as error:
         raise TargetError(f"target {path}: {error}") from None
 
 
 def _parse(document: dict[str, Any], stem: str) -> Target:
     if (schema := document.get("schema", SCHEMA)) != SCHEMA or type(schema) is not int:
         raise ValueError(f"schema {schema!r} is not one that this release reads ({SCHEMA})")
-    _known(document, ("schema", *_TEXT_KEYS, "units", "formats", "limits", "multiples"), "key")
+    require_known(document, ("schema", *_TEXT_KEYS, "units", "formats", "limits", "multiples"), "key")
     name, description, parent, runtime = texts = [document.get(key, "") for key in _TEXT_KEYS]
     if not all(isinstance(text, str) for text in texts):
         raise ValueError("name, description, extends and runtime must be strings")
-    _known([runtime] if runtime else [], _RUNTIMES, "runtime")
-    _known([parent] if parent else [], shipped(), "target to extend")
+    require_known([runtime] if runtime else [], _RUNTIMES, "runtime")
+    require_known([parent] if parent else [], shipped(), "target to extend")
     base = _shipped(parent) if parent else Target("", "", frozenset(), dict.fromkeys(ROLES, frozenset()))
     if "runtime" not in document:
         runtime = base.runtime or implied_runtime(name, description)
 
     offered, units = _by_unit(features()), base.units()
-    for unit, variants in _table(document, "units", offered).items():
+    for unit, variants in checked_table(document, "units", offered).items():
         if variants is False:
             units.pop(unit, None)
         else:
@@ -128,10 +125,10 @@ def _parse(document: dict[str, Any], stem: str) -> Target:
     codes = {f"{unit}.{variant}" for unit, variants in units.items() for variant in ("unit", *variants)}
 
     formats = dict(base.formats)
-    for role, names in _table(document, "formats", ROLES).items():
+    for role, names in checked_table(document, "formats", ROLES).items():
         formats[role] = frozenset(_names(names, FORMATS, f"formats.{role}"))
-    limits = {**base.limits, **_figures(document, "limits", LIMITS)}
-    multiples = {**base.multiples, **_figures(document, "multiples", SIZES)}
+    limits = {**base.limits, **_numbers(document, "limits", LIMITS)}
+    multiples = {**base.multiples, **_numbers(document, "multiples", SIZES)}
     listed = frozenset(codes & features().keys())
     return Target(name or stem, description, listed, formats, limits, multiples, runtime)
 
@@ -144,33 +141,15 @@ def _by_unit(codes: Collection[str]) -> dict[str, list[str]]:
     return units
 
 
-def _known(names: Collection[str], allowed: Collection[str], what: str) -> None:
-    for name in names:
-        if name not in allowed:
-            from difflib import get_close_matches
-
-            near = get_close_matches(name[:100], allowed, 1)
-            hint = f"did you mean {near[0]!r}?" if near else f"there are {', '.join(sorted(allowed)) or 'none'}"
-            raise ValueError(f"unknown {what} {name[:100]!r}; {hint}")
-
-
-def _table(document: dict[str, Any], name: str, allowed: Collection[str]) -> dict[str, Any]:
-    table = document.get(name, {})
-    if not isinstance(table, dict):
-        raise ValueError(f"{name} must be a table")
-    _known(table, allowed, f"key in [{name}]")
-    return table
-
-
 def _names(value: object, allowed: Collection[str], where: str) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
         raise ValueError(f"{where} must be a list of strings")
-    _known(value, allowed, f"entry in {where}")
+    require_known(value, allowed, f"entry in {where}")
     return value
 
 
-def _figures(document: dict[str, Any], name: str, allowed: Collection[str]) -> dict[str, int]:
-    table = _table(document, name, allowed)
+def _numbers(document: dict[str, Any], name: str, allowed: Collection[str]) -> dict[str, int]:
+    table = checked_table(document, name, allowed)
     if isinstance(table.get("memory"), str):
         table["memory"] = parse_size(table["memory"])
     for key, value in table.items():
