@@ -136,7 +136,7 @@ def _page(result: Fixed) -> Page:
     if not report.admitted:
         text.lay_out(Outcome([replace(report, unchecked=(), memory=None)]), page)
     elif result.written:
-        page.paragraph(Span(f"✓ wrote {result.output}, which {report.target} admits", "green"))
+        page.paragraph(Span(f"✓ wrote {result.output}, which {report.target} admits", "green", separator=", "))
     else:
         page.paragraph(Span(f"Dry run: {report.target} would admit the result. Nothing was written.", "bold"))
     page.blank()

@@ -16,7 +16,7 @@ from enginecheck.lowering import load_target
 from enginecheck.refusals import CheckpointError, Model, Report
 from enginecheck.refusals.formats import Outcome, text, wording
 from enginecheck.refusals.formats.json_report import dumps
-from enginecheck.refusals.formats.page import Page, Span
+from enginecheck.refusals.formats.page import Page, Span, phrases, widest
 from enginecheck.refusals.sizes import in_bytes
 
 
@@ -89,6 +89,6 @@ def _page(report: Report, model: Model, found: Sequence[Stage]) -> Page:
             page.paragraph(Span("; ".join(unit.variants), "cyan"), indent + 4)
     page.blank()
     verdict = text.status(Outcome([report]), report)
-    page.paragraph(Span(f"{verdict.text} by target {report.target}", verdict.style))
+    page.row([verdict, phrases([f"target {report.target}"])], [widest([verdict]) + 1])
     text.findings(page, report, set())
     return page

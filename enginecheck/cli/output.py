@@ -59,6 +59,8 @@ def show(page: Page, error: bool = False) -> None:
     stream = _stream(error)
     if stream is None:
         return
+    while page.lines and not page.lines[-1]:
+        page.lines.pop()
     text = _coloured(page, stream) if stream.isatty() else str(page)
     lacking = {ord(mark): plain for mark, plain in _ASCII.items() if not mark.encode(stream.encoding, "ignore")}
     write(text.translate(lacking), error)

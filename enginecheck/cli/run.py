@@ -126,7 +126,7 @@ def _classify(engine: "Engine", image: str, top: int) -> None:
     probabilities = np.exp(logits - np.logaddexp.reduce(logits))
     page = Page(width())
     page.table(
-        [(f"{probabilities[at]:6.1%}", engine.labels[at]) for at in np.argsort(-probabilities, kind="stable")[:top]]
+        [(f"{probabilities[at]:.1%}", engine.labels[at]) for at in np.argsort(-probabilities, kind="stable")[:top]]
     )
     show(page)
 

@@ -84,8 +84,7 @@ def new_target(
         limits,
     )
     if refused := [report for each in examined if not (report := judge(each, target)).admitted]:
-        for report in refused:
-            common.show_reports(Outcome([report]), error=True)
+        common.show_reports(Outcome(refused), error=True)
         complain(f"no target admits {', '.join(report.source for report in refused)}, so none was written")
         return 1
     if output:

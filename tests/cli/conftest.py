@@ -26,6 +26,7 @@ def cli(capsysbinary, tmp_path, monkeypatch):
     """Runs a command line in this process, in an empty project."""
     (tmp_path / "pyproject.toml").touch()
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
 
     def run(*arguments):
         code = invoke(list(map(str, arguments)))

@@ -133,3 +133,13 @@ def test_explain(cli):
         result = cli("explain", near)
         assert result.code == 2
         assert "did you mean attention.sliding-window" in result.err
+
+
+@pytest.mark.parametrize("command", [["check"], ["inspect"], ["verify"], ["fix", "--dry-run"], ["diff", CHAT]])
+def test_the_json_of_a_failure_has_its_error_code(cli, tmp_path, command):
+    (tmp_path / "cut.gguf").write_bytes(fixture("llama", "gguf").read_bytes()[:-1000])
+    for source in ("./absent", "cut.gguf"):
+        with pytest.raises(enginecheck.CheckpointError) as raised:
+            enginecheck.check(source)
+        result = cli(*command, source, "--format", "json")
+        assert (result.code, json.loads(result.out)["error_code"]) == (2, raised.value.code)

@@ -45,3 +45,20 @@ def test_a_bad_table_names_its_file_and_fault(cli, tmp_path, line, message):
 def test_another_tools_broken_file_is_left_alone(cli, tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.other")
     assert cli(GEMMA).code == 0
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "ours.toml"])
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("# enginecheck\n# café".encode("cp1252"), "line 2 is not valid UTF-8; save the file as UTF-8"),
+        (b"# enginecheck\n[a", "is not valid TOML"),
+        (b"enginecheck = " + b"[" * 5000, "nested too deeply"),
+        (b"#" * (1 << 20) + b"\n", "larger than"),
+    ],
+    ids=["encoding", "syntax", "depth", "size"],
+)
+def test_both_kinds_of_file_are_read_alike(cli, tmp_path, name, data, message):
+    (tmp_path / name).write_bytes(data)
+    result = cli(GEMMA, "--target", "ours.toml")
+    assert (result.code, name in result.err, message in result.err) == (2, True, True)
