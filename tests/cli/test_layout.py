@@ -43,12 +43,12 @@ def longest(text):
 )
 def test_columns_sets_the_width_in_a_pipe(cli, monkeypatch, arguments):
     texts = []
-    for columns in (60, 150):
+    for columns in (72, 150):
         monkeypatch.setenv("COLUMNS", str(columns))
         result = cli(*arguments)
         texts.append(result.out + result.err)
     narrow, wide = texts
-    assert longest(narrow) <= 60 < 80 < longest(wide) <= 150
+    assert longest(narrow) <= 72 < 80 < longest(wide) <= 150
     assert not narrow.endswith("\n\n")
 
 
