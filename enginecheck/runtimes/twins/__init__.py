@@ -1,0 +1,8 @@
+"""Twins: tiny checkpoints with a source's config, tensor names, depth and head size, and seeded random weights."""
+
+from enginecheck.runtimes.twins.keys import Change
+from enginecheck.runtimes.twins.refusals import NoTwin
+from enginecheck.runtimes.twins.shrinking import Shrunk, shrink_config, shrunk_configs
+from enginecheck.runtimes.twins.writing import Twin, write_twin
+
+__all__ = ["Change", "NoTwin", "Shrunk", "Twin", "shrink_config", "shrunk_configs", "write_twin"]
