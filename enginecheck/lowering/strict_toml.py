@@ -1,5 +1,6 @@
 """Reads the TOML that users write: target files and `[tool.enginecheck]`. Every fault is a ValueError."""
 
+import re
 import tomllib
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -19,16 +20,26 @@ def read_toml(path: str, only_if_it_names: str = "") -> dict[str, Any]:
             raise ValueError(f"it is larger than {_MAX_BYTES} bytes")
         if only_if_it_names.encode() not in data.replace(b"\0", b""):  # UTF-16 pads ASCII with zeros
             return {}
-        return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise ValueError(f"it cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not valid {error.encoding.upper()}; save the file as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"it is not valid TOML: {error}") from None
+        raise ValueError(f"it is not valid TOML: {error}{_found_at(text, error)}") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def _found_at(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Names the character that the parser stopped at, if pasting brought it: a curly quote, a no-break space."""
+    if not (place := re.search(r"line (\d+), column (\d+)\)$", str(error))):
+        return ""
+    line, column = map(int, place.groups())
+    found = text.replace("\r\n", "\n").split("\n")[line - 1][column - 1 : column]
+    return f", where it has {found!r}" if found and (found in "`\r" or not found.isascii()) else ""
 
 
 def require_known(names: Iterable[str], allowed: Collection[str], what: str) -> None:

@@ -104,7 +104,9 @@ def _read(path: str) -> Target:
 
 
 def _parse(document: dict[str, Any], stem: str) -> Target:
-    if (schema := document.get("schema", SCHEMA)) != SCHEMA or type(schema) is not int:
+    if isinstance(schema := document.get("schema", SCHEMA), str):
+        raise ValueError(f"schema must be a number without quotes, not {schema[:100]!r}")
+    if schema != SCHEMA or type(schema) is not int:
         raise ValueError(f"schema {schema!r} is not one that this release reads ({SCHEMA})")
     require_known(document, ("schema", *_TEXT_KEYS, "units", "formats", "limits", "multiples"), "key")
     name, description, parent, runtime = texts = [document.get(key, "") for key in _TEXT_KEYS]

@@ -53,10 +53,12 @@ def test_another_tools_broken_file_is_left_alone(cli, tmp_path):
     [
         ("# enginecheck\n# café".encode("cp1252"), "line 2 is not valid UTF-8; save the file as UTF-8"),
         (b"# enginecheck\n[a", "is not valid TOML"),
+        ("# enginecheck\r\na =\xa01".encode(), "(at line 2, column 4), where it has '\\xa0'"),
+        ("a = “enginecheck”".encode(), "where it has '“'"),
         (b"enginecheck = " + b"[" * 5000, "nested too deeply"),
         (b"#" * (1 << 20) + b"\n", "larger than"),
     ],
-    ids=["encoding", "syntax", "depth", "size"],
+    ids=["encoding", "syntax", "no-break space", "curly quotes", "depth", "size"],
 )
 def test_both_kinds_of_file_are_read_alike(cli, tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
