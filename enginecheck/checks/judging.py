@@ -11,28 +11,26 @@ from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import KINDS
 from enginecheck.refusals.remedies import as_argument
 from enginecheck.refusals.sizes import in_bytes
+from enginecheck.runtimes.findings import findings_on
+from enginecheck.runtimes.runtime import runtime_for
 
 _ORDER = {kind: place for place, kind in enumerate(KINDS.values())}
 
 
 def judge(examined: Examined, target: Target) -> Report:
     """The verdict for one target."""
-    found, memory = Findings(), examined.estimate(target)
+    runtime = runtime_for(examined, target)
+    found, memory, lists = Findings(), examined.estimate(target), runtime.lists()
     if examined.plan:
-        found.refusals += feature_refusals(examined.plan.steps, target, examined.traced.keys)
-        found.refusals += limit_refusals(examined.plan.steps, target, examined.plan.context)
-        found.refusals += format_refusals(examined.plan.graph, examined.traced.tensors, target)
+        found.refusals += feature_refusals(examined.plan.steps, lists, examined.traced.keys)
+        found.refusals += limit_refusals(examined.plan.steps, lists, examined.plan.context)
+        found.refusals += format_refusals(examined.plan.graph, examined.traced.tensors, lists)
     if memory and (too_much := fit.refusal(memory)):
         found.refuse(too_much)
     if examined.plan and not memory and (limit := examined.memory_limit(target)):
         why = f"its memory cannot be estimated, so it cannot be held to the limit of {in_bytes(limit)}"
         found.refuse(Program(why, code="limit.memory-unknown"))
-    if target.runtime == "llama.cpp":
-        from enginecheck.runtimes.llamacpp import judge as judge_llama_cpp
-
-        found = judge_llama_cpp(examined, target, found)
-    else:
-        found.extend(examined.findings)
+    found.extend(findings_on(runtime))
     out = "fixed.gguf" if examined.checkpoint.container == "gguf" else "fixed"
     named = _other_sources(examined)
     ordered = sorted(dict.fromkeys(found.refusals), key=lambda each: _ORDER[type(each)])

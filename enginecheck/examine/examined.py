@@ -1,7 +1,8 @@
-"""Trace and lower: a Checkpoint becomes a Graph, a Plan, and the findings that hold on every target."""
+"""Trace and lower: a Checkpoint becomes a Graph, a Plan, and its faults and needs."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -54,6 +55,18 @@ class Examined:
             self.tokenizer_checked = True
             self.unchecked = [what for what in self.unchecked if what != TOKENIZER_UNCHECKED]
         return self.codec
+
+    def findings_without(self, keys: Collection[str], tensors: Collection[str]) -> Findings:
+        """A copy of the findings, with the refusals of tracing as they would be without these keys and tensors."""
+        refusals = self.findings.refusals
+        if keys or tensors:
+            config = {key: value for key, value in (self.checkpoint.config or {}).items() if key not in keys}
+            infos = {name: info for name, info in self.checkpoint.tensors.items() if name not in tensors}
+            again = examine_checkpoint(replace(self.checkpoint, config=config, tensors=infos), self.options)
+            first = {*self.traced.findings.refusals, *self.unlowered}
+            refusals = [each for each in refusals if each not in first]
+            refusals += [*again.traced.findings.refusals, *again.unlowered]
+        return Findings(list(refusals), list(self.findings.warnings), list(self.findings.notes))
 
     def memory_limit(self, target: Target) -> int | None:
         """The lower of the caller's limit and the target's."""

@@ -9,7 +9,7 @@ from enginecheck.lowering import Plan, Target
 from enginecheck.lowering.units.attention import SelfAttention
 from enginecheck.lowering.units.ffn import Experts
 from enginecheck.repair import rope
-from enginecheck.runtimes.llamacpp.recipes import RECIPES
+from enginecheck.runtimes.llamacpp.converters import CONVERTERS
 from enginecheck.writer.drafts import Draft
 
 
@@ -58,7 +58,7 @@ def _proposals(draft: Draft, plan: Plan, named: list[str]) -> Iterator[tuple[str
     if "architectures" in named:
         endings = "ForConditionalGeneration" if draft.prefix else ("ForCausalLM", "LMHeadModel")
         start = str(draft.config.get("model_type"))[:3]
-        classes = [name for name in RECIPES if name.lower().startswith(start) and name.endswith(endings)]
+        classes = [name for name in CONVERTERS if name.lower().startswith(start) and name.endswith(endings)]
         yield from (("architectures", [name]) for name in classes)
 
 

@@ -1,4 +1,4 @@
-"""The metadata at which llama.cpp stops or aborts, though it may describe a model."""
+"""llama.cpp's assertions on a GGUF's metadata, which a valid model can fail."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -14,8 +14,8 @@ _MORE_TYPES = {
     **{name: {"vocab_size": "u32"} for name in ("llama", "deepseek2")},
     "phi3": {"attention.sliding_window": "u32"},
 }
-# In these, it takes the queries to be as wide as the stream.
-_EVEN_HEADS = ("qwen2", "qwen2moe", "starcoder2", "cohere2", "olmo2", "gpt2", "gptneox", "phi3", "lfm2")
+# In these, heads × head size must equal embedding_length.
+_NO_HEAD_DIM = ("qwen2", "qwen2moe", "starcoder2", "cohere2", "olmo2", "gpt2", "gptneox", "phi3", "lfm2")
 # Whether an architecture makes a cache for windows, by its sliding_window: absent, 0, or above 0.
 _WINDOW_CACHE = {
     **dict.fromkeys(("gemma2", "gemma4", "cohere2", "gpt-oss"), (True, True, True)),
@@ -29,7 +29,7 @@ _BY_LAYER = (_FFN, _HEADS, _KV_HEADS, "expert_feed_forward_length", "expert_used
 _UNEVEN = {"gemma4": (_FFN, _HEADS, _KV_HEADS), "lfm2": (_KV_HEADS,)}
 _MOST_LAYERS = 512
 
-Rules = Iterator[tuple[str, bool, str]]  # a key, whether it is at fault, and why
+Assertions = Iterator[tuple[str, bool, str]]  # a key, whether it is at fault, and why
 
 
 def metadata_faults(metadata: Mapping[str, Any], types: Mapping[str, str], architecture: str) -> list[Refusal]:
@@ -41,13 +41,13 @@ def metadata_faults(metadata: Mapping[str, Any], types: Mapping[str, str], archi
         for key, kind in wanted.items()
         if types.get(key, kind) != kind
     ]
-    keys = _Keys(metadata, architecture)
+    keys = _Numbers(metadata, architecture)
     for rules in (_choices, _layers, _attention, _experts):
         faults += [(f"{architecture}.{name}", why) for name, fails, why in rules(keys) if fails]
     return [Program(why, code="llamacpp.metadata", key=key) for key, why in faults]
 
 
-class _Keys:
+class _Numbers:
     """The numbers under an architecture's name. What is absent or of another type counts as 0, or as no list."""
 
     def __init__(self, metadata: Mapping[str, Any], architecture: str) -> None:
@@ -68,7 +68,7 @@ class _Keys:
         return self.listed(name) or [self.size(name)]
 
 
-def _choices(keys: _Keys) -> Rules:
+def _choices(keys: _Numbers) -> Assertions:
     for name, (_, values) in KEYS.items():
         if values and isinstance(value := keys.get(name), type(next(iter(values)))):
             yield (
@@ -78,12 +78,12 @@ def _choices(keys: _Keys) -> Rules:
             )
 
 
-def _layers(keys: _Keys) -> Rules:
+def _layers(keys: _Numbers) -> Assertions:
     architecture = keys.architecture
     yield (
         "block_count",
         keys.size("block_count") > _MOST_LAYERS >= keys.depth,
-        f"it holds {_MOST_LAYERS} blocks at most",
+        f"llama.cpp loads at most {_MOST_LAYERS} blocks",
     )
     for name in _BY_LAYER:
         uneven = len(set(keys.listed(name)[: keys.depth])) > 1 and name not in _UNEVEN.get(architecture, ())
@@ -92,7 +92,7 @@ def _layers(keys: _Keys) -> Rules:
         window, name = keys.get("attention.sliding_window"), "attention.sliding_window_pattern"
         cached = _WINDOW_CACHE[architecture][0 if window is None else 2 if window else 1]
         slides = any(keys.listed(name)) if keys.listed(name) else keys.get(name) != 1
-        yield name, cached and not slides, "no layer has the window, and llama.cpp aborts on a window that none has"
+        yield name, cached and not slides, "llama.cpp aborts if a sliding window is set and no layer uses it"
         shallow = architecture == "llama4" and cached and keys.depth < 4
         yield "block_count", shallow, "llama4 needs a fourth layer, the first without rope, or llama.cpp aborts"
     if architecture in _DELTA_NETS:
@@ -109,7 +109,7 @@ def _layers(keys: _Keys) -> Rules:
     yield LABELS, many and keys.get("pooling_type") == RANK, f"there are more labels than the {width} values to score"
 
 
-def _attention(keys: _Keys) -> Rules:
+def _attention(keys: _Numbers) -> Assertions:
     architecture, width = keys.architecture, keys.size("embedding_length")
     heads = keys.by_layer("attention.head_count")[0]
     head = keys.size("attention.key_length") or (width // heads if heads else 0)
@@ -120,18 +120,18 @@ def _attention(keys: _Keys) -> Rules:
     )
     yield (
         "attention.key_length",
-        architecture in _EVEN_HEADS and head * heads not in (0, width),
-        f"in {architecture}, {heads} heads of {head} must be as wide as the stream, {width}",
+        architecture in _NO_HEAD_DIM and head * heads not in (0, width),
+        f"in {architecture}, {heads} heads of {head} must add up to embedding_length, {width}",
     )
     lite = keys.depth in (26, 27) or (keys.depth, keys.size("vocab_size")) == (48, 128256)
     yield (
         "attention.q_lora_rank",
         architecture == "deepseek2" and not lite and keys.get("attention.q_lora_rank") is None,
-        "q_lora_rank is missing, and llama.cpp does without it only in a model of 26 or 27 layers",
+        "q_lora_rank is missing, and llama.cpp allows that only in a model of 26 or 27 layers",
     )
 
 
-def _experts(keys: _Keys) -> Rules:
+def _experts(keys: _Numbers) -> Assertions:
     experts, groups, kept = (keys.size(f"expert_{name}count") for name in ("", "group_", "group_used_"))
     used = max(keys.by_layer("expert_used_count"))
     yield "expert_used_count", used > experts or used == 0 < experts, f"{used} of {experts} experts are used"
@@ -141,5 +141,5 @@ def _experts(keys: _Keys) -> Rules:
     yield (
         "expert_group_used_count",
         groups > 1 and not 0 < kept < groups,
-        f"it must keep some but not all {groups} groups",
+        f"expert_group_used_count must be between 1 and {groups - 1}",
     )

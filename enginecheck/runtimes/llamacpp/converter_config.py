@@ -7,32 +7,29 @@ from enginecheck.families.blocks.layers import FULL, SLIDING
 from enginecheck.families.family import Family, Wrapper
 from enginecheck.families.registry import declaration, text_family
 from enginecheck.refusals import Program
+from enginecheck.runtimes.runtime import OTHER_ENGINE, ReadError
 
 # transformers moves these into the rope block, or into other keys, before the converter can look for them.
 _CONSUMED = ("rope_theta", "rope_scaling", "rope_parameters", "rotary_pct")
 _NEEDS_ORIGINAL = ("llama3", "yarn", "longrope")
+CORRECT = "Correct `KEY` in config.json."
 ORIGINAL = "original_max_position_embeddings"
 
 
-class Unconvertible(Exception):
-    """The converter would give up. `key` is the config key or the tensor behind it."""
+class Unconvertible(ReadError):
+    """The converter would stop. `key` is the config key, tensor or file behind it."""
 
-    def __init__(self, key: str, why: str) -> None:
-        super().__init__(why)
-        self.key = key
-
-    @property
-    def refusal(self) -> Program:
-        """The failure as a finding."""
-        return Program(f"llama.cpp's converter would fail: {self}", code="llamacpp.converter", key=self.key)
+    def __init__(self, key: str, why: str, advice: str = OTHER_ENGINE) -> None:
+        why = f"llama.cpp's converter would fail: {why}"
+        super().__init__(Program(why, code="llamacpp.converter", key=key, advice=advice))
 
 
 def _block(value: object) -> dict[str, Any]:
     return dict(value) if isinstance(value, Mapping) else {}
 
 
-class Settings:
-    """The text model's keys over those of its wrapper. `rope` is the block of the layers without a window."""
+class ConverterConfig:
+    """The text model's keys, merged over its wrapper's. `rope` is the rope block of the full-attention layers."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         found, inner = declaration(config["model_type"]), _block(config.get("text_config"))
@@ -86,7 +83,7 @@ class Settings:
         return self.prefix + key
 
     def get(self, *keys: str) -> Any:
-        """The value of the first of these keys that is there. "rope.<key>" is in the rope block."""
+        """The value of the first of these keys that is present. "rope.<key>" is in the rope block."""
         for key in keys:
             table, name = (self.rope, key[5:]) if key.startswith("rope.") else (self.values, key)
             if name in table or key == keys[-1]:
@@ -99,7 +96,11 @@ class Settings:
         """As `get`, for a value that the converter cannot do without."""
         value = self.get(*keys)
         if value is None:
-            raise Unconvertible(self.last, f"it needs {self.last}, which is absent or null when it reads the config")
+            key = self.last.removeprefix(self.prefix)
+            if key in _CONSUMED and key in self.family.defaults:
+                raise Unconvertible(self.last, f"it needs {key}, which transformers 5 drops as it loads this config")
+            null = key in self.given
+            raise Unconvertible(self.last, f"{self.last} is null" if null else f"config.json has no {self.last}")
         return value
 
     @property
@@ -108,16 +109,16 @@ class Settings:
         return int(self.need("n_layers", "num_hidden_layers", "n_layer", "num_layers"))
 
     @property
-    def even_head(self) -> int:
-        """The stream's width over the heads."""
+    def default_head(self) -> int:
+        """hidden_size / num_attention_heads."""
         return int(self.need("hidden_size") // self.need("num_attention_heads"))
 
     @property
     def head(self) -> int:
-        """`head_dim`, or else that."""
-        return int(self.get("head_dim") or self.even_head)
+        """`head_dim`, or else the default."""
+        return int(self.get("head_dim") or self.default_head)
 
     def layer_kinds(self, period: int, usual: str = SLIDING) -> list[str]:
-        """`layer_types`, or what transformers makes of its absence."""
+        """`layer_types`, or transformers' default: every `period`th layer has full attention."""
         listed = self.get("layer_types")
         return list(listed or (usual if (layer + 1) % period else FULL for layer in range(self.depth)))

@@ -27,7 +27,7 @@ KEYS: dict[str, tuple[str, Collection[object] | None]] = {
 }
 # Keys that it reads for every architecture, and uses only in some.
 _WINDOW_SIZES = ("rope.dimension_count_swa", "attention.key_length_swa", "attention.value_length_swa")
-_IDLE_SIZES = {
+_IGNORED_SIZES = {
     "gpt2": ("rope.dimension_count",),
     "mamba2": ("rope.dimension_count", "attention.key_length", "attention.value_length"),
 }
@@ -52,7 +52,7 @@ class Extras:
         return (self._checkpoint.config or {})[key] if self._checkpoint.types.get(key) == kind else None
 
     def loads_key(self, key: str) -> bool:
-        """Whether the file loads with this key, which its family does not read, as it does without."""
+        """Whether llama.cpp still loads the file with this key, which its family does not read."""
         name = key.removeprefix(f"{self._architecture}.")
         if not is_read(name, self._architecture):
             return True
@@ -68,8 +68,8 @@ class Extras:
             sections: Sequence[int] = self._value(name, "array[i32]") or ()
             return len(sections) == 4 and min(sections) >= 0
         windowless = "attention.sliding_window" not in known(f"keys-{self._architecture}")
-        idle = name in _IDLE_SIZES.get(self._architecture, ()) or (windowless and name in _WINDOW_SIZES)
-        return idle and self._value(name, "u32") is not None
+        ignored = name in _IGNORED_SIZES.get(self._architecture, ()) or (windowless and name in _WINDOW_SIZES)
+        return ignored and self._value(name, "u32") is not None
 
     def head(self) -> dict[str, tuple[int, ...]]:
         """The stored tensors that turn the last layer's output into scores or an embedding, with the shapes needed."""
@@ -111,7 +111,7 @@ class Extras:
             what, name = "scores" if self._ranks else "embeddings", next(iter(head))
             found.note("llamacpp.loads", f"llama.cpp loads a head for {what}: {', '.join(head)}", name)
         elif self._ranks and "cls.output.weight" not in self._checkpoint.tensors:
-            why = "the file pools to rank and has no head for it, so llama.cpp's scores are raw hidden states"
+            why = "the file is a reranker (pooling_type 4) without a head, so llama.cpp's scores are raw hidden states"
             found.warn("llamacpp.no-head", why, f"{self._architecture}.pooling_type")
 
 

@@ -5,28 +5,28 @@ from typing import Any
 
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.formats.layout import Parts
-from enginecheck.runtimes.llamacpp.converter_config import Settings, Unconvertible
+from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig, Unconvertible
 
 _KEY = "quantization_config"
+_FLOATS = "Convert the float model that this one was quantised from."
 _METHODS = ("fp8", "gptq", "compressed-tensors", "modelopt")
 
 
-def require_dequantisable(checkpoint: Checkpoint, architecture: str, settings: Settings) -> None:
+def require_dequantisable(checkpoint: Checkpoint, architecture: str, merged: ConverterConfig) -> None:
     """Raises Unconvertible if it cannot. A scheme that enginecheck cannot decode has been refused already."""
     config = checkpoint.config or {}
-    block = config.get(_KEY) or settings.get(_KEY) or {}
+    block = config.get(_KEY) or merged.get(_KEY) or {}
     if not isinstance(block, Mapping):
         return
     method = block.get("quant_method") or ("modelopt" if checkpoint.folder.exists("hf_quant_config.json") else None)
     stored = [info for info in checkpoint.tensors.values() if info.parts]
     if method is None and stored:
-        raise Unconvertible(
-            _KEY, f"it dequantises {stored[0].format} only where {_KEY} in config.json names the method"
-        )
+        why = f"it dequantises {stored[0].format} only where {_KEY} in config.json names the method"
+        raise Unconvertible(_KEY, why, _FLOATS)
     if method is None or (method, architecture) == ("mxfp4", "gpt-oss"):
         return
     if method not in _METHODS:
-        raise Unconvertible(f"{_KEY}.quant_method", f"it cannot dequantise {method!r:.60}")
+        raise Unconvertible(f"{_KEY}.quant_method", f"it cannot dequantise {method!r:.60}", _FLOATS)
     fault = _in_compressed(block) if method == "compressed-tensors" else None
     if method == "gptq" and block.get("bits") == 3:
         fault = "bits", "GPTQ of 3 bits"
@@ -34,13 +34,13 @@ def require_dequantisable(checkpoint: Checkpoint, architecture: str, settings: S
         if isinstance(info.parts, Parts):
             fault = fault or _in_parts(info.parts, method, block)
     if fault:
-        raise Unconvertible(f"{_KEY}.{fault[0]}", f"it cannot dequantise {fault[1]}")
+        raise Unconvertible(f"{_KEY}.{fault[0]}", f"it cannot dequantise {fault[1]}", _FLOATS)
 
 
 def _in_compressed(block: Mapping[str, Any]) -> tuple[str, str] | None:
     groups, storage = block.get("config_groups"), block.get("format")
     if not isinstance(groups, Mapping) or len(groups) != 1:
-        return "config_groups", "other than one group of settings"
+        return "config_groups", "a config without exactly one group in config_groups"
     (group,) = groups.values()
     weights = group.get("weights") if isinstance(group, Mapping) else None
     if not isinstance(weights, Mapping):

@@ -4,31 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from enginecheck.loader import Checkpoint
-from enginecheck.loader.vocabulary import ABSENT, MODEL_KEY, STOP_KEYS, TOKENS_KEY, SideFiles, tokenizer_file
+from enginecheck.loader.vocabulary import MODEL_KEY, STOP_KEYS, TOKENS_KEY, SideFiles
 from enginecheck.refusals import Findings
-from enginecheck.text.errors import TextError
 from enginecheck.text.gguf_tokens import Tokens
 from enginecheck.text.lexicon import Lexicon
 
-_SETTINGS = "tokenizer_config.json"
-_NEED_SENTENCEPIECE = ("gemma", "gemma2")
+_TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
-def warn_of_losses(checkpoint: Checkpoint, architecture: str, found: Findings) -> None:
+def warn_of_losses(checkpoint: Checkpoint, lexicon: Lexicon, found: Findings) -> None:
     """None of these refuses: the model's program is the same without them."""
-    if not tokenizer_file(checkpoint.folder):
-        found.notes = [each for each in found.notes if each.code != ABSENT]
-        found.warn("llamacpp.no-tokenizer", "no tokenizer is beside the weights, and the converter needs one")
-        return
-    if architecture in _NEED_SENTENCEPIECE and not checkpoint.folder.exists(name := "tokenizer.model"):
-        found.warn("llamacpp.no-tokenizer", f"the converter needs {name} for this family, and there is none", name)
-    from enginecheck.text.codec import Codec
-
-    try:
-        lexicon = Codec(checkpoint).lexicon
-    except TextError as error:
-        found.warn("llamacpp.no-tokenizer", f"the converter needs a tokenizer, and this one is unusable: {error}")
-        return
     files = SideFiles(checkpoint.folder)
     if lost := sorted(lexicon.stop_ids - _kept_stops(checkpoint.config or {}, files, lexicon)):
         names = ", ".join(f"{token} {lexicon.added.get(token, '')[:40]!r}".removesuffix(" ''") for token in lost[:8])
@@ -39,7 +24,7 @@ def warn_of_losses(checkpoint: Checkpoint, architecture: str, found: Findings) -
 
 def _kept_stops(config: Mapping[str, Any], files: SideFiles, lexicon: Lexicon) -> frozenset[int]:
     """A GGUF gets one end token: the tokenizer's, or else a single id of config.json. llama.cpp adds some by name."""
-    named = files.table(_SETTINGS).get("eos_token")
+    named = files.table(_TOKENIZER_CONFIG).get("eos_token")
     named = named.get("content") if isinstance(named, Mapping) else named
     inner = config.get("text_config")
     choices: list[object] = [token for token, text in lexicon.added.items() if text == named]
@@ -53,14 +38,14 @@ def _kept_stops(config: Mapping[str, Any], files: SideFiles, lexicon: Lexicon) -
 
 
 def _template_loss(files: SideFiles, template: str) -> tuple[str, str] | None:
-    if not files.table(_SETTINGS):
+    if not files.table(_TOKENIZER_CONFIG):
         return (
-            f"the chat template would be dropped, since the converter looks for one only beside {_SETTINGS}",
-            _SETTINGS,
+            f"the chat template would be dropped, since the converter looks for one only beside {_TOKENIZER_CONFIG}",
+            _TOKENIZER_CONFIG,
         )
     other = "chat_template.json"
     if files.text("chat_template.jinja") is None and files.text(other) is not None:
         taken = files.table(other).get("chat_template")
         if taken != template and not isinstance(taken, list):
-            return f"the converter would take the chat template of {other}, and not that of {_SETTINGS}", other
+            return f"the converter would take the chat template of {other}, and not that of {_TOKENIZER_CONFIG}", other
     return None

@@ -7,9 +7,9 @@ import pytest
 from enginecheck.examine.headers import examine
 from enginecheck.families.registry import ARCHITECTURES
 from enginecheck.loader import open_checkpoint
-from enginecheck.runtimes.llamacpp.converter_config import Settings
+from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig
+from enginecheck.runtimes.llamacpp.converters import CONVERTERS
 from enginecheck.runtimes.llamacpp.prediction import chosen_class, predict
-from enginecheck.runtimes.llamacpp.recipes import RECIPES
 from fixtures.recipe import read_recipe
 from tests import support
 
@@ -19,9 +19,9 @@ AS_CONVERTED = [name for name in support.fixture_names("gguf") if not read_recip
 @pytest.mark.parametrize("name", AS_CONVERTED)
 def test_the_predicted_header_is_the_real_one(name):
     examined, path = examine(support.fixture(name)), support.fixture(name, "gguf")
-    settings = Settings(examined.checkpoint.config)
-    settings.values |= read_recipe(name).gguf_config
-    header = predict(examined, RECIPES[chosen_class(examined.checkpoint.config)[0]], settings)
+    config = ConverterConfig(examined.checkpoint.config)
+    config.values |= read_recipe(name).gguf_config
+    header = predict(examined, CONVERTERS[chosen_class(examined.checkpoint.config)[0]], config)
 
     real = open_checkpoint(path)
     keys = ["general.architecture", *(key for key in real.config if key.startswith(f"{header.architecture}."))]
@@ -37,5 +37,5 @@ def test_the_predicted_header_is_the_real_one(name):
             np.testing.assert_allclose(values, stored[key], rtol=1e-6)
 
 
-def test_every_architecture_has_a_recipe():
-    assert {recipe.architecture for recipe in RECIPES.values()} == set(ARCHITECTURES)
+def test_every_architecture_has_a_converter():
+    assert {each.architecture for each in CONVERTERS.values()} == set(ARCHITECTURES)

@@ -35,7 +35,7 @@ def test_a_drift_is_caught_before_and_after_conversion(case, tmp_path):
 
 def test_an_absent_key_is_said_to_be_absent(tmp_path):
     source = copy_safetensors("deepseek_v3", tmp_path, config={"scoring_func": REMOVE})
-    assert "the config has no scoring_func" in enginecheck.check(source, TARGET).refusals[0].message
+    assert "config.json has no scoring_func" in enginecheck.check(source, TARGET).refusals[0].message
 
 
 def test_a_window_that_the_context_never_reaches_is_no_drift():
@@ -51,9 +51,9 @@ def test_every_converted_fixture_loads(name):
 @pytest.mark.parametrize(
     ("name", "edit", "code", "words"),
     [
-        ("olmoe", {}, "llamacpp.unverified", "takes OlmoeForCausalLM, but enginecheck has no GGUF spelling"),
+        ("olmoe", {}, "llamacpp.unverified", "takes OlmoeForCausalLM, but enginecheck cannot read"),
         ("opt", {}, "llamacpp.unsupported", "does not know OPTForCausalLM"),
-        ("llama", {"architectures": REMOVE}, "llamacpp.unsupported", "names none"),
+        ("llama", {"architectures": REMOVE}, "llamacpp.unsupported", "names no class"),
         ("gemma", {"architectures": ["LlamaForCausalLM"]}, "llamacpp.converter", "stores them in another way"),
         ("qwen3", {"n_group": "many"}, "llamacpp.converter", "cannot store 'many'"),
         ("qwen3", {"no_rope_layers": 3}, "llamacpp.converter", "no_rope_layers"),

@@ -1,7 +1,8 @@
-"""Tensors of a GGUF that the logits do not depend on, but that llama.cpp goes through as it loads."""
+"""Tensors of a GGUF that the logits do not depend on, but that llama.cpp checks as it loads."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 
 from enginecheck.families.spelling import SCALED
@@ -14,19 +15,28 @@ _NEEDED = frozenset(f"nextn.{name}" for name in ("eh_proj", "enorm", "hnorm"))
 _OPTIONAL = frozenset(
     ("exp_probs_b", *(f"nextn.{name}" for name in ("embed_tokens", "shared_head_head", "shared_head_norm")))
 )
+_REMOVE = "Remove `TENSOR` from the GGUF."
 _DENSE_FIRST = ("deepseek2", "glm4moe")
 _FUSED = {"attn_qkv": ("attn_q", "attn_k", "attn_v"), "ffn_gate_up_exps": ("ffn_gate_exps", "ffn_up_exps")}
 _INPUT_SCALED = SCALED | {"output", *(f"ffn_{name}_exps" for name in ("gate", "up", "down"))}
 
 
+def unwaivable(unread: UnreadTensor, where: str) -> UnreadTensor:
+    """An unread tensor with a remedy other than `--ignore`, which leaves it in the file for llama.cpp to stop at."""
+    keep = "If training used it, switch it on in the config."
+    if unread.code == "tensor.extra-layers":
+        keep = "If all the layers were trained, set `KEY` to `N`."
+    return replace(unread, advice=f"If the model computes without `TENSOR`, remove that from the {where}. {keep}")
+
+
 def scale_faults(names: Iterable[str], cached: int) -> list[Refusal]:
-    """The first scale for rounding that has no place. `cached` is the number of layers with a cache of their own."""
+    """The first activation or KV-cache scale that llama.cpp does not load. `cached` is the number of layers with a cache of their own."""
     for name in names:
         found = _NAME.fullmatch(name) if name.endswith("_scale") else None
         if not found or found[2].startswith("nextn."):
             continue
         if found[2] not in _INPUT_SCALED if found[4] == "input_scale" else found[4] and int(found[1]) >= cached:
-            return [UnreadTensor(name, detail="llama.cpp has no place for this scale")]
+            return [UnreadTensor(name, detail="llama.cpp does not load this scale", advice=_REMOVE)]
     return []
 
 
@@ -37,21 +47,22 @@ def draft_faults(tensors: Mapping[str, TensorInfo], depth: int, blocks: int, arc
         layers.setdefault(int(found[1]), {}).update(dict.fromkeys(_FUSED.get(found[2], found.group(2, 2)), found[0]))
     last = max((layer for layer, each in layers.items() if layer < depth and "attn_output" in each), default=0)
     modules = _NEEDED.union(layers.get(last, ()))
-    # Where only the draft layers have experts, the others do not show what those are.
-    unshown = () if "ffn_gate_inp" in modules or architecture not in _DENSE_FIRST else ("ffn_",)
-    modules = frozenset(each for each in modules if not each.startswith(unshown))
+    # Where only the draft layers have experts, no other layer shows which FFN tensors to expect.
+    unchecked = () if "ffn_gate_inp" in modules or architecture not in _DENSE_FIRST else ("ffn_",)
+    modules = frozenset(each for each in modules if not each.startswith(unchecked))
     faults: list[Refusal] = []
     for layer in range(depth, blocks):
         faults += islice(_shape_faults(tensors, layer, last), 1)
-        stored = {key: name for key, name in layers.get(layer, {}).items() if not key.startswith(unshown)}
-        detail = "llama.cpp has no place for it in a draft layer"
+        stored = {key: name for key, name in layers.get(layer, {}).items() if not key.startswith(unchecked)}
+        detail = "llama.cpp does not load it in a draft layer"
         faults += [
-            UnreadTensor(stored[each], detail=detail) for each in sorted(stored.keys() - modules - _OPTIONAL)[:1]
+            UnreadTensor(stored[each], detail=detail, advice=_REMOVE)
+            for each in sorted(stored.keys() - modules - _OPTIONAL)[:1]
         ]
         # Without its projection, the layer is taken to be in another file. glm4 does not allow that.
         if "nextn.eh_proj" in stored or architecture == "glm4":
             lacking = sorted(modules - stored.keys() - _OPTIONAL)[:1]
-            detail = "llama.cpp needs the draft layer whole"
+            detail = "llama.cpp needs every tensor of a draft layer"
             faults += [MissingTensor(f"blk.{layer}.{each}.weight", detail=detail) for each in lacking]
     return faults
 

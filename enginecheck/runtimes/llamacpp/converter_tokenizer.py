@@ -1,0 +1,150 @@
+"""What the converter requires of the tokenizer beside a safetensors checkpoint, and of the JSON files that it opens."""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from enginecheck.loader import Checkpoint
+from enginecheck.refusals import CheckpointError, Findings, Program
+from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig, Unconvertible
+from enginecheck.text.errors import TextError
+from enginecheck.text.lexicon import Lexicon
+
+if TYPE_CHECKING:
+    from enginecheck.text.from_sentencepiece import SentencePieceModel
+
+_TOKENIZER, _TOKENIZER_CONFIG, _SENTENCEPIECE = "tokenizer.json", "tokenizer_config.json", "tokenizer.model"
+_RESTORE = "Copy `KEY` from the base model."
+_RESIZE = "Call `model.resize_token_embeddings(len(tokenizer))` and save the model again."
+_NULL = "Set `KEY` to `null` in config.json."
+_KINDS = range(1, 7)  # of a SentencePiece model's pieces
+_LLAMAS = ("llama", "mistral3", "smollm3", "granite")
+_NEED_SENTENCEPIECE = ("gemma", "gemma2", "phi3")
+_PREFER_SENTENCEPIECE = (*_LLAMAS, *_NEED_SENTENCEPIECE, "gemma3", "qwen2", "qwen3", "mamba2")
+_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+_GLM = ("<|endoftext|>", "<|user|>")
+_NAMED_TOKENS = {"glm4": _GLM, **dict.fromkeys(("glm4_moe", "glm4_moe_lite"), (*_GLM, "[gMASK]", "<|observation|>"))}
+
+# How the converter lists the tokens. "sentencepiece": from tokenizer.model, cut or padded to the embedding's rows.
+# "padded": through transformers, padded to them. "exact": through transformers, as many as the tokenizer has.
+TokenSource = Literal["sentencepiece", "padded", "exact"]
+
+
+def judge_tokenizer(
+    checkpoint: Checkpoint, architecture: str, config: ConverterConfig, lexicon: Lexicon | TextError, found: Findings
+) -> None:
+    """Raises Unconvertible where the converter stops, and refuses where llama.cpp would not load its vocabulary.
+
+    `lexicon` is the tokenizer as transformers builds it, or the reason why there is none.
+    """
+    names = ["config.json", _TOKENIZER, _TOKENIZER_CONFIG, "chat_template.json"]
+    tables = {name: _table(checkpoint, name) for name in names}
+    _require_token_ids(checkpoint.config or {})
+    source = _token_source(checkpoint, architecture, config, tables)
+    rows = config.need("vocab_size")
+    if architecture == "mamba2" and rows % (step := config.given.get("pad_vocab_size_multiple") or 16):
+        why = f"the converter pads the vocabulary to a multiple of {step}, and not the embedding's {rows:,} rows"
+        found.refuse(_unloadable(why, "pad_vocab_size_multiple", "Set `KEY` to `1` in config.json."))
+    if source == "sentencepiece":
+        _table(checkpoint, "added_tokens.json")
+        model = _sentencepiece(checkpoint)
+        if architecture == "phi3":  # the others leave out the ids beyond the embedding
+            _require_rows({len(model.added(*_KINDS)) - 1: "", **_listed_ids(tables)}, rows)
+        return
+    for name in (
+        () if "added_tokens_decoder" in tables[_TOKENIZER_CONFIG] else ("added_tokens.json", "special_tokens_map.json")
+    ):
+        _table(checkpoint, name)
+    if isinstance(lexicon, TextError):
+        raise Unconvertible(_TOKENIZER, f"it needs a usable tokenizer: {lexicon}", _RESTORE)
+    vocabulary = _inner(_inner(tables[_TOKENIZER], "model"), "vocab")
+    ids = {token: text for text, token in lexicon.tokens().items()}
+    _require_rows(ids, rows)
+    if source == "exact" and len(ids) < rows:
+        why = f"the converter would list {len(ids):,} tokens, and not pad them to the embedding's {rows:,} rows"
+        found.refuse(_unloadable(why, _TOKENIZER, _RESIZE))
+    elif architecture == "gemma3" and (kept := len(vocabulary) + len(_added_tokens(tables))) < rows:
+        why = (
+            f"without {_SENTENCEPIECE}, the converter would cut the embedding to {kept:,} rows and list {rows:,} tokens"
+        )
+        found.refuse(_unloadable(why, _TOKENIZER, f"Copy `{_SENTENCEPIECE}` from the base model."))
+    for text in _NAMED_TOKENS.get(config.model_type, ()):
+        if text not in lexicon.added.values():
+            raise Unconvertible(_TOKENIZER, f"it needs the added token {text} in this family", _RESTORE)
+
+
+def _unloadable(why: str, key: str, advice: str) -> Program:
+    return Program(f"the GGUF would not load: {why}", code="llamacpp.vocabulary", key=key, advice=advice)
+
+
+def _table(checkpoint: Checkpoint, name: str) -> dict[str, Any]:
+    """A JSON file as the converter opens it; empty if it is not there."""
+    try:
+        data = checkpoint.folder.read(name)
+        if data and data.startswith(b"\xef\xbb\xbf"):
+            raise Unconvertible(name, f"{name} starts with a byte order mark", "Save `KEY` as UTF-8 without one.")
+        table = {} if data is None else json.loads(data.decode())
+    except (CheckpointError, OSError, ValueError, RecursionError) as error:
+        raise Unconvertible(name, f"it cannot read {name}: {error}", _RESTORE) from None
+    if not isinstance(table, dict):
+        raise Unconvertible(name, f"{name} holds no JSON object", _RESTORE)
+    return table
+
+
+def _inner(table: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    return value if isinstance(value := table.get(key), Mapping) else {}
+
+
+def _require_token_ids(config: Mapping[str, Any]) -> None:
+    for key in (f"{role}_token_id" for role in _ROLES):
+        inside = config.get(key) is None
+        token = (_inner(config, "text_config") if inside else config).get(key)
+        if type(token) is int and token < 0:
+            raise Unconvertible("text_config." * inside + key, f"{key} is {token}, and must not be negative", _NULL)
+
+
+def _token_source(
+    checkpoint: Checkpoint, architecture: str, config: ConverterConfig, tables: Mapping[str, Any]
+) -> TokenSource:
+    if architecture == "phi3" and tables[_TOKENIZER_CONFIG].get("tokenizer_class") == "GPT2Tokenizer":
+        return "padded"
+    if architecture in _PREFER_SENTENCEPIECE and checkpoint.folder.exists(_SENTENCEPIECE):
+        return "sentencepiece"
+    if architecture in _NEED_SENTENCEPIECE or config.model_type == "internlm3":
+        raise Unconvertible(_SENTENCEPIECE, f"it needs {_SENTENCEPIECE} for this family", _RESTORE)
+    model, decoder = (_inner(tables[_TOKENIZER], key) for key in ("model", "decoder"))
+    byte_fallback = model.get("type") == "BPE" and model.get("byte_fallback") and decoder.get("type") == "Sequence"
+    if architecture == "gemma4" and not byte_fallback:
+        raise Unconvertible(_TOKENIZER, f"it needs a {_TOKENIZER} with byte-fallback BPE for this family", _RESTORE)
+    return "exact" if byte_fallback and architecture in (*_LLAMAS, "gemma4") else "padded"
+
+
+def _added_tokens(tables: Mapping[str, Any]) -> list[Any]:
+    return listed if isinstance(listed := tables[_TOKENIZER].get("added_tokens"), list) else []
+
+
+def _listed_ids(tables: Mapping[str, Any]) -> dict[int, str]:
+    """The added tokens under the ids that the files state."""
+    entries = [(each.get("id"), each) for each in _added_tokens(tables) if isinstance(each, dict)]
+    entries += _inner(tables[_TOKENIZER_CONFIG], "added_tokens_decoder").items()
+    return {
+        int(str(token)): str(entry.get("content"))
+        for token, entry in entries
+        if isinstance(entry, dict) and str(token).isdecimal() and len(str(token)) < 20
+    }
+
+
+def _sentencepiece(checkpoint: Checkpoint) -> "SentencePieceModel":
+    from enginecheck.text.from_sentencepiece import SentencePieceModel
+
+    try:
+        return SentencePieceModel(checkpoint.folder.read(_SENTENCEPIECE) or b"")
+    except (TextError, CheckpointError, OSError) as error:
+        raise Unconvertible(_SENTENCEPIECE, f"it cannot read {_SENTENCEPIECE}: {error}", _RESTORE) from None
+
+
+def _require_rows(ids: Mapping[int, str], rows: int) -> None:
+    if (last := max(ids, default=0)) >= rows:
+        token = f"the token {ids[last]!r:.60}" if ids[last] else "a token"
+        why = f"{token} has the id {last:,}, beyond the embedding's {rows:,} rows"
+        raise Unconvertible("vocab_size", why, f"{_RESIZE} If training never used that token, remove it instead.")

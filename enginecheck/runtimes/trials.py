@@ -1,0 +1,71 @@
+"""Remedies for what an engine reads differently: a shorter context, or one edit of the config.
+
+Each is tried before it is offered: the comparison is made again, and the refusal must be gone.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from enginecheck.examine.examined import Examined, examine_checkpoint
+from enginecheck.refusals import Findings, Refusal
+from enginecheck.runtimes.comparing import compare_reading
+from enginecheck.runtimes.implied import implied_values, same_model
+from enginecheck.runtimes.runtime import OTHER_ENGINE, Runtime, runtime_for
+
+_SHORTER = f"Keep the engine's context to `N` tokens or fewer, and check with `--context N`. {OTHER_ENGINE}"
+_ADD = "Set `KEY` to `VALUE` in config.json. `enginecheck fix SOURCE -t TARGET -o OUT` writes a copy that has it."
+_SET = "Set `KEY` to `VALUE` in config.json, which changes nothing in transformers."
+_REMOVE = "Remove `KEY` from config.json, which changes nothing in transformers."
+_TEXT = "text_config."
+
+
+def compare_with_remedies(runtime: Runtime) -> Findings:
+    """The comparison's findings. A refusal keeps the runtime's own remedy where no trial succeeds."""
+    examined = runtime.examined
+    found, thresholds = compare_reading(runtime)
+    if not (found.refusals and examined.plan):
+        return found
+    context, before = examined.plan.context or 1, set(map(_name, found.refusals))
+
+    @cache
+    def left_at(length: int) -> set[tuple[str, str | None]]:
+        return _left(runtime, examine_checkpoint(examined.checkpoint, replace(examined.options, context=length)))
+
+    def remedied(refusal: Refusal) -> Refusal:
+        for length in sorted(thresholds.get(refusal, ()), reverse=True):
+            if length < context and left_at(length) <= before - {_name(refusal)}:
+                return replace(refusal, advice=_SHORTER).with_placeholders(N=length)
+        return _with_edit(runtime, refusal) if examined.traced.generates else refusal
+
+    return replace(found, refusals=list(map(remedied, found.refusals)))
+
+
+def _name(refusal: Refusal) -> tuple[str, str | None]:
+    return refusal.code, refusal.key
+
+
+def _left(runtime: Runtime, trial: Examined) -> set[tuple[str, str | None]]:
+    return set(map(_name, compare_reading(runtime_for(trial, runtime.target)).findings.refusals))
+
+
+def _with_edit(runtime: Runtime, refusal: Refusal) -> Refusal:
+    examined, path = runtime.examined, refusal.key or ""
+    config = examined.checkpoint.config or {}
+    inner = path.startswith(_TEXT) and isinstance(config.get("text_config"), Mapping)
+    table, key = (config["text_config"], path.removeprefix(_TEXT)) if inner else (config, path)
+    absent = table.get(key) in (None, [])
+    if not key or "." in key or (not absent and path in (*examined.traced.given, "architectures")):
+        return refusal  # another value would be another model
+    implied = implied_values(examined, [path], runtime.classes)
+    values: list[Any] = [value for each, value in implied if each == path and value not in (None, [], table.get(key))]
+    for value in values if absent else (*values, None):
+        edited = {name: old for name, old in table.items() if name != key} | ({} if value is None else {key: value})
+        checkpoint = replace(examined.checkpoint, config={**config, "text_config": edited} if inner else edited)
+        trial = examine_checkpoint(checkpoint, examined.options)
+        if same_model(examined, trial) and all(left != path for _, left in _left(runtime, trial)):
+            advice = _ADD if absent else _REMOVE if value is None else _SET
+            return replace(refusal, advice=advice).with_placeholders(VALUE=json.dumps(value))
+    return refusal
