@@ -21,6 +21,8 @@ _SET = "Set `KEY` to `VALUE` in config.json, which changes nothing in transforme
 _REMOVE = "Remove `KEY` from config.json, which changes nothing in transformers."
 _TEXT = "text_config."
 
+CodeAndKey = tuple[str, str | None]
+
 
 def compare_with_remedies(runtime: Runtime) -> Findings:
     """The comparison's findings. A refusal keeps the runtime's own remedy where no trial succeeds."""
@@ -28,30 +30,33 @@ def compare_with_remedies(runtime: Runtime) -> Findings:
     found, thresholds = compare_reading(runtime)
     if not (found.refusals and examined.plan):
         return found
-    context, before = examined.plan.context or 1, set(map(_name, found.refusals))
+    context, before = examined.plan.context or 1, set(map(_code_and_key, found.refusals))
 
     @cache
-    def left_at(length: int) -> set[tuple[str, str | None]]:
+    def left_at(length: int) -> set[CodeAndKey]:
         return _left(runtime, examine_checkpoint(examined.checkpoint, replace(examined.options, context=length)))
 
     def remedied(refusal: Refusal) -> Refusal:
         for length in sorted(thresholds.get(refusal, ()), reverse=True):
-            if length < context and left_at(length) <= before - {_name(refusal)}:
+            if length < context and left_at(length) <= before - {_code_and_key(refusal)}:
                 return replace(refusal, advice=_SHORTER).with_placeholders(N=length)
-        return _with_edit(runtime, refusal) if examined.traced.generates else refusal
+        # Once the engine gets past a failure, more may show. A drift is gone only if no failure hides it.
+        allowed = before if refusal in thresholds else None
+        return _with_edit(runtime, refusal, allowed) if examined.traced.generates else refusal
 
     return replace(found, refusals=list(map(remedied, found.refusals)))
 
 
-def _name(refusal: Refusal) -> tuple[str, str | None]:
+def _code_and_key(refusal: Refusal) -> CodeAndKey:
     return refusal.code, refusal.key
 
 
-def _left(runtime: Runtime, trial: Examined) -> set[tuple[str, str | None]]:
-    return set(map(_name, compare_reading(runtime_for(trial, runtime.target)).findings.refusals))
+def _left(runtime: Runtime, trial: Examined) -> set[CodeAndKey]:
+    return set(map(_code_and_key, compare_reading(runtime_for(trial, runtime.target)).findings.refusals))
 
 
-def _with_edit(runtime: Runtime, refusal: Refusal) -> Refusal:
+def _with_edit(runtime: Runtime, refusal: Refusal, allowed: set[CodeAndKey] | None) -> Refusal:
+    """`allowed` are the refusals that may be left after the edit, or None for any of another key."""
     examined, path = runtime.examined, refusal.key or ""
     config = examined.checkpoint.config or {}
     inner = path.startswith(_TEXT) and isinstance(config.get("text_config"), Mapping)
@@ -65,7 +70,10 @@ def _with_edit(runtime: Runtime, refusal: Refusal) -> Refusal:
         edited = {name: old for name, old in table.items() if name != key} | ({} if value is None else {key: value})
         checkpoint = replace(examined.checkpoint, config={**config, "text_config": edited} if inner else edited)
         trial = examine_checkpoint(checkpoint, examined.options)
-        if same_model(examined, trial) and all(left != path for _, left in _left(runtime, trial)):
+        if not same_model(examined, trial):
+            continue
+        left = _left(runtime, trial)
+        if all(each != path for _, each in left) and (allowed is None or left <= allowed):
             advice = _ADD if absent else _REMOVE if value is None else _SET
             return replace(refusal, advice=advice).with_placeholders(VALUE=json.dumps(value))
     return refusal

@@ -16,7 +16,7 @@ from enginecheck.runtimes.llamacpp.extras import is_read
 from enginecheck.runtimes.runtime import OTHER_ENGINE, Reading
 
 _UNTIE = "Store a copy of the embedding as the head, and set `KEY` to `false` in config.json."
-_REMOVE = "Remove `TENSOR` from the safetensors files, since a waiver does not hide it from the converter."
+_REMOVE = "Remove the waived tensors, such as `TENSOR`, from the safetensors files: the converter would keep them."
 
 # The keys that can make a converted tensor missing, unread or of another shape. The first pattern that fits counts.
 _TENSOR_KEYS = {

@@ -7,6 +7,7 @@ from enginecheck.examine import needs
 from enginecheck.examine.examined import Examined
 from enginecheck.lowering import Target, load_target
 from enginecheck.refusals import Findings, Notice, Program, Refusal, UnreadTensor
+from enginecheck.refusals.words import listed
 from enginecheck.runtimes.llamacpp.assertions import metadata_faults
 from enginecheck.runtimes.llamacpp.extras import LABELS, RANK, Extras
 from enginecheck.runtimes.llamacpp.gguf_vocabulary import judge_vocabulary
@@ -87,8 +88,7 @@ class GgufRuntime(Runtime):
                 found.refusals += draft_faults(tensors, depth, blocks, self._architecture)
         unread = [each for each in self.accounted.refusals if isinstance(each, UnreadTensor)]
         if waived := [each.tensor for each in filter(self.examined.waivers.covers, unread)]:
-            more = f" and {len(waived) - 1:,} more" if waived[1:] else ""
-            why = f"llama.cpp does not load a file with unused tensors, even waived ones: {waived[0]}{more}"
+            why = f"llama.cpp does not load a file with unused tensors, even waived ones: {listed(waived, 1)}"
             found.refuse(Program(why, code="llamacpp.extra-tensors", key=waived[0]))
         if depth:
             judge_vocabulary(self._checkpoint, self._architecture, found)

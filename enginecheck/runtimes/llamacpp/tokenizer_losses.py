@@ -6,6 +6,7 @@ from typing import Any
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import MODEL_KEY, STOP_KEYS, TOKENS_KEY, SideFiles
 from enginecheck.refusals import Findings
+from enginecheck.refusals.words import listed
 from enginecheck.text.gguf_tokens import Tokens
 from enginecheck.text.lexicon import Lexicon
 
@@ -16,7 +17,7 @@ def warn_of_losses(checkpoint: Checkpoint, lexicon: Lexicon, found: Findings) ->
     """None of these refuses: the model's program is the same without them."""
     files = SideFiles(checkpoint.folder)
     if lost := sorted(lexicon.stop_ids - _kept_stops(checkpoint.config or {}, files, lexicon)):
-        names = ", ".join(f"{token} {lexicon.added.get(token, '')[:40]!r}".removesuffix(" ''") for token in lost[:8])
+        names = listed(lost, 8, lambda token: f"{token} {lexicon.added.get(token, '')[:40]!r}".removesuffix(" ''"))
         found.warn("llamacpp.stop-token", f"after conversion, generation would not stop at {names}", "eos_token_id")
     if lexicon.template and (loss := _template_loss(files, lexicon.template)):
         found.warn("llamacpp.chat-template", *loss)

@@ -30,7 +30,7 @@ def unwaivable(unread: UnreadTensor, where: str) -> UnreadTensor:
 
 
 def scale_faults(names: Iterable[str], cached: int) -> list[Refusal]:
-    """The first activation or KV-cache scale that llama.cpp does not load. `cached` is the number of layers with a cache of their own."""
+    """The first activation or KV-cache scale that llama.cpp does not load. `cached` layers have their own cache."""
     for name in names:
         found = _NAME.fullmatch(name) if name.endswith("_scale") else None
         if not found or found[2].startswith("nextn."):

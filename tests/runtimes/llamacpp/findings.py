@@ -1,11 +1,9 @@
-"""Writes the table in docs/llama-cpp.md from the recorded conversions: python -m tests.runtimes.llamacpp.findings"""
-
-from pathlib import Path
+"""Writes the table in fixtures/conversions/README.md: python -m tests.runtimes.llamacpp.findings"""
 
 from tests import support
 from tests.runtimes.llamacpp import conversions
 
-PAGE = Path(__file__).parents[3] / "docs" / "llama-cpp.md"
+PAGE = conversions.FOLDER / "README.md"
 MARK = "<!-- From here on, written by `python -m tests.runtimes.llamacpp.findings`. -->\n"
 
 
