@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from enginecheck.checks.batch import check_many as check_many
     from enginecheck.checks.diffing import diff as diff
     from enginecheck.checks.loading import load as load
+    from enginecheck.checks.probing import probe as probe
     from enginecheck.checks.verdict import check as check
     from enginecheck.checks.verifying import verify as verify
     from enginecheck.engine.engine import ContextFull as ContextFull
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from enginecheck.repair.fixing import fix as fix
     from enginecheck.repair.result import Fixed as Fixed
     from enginecheck.repair.result import NotFixed as NotFixed
+    from enginecheck.runtimes.probing.process import EngineError as EngineError
     from enginecheck.text.errors import TextError as TextError
     from enginecheck.writer.records import FixError as FixError
 
@@ -41,6 +43,7 @@ _NAMES = {
     "checks.batch": "check_many",
     "checks.diffing": "diff",
     "checks.loading": "load",
+    "checks.probing": "probe",
     "checks.verdict": "check",
     "checks.verifying": "verify",
     "engine.engine": "ContextFull Engine Session",
@@ -58,6 +61,7 @@ _NAMES = {
     "repair.distill.decay": "WeightDecay WeightDecayConfig",
     "repair.fixing": "fix",
     "repair.result": "Fixed NotFixed",
+    "runtimes.probing.process": "EngineError",
     "writer.records": "FixError",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}

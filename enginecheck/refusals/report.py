@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import Refusal
 from enginecheck.refusals.remedies import as_argument
-from enginecheck.refusals.words import visible
+from enginecheck.refusals.words import and_more, visible
 
 SCHEMA = 1
 
@@ -187,4 +187,4 @@ def _first_of_each(refusals: Iterable[Refusal], most: int = 20) -> Iterable[str]
         line = visible(str(first))
         yield f"\n  {line}" + (f", and in {len(rest)} more layers" if rest else "")
     if len(groups) > most:
-        yield f"\n  and {len(groups) - most} more"
+        yield f"\n  {and_more('', len(groups) - most)}"

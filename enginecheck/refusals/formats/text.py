@@ -104,7 +104,7 @@ def _report(page: Page, outcome: Outcome, report: Report, title: str, said: set[
     page.row([verdict, phrases(about)], [widest([verdict]) + 1])
     page.blank()
     if report.error is not None:
-        for line in report.error.split("\n") if (report.error_code or "").startswith("probe.") else [report.error]:
+        for line in report.error.split("\n") if report.error_code == wording.ENGINE_FAILED else [report.error]:
             page.paragraph(line, _INDENT)
     findings(page, report, said, notes=not brief)
     if failure := wording.strict_failure(outcome, report):

@@ -10,10 +10,11 @@ from enginecheck.refusals.kinds import Refusal
 from enginecheck.refusals.remedies import as_argument, filled, sentences
 from enginecheck.refusals.report import Model, Notice, Report
 from enginecheck.refusals.sizes import in_bytes
-from enginecheck.refusals.words import counted
+from enginecheck.refusals.words import and_more, counted
 
 MOST_LISTED = 40  # refusals of one code, in the formats that people read
 CANNOT_JUDGE = "enginecheck cannot judge this model. That does not mean that anything is wrong with it."
+ENGINE_FAILED = "probe.engine"
 _COUNTED = {
     "admitted, fails --strict": "admitted but failing --strict",
     "refused, cannot judge": "refused because enginecheck cannot judge",
@@ -61,7 +62,7 @@ def abridged(groups: Iterable[Group]) -> list[Group]:
     for alike in by_code.values():
         listed += alike[:MOST_LISTED]
         if len(alike) > MOST_LISTED:
-            rest = f"and {len(alike) - MOST_LISTED:,} more; --format json has all"
+            rest = f"{and_more('', len(alike) - MOST_LISTED)}; --format json has all"
             listed.append(listed[-1]._replace(message=rest, where="", key="", layers=[]))
     return listed
 
@@ -170,7 +171,7 @@ def status(outcome: Outcome, report: Report) -> str:
     if report.admitted:
         return "✓ admitted" if outcome.passed(report) else "✗ admitted, fails --strict"
     if report.error is not None:
-        return "! unreadable"
+        return "! not probed" if report.error_code == ENGINE_FAILED else "! unreadable"
     return "? refused, cannot judge" if cannot_judge(report) else "✗ refused"
 
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,10 @@ _LAST_LINES, _LAST_BYTES = 12, 3000
 _MOST_OUTPUT = 1 << 28
 
 
-class EngineError(Exception):
+class EngineError(RuntimeError):
     """The engine is absent, crashed, hung or gave no logits. The message has its last lines and how to install it."""
+
+    code = "probe.engine"
 
 
 class Answer(NamedTuple):
@@ -77,7 +79,7 @@ class EngineProcess:
                     command, 0, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment, start_new_session=True
                 )
             except OSError as error:
-                self._fail(f"cannot be started with {command[0]}: {error.strerror}")
+                self.fail(f"cannot be started with {command[0]}: {error.strerror}")
 
     def __enter__(self) -> Self:
         return self
@@ -95,31 +97,29 @@ class EngineProcess:
         with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies
             os.killpg(self._process.pid, number)
 
-    def run(self, checkpoint: str | os.PathLike[str], ids: Sequence[int], prefix: int) -> Answer:
-        """The engine's logits for `ids`, in one pass and with ids[prefix:] decoded singly. Raises EngineError."""
+    def ask(self, **job: object) -> dict[str, Any]:
+        """The worker's answer to one job. An empty job only waits until the engine has started. Raises EngineError."""
         self._jobs += 1
-        answer, logits = (self._folder / f"{self._jobs}.{suffix}" for suffix in ("json", "npz"))
-        job = {
-            "checkpoint": checkpoint,
-            "ids": list(map(int, ids)),
-            "prefix": prefix,
-            "answer": answer,
-            "logits": logits,
-        }
-        line = json.dumps(job, default=os.path.abspath).encode() + b"\n"
+        answer = self._folder / f"{self._jobs}.json"
+        line = json.dumps({**job, "answer": answer}, default=os.path.abspath).encode() + b"\n"
         threading.Thread(target=self._send, args=(line,), daemon=True).start()  # a hung engine reads nothing
         self._wait_for(answer)
-        facts = json.loads(answer.read_bytes())
+        return dict(json.loads(answer.read_bytes()))
+
+    def run(self, checkpoint: str | os.PathLike[str], ids: Sequence[int], prefix: int) -> Answer:
+        """The engine's logits for `ids`, in one pass and with ids[prefix:] decoded singly. Raises EngineError."""
+        logits = self._folder / "logits.npz"
+        facts = self.ask(checkpoint=Path(checkpoint), ids=list(map(int, ids)), prefix=prefix, logits=logits)
         found = Answer(*(str(facts.get(key, "")) for key in ("version", "device", "precision")))
         if "error" in facts:
             return found._replace(stage=facts["stage"], error=facts["error"])
         if found.precision not in (known := {**TOLERANCES, **self.runner.tolerances}):
-            self._fail(f"gave the precision {found.precision!r}, which is none of {', '.join(known)}")
+            self.fail(f"gave the precision {found.precision!r}, which is none of {', '.join(known)}")
         with np.load(logits) as arrays:
             found = found._replace(logits=arrays.get("logits"), decoded=arrays.get("decoded"))
         for rows in (found.logits, *(() if found.decoded is None else (found.decoded,))):
             if rows is None or rows.ndim != 2 or not 0 < len(rows) <= len(ids):
-                self._fail(f"gave logits of the shape {list(np.shape(rows))} for {len(ids)} ids")
+                self.fail(f"gave logits of the shape {list(np.shape(rows))} for {len(ids)} ids")
         return found
 
     def _send(self, line: bytes) -> None:
@@ -132,14 +132,15 @@ class EngineProcess:
         while not answer.exists():
             if (status := self._process.poll()) is not None:
                 how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
-                self._fail(f"gave no logits: its runner {how}")
+                self.fail(f"gave no logits: its runner {how}")
             if time.monotonic() > deadline:
-                self._fail(f"gave no logits within {self._timeout:g} s (--timeout)")
+                self.fail(f"gave no logits within {self._timeout:g} s (--timeout)")
             if self._log.stat().st_size > _MOST_OUTPUT:
-                self._fail("printed without end")
+                self.fail("printed without end")
             time.sleep(0.01)
 
-    def _fail(self, what: str) -> NoReturn:
+    def fail(self, what: str) -> NoReturn:
+        """Raise EngineError."""
         with self._log.open("rb") as log:
             log.seek(max(0, self._log.stat().st_size - _LAST_BYTES))
             lines = log.read(_LAST_BYTES).decode(errors="replace").strip().splitlines()[-_LAST_LINES:]

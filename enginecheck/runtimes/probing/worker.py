@@ -30,6 +30,8 @@ def answer(script: dict[str, Any], facts: dict[str, str], job: dict[str, Any]) -
     """Run one checkpoint, and write its logits in the format of `verify --logits`."""
     import numpy as np
 
+    if "checkpoint" not in job:
+        return {**facts, **(script[job["call"]](**job["arguments"]) if "call" in job else {})}
     stage = "load"
     try:
         model = script["load"](job["checkpoint"], len(job["ids"]))

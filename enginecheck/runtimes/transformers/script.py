@@ -32,9 +32,9 @@ def load(checkpoint: str, length: int) -> Any:
 def run(model: Any, ids: list[int], prefix: int) -> dict[str, Any]:
     tokens = import_module("torch").tensor([ids], device=model.device)
     # Decoding comes first, since dynamic rope remembers the longest input that it has seen.
-    decoded = _decode(model, tokens, prefix)
+    decoded = {"decoded": _decode(model, tokens, prefix).float().cpu()} if prefix < len(ids) else {}
     logits = model(input_ids=tokens, use_cache=False).logits[0]
-    return {"logits": logits.float().cpu(), "decoded": decoded.float().cpu(), "device": str(model.device)}
+    return {"logits": logits.float().cpu(), **decoded, "device": str(model.device)}
 
 
 def _decode(model: Any, tokens: Any, prefix: int) -> Any:

@@ -1,0 +1,55 @@
+"""How a verdict leaves a command: in the chosen format, and in the files of --output."""
+
+import os
+from collections.abc import Sequence
+
+from enginecheck.cli import common
+from enginecheck.cli.common import UsageError
+from enginecheck.cli.output import is_stream, save, write
+from enginecheck.loader.sources.folders import file_identity
+from enginecheck.lowering.target import shipped, shipped_path
+from enginecheck.refusals.formats import FORMATS, Outcome, render
+
+
+def output_files(arguments: Sequence[str], format: str, targets: Sequence[str] = ()) -> list[tuple[str, str]]:
+    """The format and path of each --output. Raises UsageError for one that cannot or must not be written."""
+    common.one_of(format, FORMATS, "--format")
+    files = [_output_file(each, format) for each in arguments]
+    _require_distinct(files, targets)
+    return files
+
+
+def deliver(outcome: Outcome, format: str, files: Sequence[tuple[str, str]]) -> None:
+    """Write the files, and print the verdict: as text, if the chosen format has gone to a file."""
+    for name, path in files:
+        save(path, render(name, outcome))
+    if format == "text" or format in dict(files):
+        common.show_reports(outcome)
+    else:
+        write(render(format, outcome), encoding="utf-8")
+
+
+def _output_file(argument: str, default_format: str) -> tuple[str, str]:
+    """The format and path of an --output. An unwritable path fails here, before the check starts."""
+    name, named, path = argument.partition("=")
+    name, path = (name, path) if named and name in FORMATS else (default_format, argument)
+    if not path or os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or os.curdir):
+        raise UsageError(f"--output {argument!r} is no file in a folder that exists")
+    if not os.access(path if os.path.exists(path) else os.path.dirname(os.path.realpath(path)), os.W_OK):
+        raise UsageError(f"cannot write {path}: Permission denied")
+    return name, path
+
+
+def _require_distinct(outputs: Sequence[tuple[str, str]], targets: Sequence[str]) -> None:
+    """No report may replace a target, the project's settings or another report."""
+    if not outputs:
+        return
+    from pathlib import Path
+
+    files = [shipped_path(each) if each in shipped() else each for each in targets]
+    files += [str(folder / "pyproject.toml") for folder in (Path.cwd(), *Path.cwd().parents)]
+    formats: dict[object, str] = {}
+    for name, path in outputs:
+        common.require_no_input(path, files=files)
+        if not is_stream(path) and (other := formats.setdefault(file_identity(path), name)) != name:
+            raise UsageError(f"--output {path!r} is given for both {other} and {name}")
