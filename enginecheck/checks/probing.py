@@ -68,24 +68,34 @@ def probe(
     examined = examine(source, options)
     _require_container(chosen, examined.checkpoint.container, converter)
     settings = {"converter": converter and os.path.abspath(converter), "command": command}
-    found, unchecked = _faults(examined), [*examined.unchecked, *chosen.unchecked]
     with scratch_folder() as scratch, ExitStack() as stack:
         process = stack.enter_context(EngineProcess(chosen, scratch, _program(python), timeout, settings))
         reference = None
-        if reference_python and not examined.traced.graph and _is_new(examined):
+        if reference_python and any(each.code == _UNKNOWN_FAMILY for each in examined.findings.refusals):
             reference = stack.enter_context(EngineProcess(REFERENCE, scratch, _program(reference_python), timeout))
-        subject = _subject(examined, scratch, chosen, reference, found)
-        if subject is None:
-            facts = process.ask()
-            evidence = Evidence(chosen.name, facts["version"], facts["device"], facts["precision"], "no reference", 0)
-            unchecked.append("the engine's logits")
-        else:
-            result = Probe(process, subject)
-            found.extend(result.findings)
-            evidence = _evidence(result.trial, kept)
-            unchecked += _unseen(result.trial, examined)
+        return probe_examined(examined, engine, process, scratch, reference, kept)
+
+
+def probe_examined(
+    examined: Examined,
+    engine: str,
+    process: EngineProcess,
+    scratch: Path,
+    reference: EngineProcess | None = None,
+    kept: Path | None = None,
+) -> Report:
+    """`probe` in an engine that is running already, and may serve further checkpoints."""
+    runner, found = process.runner, _faults(examined)
+    if subject := _subject(examined, scratch, runner, reference, found):
+        result = Probe(process, subject)
+        found.extend(result.findings)
+        evidence, unseen = _evidence(result.trial, kept), _unseen(result.trial, examined)
+    else:
+        facts = process.ask()
+        evidence = Evidence(runner.name, facts["version"], facts["device"], facts["precision"], "no reference", 0)
+        unseen = ["the engine's logits"]
     # Without a plan, nothing is held to the builtin engine's lists.
-    bare = replace(examined, plan=None, findings=found, unchecked=unchecked)
+    bare = replace(examined, plan=None, findings=found, unchecked=[*examined.unchecked, *unseen, *runner.unchecked])
     report = judge(bare, replace(load_target("builtin"), name=engine))
     return replace(report, model=examined.model(), evidence=evidence)
 
@@ -115,10 +125,6 @@ def _require_container(runner: Runner, container: str, converter: Source | None)
         raise ValueError(f"{runner.name} needs its converter for {container}: pass --converter convert_hf_to_gguf.py")
     if converter is not None and not os.path.exists(converter):
         raise ValueError(f"there is no converter at {os.fspath(converter)}")
-
-
-def _is_new(examined: Examined) -> bool:
-    return any(each.code == _UNKNOWN_FAMILY for each in examined.findings.refusals)
 
 
 def _faults(examined: Examined) -> Findings:
