@@ -67,11 +67,11 @@ class _Handler(urllib.request.AbstractHTTPHandler):
         return self.do_open(_Secure, request, context=_tls())
 
 
-def send(request: urllib.request.Request, timeout: float) -> Response:
-    """The answer, with its headers read."""
+def send(request: urllib.request.Request, timeout: float, direct: bool = False) -> Response:
+    """The answer, with its headers read. A `direct` request uses no proxy."""
     # Only these handlers: urllib's others would follow redirects themselves, to other schemes too.
     opener = urllib.request.OpenerDirector()
-    opener.add_handler(urllib.request.ProxyHandler(_proxy(request)))
+    opener.add_handler(urllib.request.ProxyHandler({} if direct else _proxy(request)))
     opener.add_handler(_Handler())
     return cast(Response, opener.open(request, timeout=timeout))
 
