@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from enginecheck.loader import TensorInfo
 from enginecheck.loader.formats.blocks import decode
-from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME
+from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME, SAFETENSORS_BITS
 from enginecheck.loader.weights import Weights
 
 Floats = NDArray[np.float32]
@@ -41,10 +41,7 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         """Its size as stored."""
-        if self.origin:
-            return self.origin.nbytes
-        kind = GGML_BY_NAME[self.format]
-        return prod(self.shape) // kind.block * kind.size
+        return self.origin.nbytes if self.origin else stored_size(self.shape, self.format)
 
     def chunks(self) -> Iterator[Rows]:
         """All rows, a few megabytes at a time."""
@@ -57,6 +54,13 @@ class Tensor:
         for rows in self.chunks():
             whole[rows[0] : rows[-1] + 1] = self.values(rows)
         return whole.reshape(self.shape)
+
+
+def stored_size(shape: Sequence[int], format: str) -> int:
+    """The bytes that a tensor takes, in an element type of either container."""
+    if kind := GGML_BY_NAME.get(format):
+        return prod(shape) // kind.block * kind.size
+    return prod(shape) * SAFETENSORS_BITS[format] // 8
 
 
 def stored(weights: Weights, name: str, info: TensorInfo) -> Tensor:
@@ -79,12 +83,12 @@ def encoded(shape: Sequence[int], format: str, raw: Callable[[Rows], Bytes]) -> 
 
 def computed(shape: Sequence[int], format: str, values: Callable[[Rows], Floats]) -> Tensor:
     """A tensor of which the values can be made, to be rounded to a float format."""
-    return encoded(shape, format, lambda rows: _bytes(values(rows), format))
+    return encoded(shape, format, lambda rows: float_bytes(values(rows), format))
 
 
 def rounded(matrix: Floats, format: str) -> Floats:
     """Rows as they read back from a float format."""
-    return decode(format, _bytes(matrix, format), matrix.shape[1])
+    return decode(format, float_bytes(matrix, format), matrix.shape[1])
 
 
 def held(values: Floats, format: str = "F32") -> Tensor:
@@ -135,7 +139,8 @@ def joined(parts: Sequence[Tensor]) -> Tensor:
     return encoded((int(starts[-1]), parts[0].columns), parts[0].format, raw)
 
 
-def _bytes(values: Floats, format: str) -> Bytes:
+def float_bytes(values: Floats, format: str) -> Bytes:
+    """Values rounded to a float format, as they are stored."""
     if format == "BF16":
         bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
         return ((bits + (0x7FFF + (bits >> 16 & 1))) >> 16).astype("<u2").view(np.uint8)  # to nearest, ties to even

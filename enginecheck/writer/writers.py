@@ -38,7 +38,7 @@ _BY_PATTERN = re.compile(
 )
 _CODE = re.compile(r"[^/]*\.py")
 _SETTINGS = ("config.json", "adapter_config.json", "modules.json", "params.json")
-_SCHEMES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
+SCHEME_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
 # llama.cpp's converter reads every model*.safetensors, and vLLM prefers Mistral's consolidated file.
 _WEIGHTS = re.compile(r"(model|consolidated|adapter_model).*\.safetensors(\.index\.json)?")
 
@@ -50,7 +50,7 @@ _GGUF_TYPES |= {"bool": "BOOL", "str": "STRING"}
 
 def is_loaded(name: str) -> bool:
     """Whether a loader takes a file of this name for a part of the checkpoint in its folder."""
-    return name in (*_TOKENIZER, *_OTHERS, *_SETTINGS, *_SCHEMES) or bool(_WEIGHTS.fullmatch(name))
+    return name in (*_TOKENIZER, *_OTHERS, *_SETTINGS, *SCHEME_FILES) or bool(_WEIGHTS.fullmatch(name))
 
 
 def side_files(folder: Files, adapter: Files | None, code: bool) -> dict[str, bytes]:
@@ -76,7 +76,7 @@ def write_folder(
     path: Path, config: Mapping[str, Any], tensors: Mapping[str, Tensor], files: Mapping[str, bytes], progress: Progress
 ) -> None:
     """A safetensors checkpoint. The config comes last, so that an unfinished folder is no checkpoint."""
-    path.mkdir()
+    path.mkdir(exist_ok=True)
     # The widest first, which keeps each aligned. The safetensors package would need them all in memory.
     tensors = dict(sorted(tensors.items(), key=lambda item: -SAFETENSORS_BITS[item[1].format]))
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}

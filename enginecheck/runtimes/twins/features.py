@@ -24,15 +24,19 @@ def features(plan: Plan) -> set[Feature]:
 
 def thresholds(plan: Plan) -> set[int]:
     """The lengths past which the program computes in another way."""
-    found = set()
+    found: set[int | None] = {*rope_thresholds(plan, "dynamic"), *rope_thresholds(plan, "longrope")}
     for node in plan.graph:
         if mask := node.attrs.get("mask"):
             found |= {mask.window, mask.chunk}
         elif node.op == "temperature":
             found.add(node.attrs["temperature"].length)
-        elif node.op == "rope" and node.attrs["rope"].scaling in ("dynamic", "longrope"):
-            found.add(node.attrs["rope"].original)
     return {length for length in found if length}
+
+
+def rope_thresholds(plan: Plan, scaling: str) -> set[int]:
+    """The original lengths of the ropes with this scaling."""
+    ropes = (node.attrs["rope"] for node in plan.graph if node.op == "rope")
+    return {rope.original for rope in ropes if rope.scaling == scaling}
 
 
 def _settings(node: Node) -> Iterator[str]:
@@ -58,3 +62,12 @@ def _settings(node: Node) -> Iterator[str]:
 
 def _sharing(heads: int, shared: int) -> str:
     return "keys for each head" if shared == heads else "one key head" if shared == 1 else "grouped key heads"
+
+
+def difference(real: set[Feature], twin: set[Feature]) -> str:
+    """The first way in which a twin's features differ from its source's, or nothing."""
+    for verb, only in (("loses", real - twin), ("gains", twin - real)):
+        if only:
+            layer, what = min(only, key=lambda each: (each[0] or 0, each[1]))
+            return f"{'the model' if layer is None else f'layer {layer}'} {verb} {what[:200]}"
+    return ""

@@ -27,7 +27,7 @@ class Change(NamedTuple):
 
 
 class Keys:
-    """config.json, or GGUF's metadata. `defaults` are the values of keys that it lacks; paths in `keep` never change."""
+    """config.json, or GGUF's metadata. `defaults` has the values of absent keys. Paths in `keep` never change."""
 
     def __init__(self, config: Mapping[str, Any], defaults: Mapping[str, Any], keep: Collection[str]) -> None:
         self._config, self._keep = config, keep

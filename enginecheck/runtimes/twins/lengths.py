@@ -7,6 +7,7 @@ from enginecheck.runtimes.twins.keys import Keys
 
 TOKENS = 160  # more than one step of our engine, which is 128
 _BEYOND = 32  # tokens past the last threshold
+_SPARE = 2  # servers cut a prompt that leaves no room for an answer
 _LONGEST_THRESHOLD = 512  # passing a longer one, which only `keep` leaves, would make a probe slow
 _LONGEST_LIMIT = 131072  # engines tabulate rope for every position; Ollama tells Gemma 3's sizes apart at this one
 
@@ -28,7 +29,7 @@ def cut_lengths(keys: Keys, context: int, limit: int, used: Collection[int] | No
     A length that `context` does not pass keeps its value. So does a default that is not among the `used` lengths.
     """
     if context <= TOKENS:
-        return Lengths(context, context)
+        return _lengths(context, limit, limit, 0)
     windows = [
         path
         for path in keys.paths(_WINDOWS)
@@ -43,8 +44,14 @@ def cut_lengths(keys: Keys, context: int, limit: int, used: Collection[int] | No
     passed = [keys.changes[path].twin if path in keys.changes else keys.real[path] for path in windows]
     threshold, own_limit = _cut_rope(keys, context, limit)
     longest = max((each for each in (*passed, threshold) if each <= _LONGEST_THRESHOLD), default=0)
-    own_context = min(context, own_limit) if context <= limit else context
-    return Lengths(own_context, min(own_context, max(TOKENS, longest + _BEYOND)))
+    return _lengths(context, limit, own_limit, longest)
+
+
+def _lengths(context: int, limit: int, own_limit: int, longest: int) -> Lengths:
+    tokens = min(context, max(TOKENS, longest + _BEYOND))
+    if context > limit:
+        return Lengths(context, tokens)
+    return Lengths(min(context, own_limit), max(min(tokens, own_limit - _SPARE), 1))
 
 
 def _cut_rope(keys: Keys, context: int, limit: int) -> tuple[int, int]:

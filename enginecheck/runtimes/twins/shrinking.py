@@ -10,7 +10,7 @@ from enginecheck.runtimes.twins import lengths, sizes
 from enginecheck.runtimes.twins.keys import Change, Keys
 from enginecheck.runtimes.twins.refusals import NoTwin
 
-FIRST_ORDINARY_ID = sizes.SPECIAL_IDS + 256  # a twin's tokenizer has a token for each byte before it
+_FIRST_ORDINARY_ID = 128  # converters give Gemma special tokens up to 107
 _DECODED = 16
 _HEAD_COUNTS = (4, 2, 6, 8, 12, 16, 24, 32)
 # Keys that name code, or files that a twin does not have.
@@ -28,8 +28,8 @@ class Shrunk:
     tokens: int
 
     def ids(self, seed: int = 0) -> tuple[int, ...]:
-        """An input without special or byte tokens."""
-        first = FIRST_ORDINARY_ID if self.vocabulary >= sizes.VOCABULARY else min(3, self.vocabulary - 1)
+        """An input without special tokens."""
+        first = _FIRST_ORDINARY_ID if self.vocabulary >= sizes.VOCABULARY else min(3, self.vocabulary - 1)
         return tuple(random.Random(seed).choices(range(first, min(self.vocabulary, sizes.VOCABULARY)), k=self.tokens))
 
     @property

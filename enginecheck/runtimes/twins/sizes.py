@@ -54,7 +54,7 @@ def cut_sizes(keys: Keys, cut: Cut) -> int:
     _cut_recurrent_heads(keys, recurrent, hidden / real)
     _cut_widths(keys, cut.step)
     keys.resize(_FOUR_TIMES, lambda value: 4 * hidden if value == 4 * real else _width(keys, cut.step, value))
-    _cut_experts(keys)
+    _cut_experts(keys, 4 if cut.step < 256 or keys.first(_GROUPS) < 2 else 2)
     keys.resize("index_n_heads", lambda value: min(value, 4))
     keys.resize("(mamba_)?chunk_size", lambda value: min(value, 64))  # so that a state passes between chunks
     return hidden
@@ -103,7 +103,7 @@ def _width(keys: Keys, step: int, real: int) -> int:
     return min(real, step * (widths.index(real) + 1) if len(widths) > 1 else max(step, 64))
 
 
-def _cut_experts(keys: Keys) -> None:
+def _cut_experts(keys: Keys, in_group: int) -> None:
     """Each limit on the choice of experts that binds in the source still does."""
 
     def cut(pattern: str, most: int) -> int:
@@ -115,7 +115,7 @@ def _cut_experts(keys: Keys) -> None:
     kept = cut(_KEPT_GROUPS, 2)
     groups = cut(_GROUPS, 2 * kept if limited else kept)
     top = cut(_TOP, kept + 1 if limited else 2)
-    count = cut(EXPERTS, _round_up(max(4 * groups, 2 * top), groups))
+    count = cut(EXPERTS, _round_up(max(in_group * groups, 2 * top), groups))
     if count < real or keys.kept(EXPERTS):
         keys.resize(EXPERTS, lambda _: count)
         keys.resize(_TOP, lambda _: count if real_top == real else top)
