@@ -18,6 +18,7 @@ COMMANDS = {
     "inspect": "Show a checkpoint's family, size, formats and units.",
     "diff": "Say whether two checkpoints are the same model.",
     "verify": "Measure logits against the reference interpreter.",
+    "probe": "Try a tiny twin of a checkpoint in an installed engine.",
     "targets": "List or show targets, or write one for some checkpoints.",
     "explain": "Say what the code of a refusal, warning or note means.",
 }

@@ -7,18 +7,17 @@ from dataclasses import replace
 import click
 
 from enginecheck.checks.batch import check_many
-from enginecheck.cli import COMMANDS, common, executors
+from enginecheck.cli import COMMANDS, common, executors, reporting
 from enginecheck.cli.common import UsageError
 from enginecheck.cli.defaults import Defaults, with_defaults
-from enginecheck.cli.output import complain, is_stream, save, write
+from enginecheck.cli.output import complain, write
 from enginecheck.cli.progress import Meter
 from enginecheck.loader import expand_source
-from enginecheck.loader.sources.folders import file_identity
 from enginecheck.loader.sources.locating import Located
 from enginecheck.lowering import Target, load_target
-from enginecheck.lowering.target import relabelled, shipped, shipped_path
+from enginecheck.lowering.target import relabelled
 from enginecheck.refusals import Report
-from enginecheck.refusals.formats import FORMATS, Outcome, render
+from enginecheck.refusals.formats import FORMATS, Outcome
 from enginecheck.refusals.sizes import parse_size
 from enginecheck.version import __version__
 
@@ -97,22 +96,14 @@ def check(
         ignore=ignore,
         jobs=jobs,
     )
-    common.one_of(chosen.format, FORMATS, "--format")
     if chosen.config_only and chosen.deep:
         if bool(config_only) == bool(deep):
             raise UsageError("--deep reads the weights, which --config-only leaves out")
         chosen = chosen._replace(config_only=bool(config_only), deep=bool(deep))  # flags come first
-    files = [_output_file(each, chosen.format) for each in output]
-    _require_distinct(files, chosen.target)
+    files = reporting.output_files(output, chosen.format, chosen.target)
     paths = [path for _, path in files]
     outcome = Outcome(_reports(sources, chosen, base, adapter, scheduler, paths), chosen.strict)
-    for name, path in files:
-        save(path, render(name, outcome))
-    # The verdict is always printed: as text, if the chosen format has gone to a file.
-    if chosen.format == "text" or chosen.format in dict(files):
-        common.show_reports(outcome)
-    else:
-        write(render(chosen.format, outcome), encoding="utf-8")
+    reporting.deliver(outcome, chosen.format, files)
     _hints(outcome, sources[0], chosen.ignore)
     return outcome.exit_code
 
@@ -122,32 +113,6 @@ def _size(memory: str | None) -> int | None:
         return None if memory is None else parse_size(memory)
     except ValueError as error:
         raise UsageError(f"--memory: {error}") from None
-
-
-def _output_file(argument: str, default_format: str) -> tuple[str, str]:
-    """The format and path of an --output. An unwritable path fails here, before the check starts."""
-    name, named, path = argument.partition("=")
-    name, path = (name, path) if named and name in FORMATS else (default_format, argument)
-    if not path or os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or os.curdir):
-        raise UsageError(f"--output {argument!r} is no file in a folder that exists")
-    if not os.access(path if os.path.exists(path) else os.path.dirname(os.path.realpath(path)), os.W_OK):
-        raise UsageError(f"cannot write {path}: Permission denied")
-    return name, path
-
-
-def _require_distinct(outputs: Sequence[tuple[str, str]], targets: Sequence[str]) -> None:
-    """No report may replace a target, the project's settings or another report."""
-    if not outputs:
-        return
-    from pathlib import Path
-
-    files = [shipped_path(each) if each in shipped() else each for each in targets]
-    files += [str(folder / "pyproject.toml") for folder in (Path.cwd(), *Path.cwd().parents)]
-    formats: dict[object, str] = {}
-    for name, path in outputs:
-        common.require_no_input(path, files=files)
-        if not is_stream(path) and (other := formats.setdefault(file_identity(path), name)) != name:
-            raise UsageError(f"--output {path!r} is given for both {other} and {name}")
 
 
 def _targets(names: Sequence[str]) -> list[Target]:

@@ -151,7 +151,7 @@ def test_version_and_a_mistyped_command(cli):
     assert "did you mean `enginecheck inspect`" in cli("inspct", LLAMA).err
 
 
-@pytest.mark.parametrize("place", ["enginecheck.checks.batch.examine_fully", "enginecheck.cli.check.render"])
+@pytest.mark.parametrize("place", ["enginecheck.checks.batch.examine_fully", "enginecheck.cli.reporting.render"])
 @pytest.mark.parametrize(
     ("error", "code"), [(EOFError("odd"), 2), (BrokenPipeError("odd"), 2), (KeyboardInterrupt, 130)]
 )
