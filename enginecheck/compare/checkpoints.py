@@ -20,6 +20,7 @@ from enginecheck.refusals.words import listed
 NOT_DEEP = "weight values (--deep)"
 
 _MOST_LISTED = 10
+_NOT_TRACED = "something that enginecheck cannot compare"
 _LOCAL = ("attention.sliding-window", "attention.chunked", "short-conv.unit")
 
 
@@ -82,7 +83,7 @@ def compare(
     unknown = bool(broken) and not any(each.certain for each in broken)
     by_name = unknown and a.checkpoint.container == b.checkpoint.container
     if unknown:
-        why = "diff cannot tell whether they are the same model while that fault stands"
+        why = "diff cannot tell whether they are the same model while that stands"
         findings.note("diff.cannot-tell", f"{why}; {_configs(a, b)}" if by_name else why)
     programs, of_weights, errors = compared.differences, [], []
     if deep and (by_name or not broken):
@@ -120,10 +121,11 @@ def _refills(a: Plan, b: Plan) -> list[Difference]:
 
 def _fault(refusal: Refusal, first: bool, others: list[Refusal]) -> Difference:
     """It proves a difference only if this checkpoint lacks data and the other does not."""
-    other = "the same fault" if refusal in others else "no such fault"
+    what, noun = ("a fault in the checkpoint", "fault") if refusal.cause == "checkpoint" else (_NOT_TRACED, "obstacle")
+    other = f"the same {noun}" if refusal in others else f"no such {noun}"
     a, b = (str(refusal), other)[:: 1 if first else -1]
     keys, certain = (refusal.key,) if refusal.key else (), refusal.kind in ("MissingTensor", "Shape") and not others
-    return Difference("diff.fault", "a fault in the checkpoint", a, b, keys=keys, certain=certain)
+    return Difference("diff.fault", what, a, b, keys=keys, certain=certain)
 
 
 def _configs(a: Examined, b: Examined) -> str:

@@ -3,12 +3,12 @@
 A kind that adds no field inherits its dataclass methods, since generating them again slows every start of the command.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 from enginecheck.refusals.catalogue import catalogue
-from enginecheck.refusals.remedies import filled
+from enginecheck.refusals.remedies import filled, sentences
 from enginecheck.refusals.sizes import in_bytes
 
 
@@ -52,9 +52,18 @@ class Refusal:
     @property
     def remedy(self) -> str:
         """What the user can do about it."""
-        entry = catalogue().get(self.code)
         own = {"KEY": self.key, "TENSOR": getattr(self, "tensor", None), "N": getattr(self, "has", None)}
-        return filled(self.advice or (entry.remedy if entry else ""), {**own, **self.placeholders})
+        return filled(self._template, {**own, **self.placeholders})
+
+    @property
+    def _template(self) -> str:
+        entry = catalogue().get(self.code)
+        return self.advice or (entry.remedy if entry else "")
+
+    def without_advice(self, tried: Callable[[str], bool]) -> Self:
+        """The refusal, without the sentences of its remedy that were `tried` and did not help."""
+        kept = [sentence for sentence in sentences(self._template) if not tried(sentence)]
+        return replace(self, advice=" ".join(kept) or "No rewrite mends this; use an engine that computes it.")
 
     @property
     def message(self) -> str:

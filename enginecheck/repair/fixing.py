@@ -2,9 +2,11 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from enginecheck.checks.judging import judge
@@ -80,7 +82,15 @@ def fix(
             plan = planned(draft, allowed, (lora, weights[1]) if lora else None, quantize, approximate, told)
             found = plan.output
             if plan.refusals:
-                report = replace(judge(examined, allowed), refusals=plan.refusals)
+                flags = {
+                    "--context": context,
+                    "--adapter": adapter,
+                    "--quantize": quantize,
+                    "--approximate": approximate,
+                }
+                tried = partial(_was_tried, {flag for flag, value in flags.items() if value})
+                refusals = tuple(each.without_advice(tried) for each in plan.refusals)
+                report = replace(judge(examined, allowed), refusals=refusals)
                 raise NotFixed(Fixed(examined.source, name, report))
             inexact = not all(rewrite.exact for rewrite in found.rewrites)
             job = None
@@ -118,6 +128,11 @@ def fix(
         with suppress(OSError):
             outputs.state_of(place).unlink()
     return replace(result, written=True)
+
+
+def _was_tried(flags: set[str], sentence: str) -> bool:
+    """Whether a sentence of a remedy proposes `fix` with no flag but those that this run had."""
+    return "`enginecheck fix" in sentence and flags.issuperset(re.findall("--[a-z-]+", sentence))
 
 
 def _check_options(

@@ -152,3 +152,14 @@ def test_the_context_of_a_remedy_is_admitted(name, config, options, tmp_path):
     (context,) = {int(spans(each, "--context")[0].split()[1]) for each in enginecheck.check(folder, **options).refusals}
     assert enginecheck.check(folder, context=context, **options).admitted
     assert not enginecheck.check(folder, context=context + 1, **options).admitted
+
+
+def test_fix_does_not_advise_what_it_has_just_tried():
+    def advised(**options):
+        with pytest.raises(enginecheck.NotFixed) as refused:
+            enginecheck.fix(MODELS / "gemma2", target="minimal", dry_run=True, **options)
+        assert all(each.remedy for each in refused.value.refusals)
+        return {span.split()[5] for each in refused.value.refusals for span in spans(each, "enginecheck fix")}
+
+    assert advised() == {"--approximate", "--context"}
+    assert advised(approximate=True, context=7) == set()
