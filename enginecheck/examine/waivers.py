@@ -7,7 +7,8 @@ from typing import TypeVar
 from enginecheck.loader.adapters import ADAPTER_BESIDE, ADAPTER_CONFIG
 from enginecheck.refusals import Notice, Refusal, UnreadTensor
 
-UNVERIFIED = "llamacpp.unverified"
+# What enginecheck cannot vouch for. Only the exact code waives one, since `*` is meant for keys and tensors.
+_BY_EXACT_CODE = ("llamacpp.unverified", "probe.unverified", "twin.quantisation")
 
 Finding = TypeVar("Finding", Refusal, Notice)
 
@@ -20,8 +21,8 @@ class Waivers:
 
     def covers(self, finding: Refusal | Notice) -> bool:
         """Whether a finding is waived."""
-        if finding.code == UNVERIFIED:  # no pattern, since `*` is meant for keys and tensors
-            return UNVERIFIED in self.patterns
+        if isinstance(finding, Refusal) and finding.code in _BY_EXACT_CODE:
+            return finding.code in self.patterns
         names: tuple[str | None, ...] = ()
         if isinstance(finding, Notice):
             names = finding.code, finding.key
