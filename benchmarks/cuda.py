@@ -105,7 +105,7 @@ def theirs(model: Path, prompt: list[int], steps: int, device: str = "cuda") -> 
 def weight_bytes(engine: Any) -> float:
     """The weights that one token reads. The cache is left out, which makes the share of bandwidth a lower bound."""
     total = 0.0
-    for call in engine._backend._calls:
+    for call in engine._model.backend._calls:
         if isinstance(call, calls.MatMul):
             total += sum(each.matrix.rows * row_bytes(each.matrix) for each in call.products)
         elif isinstance(call, calls.BankMatMul):

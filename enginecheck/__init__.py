@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from enginecheck.checks.probing import probe as probe
     from enginecheck.checks.verdict import check as check
     from enginecheck.checks.verifying import verify as verify
+    from enginecheck.engine.encoder.pointers import DevicePtr as DevicePtr
     from enginecheck.engine.engine import ContextFull as ContextFull
     from enginecheck.engine.engine import Engine as Engine
     from enginecheck.engine.engine import Session as Session
-    from enginecheck.engine.vision.pointers import DevicePtr as DevicePtr
     from enginecheck.lowering import *  # noqa: F403
     from enginecheck.lowering.units.vision import ViTBlock as ViTBlock
     from enginecheck.program import *  # noqa: F403
@@ -48,7 +48,7 @@ _NAMES = {
     "checks.verifying": "verify",
     "engine.engine": "ContextFull Engine Session",
     "text.errors": "TextError",
-    "engine.vision.pointers": "DevicePtr",
+    "engine.encoder.pointers": "DevicePtr",
     "lowering.units.vision": "ViTBlock",
     "lowering": "Plan Target TargetError load_target lower",
     "program": "Graph Mask Rope Routing ShapeError Temperature TracedTensor Tracer trace",

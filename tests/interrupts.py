@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.support import RECURRENT_TOLERANCE, relative_error
 
 # The kernels are left out, since they change nothing that lasts and have most of the bytecodes.
-_WATCHED = re.compile(r"enginecheck.engine.(engine|session|turns|\w*.?(backend|memory|sessions))\.py$")
+_WATCHED = re.compile(r"enginecheck.engine.(.*\b)?(engine|decoder|executor|lock|sessions?|backend|base|memory)\.py$")
 
 
 def interrupt():

@@ -11,6 +11,7 @@ from enginecheck.examine.options import ConfigLike, Options, Source
 from enginecheck.loader import Progress
 from enginecheck.lowering import load_target
 from enginecheck.lowering.target import TargetLike
+from enginecheck.program.task import GENERATE
 from enginecheck.refusals import Refused
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def load(
 
     The model must pass `builtin` as well as `target`, since it is the builtin engine that runs it.
     """
-    from enginecheck.engine.engine import Engine
+    from enginecheck.engine.engine import Engine, wrap_encoder
     from enginecheck.loader.weights import Weights
 
     backend = "auto" if backend is None else backend
@@ -47,16 +48,17 @@ def load(
     report = judge(examined, asked)
     if report.admitted and asked is not builtin:
         report = judge(examined, builtin)
-    if not report.admitted or not examined.plan:
+    if not report.admitted or not examined.plan or not (task := examined.traced.task):
         raise Refused(report)
     checkpoint = examined.checkpoint
     weights = Weights(checkpoint, progress)
     try:
         weights.fetch()
-        if not examined.traced.generates:
-            from enginecheck.engine.vision.engine import VisionEngine
+        if task != GENERATE:
+            from enginecheck.engine.encoder.encoder import Encoder
 
-            return VisionEngine(examined.plan, weights, judge(examined, asked), checkpoint, backend, threads)
+            encoder = Encoder(task, examined.plan, weights, checkpoint, backend, threads)
+            return wrap_encoder(encoder, judge(examined, asked))
         text = DeferredText(examined, asked)
         return Engine(examined.plan, weights, text.report, text.codec, backend, threads)
     except Refused as refused:  # a device with too little memory

@@ -68,7 +68,7 @@ def run(
     Standard output gets the answer alone. The exit code is 1 if the model is refused, and 2 for any other failure.
     """
     from enginecheck.engine.backends import choice
-    from enginecheck.engine.sampling import Sampler
+    from enginecheck.engine.decoder.sampling import Sampler
 
     # The targets in pyproject.toml are left out: they describe other engines, and this runs the builtin one.
     chosen = with_defaults(isolated, context=context, config=config, ignore=ignore)

@@ -58,5 +58,5 @@ def on_engine(
     with closing(Weights(examined.checkpoint)) as weights:
         engine = Engine(plan, weights, report, lambda: Codec(examined.checkpoint), backend, threads, tapped=True)
     with engine:
-        logits, *stream = engine._outputs(ids)
+        logits, *stream = engine.outputs(ids)
         return Run(f"the {engine.backend} engine", logits, stream)

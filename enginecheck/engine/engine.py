@@ -1,40 +1,42 @@
-"""A loaded model."""
+"""A loaded model: the public interface, over a decoder or an encoder."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from enginecheck.engine.backends import choice
-from enginecheck.engine.backends.base import Keep, Segment
-from enginecheck.engine.compile.compiler import compile_plan
-from enginecheck.engine.compile.views import Views
-from enginecheck.engine.sampling import Sampler
-from enginecheck.engine.session import Batch, ContextFull, Ids, Logits, Part, Session
-from enginecheck.engine.turns import T, Turns
-from enginecheck.examine.footprint import native_step_tokens, step_tokens
+from enginecheck.engine.decoder.decoder import Decoder
+from enginecheck.engine.decoder.sampling import Sampler
+from enginecheck.engine.decoder.session import ContextFull, Ids, Logits, Session
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
+from enginecheck.program.task import CLASSIFY_IMAGES, EMBED_IMAGES, GENERATE
 from enginecheck.refusals import Report
 
 if TYPE_CHECKING:
-    from enginecheck.engine.vision.pointers import LoadedBlock
-    from enginecheck.engine.vision.preprocessing import Picture
+    from enginecheck.engine.encoder.encoder import Encoder
+    from enginecheck.engine.encoder.pointers import LoadedBlock
+    from enginecheck.engine.encoder.preprocessing import Picture
     from enginecheck.text.codec import Codec
 
-__all__ = ["ContextFull", "Engine", "Ids", "Logits", "Session"]
+__all__ = ["ContextFull", "Engine", "Ids", "Logits", "Session", "wrap_encoder"]
 
-_NO_IMAGES = "this is a language model, which takes token ids and no images"
+# For each task, what the model is and the calls that fit it.
+_USAGE = {
+    GENERATE: ("a language model", "`generate`, `logits` or `session`"),
+    EMBED_IMAGES: ("a vision model with no classifier", "`encode`"),
+    CLASSIFY_IMAGES: ("a vision model", "`classify` or `encode`"),
+}
 
 
 class Engine:
-    """Made by `load`. It serves any number of sessions and threads, one step at a time."""
+    """Made by `load`. It serves any number of sessions and threads, one step at a time.
 
-    blocks: "Sequence[LoadedBlock]" = ()
-    labels: Sequence[str] = ()
-    task = "generate"
+    `task` says what the model is for: "generate", "embed" or "classify". A call for another task raises TypeError.
+    The constructor makes a language model's engine.
+    """
+
+    labels: Sequence[str] = ()  # a classifier's names for its classes
 
     def __init__(
         self,
@@ -46,22 +48,15 @@ class Engine:
         threads: int | None = None,
         tapped: bool = False,
     ) -> None:
-        self._codec = codec
-        self._tokenizer: Codec | None = None
-        self.vocabulary = plan.graph.output.size()
-        compiled = compile_plan(plan, Views(weights), step_tokens(plan.context or 0), tapped)
-        self._tokens, self._ids, self._results = compiled.routine.tokens, compiled.ids, compiled.outputs
-        self._positional, self._refill = compiled.positional, plan.refill
-        self._start(plan, report, choice.create(backend, compiled.routine, threads))
-        if self.backend == "native":
-            self._tokens = min(self._tokens, native_step_tokens(plan.graph))
+        self._set_model(Decoder(plan, weights, codec, backend, threads, tapped), report)
 
-    def _start(self, plan: Plan, report: Report | Callable[[], Report], backend: choice.Described) -> None:
-        self._report = report
-        self.context: int = plan.context or 0
-        self.backend, self.detail, self.fallbacks = backend.name, backend.detail, backend.fallbacks
-        self._backend: choice.Described | None = backend
-        self._turns = Turns()
+    def _set_model(self, model: "Decoder | Encoder", report: Report | Callable[[], Report]) -> None:
+        self._model, self._report = model, report
+        self.task: str = model.task.name
+        self.context = model.context
+        self.vocabulary = model.vocabulary if isinstance(model, Decoder) else None
+        self.labels = () if isinstance(model, Decoder) else model.labels
+        self.backend, self.detail, self.fallbacks = model.backend.name, model.backend.detail, model.backend.fallbacks
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an engine cannot be copied or pickled: share it between threads, or load it in each process")
@@ -74,14 +69,7 @@ class Engine:
 
     def close(self) -> None:
         """End the backend's threads, and let go of the weights. It waits for a step that is under way."""
-        backend, self._backend = self._backend, None
-        # In a signal handler, the step under way is this thread's own, and closes the backend when it ends.
-        if not self._turns.entered():
-            self._turns.run(partial(self._release, backend))
-
-    def _release(self, backend: choice.Described | None) -> None:
-        if backend:
-            backend.close()
+        self._model.close()
 
     @property
     def report(self) -> Report:
@@ -89,16 +77,18 @@ class Engine:
         return self._report() if callable(self._report) else self._report
 
     @property
+    def blocks(self) -> "Sequence[LoadedBlock]":
+        """The addresses of the weights of each ViT block. A language model has none."""
+        return () if isinstance(self._model, Decoder) else self._model.blocks
+
+    @property
     def tokenizer(self) -> "Codec":
         """The checkpoint's tokenizer, chat template and stop tokens. Raises TextError if it has no usable one."""
-        # Not a cached_property, whose lock in Python 3.11 a forked child could inherit while it is held.
-        if self._tokenizer is None:
-            self._tokenizer = self._codec()
-        return self._tokenizer
+        return self._decoder("tokenizer").tokenizer
 
     @tokenizer.setter
     def tokenizer(self, codec: "Codec") -> None:
-        self._tokenizer = codec
+        self._decoder("tokenizer").tokenizer = codec
 
     def session(self) -> Session:
         """A new, empty sequence."""
@@ -106,35 +96,15 @@ class Engine:
 
     def logits(self, ids: Ids) -> Logits:
         """[len(ids), vocabulary]: the logits at each position of a new sequence."""
-        return self._outputs(ids)[0]
+        return self._decoder("logits").outputs(ids)[0]
 
-    def _outputs(self, ids: Ids) -> list[Logits]:
-        """The logits of a new sequence, then the stream after each unit if the engine is tapped."""
-        session = self.session()
-        tokens = self._checked(session, ids)
-        outs = [np.empty((len(tokens), buffer.width), np.float32) for buffer in self._results]
-        for start in range(0, len(tokens), self._tokens):
-            rows = slice(start, start + self._tokens)
-            part = Part(session._memory, start, tokens[rows], len(tokens))
-            self._in_turn(partial(self._step, parts=[part], keep="all", outs=[out[rows] for out in outs]))
-        return outs
+    def outputs(self, ids: Ids) -> list[Logits]:
+        """As `logits`, followed by the residual stream after each unit if the engine was made with `tapped`."""
+        return self._decoder("outputs").outputs(ids)
 
     def feed_many(self, feeds: Sequence[tuple[Session, Ids]] | Mapping[Session, Ids]) -> Logits:
         """[len(feeds), vocabulary]: `feed` on several sessions in shared steps, which read each weight once."""
-        pairs = list(feeds.items() if isinstance(feeds, Mapping) else feeds)
-        if len({session for session, _ in pairs}) < len(pairs):
-            raise ValueError("a session can be fed only once in one call")
-        batch = Batch([(session, self._checked(session, ids)) for session, ids in pairs])
-        out = np.empty((len(pairs), self.vocabulary), np.float32)
-
-        def step(backend: choice.Described) -> None:
-            first = batch.done
-            parts, last = batch.next_step(backend, self._tokens)
-            self._step(backend, parts, "last" if last else "none", [out[first : batch.done]] if last else [])
-
-        while batch.done < len(pairs):
-            self._in_turn(step)
-        return out
+        return self._decoder("feed_many").feed_many(list(feeds.items() if isinstance(feeds, Mapping) else feeds))
 
     def generate(
         self,
@@ -153,65 +123,44 @@ class Engine:
         Messages go through the chat template. So does a string, as one user message, if there is a template and `chat`
         is not False.
         """
-        from enginecheck.engine.generate import stream
+        from enginecheck.engine.decoder.generate import stream
 
+        self._decoder("generate")
         feed, sampler = self.session().feed, Sampler(0.0 if temperature is None else temperature, top_k, top_p, seed)
         ids = self.tokenizer.prompt_ids(prompt_or_messages, chat=chat, room=self.context)
         return stream(self.tokenizer, feed, ids, sampler, max_tokens=max_tokens, room=self.context, stop=stop)
 
     def encode(self, pixels: ArrayLike) -> Logits:
         """A vision model's last hidden state, [batch, tokens, hidden], for pixels of [batch, channels, h, w]."""
-        raise TypeError(_NO_IMAGES)
+        return self._encoder("encode").encode(pixels)
 
     def classify(self, pixels: ArrayLike) -> Logits:
         """A vision model's class logits, [batch, labels]."""
-        raise TypeError(_NO_IMAGES)
+        if (logits := self._encoder("classify").classify(pixels)) is None:
+            raise self._wrong_call("classify")
+        return logits
 
     def preprocess(self, image: "Picture") -> Logits:
         """An image file or a PIL image as the pixels that a vision model takes: [1, channels, h, w]."""
-        raise TypeError(_NO_IMAGES)
+        return self._encoder("preprocess").preprocess(image)
 
-    def _open(self) -> choice.Described:
-        if (backend := self._backend) is None:  # read once, since `close` may come at any moment
-            raise RuntimeError("the engine is closed")
-        return backend
+    def _decoder(self, call: str) -> Decoder:
+        if not isinstance(self._model, Decoder):
+            raise self._wrong_call(call)
+        return self._model
 
-    def _checked(self, session: Session, ids: Ids) -> NDArray[np.int32]:
-        if session._engine is not self:
-            raise ValueError("the session belongs to another engine")
-        tokens = np.array(ids)  # a copy, which no other thread can change once it is checked
-        if tokens.ndim != 1 or not len(tokens):
-            raise ValueError(f"ids must be a flat list of at least one token id, not of shape {tokens.shape}")
-        whole = tokens.dtype.kind in "iu" or all(type(token) is int for token in ids)
-        if not whole:
-            raise ValueError(f"token ids must be whole numbers, not {tokens.dtype}")
-        if len(outside := tokens[(tokens < 0) | (tokens >= self.vocabulary)]):
-            raise ValueError(f"token id {outside[0]} is out of range: the vocabulary has 0 to {self.vocabulary - 1}")
-        session._require_room(len(tokens))
-        return tokens.astype(np.int32)
+    def _encoder(self, call: str) -> "Encoder":
+        if isinstance(self._model, Decoder):
+            raise self._wrong_call(call)
+        return self._model
 
-    def _in_turn(self, work: Callable[[choice.Described], T]) -> T:
-        """Run `work` on the backend, while no other thread does."""
+    def _wrong_call(self, call: str) -> TypeError:
+        what, fitting = _USAGE[self._model.task]
+        return TypeError(f"`{call}` does not apply to {what}, whose task is {self.task!r}: use {fitting}")
 
-        def turn() -> T:
-            backend = self._open()
-            try:
-                return work(backend)
-            finally:
-                if self._backend is None:  # `close` came meanwhile
-                    self._release(backend)
 
-        return self._turns.run(turn)
-
-    def _step(self, backend: choice.Described, parts: Sequence[Part], keep: Keep, outs: Sequence[Logits]) -> None:
-        """One step, with the kept rows in `outs`."""
-        row = 0
-        for _, start, ids, total in parts:
-            rows = slice(row, row := row + len(ids))
-            backend.array(self._ids)[rows, 0] = ids
-            positions = np.arange(start, start + len(ids))
-            for buffer, fill in self._positional:
-                backend.array(buffer)[rows] = fill(positions, total)
-        backend.step([Segment(part.memory, part.start, len(part.ids)) for part in parts], keep)
-        for out, buffer in zip(outs, self._results, strict=False):
-            out[:] = backend.array(buffer)[: len(out)]
+def wrap_encoder(encoder: "Encoder", report: Report) -> Engine:
+    """An encoder's engine. It has every attribute that the constructor gives a decoder's."""
+    engine = Engine.__new__(Engine)
+    engine._set_model(encoder, report)
+    return engine

@@ -1,13 +1,12 @@
-"""Will it fit: the memory that the builtin engine takes for a model, worked out from its headers."""
+"""The memory that the builtin engine takes for a model, worked out from its headers."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME
 from enginecheck.lowering import Plan
-from enginecheck.lowering.admission import is_transposed, roles
-from enginecheck.lowering.units.base import name_of
+from enginecheck.lowering.admission import roles
 from enginecheck.program import TracedTensor
 from enginecheck.program.shapes import volume
 from enginecheck.program.task import GENERATE, Task
@@ -55,6 +54,7 @@ def estimate(
 ) -> Memory:
     """What one session takes once it has filled the plan's context. A value that is not stored takes `float_bytes`."""
     from enginecheck.examine import footprint
+    from enginecheck.lowering.caches import caches, state_size
 
     graph, context = plan.graph, plan.context or 0
     weights = sum(
@@ -72,7 +72,8 @@ def estimate(
     half = any(format in GGML_BY_NAME for format in matrices.difference(FLOATS))
     row = footprint.row_bytes(live, half)
     step = footprint.native_step_tokens(graph) if task == GENERATE else context  # an encoder takes one step
-    position, states = footprint.position_bytes(_caches(nodes, tensors), half), 4 * sum(map(_state, nodes))
+    shapes = caches(nodes, lambda name: name not in tensors or tensors[name].format in FLOATS)
+    position, states = footprint.position_bytes(shapes, half), 4 * sum(map(state_size, nodes))
     # A long step keeps a copy of the states, in case it is interrupted.
     fixed = _RUNTIME + states + (_TOKENIZER + _TOKEN_BYTES * graph.output.size() if tokenizer else 0)
     longest = None if limit is None else _longest(limit - weights - fixed - states, position, row, step, context)
@@ -86,23 +87,6 @@ def _longest(room: int, position: int, row: int, step: int, context: int) -> int
     return (room - step * row) // position if position else context
 
 
-def _caches(nodes: Iterable[TracedTensor], tensors: Mapping[str, TensorInfo]) -> Iterable[tuple[int, int, int]]:
-    """The heads, key size and value size of each cache. Layers that share keys and values share one."""
-    caches: dict[object, tuple[int, int, int]] = {}
-    for node in nodes:
-        if node.op == "attend":
-            k, v = node.inputs[1:3]
-            caches[k, v] = k.size(-2), k.size(), v.size()
-        elif node.op == "latent_attend":
-            latent, turned, keys, values = node.inputs[2:]
-            info = tensors.get(name_of(keys) or "")
-            if is_transposed(keys) or not info or info.format in FLOATS:
-                caches[node] = 1, latent.size() + turned.size(), latent.size()
-            else:
-                caches[node] = node.size(-2), keys.size(1) + turned.size(), values.size(1)
-    return caches.values()
-
-
 def _width(node: TracedTensor) -> int:
     return volume(node.shape)[0]
 
@@ -114,15 +98,6 @@ def _widths(node: TracedTensor) -> list[int]:
     if node.op == "latent_attend":
         return [*[node.size(-2) * node.inputs[2].size()] * _LIVE, _width(node)]
     return [_width(node)]
-
-
-def _state(node: TracedTensor) -> int:
-    """The floats that a recurrent op carries from token to token."""
-    if node.op == "causal_conv":
-        return _width(node) * int(node.inputs[1].size() - 1)
-    if node.op in ("delta_rule", "scan"):
-        return _width(node) * int(node.inputs[1 if node.op == "delta_rule" else 2].size())
-    return 0
 
 
 def refusal(memory: Memory) -> Limit | None:

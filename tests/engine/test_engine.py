@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import enginecheck
-from enginecheck import ContextFull, Refused, TextError, load
+from enginecheck import ContextFull, Engine, Refused, TextError, load
 from enginecheck.examine.options import Options
 from tests import support
 from tests.support import MODELS, copy_safetensors, fixture, recorded, relative_error
@@ -166,3 +166,33 @@ def test_ids_work_without_a_tokenizer():
         with pytest.raises(TextError, match="tokenizer"):
             engine.generate("Hi")
         assert engine.logits([1]).shape == (1, 72)
+
+
+DECODER_CALLS = {
+    "generate": lambda engine: engine.generate("a"),
+    "logits": lambda engine: engine.logits([1]),
+    "outputs": lambda engine: engine.outputs([1]),
+    "feed_many": lambda engine: engine.feed_many([]),
+    "session": lambda engine: engine.session(),
+    "tokenizer": lambda engine: engine.tokenizer,
+}
+ENCODER_CALLS = {
+    name: lambda engine, name=name: getattr(engine, name)(np.zeros((1, 3, 12, 12), "f4"))
+    for name in ("encode", "classify", "preprocess")
+}
+
+
+@pytest.mark.parametrize(
+    ("source", "task", "fitting", "wrong"),
+    [
+        ("models/llama", "generate", "generate", ENCODER_CALLS),
+        ("vision/vit", "classify", "classify", DECODER_CALLS),
+        ("vision/clip", "embed", "encode", DECODER_CALLS | {"classify": ENCODER_CALLS["classify"]}),
+    ],
+)
+def test_a_call_for_another_task_names_the_task_and_a_call_that_fits(source, task, fitting, wrong):
+    with load(MODELS.parent / source) as engine:
+        assert (type(engine), engine.task) == (Engine, task)
+        for name, call in wrong.items():
+            with pytest.raises(TypeError, match=f"`{name}` does not apply .* task is '{task}': use `{fitting}`"):
+                call(engine)

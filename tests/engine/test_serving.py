@@ -14,7 +14,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from enginecheck import load
-from enginecheck.engine.engine import Engine
+from enginecheck.engine.executor import Executor
 from tests import support
 from tests.interrupts import at_bytecode, interrupt, survives_every_interrupt
 from tests.support import fixture, recorded, relative_error
@@ -97,12 +97,12 @@ def test_a_signal_handler_cannot_feed_in_the_middle_of_a_step(backend):
 def test_a_feed_between_the_steps_of_another_is_an_error(backend, monkeypatch):
     def intruding(self, work):
         monkeypatch.undo()
-        self._in_turn(work)
+        self.locked(work)
         session.feed([1])
 
     with load(fixture("llama"), backend, context=600) as engine:
         session = engine.session()
-        monkeypatch.setattr(Engine, "_in_turn", intruding)
+        monkeypatch.setattr(Executor, "locked", intruding)
         with pytest.raises(RuntimeError, match="another thread fed the session"):
             session.feed([2] * 300)
         ids = [2] * (session.length - 1) + [1, 3]

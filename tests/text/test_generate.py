@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from enginecheck.engine.generate import stream
-from enginecheck.engine.sampling import Sampler
+from enginecheck.engine.decoder.generate import stream
+from enginecheck.engine.decoder.sampling import Sampler
 from enginecheck.text.codec import Codec
 from enginecheck.text.errors import TextError
 from fixtures.text import cases

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from enginecheck.engine.sampling import Sampler
+from enginecheck.engine.decoder.sampling import Sampler
 from enginecheck.loader import open_checkpoint
 from enginecheck.loader.vocabulary import PRE_TOKENIZERS
 from enginecheck.refusals import Findings

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from enginecheck.engine.sampling import Sampler
+from enginecheck.engine.decoder.sampling import Sampler
 
 LOGITS = np.log(np.array([0.1, 0.4, 0.05, 0.3, 0.15], np.float32))
 

@@ -13,7 +13,7 @@ Keep = Literal["all", "last", "none"]
 """The rows that pass KeepRows: every token's, each segment's last, or none."""
 
 
-class Memory(Protocol):
+class SessionMemory(Protocol):
     """One session's caches and states, laid out as the backend likes. A cache takes memory only as it fills."""
 
     length: int  # the positions that it holds
@@ -22,7 +22,7 @@ class Memory(Protocol):
 class Segment(NamedTuple):
     """`count` consecutive rows of a step, which continue one session from position `start`."""
 
-    memory: Memory
+    memory: SessionMemory
     start: int
     count: int  # type: ignore[assignment]
 
@@ -30,7 +30,7 @@ class Segment(NamedTuple):
 Action = Callable[[], object]
 
 
-def assignment(memory: Memory, name: str, value: object) -> Action:
+def assignment(memory: SessionMemory, name: str, value: object) -> Action:
     """Setting an attribute, as an action for `commit`."""
     return partial(setattr, memory, name, value)
 
@@ -48,15 +48,17 @@ class Backend(Protocol):
     """Runs one Routine, which it is given on construction. The engine lets one thread in at a time."""
 
     name: str
+    detail: str  # such as "AVX2, 2 threads"
+    fallbacks: tuple[str, ...]  # the weight formats that it hands to NumPy
 
     def array(self, buffer: Buffer) -> NDArray[Any]:
         """The buffer as [routine.tokens, width]: inputs are written to it before a step, and results read after."""
 
-    def memory(self) -> Memory:
+    def memory(self) -> SessionMemory:
         """Empty caches and states for a new session."""
 
     def step(self, segments: Sequence[Segment], keep: Keep) -> None:
-        """Run the calls once over the segments' rows, laid end to end. No two segments share a Memory.
+        """Run the calls once over the segments' rows, laid end to end. No two segments share a SessionMemory.
 
         Each memory's states and length change together, in `commit`. Until then, a step changes only cache positions
         beyond that length, so that one that is cut short by any exception has done nothing.

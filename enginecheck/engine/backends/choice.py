@@ -2,7 +2,6 @@
 
 import sys
 from importlib.util import find_spec
-from typing import Protocol
 
 from enginecheck.engine.backends.base import Backend
 from enginecheck.engine.backends.native import library
@@ -16,20 +15,13 @@ NAMES = ("auto", "numpy", "native", "cuda")
 MOST_THREADS = 1024
 
 
-class Described(Backend, Protocol):
-    """A backend that says how it runs."""
-
-    detail: str  # such as "AVX2, 2 threads"
-    fallbacks: tuple[str, ...]  # the weight formats that it hands to NumPy
-
-
 def native_missing() -> str | None:
     """Why there is no native library, or None if there is one."""
     loaded = library.load()
     return loaded if isinstance(loaded, str) else None
 
 
-def create(name: str, routine: Routine, threads: int | None) -> Described:
+def create(name: str, routine: Routine, threads: int | None) -> Backend:
     """A backend for `routine`. "auto" is the first of cuda, native and numpy that can run it.
 
     `threads` of None is a thread for each usable core.
@@ -55,7 +47,7 @@ def create(name: str, routine: Routine, threads: int | None) -> Described:
     return backend
 
 
-def _on_cpu(name: str, routine: Routine, threads: int | None) -> Described:
+def _on_cpu(name: str, routine: Routine, threads: int | None) -> Backend:
     if name != "numpy":
         loaded = library.load()
         if not isinstance(loaded, str):

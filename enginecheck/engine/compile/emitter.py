@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from enginecheck.engine import calls
 from enginecheck.engine.calls import Buffer, Cache, Call, Floats, State
 from enginecheck.engine.compile.views import Matrices, Views
+from enginecheck.lowering.caches import cache_key, cache_shape, state_size
 from enginecheck.program import TracedTensor as Node
 
 Fill = Callable[[NDArray[np.int64], int], NDArray[Any]]
@@ -53,14 +54,15 @@ class Emitter:
             self.positional[key] = Positional(self.buffer(width, integer), fill)
         return self.positional[key].buffer
 
-    def cache(self, key: object, heads: int, key_size: int, value_size: int) -> tuple[Cache, bool]:
-        """The cache for some keys and values, and whether this is its first use."""
+    def cache(self, attention: Node) -> tuple[Cache, bool]:
+        """An attention op's cache, and whether this is its first use."""
+        key, shape = cache_key(attention), cache_shape(attention, self.views.is_float)
         new = key not in self.caches
-        return self.caches.setdefault(key, Cache(len(self.caches), heads, key_size, value_size)), new
+        return self.caches.setdefault(key, Cache(len(self.caches), *shape)), new
 
-    def state(self, size: int) -> State:
-        """A new state of a session."""
-        self.states.append(State(len(self.states), size))
+    def state(self, node: Node) -> State:
+        """A recurrent op's state."""
+        self.states.append(State(len(self.states), state_size(node)))
         return self.states[-1]
 
     def affine(self, x: Buffer, scale: ArrayLike | None = None, shift: ArrayLike | None = None) -> Buffer:

@@ -11,7 +11,7 @@ from enginecheck.engine import calls
 from enginecheck.engine.calls import Buffer, Floats
 from enginecheck.engine.compile.emitter import Emitter, row
 from enginecheck.engine.compile.views import Matrices
-from enginecheck.lowering.admission import is_transposed
+from enginecheck.lowering.caches import is_absorbed
 from enginecheck.program import ACTIVATIONS, Mask, Rope
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.positional import frequencies, rotations, temperatures
@@ -36,7 +36,7 @@ def _activation(e: Emitter, node: Node) -> Buffer:
     return activate(e, e.values[node.inputs[0]], node.op)
 
 
-def _bounded(e: Emitter, node: Node) -> Buffer:
+def _softcap_or_clamp(e: Emitter, node: Node) -> Buffer:
     return e.call(calls.Activate, width(node), *_buffers(e, node), node.op, *node.attrs.values())
 
 
@@ -89,16 +89,16 @@ def _temperature(e: Emitter, node: Node) -> Buffer:
     return e.call(calls.Combine, width(node), *_buffers(e, node), factors, "mul")
 
 
-def _reach(mask: Mask) -> dict[str, int]:
+def _mask_options(mask: Mask) -> dict[str, int]:
     return {"window": mask.window or 0, "chunk": mask.chunk or 0, "causal": mask.causal}
 
 
 def _attend(e: Emitter, node: Node) -> Buffer:
     q, k, v, sinks = node.inputs
-    cache, new = e.cache((k, v), k.size(-2), k.size(), v.size())
+    cache, new = e.cache(node)
     fresh = (e.values[k], e.values[v]) if new else (None, None)
     attrs = node.attrs
-    options: dict[str, Any] = {**_reach(attrs["mask"]), "softcap": attrs["softcap"] or 0.0}
+    options: dict[str, Any] = {**_mask_options(attrs["mask"]), "softcap": attrs["softcap"] or 0.0}
     options |= {"sinks": e.views.optional(sinks), "slopes": row(attrs["slopes"] or None, q.size(-2))}
     return e.call(calls.Attend, width(node), e.values[q], *fresh, cache, q.size(-2), attrs["scale"], **options)
 
@@ -107,15 +107,14 @@ def _latent_attend(e: Emitter, node: Node) -> Buffer:
     q, q_rope, latent, k_rope = _buffers(e, node, 4)
     keys, values = node.inputs[4:]
     heads = node.size(-2)
-    options: dict[str, Any] = {"heads": heads, "scale": node.attrs["scale"], **_reach(node.attrs["mask"])}
-    if is_transposed(keys) or e.views.is_float(keys):
+    options: dict[str, Any] = {"heads": heads, "scale": node.attrs["scale"], **_mask_options(node.attrs["mask"])}
+    cache, _ = e.cache(node)
+    if is_absorbed(node, e.views.is_float):
         # With the key matrix on the queries' side, the cache holds the latent alone, as one head for all.
-        cache, _ = e.cache(node, 1, latent.width + k_rope.width, latent.width)
         q = e.join(e.bank(q, None, e.views.matrices(keys.t())), q_rope, heads)
         mixed = e.call(calls.Attend, heads * latent.width, q, e.join(latent, k_rope, 1), latent, cache, **options)
         return e.bank(mixed, None, e.views.matrices(values))
     # Quantised rows cannot be read as columns, so that here each head's keys and values are made and cached.
-    cache, _ = e.cache(node, heads, keys.size(1) + k_rope.width, values.size(1))
     k, v = (e.bank(latent, None, e.views.matrices(each)) for each in (keys, values))
     q, k = e.join(q, q_rope, heads), e.join(k, k_rope, heads, shared=True)
     return e.call(calls.Attend, width(node), q, k, v, cache, **options)
@@ -123,8 +122,9 @@ def _latent_attend(e: Emitter, node: Node) -> Buffer:
 
 def _causal_conv(e: Emitter, node: Node) -> Buffer:
     taps = np.ascontiguousarray(e.views.vector(node.inputs[1]).T)
-    state = e.state((len(taps) - 1) * width(node))
-    return e.call(calls.Convolve, width(node), *_buffers(e, node), taps, e.views.optional(node.inputs[2]), state)
+    return e.call(
+        calls.Convolve, width(node), *_buffers(e, node), taps, e.views.optional(node.inputs[2]), e.state(node)
+    )
 
 
 def _delta_rule(e: Emitter, node: Node) -> Buffer:
@@ -136,13 +136,12 @@ def _delta_rule(e: Emitter, node: Node) -> Buffer:
         return e.call(calls.Normalize, x.width, x, size, node.attrs["eps"] / size, False, gain, None)
 
     q, k = unit_length(q, 1 / math.sqrt(size)), unit_length(k, 1.0)
-    return e.call(calls.DeltaRule, v.width, q, k, v, decay, beta, heads, e.state(size * v.width))
+    return e.call(calls.DeltaRule, v.width, q, k, v, decay, beta, heads, e.state(node))
 
 
 def _scan(e: Emitter, node: Node) -> Buffer:
     b, (a, d) = node.inputs[2], map(e.views.vector, node.inputs[4:])
-    state = e.state(width(node) * b.size())
-    return e.call(calls.Scan, width(node), *_buffers(e, node, 4), a, d, b.size(-2), state)
+    return e.call(calls.Scan, width(node), *_buffers(e, node, 4), a, d, b.size(-2), e.state(node))
 
 
 def _route(e: Emitter, node: Node) -> Buffer:
@@ -167,25 +166,28 @@ def _route(e: Emitter, node: Node) -> Buffer:
 def _experts(e: Emitter, node: Node) -> Buffer:
     x, weights = _buffers(e, node, 2)
     ids, attrs = e.shared[node.inputs[1]], node.attrs
-    gate, up, down = (each and e.views.matrices(each) for each in node.inputs[2:5])
+    to_gate, to_up, to_down = (each and e.views.matrices(each) for each in node.inputs[2:5])
     gate_bias, up_bias, down_bias = map(e.views.optional, node.inputs[5:])
     if attrs["weigh_input"]:
         copies = e.gather(x, np.tile(np.arange(x.width), ids.width))
         x = e.call(calls.Combine, copies.width, copies, weights, "mul")
-    if gate and gate.items is up.items and gate.rows is not None and up.rows is not None and up.columns is gate.columns:
-        # Interleaved halves of one bank: one product serves both.
-        both = e.bank(x, ids, gate._replace(rows=None), _interleaved(gate, gate_bias, up, up_bias))
-        opening, hidden = (e.gather(both, each.rows, ids.width) for each in (gate, up))
+    if to_gate and _are_interleaved(to_gate, to_up):  # one product serves both
+        both = e.bank(x, ids, to_gate._replace(rows=None), _interleaved(to_gate, gate_bias, to_up, up_bias))
+        gate, up = (e.gather(both, each.rows, ids.width) for each in (to_gate, to_up))
     else:
-        opening, hidden = gate and e.bank(x, ids, gate, gate_bias), e.bank(x, ids, up, up_bias)
+        gate, up = to_gate and e.bank(x, ids, to_gate, gate_bias), e.bank(x, ids, to_up, up_bias)
     if (limit := attrs["limit"]) is not None:
-        hidden = e.call(calls.Activate, hidden.width, hidden, "clamp", -limit, limit)
-        opening = opening and e.call(calls.Activate, opening.width, opening, "clamp", -math.inf, limit)
-    hidden = e.affine(hidden, None, attrs["up_shift"] or None)
-    hidden = activate(e, opening, attrs["activation"], hidden) if opening else activate(e, hidden, attrs["activation"])
-    return e.call(
-        calls.Mix, width(node), e.bank(hidden, ids, down, down_bias), None if attrs["weigh_input"] else weights
-    )
+        up = e.call(calls.Activate, up.width, up, "clamp", -limit, limit)
+        gate = gate and e.call(calls.Activate, gate.width, gate, "clamp", -math.inf, limit)
+    up = e.affine(up, None, attrs["up_shift"] or None)
+    hidden = activate(e, gate, attrs["activation"], up) if gate else activate(e, up, attrs["activation"])
+    down = e.bank(hidden, ids, to_down, down_bias)
+    return e.call(calls.Mix, width(node), down, None if attrs["weigh_input"] else weights)
+
+
+def _are_interleaved(gate: Matrices, up: Matrices) -> bool:
+    """Whether they are different rows of one stored bank."""
+    return gate.items is up.items and gate.rows is not None and up.rows is not None and up.columns is gate.columns
 
 
 def _interleaved(gate: Matrices, gate_bias: Floats | None, up: Matrices, up_bias: Floats | None) -> Floats | None:
@@ -195,7 +197,7 @@ def _interleaved(gate: Matrices, gate_bias: Floats | None, up: Matrices, up_bias
 
 RECIPES: dict[str, Callable[[Emitter, Node], Buffer]] = {
     **dict.fromkeys(ACTIVATIONS, _activation),
-    **dict.fromkeys(("softcap", "clamp"), _bounded),
+    **dict.fromkeys(("softcap", "clamp"), _softcap_or_clamp),
     **dict.fromkeys(("add", "mul"), _combine),
     **dict.fromkeys(("rms_norm", "layer_norm"), _norm),
     "reshape": lambda e, node: e.values[node.inputs[0]],

@@ -68,9 +68,9 @@ class Views:
         columns = whole.rows * whole.columns // node.size(0)
         return Blocks("F32" if whole.raw is None else whole.format, raw.reshape(node.size(0), -1), columns)
 
-    def is_float(self, node: TracedTensor) -> bool:
-        """Whether a view's tensors are stored value by value, so that they can be transposed."""
-        return all(self._weights[name].format in FLOATS for name in stored(leaf(node))[0])
+    def is_float(self, name: str) -> bool:
+        """Whether a tensor is stored as plain floats, which can be transposed."""
+        return self._weights[name].format in FLOATS
 
     def matrices(self, node: TracedTensor, keep: bool = True) -> Matrices:
         """A view that the lowering has accepted. A transposed copy serves later views too, if it is to be kept."""

@@ -15,11 +15,11 @@ from enginecheck.engine.backends.cuda.device import Device
 from enginecheck.engine.backends.cuda.formats import module_of
 from enginecheck.engine.backends.cuda.launcher import Launcher
 from enginecheck.engine.backends.cuda.placement import Placement, on_device, parts
-from enginecheck.engine.backends.cuda.sessions import CudaMemory, Layout
+from enginecheck.engine.backends.cuda.sessions import CudaLayout, CudaMemory
 from enginecheck.engine.backends.cuda.source import GENERAL
-from enginecheck.engine.backends.cuda.workspace import TABLE_WORDS, Mirrors, Shape, Workspace
+from enginecheck.engine.backends.cuda.workspace import TABLE_WORDS, Mirrors, StepShape, Workspace
 from enginecheck.engine.backends.numpy.backend import count_rows, run
-from enginecheck.engine.backends.numpy.step import Step
+from enginecheck.engine.backends.numpy.step import NumpyStep
 from enginecheck.engine.backends.readers import separate, weights
 from enginecheck.engine.calls import Buffer, Call, Floats, Routine
 from enginecheck.loader.formats.scaled import Scaled
@@ -52,10 +52,10 @@ class CudaBackend:
         self._results = self._written.keys() - read.keys()
         self._stale: set[int] = set()  # the slots whose mirrors are older than the last step
 
-        self._layout, self._placement = Layout(routine), Placement(queued)
+        self._layout, self._placement = CudaLayout(routine), Placement(queued)
         scratch = max((launches.scratch_bytes(call, routine.tokens, device.processors) for call in queued), default=0)
         self._workspace, self._mirrors = Workspace(routine, scratch), Mirrors(routine, device)
-        self._graphs: dict[Shape, list[Work]] = {}
+        self._graphs: dict[StepShape, list[Work]] = {}
         self._launcher: Launcher | None = None
         self._require_fit()
 
@@ -149,7 +149,7 @@ class CudaBackend:
             raise RuntimeError("the backend is closed")
         return self._launcher
 
-    def _describe(self, segments: Sequence[Segment], keep: Keep) -> Shape:
+    def _describe(self, segments: Sequence[Segment], keep: Keep) -> StepShape:
         """Write the step's tables, which are those of attention.cu and recurrent.cu, and the kept rows."""
         rows: list[int] = []
         spans: list[int] = []
@@ -161,16 +161,16 @@ class CudaBackend:
             spans += (memory.states.address, memory.next_states.address, first, count)
             kept += {"all": range(first, first + count), "last": [first + count - 1], "none": []}[keep]
         self._table[: len(rows) + len(spans) + len(kept)] = rows + spans + kept
-        return Shape(len(rows) // 3, len(segments), len(kept), self._workspace.table)
+        return StepShape(len(rows) // 3, len(segments), len(kept), self._workspace.table)
 
-    def _replayed(self, shape: Shape) -> list[Work]:
+    def _replayed(self, shape: StepShape) -> list[Work]:
         """One graph, unless products on the host come between several."""
         if shape not in self._graphs:
             stages = self._stages(shape)
             self._graphs[shape] = [self._device.capture(work) if queued else work for work, queued in stages]
         return self._graphs[shape]
 
-    def _stages(self, shape: Shape) -> list[tuple[Work, bool]]:
+    def _stages(self, shape: StepShape) -> list[tuple[Work, bool]]:
         """The step's work in order, and whether each stage is for the device alone."""
         to, rows = self._open(), shape.rows
         table = self._table[: 3 * shape.rows + 4 * shape.segments + shape.kept]
@@ -194,7 +194,7 @@ class CudaBackend:
         for buffer in _inputs(call):
             self._download(buffer, rows)
         self._device.wait()
-        run([call], Step(self._mirrors, (), "all", rows))
+        run([call], NumpyStep(self._mirrors, (), "all", rows))
         for buffer in outputs(call):
             self._upload(buffer, rows)
 

@@ -21,7 +21,7 @@ class Unusable(RuntimeError):
     """There is no CuPy or no device, or the kernels do not work on this one."""
 
 
-class Block(NamedTuple):
+class Allocation(NamedTuple):
     """Device memory, which stays while `owner` does."""
 
     address: int
@@ -64,10 +64,10 @@ class Device:
     def free_bytes(self) -> int:
         return int(self._runtime.memGetInfo()[0])
 
-    def allocate(self, size: int) -> Block:
+    def allocate(self, size: int) -> Allocation:
         """Raises MemoryError. A block that is dropped goes back to the pool without a call to the driver."""
         pointer = self._pool.malloc(max(size, 1))
-        return Block(pointer.ptr, pointer)
+        return Allocation(pointer.ptr, pointer)
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         """Host memory that the device copies to and from while the host goes on. Raises MemoryError."""

@@ -18,7 +18,7 @@ JOINED_BITS = {"F8_E4M3": 8, "F8_E5M2": 8, "Int8": 8, "Int4": 4}
 JOINED_BLOCKS = (128, 64, 32)
 
 
-class Reader(NamedTuple):
+class DeviceFormat(NamedTuple):
     """A `Format` of formats.cuh, which has `block` values in `size` bytes. A thread decodes `unit` values at once."""
 
     element: str
@@ -27,12 +27,12 @@ class Reader(NamedTuple):
     unit: int
 
 
-READERS = {
-    **{name: Reader(*GGML_BY_NAME[name], 16) for name in BLOCKS},
-    **{name: Reader(name, 8, 8 * GGML_BY_NAME[name].size, 8) for name in FLOATS},
-    **{f"Single<{name}>": Reader(*GGML_BY_NAME[name], 1) for name in FLOATS},
+DEVICE_FORMATS = {
+    **{name: DeviceFormat(*GGML_BY_NAME[name], 16) for name in BLOCKS},
+    **{name: DeviceFormat(name, 8, 8 * GGML_BY_NAME[name].size, 8) for name in FLOATS},
+    **{f"Single<{name}>": DeviceFormat(*GGML_BY_NAME[name], 1) for name in FLOATS},
     **{
-        f"Joined<{name}, {block}>": Reader(name, block, 8 + block * bits // 8, 16)
+        f"Joined<{name}, {block}>": DeviceFormat(name, block, 8 + block * bits // 8, 16)
         for name, bits in JOINED_BITS.items()
         for block in JOINED_BLOCKS
     },
@@ -40,7 +40,7 @@ READERS = {
 
 
 def module_of(matrix: Stored) -> str:
-    """The key of the matrix's reader, or "" if it has none."""
+    """The matrix's key in DEVICE_FORMATS, or "" if it has none."""
     if not isinstance(matrix, Scaled):
         name = f"Single<{matrix.format}>" if matrix.columns % 8 else matrix.format
     else:
@@ -49,19 +49,19 @@ def module_of(matrix: Stored) -> str:
         tile = min(matrix.layout.tile[1], matrix.columns)
         block = next((size for size in JOINED_BLOCKS if matrix.columns % size == tile % size == 0), None)
         name = f"Joined<{element}, {block}>" if matrix.order is None else ""
-    return name if name in READERS else ""
+    return name if name in DEVICE_FORMATS else ""
 
 
 def row_bytes(matrix: Stored) -> int:
-    reader = READERS[module_of(matrix)]
-    return matrix.columns // reader.block * reader.size
+    format = DEVICE_FORMATS[module_of(matrix)]
+    return matrix.columns // format.block * format.size
 
 
 def device_bytes(matrix: Stored) -> NDArray[np.uint8] | None:
-    """What the matrix's reader expects. This may be a copy, and so is meant for a band of rows."""
+    """The matrix as its kernels read it. This may be a copy, and so is meant for a band of rows."""
     if not isinstance(matrix, Scaled):
         return matrix.raw
-    element, block, size, _ = READERS[module_of(matrix)]
+    element, block, size, _ = DEVICE_FORMATS[module_of(matrix)]
     index, count = matrix.index(slice(None)), matrix.columns // block
     tiles = np.arange(count) * block // min(matrix.layout.tile[1] or matrix.columns, matrix.columns)
     scales = matrix.scales(slice(None))[:, tiles]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from enginecheck.engine.backends.cuda.device import Device
 from enginecheck.engine.backends.cuda.placement import Placement
-from enginecheck.engine.backends.cuda.sessions import Layout
+from enginecheck.engine.backends.cuda.sessions import CudaLayout
 from enginecheck.engine.backends.cuda.source import GENERAL, WARP
 from enginecheck.engine.backends.cuda.workspace import Mirrors, Workspace
 from enginecheck.engine.calls import Buffer
@@ -31,7 +31,7 @@ class Launcher:
     placement: Placement
     workspace: Workspace
     mirrors: Mirrors
-    layout: Layout
+    layout: CudaLayout
     orders: NDArray[np.int64]  # pinned, for the order of a bank's picks
 
     def launch(self, name: str, grid: tuple[int, ...], threads: int, *values: Any, floats: int = 0) -> None:

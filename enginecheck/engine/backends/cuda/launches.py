@@ -5,7 +5,7 @@ from enginecheck.engine.backends.cuda import products
 from enginecheck.engine.backends.cuda.launcher import Launcher, ceil, threads_for
 from enginecheck.engine.backends.cuda.sessions import padded
 from enginecheck.engine.backends.cuda.source import ACTIVATIONS, WARP
-from enginecheck.engine.backends.cuda.workspace import Shape
+from enginecheck.engine.backends.cuda.workspace import StepShape
 
 SHARED_FLOATS = 12 << 10  # what every device gives a block without being asked
 MOST_THREADS = 512  # for a block that reduces a row
@@ -15,7 +15,7 @@ MOST_SPLITS = 64
 FARTHEST = (1 << 31) - 1  # a window may be of any length
 
 
-def launch(to: Launcher, call: calls.Call, rows: int, shape: Shape) -> None:
+def launch(to: Launcher, call: calls.Call, rows: int, shape: StepShape) -> None:
     """Queue the kernels that give `rows` rows of the call's result."""
     match call:
         case calls.Lookup():
@@ -41,7 +41,7 @@ def launch(to: Launcher, call: calls.Call, rows: int, shape: Shape) -> None:
             to.across(str(name), rows, call.out.width, call.out, *arguments, call.out.width)
 
 
-def _by_value(call: calls.Call, shape: Shape) -> tuple[object, ...]:
+def _by_value(call: calls.Call, shape: StepShape) -> tuple[object, ...]:
     """The kernel that takes a thread for each result, and its arguments between `out` and `width`."""
     match call:
         case calls.Activate(_, x, function, a, b, times):
@@ -82,7 +82,7 @@ def _reduce(to: Launcher, name: str, blocks: int, size: int, *values: object) ->
     to.launch(name, (blocks,), threads, *values, floats=threads // WARP)
 
 
-def _attend(to: Launcher, call: calls.Attend, shape: Shape) -> None:
+def _attend(to: Launcher, call: calls.Attend, shape: StepShape) -> None:
     cache, rows, offset = call.cache, shape.rows, to.layout.caches[call.cache.index]
     sizes = (cache.heads, cache.key_size, cache.value_size)
     if call.k:
@@ -100,7 +100,7 @@ def _attend(to: Launcher, call: calls.Attend, shape: Shape) -> None:
         to.launch("merge", (rows * call.heads,), threads, call.out, out, splits, cache.value_size, floats=floats)
 
 
-def _recur(to: Launcher, call: calls.Convolve | calls.DeltaRule | calls.Scan, shape: Shape) -> None:
+def _recur(to: Launcher, call: calls.Convolve | calls.DeltaRule | calls.Scan, shape: StepShape) -> None:
     state, width = (shape.segment_table, to.layout.states[call.state.index]), call.out.width
     match call:
         case calls.Convolve(out, x, taps, bias):

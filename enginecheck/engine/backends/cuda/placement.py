@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine import calls
-from enginecheck.engine.backends.cuda.device import Block, Device
+from enginecheck.engine.backends.cuda.device import Allocation, Device
 from enginecheck.engine.backends.cuda.formats import device_bytes, module_of, row_bytes
 from enginecheck.engine.backends.readers import weights
 from enginecheck.loader.stored import Stored
@@ -45,7 +45,7 @@ class Placement:
 
     def __init__(self, sequence: list[calls.Call]) -> None:
         self.size = 0
-        self._block = Block(0, None)
+        self._block = Allocation(0, None)
         self._offsets: dict[object, int] = {}
         self._items: list[tuple[int, Any]] = []  # by offset: a matrix, a constant, or (a bank, one of its modules)
         for call in sequence:

@@ -7,21 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from enginecheck.engine import calls
-from enginecheck.engine.backends.cuda.formats import READERS, module_of, row_bytes
+from enginecheck.engine.backends.cuda.formats import DEVICE_FORMATS, module_of, row_bytes
 from enginecheck.engine.backends.cuda.launcher import Launcher, ceil, threads_for
 from enginecheck.engine.backends.cuda.placement import aligned
 from enginecheck.engine.backends.cuda.source import BAND, TILE, WARP
 from enginecheck.engine.backends.readers import weights
 from enginecheck.loader.stored import Stored
 
-FEW = 16  # up to this many tokens our kernels multiply by the stored weights; beyond, cuBLAS by widened ones
+FEW = 16  # up to this many tokens our kernels multiply by the stored weights; beyond, cuBLAS by float32 copies
 BUSY = 8  # from this many picks a matrix, on average, a bank's picks are sorted by matrix
 WIDENED_BYTES = 256 << 20  # the most weights that are held as float32 at once
 PARTS = 3  # the products in one launch
 THREADS = 128
 
 
-class Target(NamedTuple):
+class Operands(NamedTuple):
     """A matrix, with the addresses of its bias and its result."""
 
     matrix: Stored
@@ -46,8 +46,8 @@ def lookup(to: Launcher, call: calls.Lookup, rows: int) -> None:
 
 
 def matmul(to: Launcher, call: calls.MatMul, rows: int) -> None:
-    targets = [Target(each.matrix, to.placement[each.bias], to.workspace[each.out]) for each in call.products]
-    _multiply(to, targets, to.workspace[call.x], rows, to.workspace.scratch)
+    group = [Operands(each.matrix, to.placement[each.bias], to.workspace[each.out]) for each in call.products]
+    _multiply(to, group, to.workspace[call.x], rows, to.workspace.scratch)
 
 
 def bank_matmul(to: Launcher, call: calls.BankMatMul, rows: int) -> None:
@@ -58,7 +58,7 @@ def bank_matmul(to: Launcher, call: calls.BankMatMul, rows: int) -> None:
         return
     buffers = (to.workspace[call.out], to.workspace[call.x], to.workspace[call.ids])
     for module in dict.fromkeys(map(module_of, call.bank)):
-        threads = threads_for(columns // READERS[module].unit, THREADS)
+        threads = threads_for(columns // DEVICE_FORMATS[module].unit, THREADS)
         values = (*buffers, to.placement.members(call.bank, module), to.placement[call.bias], height, columns)
         grid, floats = (ceil(height, BAND), rows * picks), BAND * threads // WARP
         to.device.launch(module, "multiply_picks", grid, threads, *values, picks, sharing, floats=floats)
@@ -81,8 +81,8 @@ def _by_member(to: Launcher, call: calls.BankMatMul, rows: int, sharing: int) ->
     for member, count in enumerate(np.bincount(ids).tolist()):
         if count:
             bias = 0 if call.bias is None else to.placement[call.bias] + 4 * member * height
-            target = Target(call.bank[member], bias, results + 4 * first * height)
-            _multiply(to, [target], inputs + 4 * first * columns, count, widened)
+            operands = Operands(call.bank[member], bias, results + 4 * first * height)
+            _multiply(to, [operands], inputs + 4 * first * columns, count, widened)
             first += count
     to.across("take_rows", len(ids), height, call.out, results, index + 8 * len(ids), height)
 
@@ -91,18 +91,18 @@ def _sorted_sizes(call: calls.BankMatMul, tokens: int) -> list[int]:
     return [aligned(tokens * picks_of(call) * size) for size in (16, 4 * call.bank[0].columns, 4 * call.bank[0].rows)]
 
 
-def _multiply(to: Launcher, targets: Sequence[Target], x: int, tokens: int, scratch: int) -> None:
+def _multiply(to: Launcher, group: Sequence[Operands], x: int, tokens: int, scratch: int) -> None:
     if tokens > FEW:
-        for target in targets:
-            _by_cublas(to, target, x, tokens, scratch)
+        for operands in group:
+            _by_cublas(to, operands, x, tokens, scratch)
         return
     by_module = defaultdict(list)
-    for matrix, bias, out in targets:
+    for matrix, bias, out in group:
         by_module[module_of(matrix)].append((to.placement[matrix], bias, out, matrix.rows))
-    columns = targets[0].matrix.columns
+    columns = group[0].matrix.columns
     name, tile = ("multiply_one", 1) if tokens == 1 else ("multiply_few", TILE)
     for module, parts in by_module.items():
-        threads = threads_for(columns // READERS[module].unit, THREADS)
+        threads = threads_for(columns // DEVICE_FORMATS[module].unit, THREADS)
         parts += [(0, 0, 0, 0)] * (-len(parts) % PARTS)
         for first in range(0, len(parts), PARTS):
             some = parts[first : first + PARTS]
@@ -111,8 +111,8 @@ def _multiply(to: Launcher, targets: Sequence[Target], x: int, tokens: int, scra
             to.device.launch(module, name, grid, threads, *some, x, columns, tokens, floats=floats)
 
 
-def _by_cublas(to: Launcher, target: Target, x: int, tokens: int, scratch: int) -> None:
-    matrix, bias, out = target
+def _by_cublas(to: Launcher, operands: Operands, x: int, tokens: int, scratch: int) -> None:
+    matrix, bias, out = operands
     if matrix.format == "F32":
         to.device.multiply(out, matrix.rows, x, to.placement[matrix], tokens, matrix.rows, matrix.columns)
     else:
@@ -130,7 +130,7 @@ def _widened_rows(matrix: Stored) -> int:
 
 def _expand(to: Launcher, out: int, matrix: Stored, first: int, count: int, ids: int = 0) -> None:
     module = module_of(matrix)
-    units = matrix.columns // READERS[module].unit
+    units = matrix.columns // DEVICE_FORMATS[module].unit
     threads = threads_for(units)
     values = (out, to.placement[matrix] + first * row_bytes(matrix), ids, matrix.rows - first, matrix.columns)
     to.device.launch(module, "expand", (count, ceil(units, threads)), threads, *values)

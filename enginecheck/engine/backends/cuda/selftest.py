@@ -9,7 +9,7 @@ from enginecheck.engine import calls
 from enginecheck.engine.backends.base import Segment
 from enginecheck.engine.backends.cuda.backend import CudaBackend, outputs
 from enginecheck.engine.backends.cuda.device import INSTALL, Device, Unusable
-from enginecheck.engine.backends.cuda.formats import JOINED_BITS, READERS, Reader
+from enginecheck.engine.backends.cuda.formats import DEVICE_FORMATS, JOINED_BITS, DeviceFormat
 from enginecheck.engine.backends.cuda.products import FEW
 from enginecheck.engine.backends.cuda.source import GENERAL, PAGE
 from enginecheck.engine.backends.numpy.backend import NumpyBackend
@@ -84,17 +84,17 @@ class _Sample:
         q, k, v = self.x(heads * key_size), self.x(2 * key_size), self.x(2 * value_size)
         return calls.Attend(self.out(heads * value_size), q, k, v, self.caches[-1], heads, 0.5, **options)
 
-    def matrix(self, reader: Reader, rows: int, columns: int) -> Stored:
-        if reader.element not in JOINED_BITS:
-            return self.blocks(reader.element, rows, columns)
-        bits, tiles = JOINED_BITS[reader.element], columns // reader.block
+    def matrix(self, format: DeviceFormat, rows: int, columns: int) -> Stored:
+        if format.element not in JOINED_BITS:
+            return self.blocks(format.element, rows, columns)
+        bits, tiles = JOINED_BITS[format.element], columns // format.block
         codes = self.random.integers(0, 256, (rows, columns * bits // 8), np.uint8)
         parts = {"scales": self.blocks("F32", rows, tiles)}
-        if reader.element in FP8_TYPES:
+        if format.element in FP8_TYPES:
             codes[codes & 0x7C == 0x7C] = 1  # not finite, in one type or the other
-            layout, parts["values"] = Layout("FP8", (1, reader.block)), Blocks(reader.element, codes, columns)
+            layout, parts["values"] = Layout("FP8", (1, format.block)), Blocks(format.element, codes, columns)
         else:
-            layout, parts["values"] = Layout("PACKED_INT", (2, reader.block), bits, packed=True), Blocks("U8", codes, 0)
+            layout, parts["values"] = Layout("PACKED_INT", (2, format.block), bits, packed=True), Blocks("U8", codes, 0)
             parts["zeros"] = self.blocks("F32", rows, tiles)
         return Scaled.of("a sample", layout, parts, (rows, columns))
 
@@ -136,9 +136,9 @@ def _general_calls(s: _Sample) -> Iterator[Call]:
 
 
 def _matrix_calls(s: _Sample, module: str) -> Iterator[Call]:
-    reader = READERS[module]
-    columns = 43 if reader.unit == 1 else 768
-    a, b = s.matrix(reader, 6, columns), s.matrix(reader, 6, columns)
+    format = DEVICE_FORMATS[module]
+    columns = 43 if format.unit == 1 else 768
+    a, b = s.matrix(format, 6, columns), s.matrix(format, 6, columns)
     yield calls.Lookup(s.out(columns), s.ids(1, 6), a)
     yield calls.MatMul(s.x(columns), (calls.Product(s.out(6), a, s.floats(6)), calls.Product(s.out(6), b)))
     yield calls.BankMatMul(s.out(12), s.x(columns), s.ids(2, 2), (a, b), s.floats(2, 6))

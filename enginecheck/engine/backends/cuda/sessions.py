@@ -5,7 +5,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from enginecheck.engine.backends.cuda.device import Block, Device
+from enginecheck.engine.backends.cuda.device import Allocation, Device
 from enginecheck.engine.backends.cuda.source import PAGE
 from enginecheck.engine.calls import Cache, Routine
 
@@ -15,7 +15,7 @@ def padded(cache: Cache) -> int:
     return sum(-(-size // 4) * 4 for size in (cache.key_size, cache.value_size))
 
 
-class Layout:
+class CudaLayout:
     """Where each cache starts in a page, and each state in a session's states, in floats."""
 
     def __init__(self, routine: Routine) -> None:
@@ -27,12 +27,12 @@ class Layout:
 class CudaMemory:
     """Takes nothing before its first step. A page holds PAGE positions of every cache, so growing copies no cache."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: CudaLayout) -> None:
         self.layout = layout
         # A step reads `states` and writes `next_states`. They are swapped once it is over.
-        self.states = self.next_states = self.table = Block(0, None)
+        self.states = self.next_states = self.table = Allocation(0, None)
         self.length = 0
-        self._pages: list[Block] = []
+        self._pages: list[Allocation] = []
 
     def reserve(self, device: Device, length: int, pinned: NDArray[np.int64]) -> None:
         """Make room for `length` positions, or raise MemoryError and lose nothing. `pinned` is free to use."""

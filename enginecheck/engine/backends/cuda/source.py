@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from enginecheck.engine.backends.cuda.formats import READERS
+from enginecheck.engine.backends.cuda.formats import DEVICE_FORMATS
 from enginecheck.engine.calls import Activation
 
 OPTIONS = ("--std=c++17",)
@@ -18,7 +18,7 @@ TILE = 4  # the tokens that it multiplies them by, unless there is only one
 ACTIVATIONS: tuple[str, ...] = get_args(Activation)
 
 GENERAL = "general"
-MODULES = (GENERAL, *READERS)
+MODULES = (GENERAL, *DEVICE_FORMATS)
 
 PART = np.dtype([(field, np.int64) for field in ("weights", "bias", "out", "rows")])  # as in matrices.cu
 _TYPES: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""The memory that a step works in: the routine's buffers, their pinned twins on the host, and scratch."""
+"""The memory that a step works in: the routine's buffers, their pinned copies on the host, and scratch."""
 
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from enginecheck.engine.backends.cuda.device import Block, Device
+from enginecheck.engine.backends.cuda.device import Allocation, Device
 from enginecheck.engine.backends.cuda.placement import aligned
 from enginecheck.engine.backends.slots import Slots
 from enginecheck.engine.calls import Buffer, Routine
@@ -14,7 +14,7 @@ from enginecheck.engine.calls import Buffer, Routine
 TABLE_WORDS = 8  # for each row at most: a Row, a Segment and the number of a kept row
 
 
-class Shape(NamedTuple):
+class StepShape(NamedTuple):
     """All that a step's launches depend on, with the addresses of its tables. The rest they read from those."""
 
     rows: int
@@ -38,7 +38,7 @@ class Workspace:
         sizes = [*(4 * routine.tokens * width for width in routine.widths), 8 * TABLE_WORDS * routine.tokens]
         *self._slots, self._table, self._scratch = accumulate(map(aligned, sizes), initial=0)
         self.size = self._scratch + scratch_bytes
-        self._block = Block(0, None)
+        self._block = Allocation(0, None)
 
     def allocate(self, device: Device) -> None:
         self._block = device.allocate(self.size)

@@ -1,4 +1,4 @@
-"""Records a routine once, and replays it for each step."""
+"""Encodes a routine once as C structs, and replays it for each step."""
 
 import weakref
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from enginecheck.engine.backends.base import Keep, Segment, assignment, commit
 from enginecheck.engine.backends.native import words
 from enginecheck.engine.backends.native.library import Library
-from enginecheck.engine.backends.native.memory import Layout, NativeMemory
+from enginecheck.engine.backends.native.memory import NativeLayout, NativeMemory
 from enginecheck.engine.backends.native.recorder import Recorder, readable
 from enginecheck.engine.backends.numpy.backend import count_rows, run
-from enginecheck.engine.backends.numpy.step import Step
+from enginecheck.engine.backends.numpy.step import NumpyStep
 from enginecheck.engine.backends.readers import separate, weights
 from enginecheck.engine.backends.slots import Slots
 from enginecheck.engine.calls import Buffer, Call, Lookup, Routine
@@ -46,7 +46,7 @@ class NativeBackend:
 
         self._library, self._tokens = library, routine.tokens
         self._slots = Slots(routine)
-        self._layout = Layout(routine, half=rounded)
+        self._layout = NativeLayout(routine, half=rounded)
         self._recorder: Recorder | None = Recorder(library, self._slots, self._layout)
         self._runs: list[range | list[Call]] = []  # a range of the instructions, or calls for NumPy
         instructions: list[int] = []
@@ -105,7 +105,7 @@ class NativeBackend:
                     start, count = self._start + first * INSTRUCTION_BYTES, min(stride, part.stop - first)
                     self._library.run(self._machine, words.address(step), start, count)
             else:
-                run(part, Step(self._slots, segments, keep, int(step[0])))
+                run(part, NumpyStep(self._slots, segments, keep, int(step[0])))
 
     def close(self) -> None:
         self._close()

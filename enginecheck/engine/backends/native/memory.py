@@ -13,7 +13,7 @@ from enginecheck.examine.footprint import PANEL, position_bytes
 PAGE = 256  # as in csrc/machine.h
 
 
-class Layout:
+class NativeLayout:
     """Where each cache starts in a page, in bytes, and each state in a session's states, in floats."""
 
     def __init__(self, routine: Routine, half: bool) -> None:
@@ -26,7 +26,7 @@ class Layout:
 class NativeMemory:
     """A page holds PAGE positions of every cache, so that growing copies nothing."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: NativeLayout) -> None:
         self.layout = layout
         self.states = pages(4 * layout.state_floats)
         self._pages: list[NDArray[np.uint8]] = []

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from enginecheck.engine import calls
 from enginecheck.engine.backends.native import words
 from enginecheck.engine.backends.native.library import Library
-from enginecheck.engine.backends.native.memory import Layout
+from enginecheck.engine.backends.native.memory import NativeLayout
 from enginecheck.engine.backends.slots import Slots
 from enginecheck.loader.stored import Stored
 
@@ -20,7 +20,7 @@ def readable(matrix: Stored, library: Library) -> bool:
 class Recorder:
     """Keeps alive everything that its records point to."""
 
-    def __init__(self, library: Library, slots: Slots, layout: Layout) -> None:
+    def __init__(self, library: Library, slots: Slots, layout: NativeLayout) -> None:
         self._library, self._slots, self._layout = library, slots, layout
         self._kept: list[NDArray[Any]] = []
         self._buffers: dict[int, int] = {}

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from enginecheck.engine import calls
 from enginecheck.engine.backends.base import Keep, Segment, assignment, commit
 from enginecheck.engine.backends.numpy import matrices, mixers, rows
-from enginecheck.engine.backends.numpy.step import NumpyMemory, Step
+from enginecheck.engine.backends.numpy.step import NumpyMemory, NumpyStep
 from enginecheck.engine.backends.slots import Slots
 
-KERNELS: dict[type, Callable[[Any, Step], None]] = {
+KERNELS: dict[type, Callable[[Any, NumpyStep], None]] = {
     calls.Lookup: matrices.lookup,
     calls.MatMul: matrices.matmul,
     calls.BankMatMul: matrices.bank_matmul,
@@ -34,7 +34,7 @@ KERNELS: dict[type, Callable[[Any, Step], None]] = {
 }
 
 
-def run(sequence: Iterable[calls.Call], step: Step) -> None:
+def run(sequence: Iterable[calls.Call], step: NumpyStep) -> None:
     with np.errstate(all="ignore"):  # exp overflows on purpose, and NaN in the weights shows in the logits
         for call in sequence:
             if step.rows:
@@ -57,7 +57,7 @@ class NumpyBackend:
         return NumpyMemory(self._routine)
 
     def step(self, segments: Sequence[Segment], keep: Keep) -> None:
-        step = Step(self._slots, segments, keep, count_rows(segments, self._routine.tokens))
+        step = NumpyStep(self._slots, segments, keep, count_rows(segments, self._routine.tokens))
         for memory, start, span in step.sessions():
             memory.reserve(start, start + span.stop - span.start)
         run(self._routine.calls, step)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from enginecheck.engine.backends.numpy.step import Step
+from enginecheck.engine.backends.numpy.step import NumpyStep
 from enginecheck.engine.calls import BankMatMul, Floats, Lookup, MatMul
 from enginecheck.loader.stored import Stored
 
@@ -18,16 +18,16 @@ def multiply(out: Floats, x: Floats, matrix: Stored, bias: Floats | None) -> Non
         out += bias
 
 
-def lookup(call: Lookup, step: Step) -> None:
+def lookup(call: Lookup, step: NumpyStep) -> None:
     step[call.out][:] = call.table.decode(step[call.ids][:, 0])
 
 
-def matmul(call: MatMul, step: Step) -> None:
+def matmul(call: MatMul, step: NumpyStep) -> None:
     for product in call.products:
         multiply(step[product.out], step[call.x], product.matrix, product.bias)
 
 
-def bank_matmul(call: BankMatMul, step: Step) -> None:
+def bank_matmul(call: BankMatMul, step: NumpyStep) -> None:
     rows, columns = call.bank[0].rows, call.bank[0].columns
     picks = call.out.width // rows
     out = step.split(call.out, picks)

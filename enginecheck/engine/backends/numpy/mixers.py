@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from enginecheck.engine.backends.numpy.step import Step
+from enginecheck.engine.backends.numpy.step import NumpyStep
 from enginecheck.engine.calls import Attend, Convolve, DeltaRule, Floats, Scan
 
 SCORES = 1 << 21  # the most attention scores that are held at once, unless one query alone has more
 
 
-def attend(call: Attend, step: Step) -> None:
+def attend(call: Attend, step: NumpyStep) -> None:
     q, out = step.split(call.q, call.heads), step.split(call.out, call.heads)
     for memory, start, rows in step.sessions():
         keys, values = memory.keys[call.cache.index], memory.values[call.cache.index]
@@ -50,7 +50,7 @@ def attention(call: Attend, q: Floats, keys: Floats, values: Floats, start: int,
     return out.reshape(call.heads, count, -1).swapaxes(0, 1)
 
 
-def convolve(call: Convolve, step: Step) -> None:
+def convolve(call: Convolve, step: NumpyStep) -> None:
     for memory, _, rows in step.sessions():
         count = rows.stop - rows.start
         x = np.concatenate([memory.states[call.state.index].reshape(-1, call.x.width), step[call.x][rows]])
@@ -61,7 +61,7 @@ def convolve(call: Convolve, step: Step) -> None:
         step.update(memory, call.state, x[count:].flatten())
 
 
-def delta_rule(call: DeltaRule, step: Step) -> None:
+def delta_rule(call: DeltaRule, step: NumpyStep) -> None:
     heads = call.decay.width
     q, k = (np.repeat(step.split(x, call.key_heads), heads // call.key_heads, axis=1) for x in (call.q, call.k))
     v, out = step.split(call.v, heads), step.split(call.out, heads)
@@ -76,7 +76,7 @@ def delta_rule(call: DeltaRule, step: Step) -> None:
         step.update(memory, call.state, state.ravel())
 
 
-def scan(call: Scan, step: Step) -> None:
+def scan(call: Scan, step: NumpyStep) -> None:
     heads = call.dt.width
     b, c = (np.repeat(step.split(x, call.groups), heads // call.groups, axis=1) for x in (call.b, call.c))
     x, dt, out = step.split(call.x, heads), step[call.dt], step.split(call.out, heads)

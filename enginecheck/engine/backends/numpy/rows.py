@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from enginecheck.engine.backends.numpy.step import Step
+from enginecheck.engine.backends.numpy.step import NumpyStep
 from enginecheck.engine.calls import (
     Activate,
     Activation,
@@ -64,7 +64,7 @@ def scale_and_shift(out: Floats, scale: Floats | None, shift: Floats | None) -> 
         out += shift
 
 
-def normalize(call: Normalize, step: Step) -> None:
+def normalize(call: Normalize, step: NumpyStep) -> None:
     runs = call.x.width // call.size
     x = step.split(call.x, runs)
     if call.centered:
@@ -73,29 +73,29 @@ def normalize(call: Normalize, step: Step) -> None:
     scale_and_shift(step[call.out], call.gain, call.bias)
 
 
-def activate(call: Activate, step: Step) -> None:
+def activate(call: Activate, step: NumpyStep) -> None:
     out = step[call.out]
     out[:] = FUNCTIONS[call.function](step[call.x], call.a, call.b)
     if call.times is not None:
         out *= step[call.times]
 
 
-def combine(call: Combine, step: Step) -> None:
+def combine(call: Combine, step: NumpyStep) -> None:
     op = np.add if call.op == "add" else np.multiply
     parts = call.y.width
     op(step.split(call.x, parts), step.split(call.y, parts), out=step.split(call.out, parts))
 
 
-def affine(call: Affine, step: Step) -> None:
+def affine(call: Affine, step: NumpyStep) -> None:
     step[call.out][:] = step[call.x]
     scale_and_shift(step[call.out], call.scale, call.shift)
 
 
-def gather(call: Gather, step: Step) -> None:
+def gather(call: Gather, step: NumpyStep) -> None:
     step[call.out][:] = np.concatenate([step[source] for source in call.sources], axis=1)[:, call.index]
 
 
-def rotate(call: Rotate, step: Step) -> None:
+def rotate(call: Rotate, step: NumpyStep) -> None:
     heads, n = call.x.width // call.size, call.table.width // 2
     x, out = step.split(call.x, heads), step.split(call.out, heads)
     cos, sin = step[call.table][:, None, :n], step[call.table][:, None, n:]
@@ -105,13 +105,13 @@ def rotate(call: Rotate, step: Step) -> None:
     out[..., 2 * n :] = x[..., 2 * n :]
 
 
-def softmax(call: Softmax, step: Step) -> None:
+def softmax(call: Softmax, step: NumpyStep) -> None:
     x = step[call.x]
     weights = np.exp(x - x.max(-1, keepdims=True))
     step[call.out][:] = weights / weights.sum(-1, keepdims=True)
 
 
-def route(call: Route, step: Step) -> None:
+def route(call: Route, step: NumpyStep) -> None:
     scores = step[call.scores] if call.bias is None else step[call.scores] + call.bias
     costs = np.where(np.isnan(scores), np.inf, -scores)  # sorting is ascending, and NaN ranks lowest
     barred = np.zeros(costs.shape, bool)
@@ -122,17 +122,17 @@ def route(call: Route, step: Step) -> None:
     step[call.out][:] = np.lexsort((costs, barred))[:, : call.out.width]
 
 
-def pick(call: Pick, step: Step) -> None:
+def pick(call: Pick, step: NumpyStep) -> None:
     picked = np.take_along_axis(step[call.x], step[call.ids], axis=1)
     step[call.out][:] = picked / (picked.sum(-1, keepdims=True) + call.eps) if call.normalize else picked
 
 
-def mix(call: Mix, step: Step) -> None:
+def mix(call: Mix, step: NumpyStep) -> None:
     x = step.split(call.x, call.x.width // call.out.width)
     step[call.out][:] = (x if call.weights is None else x * step[call.weights][:, :, None]).sum(1)
 
 
-def keep_rows(call: KeepRows, step: Step) -> None:
+def keep_rows(call: KeepRows, step: NumpyStep) -> None:
     kept = step[call.x]
     if step.keep != "all":
         kept = kept[[rows.stop - 1 for _, _, rows in step.sessions() if step.keep == "last"]]

@@ -34,7 +34,7 @@ class NumpyMemory:
 
 
 @dataclass
-class Step:
+class NumpyStep:
     """`rows` counts the rows in use. `states` collects new states, so that a step that fails changes none."""
 
     slots: Slots

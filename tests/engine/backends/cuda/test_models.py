@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import enginecheck
-from enginecheck.engine.backends.cuda.formats import READERS
+from enginecheck.engine.backends.cuda.formats import DEVICE_FORMATS
 from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS
-from tests.engine.vision import test_vision
+from tests.engine.encoder import test_vision
 from tests.loader.formats.twins import SCHEMES, gguf_twins, safetensors_twins
 from tests.support import TOLERANCE, decode, fixture, load_for, recorded, relative_error
 from tests.test_fixtures import FILES, references
@@ -38,7 +38,7 @@ def test_logits(anywhere, name, spelling):
 
 
 # The columns of this GPTQ are reordered, and this FP8 has tiles of 48 columns.
-ON_HOST = {"gptq", "compressed-fp8", *set(GGML_BLOCKS) - READERS.keys()}
+ON_HOST = {"gptq", "compressed-fp8", *set(GGML_BLOCKS) - DEVICE_FORMATS.keys()}
 EVERY_FORMAT = [(each,) for each in (*FLOATS, *GGML_BLOCKS, *SCHEMES)]
 
 

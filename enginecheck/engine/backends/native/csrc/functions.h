@@ -45,7 +45,7 @@ INLINE vf softplus(vf x) {
     return multiply_add(s, series, larger(splat(0), x));
 }
 
-// The same fit of erfc as in numpy_backend/rows.py.
+// The same fit of erfc as in backends/numpy/rows.py.
 INLINE vf gelu(vf x) {
     vf t = 1 / multiply_add(magnitude(x), splat(0.35355339f), splat(1));
     vf fit = POLYNOMIAL(t, 0.17087277f, -0.82215223f, 1.48851587f, -1.13520398f, 0.27886807f, -0.18628806f,

@@ -11,11 +11,11 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_ALL: set["weakref.ref[Turns]"] = set()
+_ALL: set["weakref.ref[FairLock]"] = set()
 
 
-class Turns:
-    """Runs one thread's work at a time. `fork` waits for a turn too, so that a child never inherits half a step."""
+class FairLock:
+    """Runs one thread's work at a time. `fork` takes the lock too, so that a child never inherits half a step."""
 
     def __init__(self) -> None:
         self._reset()
@@ -41,7 +41,7 @@ class Turns:
         It reads the call stack, because an exception could leave a flag set.
         """
         frame = frame or sys._getframe()
-        while frame and not (frame.f_code is Turns.run.__code__ and frame.f_locals.get("self") is self):
+        while frame and not (frame.f_code is FairLock.run.__code__ and frame.f_locals.get("self") is self):
             frame = frame.f_back
         return frame is not None
 
@@ -50,7 +50,7 @@ class Turns:
         self._running, self._next = threading.RLock(), threading.RLock()
 
     def _acquire(self) -> None:
-        with self._next:  # held while waiting, so that a thread that has just had a turn cannot take the next too
+        with self._next:  # held while waiting, so that a thread that has just released the lock cannot jump the queue
             self._running.acquire()
 
     def _release(self) -> None:
@@ -59,7 +59,7 @@ class Turns:
                 lock.release()
 
 
-def _for_all(action: Callable[[Turns], None]) -> Callable[[], None]:
+def _for_all(action: Callable[[FairLock], None]) -> Callable[[], None]:
     def hook() -> None:
         # In one order, so that two threads that fork at once do not wait for each other.
         for reference in sorted(_ALL, key=id):
@@ -77,5 +77,5 @@ def _reset_all() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_for_all(Turns._acquire), after_in_parent=_for_all(Turns._release), after_in_child=_reset_all
+        before=_for_all(FairLock._acquire), after_in_parent=_for_all(FairLock._release), after_in_child=_reset_all
     )

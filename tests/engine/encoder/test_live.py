@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import enginecheck
-from tests.engine.vision.test_vision import FOLDER
+from tests.engine.encoder.test_vision import FOLDER
 from tests.support import REMOVE, edited, relative_error
 
 pytestmark = pytest.mark.oracle

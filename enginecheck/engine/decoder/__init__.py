@@ -1,0 +1,1 @@
+"""Language models that generate text: steps over cached sessions, sampling and the generation loop."""

@@ -1,0 +1,111 @@
+"""A language model on its backend: it cuts token ids into steps, and runs them over the sessions' caches."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from enginecheck.engine.backends import choice
+from enginecheck.engine.backends.base import Backend, Keep, Segment
+from enginecheck.engine.compile.compiler import compile_plan
+from enginecheck.engine.compile.views import Views
+from enginecheck.engine.decoder.session import Batch, Chunk, Ids, Logits, Session, require_room
+from enginecheck.engine.executor import Executor
+from enginecheck.examine.footprint import native_step_tokens, step_tokens
+from enginecheck.loader.weights import Weights
+from enginecheck.lowering import Plan
+from enginecheck.program.task import GENERATE
+
+if TYPE_CHECKING:
+    from enginecheck.text.codec import Codec
+
+
+class Decoder(Executor):
+    """If it is `tapped`, a step also keeps the residual stream after each unit."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        weights: Weights,
+        codec: Callable[[], "Codec"],
+        backend: str,
+        threads: int | None,
+        tapped: bool,
+    ) -> None:
+        compiled = compile_plan(plan, Views(weights), step_tokens(plan.context or 0), tapped)
+        super().__init__(GENERATE, plan.context or 0, choice.create(backend, compiled.routine, threads))
+        self.vocabulary, self.refill = plan.graph.output.size(), plan.refill
+        self._ids, self._positional, self._results = compiled.ids, compiled.positional, compiled.outputs
+        self._step_tokens = compiled.routine.tokens
+        if self.backend.name == "native":
+            self._step_tokens = min(self._step_tokens, native_step_tokens(plan.graph))
+        self._codec = codec
+        self._tokenizer: Codec | None = None
+
+    @property
+    def tokenizer(self) -> "Codec":
+        """It is parsed on first use."""
+        # Not a cached_property, whose lock in Python 3.11 a forked child could inherit while it is held.
+        if self._tokenizer is None:
+            self._tokenizer = self._codec()
+        return self._tokenizer
+
+    @tokenizer.setter
+    def tokenizer(self, codec: "Codec") -> None:
+        self._tokenizer = codec
+
+    def outputs(self, ids: Ids) -> list[Logits]:
+        """The logits at each position of a new sequence, then any taps."""
+        memory, tokens = self.backend.memory(), self._checked(ids, 0)
+        outs = [np.empty((len(tokens), buffer.width), np.float32) for buffer in self._results]
+        for start in range(0, len(tokens), self._step_tokens):
+            rows = slice(start, start + self._step_tokens)
+            chunk = Chunk(memory, start, tokens[rows], len(tokens))
+            self.locked(partial(self._step, chunks=[chunk], keep="all", outs=[out[rows] for out in outs]))
+        return outs
+
+    def feed_many(self, feeds: Sequence[tuple[Session, Ids]]) -> Logits:
+        """Append ids to each session, and give the logits for the last of each."""
+        if len({session for session, _ in feeds}) < len(feeds):
+            raise ValueError("a session can be fed only once in one call")
+        if any(session._decoder is not self for session, _ in feeds):
+            raise ValueError("the session belongs to another engine")
+        batch = Batch([(session, self._checked(ids, session.length)) for session, ids in feeds])
+        out = np.empty((len(feeds), self.vocabulary), np.float32)
+
+        def step(backend: Backend) -> None:
+            first = batch.done
+            chunks, last = batch.next_step(backend, self._step_tokens)
+            self._step(backend, chunks, "last" if last else "none", [out[first : batch.done]] if last else [])
+
+        while batch.done < len(feeds):
+            self.locked(step)
+        return out
+
+    def _checked(self, ids: Ids, length: int) -> NDArray[np.int32]:
+        """The ids as an array, if they are in the vocabulary and fit after `length` tokens."""
+        tokens = np.array(ids)  # a copy, which no other thread can change once it is checked
+        if tokens.ndim != 1 or not len(tokens):
+            raise ValueError(f"ids must be a flat list of at least one token id, not of shape {tokens.shape}")
+        whole = tokens.dtype.kind in "iu" or all(type(token) is int for token in ids)
+        if not whole:
+            raise ValueError(f"token ids must be whole numbers, not {tokens.dtype}")
+        if len(outside := tokens[(tokens < 0) | (tokens >= self.vocabulary)]):
+            raise ValueError(f"token id {outside[0]} is out of range: the vocabulary has 0 to {self.vocabulary - 1}")
+        require_room(self.context, length, len(tokens))
+        return tokens.astype(np.int32)
+
+    def _step(self, backend: Backend, chunks: Sequence[Chunk], keep: Keep, outs: Sequence[Logits]) -> None:
+        """One step, with the kept rows in `outs`."""
+        row = 0
+        for _, start, ids, total in chunks:
+            rows = slice(row, row := row + len(ids))
+            backend.array(self._ids)[rows, 0] = ids
+            positions = np.arange(start, start + len(ids))
+            for buffer, fill in self._positional:
+                backend.array(buffer)[rows] = fill(positions, total)
+        backend.step([Segment(chunk.memory, chunk.start, len(chunk.ids)) for chunk in chunks], keep)
+        for out, buffer in zip(outs, self._results, strict=False):
+            out[:] = backend.array(buffer)[: len(out)]

@@ -1,0 +1,1 @@
+"""Models that take their whole input in one step. Today these are the vision transformers."""

@@ -1,1 +1,0 @@
-"""Vision transformers: their engine, their images, and pointers to their weights."""
