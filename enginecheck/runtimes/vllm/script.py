@@ -1,0 +1,170 @@
+"""Logits from vLLM. It runs in the engine's Python, under probing/worker.py."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import runpy
+import tempfile
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+Forked = runpy.run_path(str(Path(__file__).parents[1] / "probing" / "forked.py"))["Forked"]
+
+_CACHES = ("VLLM_CACHE_ROOT", "VLLM_CONFIG_ROOT", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+_PLAIN_LLAMA = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 128,
+    "intermediate_size": 128,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 1,
+    "vocab_size": 128,
+}
+_STARVED = ("out of memory", "allocate memory", "KV cache is needed")
+_state: dict[str, Any] = {"child": None, "has_run": False}
+
+
+def start(options: dict[str, Any]) -> dict[str, str]:
+    os.environ.update({name: os.path.join(options["scratch"], name) for name in _CACHES})
+    os.environ.pop("VLLM_CPU_KVCACHE_SPACE", None)  # it would overrule the small cache
+    vllm = import_module("vllm")
+    import_module("vllm.entrypoints.llm")
+    if not (device := _device()):
+        raise RuntimeError("vLLM finds no device that it was built for")
+    if device == "cpu":  # once, not in every child. A GPU's worker would start CUDA, which no fork survives
+        import_module("vllm.v1.worker.cpu_worker")
+    gc.freeze()  # vLLM collects garbage several times a model
+    return {"version": vllm.__version__, "device": device, "precision": "float32" if device == "cpu" else "bfloat16"}
+
+
+def load(checkpoint: str, length: int) -> None:
+    """Float32 shows the smallest faults, but only a CPU has the same kernels for it, and not for every model."""
+    if _device() == "cpu":
+        with suppress(Exception):
+            _call("load", checkpoint, length, "float32")
+            return
+    _blaming("load", checkpoint, length, "auto")
+
+
+def run(model: None, ids: list[int], prefix: int) -> Any:
+    result = _blaming("run", ids, prefix)
+    _state["has_run"] = True
+    return result
+
+
+def _device() -> str:
+    return str(import_module("vllm.platforms").current_platform.device_type)
+
+
+def _call(method: str, *arguments: Any) -> Any:
+    """A failure ends the child. On a GPU so does the next model, since only that frees all memory."""
+    child, _state["child"] = _state["child"], None
+    if child and method == "load" and _device() != "cpu":
+        child.close()
+        child = None
+    child = child or Forked(_Engine)
+    result = child.call(method, *arguments)
+    _state["child"] = child
+    return result
+
+
+def _blaming(method: str, *arguments: Any) -> Any:
+    """`_call`, whose failure is ChildProcessError unless there was memory and a plain Llama runs."""
+    try:
+        return _call(method, *arguments)
+    except ChildProcessError:
+        raise
+    except Exception as failure:
+        if any(words in str(failure) for words in _STARVED):
+            raise ChildProcessError(str(failure)) from None
+        if not _state["has_run"]:
+            _run_plain_llama()
+        raise
+
+
+def _run_plain_llama() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(_PLAIN_LLAMA))
+        try:
+            _call("load", folder, 4, "auto", "dummy")
+        except Exception as error:
+            raise ChildProcessError(f"vLLM cannot run a plain Llama either: {error}") from None
+    _state["has_run"] = True
+
+
+class _Engine:
+    def __init__(self) -> None:
+        self._vllm: Any = import_module("vllm")
+        self._llm: Any = None
+
+    def load(self, checkpoint: str, length: int, dtype: str, weights: str = "safetensors") -> None:
+        """Also takes a step, since a kernel objects to a head size or a precision only then."""
+        if self._llm:
+            self._llm.llm_engine.engine_core.shutdown()
+            self._llm = None
+        registry, config = self._vllm.ModelRegistry, json.loads(Path(checkpoint, "config.json").read_bytes())
+        for name in config.get("architectures") or ():
+            with suppress(Exception):  # only to save time: vLLM inspects a class that is not imported in a subprocess
+                registry.register_model(name, registry.models[name].load_model_cls())
+        extra: dict[str, Any] = {"language_model_only": True} if "vision_config" in config else {}
+        if _device() == "cpu":
+            # A compiled model, which is the default, does not use this kernel. It is wrong for DeepSeek.
+            extra["compilation_config"] = {"custom_ops": ["all", "-rotary_embedding"]}
+        # A token's keys and values take under 1/128 of the bytes of a twin's weights.
+        stored = sum(file.stat().st_size for file in Path(checkpoint).glob("*.safetensors"))
+        self._llm = self._vllm.LLM(
+            checkpoint,
+            dtype=dtype,
+            load_format=weights,
+            trust_remote_code=False,
+            skip_tokenizer_init=True,
+            enforce_eager=True,
+            enable_prefix_caching=False,
+            max_logprobs=-1,
+            max_model_len=length + 1,
+            max_num_batched_tokens=length + 1,
+            max_num_seqs=1,
+            kv_cache_memory_bytes=min((32 << 20) + stored * (length + 256) // 128, 1 << 30),
+            gpu_memory_utilization=0.02,  # the share that must be free, so that a probe fits beside a server
+            **extra,
+        )
+        self._generate([0], max_tokens=1)
+
+    def run(self, ids: list[int], prefix: int) -> dict[str, Any]:
+        whole = self._generate(ids, max_tokens=1, logprobs=-1, prompt_logprobs=-1)
+        rows = [*whole.prompt_logprobs[1:], whole.outputs[0].logprobs[0]]
+        config = self._llm.llm_engine.model_config
+        precision = "quantised" if config.quantization else str(config.dtype).removeprefix("torch.")
+        logits = [[row[token].logprob for token in range(len(row))] for row in rows]
+        return {"logits": logits, "decoded": self._decode(ids, prefix), "precision": precision}
+
+    def _decode(self, ids: list[int], prefix: int) -> list[list[float]]:
+        """Make vLLM generate ids[prefix:]. Its model runners share no logits processor, so the head is wrapped."""
+        rows: list[list[float]] = []
+        wanted = [*ids[prefix:], 0]
+
+        def steer(model: Any) -> None:
+            compute = model.compute_logits
+
+            def compute_and_choose(*arguments: Any, **options: Any) -> Any:
+                logits = compute(*arguments, **options)
+                choice = logits.new_zeros(logits.shape)
+                choice[:, wanted[len(rows)]] = 1
+                rows.append(logits[-1].tolist())
+                return choice
+
+            model.compute_logits = compute_and_choose
+
+        self._llm.apply_model(steer)
+        generated = self._generate(ids[:prefix], max_tokens=len(wanted)).outputs[0].token_ids
+        if list(generated) != wanted:
+            raise ChildProcessError("this vLLM cannot be made to decode given tokens")
+        return rows[1:]
+
+    def _generate(self, ids: list[int], **options: int) -> Any:
+        sampling = self._vllm.SamplingParams(temperature=0, ignore_eos=True, detokenize=False, **options)
+        return self._llm.generate([{"prompt_token_ids": ids}], sampling, use_tqdm=False)[0]
