@@ -94,16 +94,21 @@ def sketch(logits):
     return [float(f"{each:.5g}") for each in directions @ logits.ravel()]
 
 
-def false_admit(line, path):
-    """What a target got wrong about the GGUF of a line of sweep.jsonl, if it admitted too much."""
+def false_admit(line, path, builtin=None):
+    """What a target got wrong about the GGUF of a line of sweep.jsonl, if it admitted too much.
+
+    `builtin` is that target's report, if the caller has it.
+    """
     if not line["loads"]:
         return "llama.cpp does not run it" if enginecheck.check(path, "llama.cpp", ignore=["*"]).admitted else None
-    if not enginecheck.check(path).admitted:
+    builtin = builtin or enginecheck.check(path)
+    if not builtin.admitted:
         return None
     if "logits" not in line:
         return "builtin admits it, and no finite logits of llama.cpp are recorded"
     ids = support.recorded(line["fixture"]).ids
-    with support.load_for(path, len(ids), backend="numpy") as engine:
+    context = len(ids) if builtin.model.context < len(ids) else None
+    with enginecheck.load(path, "numpy", context=context) as engine:
         error = support.relative_error(sketch(engine.logits(ids)), line["logits"])
     allowed = support.LLAMA_CPP_TOLERANCE if line["fixture"].startswith((*_WITH_GELU, "gpt_neox")) else EXACT
     return f"builtin is {error:.0e} from llama.cpp" if error > allowed else None

@@ -1,11 +1,14 @@
 """The target agrees with what the real converter and llama.cpp did, in both directions."""
 
+import gc
 from functools import partial
 from operator import itemgetter
 
 import pytest
 
 import enginecheck
+from enginecheck.runtimes import trials
+from enginecheck.runtimes.comparing import compare_reading
 from tests import support
 from tests.loader.formats import twins
 from tests.runtimes.llamacpp import conversions, findings
@@ -13,6 +16,16 @@ from tests.runtimes.llamacpp.conversions import is_faithful
 
 # To stay quick, the default run takes all that must be refused and a quarter of the rest; `-m oracle` has the others.
 SHARES = pytest.mark.parametrize("default", [True, pytest.param(False, marks=pytest.mark.oracle)])
+WITH_REMEDIES = ("llama", "gpt2", "deepseek_v3")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def rare_collections():
+    """Each trace allocates many objects, and each full collection would walk all of pytest's as well."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    yield
+    gc.set_threshold(*usual)
 
 
 def share(lines, harmless, default):
@@ -21,7 +34,9 @@ def share(lines, harmless, default):
 
 @SHARES
 @pytest.mark.parametrize("name", conversions.names())
-def test_no_drift_is_admitted_and_no_faithful_conversion_refused(name, default, tmp_path):
+def test_no_drift_is_admitted_and_no_faithful_conversion_refused(name, default, tmp_path, monkeypatch):
+    if name not in WITH_REMEDIES:  # trying a remedy takes another comparison, and changes no verdict
+        monkeypatch.setattr(trials, "compare_with_remedies", lambda runtime: compare_reading(runtime).findings)
     admitted, refused = [], []
     for line in share(conversions.lines(name), partial(is_faithful, name), default):
         report = conversions.verdict(name, line, tmp_path)
@@ -73,9 +88,10 @@ def test_both_verdicts_hold_on_the_sweep(name, default, tmp_path):
     source, wrong = conversions.widened(name, tmp_path / "model.gguf"), []
     for line in share(of(name, SWEEP), itemgetter("loads"), default):
         file, label = conversions.write_gguf(source, line, tmp_path / "model.gguf"), conversions.label(line)
-        if fault := conversions.false_admit(line, file):
+        builtin, own = enginecheck.check_many([file], ["builtin", "llama.cpp"]) if line["loads"] else (None, None)
+        if fault := conversions.false_admit(line, file, builtin):
             wrong.append(f"{label}: {fault}")
-        if line["loads"] and enginecheck.check(file, "llama.cpp").admitted == (label in REFUSED):
+        if own and own.admitted == (label in REFUSED):
             wrong.append(f"{label}: refused.txt has the other verdict")
     assert wrong == []
 
