@@ -49,9 +49,9 @@ def feature_refusals(steps: Iterable[Step], target: Target, keys: Collection[str
 
 
 def _advice(code: str, lacking: set[str], target: Target) -> str:
-    """The refusal of a whole unit stands for its variants too, so its line lists them."""
-    unit, _, variant = code.partition(".")
-    codes = [each for each in lacking if each.startswith(f"{unit}.")] if variant == "unit" else [code]
+    """The line lists every variant that its unit lacks, so that pasting a second remedy does not undo the first."""
+    unit = code.partition(".")[0]
+    codes = [code, *(each for each in lacking if each.startswith(f"{unit}."))]
     return listing(code, target, "units", feature_lines(target, codes))
 
 
