@@ -63,16 +63,16 @@ def _for_all(action: Callable[[FairLock], None]) -> Callable[[], None]:
     def hook() -> None:
         # In one order, so that two threads that fork at once do not wait for each other.
         for reference in sorted(_ALL, key=id):
-            if (turns := reference()) and not turns.entered():
-                action(turns)
+            if (lock := reference()) and not lock.entered():
+                action(lock)
 
     return hook
 
 
 def _reset_all() -> None:
     for reference in list(_ALL):
-        if turns := reference():
-            turns._reset()
+        if lock := reference():
+            lock._reset()
 
 
 if hasattr(os, "register_at_fork"):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from enginecheck.families import spelling
 from enginecheck.families.config import Config, ConfigError, GgufConfig
-from enginecheck.families.family import Family
+from enginecheck.families.conventions import Conventions
 from enginecheck.loader import TensorInfo
 from enginecheck.program import TracedTensor, Tracer
 from enginecheck.refusals import Findings
@@ -50,7 +50,7 @@ class Builder:
 
     def __init__(
         self,
-        family: Family,
+        family: Conventions,
         config: Config,
         tensors: Mapping[str, TensorInfo],
         context: int | None = None,
@@ -76,7 +76,7 @@ class Builder:
         self.buffers: set[str] = set()  # other stored tensors that nothing computes with
         self.left_out = dict(family.left_out)
         self.tied_copy: tuple[str, str] | None = None  # a stored head and the embedding that the config ties it to
-        self.most_layers = MOST_LAYERS  # fewer give a quick look at a family's tensors
+        self.most_layers = MOST_LAYERS  # lowered to trace only the first few layers
         self._context = context
         self._traced = 0
         self._names = {**spelling.NAMES, **self.gguf.names} if self.gguf else family.names

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from enginecheck.families.accounts.keys import classifier, listing
 from enginecheck.families.registry import FAMILIES
 from enginecheck.refusals import Findings, Program
+from enginecheck.refusals.words import listed
 
 _CLASSIFIER = re.compile(r"For(Sequence|Token)Classification$|ForQuestionAnswering$|RewardModel$")
 _ENDING = re.compile(
@@ -32,14 +32,14 @@ class Declared(NamedTuple):
 
     def is_of(self, *starts: str) -> bool:
         """Whether it is a class of one of these model types, or starts of class names."""
-        return _stem(self.name) in map(_squashed, starts)
+        return _stem(self.name) in map(_normalized, starts)
 
     def other_family(self, model_type: str) -> str | None:
         """The known `model_type` that it belongs to, if that is not this one."""
         if not self.name or self.is_of(model_type):
             return None
         stem = _stem(self.name)
-        found = [each for each in FAMILIES if _squashed(each) == stem]  # a multimodal type, then its text model's
+        found = [each for each in FAMILIES if _normalized(each) == stem]  # a multimodal type, then its text model's
         return found[-1 if self.is_text_only else 0] if found else None
 
 
@@ -54,12 +54,12 @@ def is_classifier(config: Mapping[str, Any]) -> bool:
     return bool(_CLASSIFIER.search(declared(config).name))
 
 
-def _squashed(name: str) -> str:
+def _normalized(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.lower()).removesuffix("text")
 
 
 def _stem(name: str) -> str:
-    return _squashed(_ENDING.sub("", name))
+    return _normalized(_ENDING.sub("", name))
 
 
 def mismatch(why: str) -> Program:
@@ -67,9 +67,16 @@ def mismatch(why: str) -> Program:
     return Program(why, code="program.other-class", key="architectures")
 
 
+def classifier(because: str, key: str) -> Program:
+    """The refusal of a model that gives scores and no tokens."""
+    return Program(
+        "a classifier or reward model, not a language model", code="program.classifier", key=key, detail=because
+    )
+
+
 def account(config: Mapping[str, Any], own: Iterable[str], findings: Findings) -> None:
     """The classes that a config names must be its family's. `own` has the starts of their names."""
-    own = {_squashed(name) for name in own}
+    own = {_normalized(name) for name in own}
     named, mapped = config.get("architectures"), config.get("auto_map")
     paths = mapped.items() if isinstance(mapped, Mapping) else ()
     mapped = [str(path).rpartition(".")[2] for auto, path in paths if str(auto).startswith("AutoModel")]
@@ -80,7 +87,7 @@ def account(config: Mapping[str, Any], own: Iterable[str], findings: Findings) -
             message = f"architectures names {name[:80]}; transformers goes by model_type, and other engines do not"
             findings.warn("config.other-class", message, "architectures")
     if foreign := [name for name in mapped if _stem(name) not in own]:
-        why = f"auto_map names the class {listing(dict.fromkeys(foreign), 3)}, whose code may compute anything"
+        why = f"auto_map names the class {listed(dict.fromkeys(foreign), 3)}, whose code may compute anything"
         findings.refuse(Program(why, code="program.custom-code", key="auto_map"))
     elif mapped:
         findings.note("config.own-code", "auto_map names the family's own class; its code is not run", "auto_map")

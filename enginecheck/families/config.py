@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from enginecheck.families import spelling
-from enginecheck.families.family import Family, Gguf
+from enginecheck.families.conventions import Conventions, Gguf
 
 MOST = 1 << 40  # above any size or context, and far from what overflows a float32
 
@@ -164,7 +164,7 @@ class GgufConfig(Config):
     """The metadata under an architecture's name. llama.cpp loads a value only if it is stored in the expected type."""
 
     def __init__(
-        self, metadata: Mapping[str, Any], types: Mapping[str, str], architecture: str, family: Family
+        self, metadata: Mapping[str, Any], types: Mapping[str, str], architecture: str, family: Conventions
     ) -> None:
         prefix, gguf = f"{architecture}.", family.gguf or Gguf()
         values = {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}

@@ -32,8 +32,8 @@ def with_head(family: Family) -> Family:
     )
 
 
-def as_loaded(tensors: Tensors, family: Family, reader: str, findings: Findings) -> Tensors:
-    """The tensors under names that `reader`, the model's class, loads. Having to rename any is a refusal."""
+def as_loaded(tensors: Tensors, family: Family, class_name: str, findings: Findings) -> Tensors:
+    """The tensors under names that `class_name`, the model's class, loads. Having to rename any is a refusal."""
     every = f".{'.'.join(tensors)}"
     part = next((each for each in _WRAPPERS if f".{each}" in every), None)
     if part:
@@ -44,7 +44,7 @@ def as_loaded(tensors: Tensors, family: Family, reader: str, findings: Findings)
         body = _other_body(tensors, family, layers)
         if body is not None and not f".{body}".endswith(f".{family.bodies[0]}"):
             stored = f"under {body[:80]!r}" if body else "with no prefix"
-            why = f"the layers are stored {stored}, and {reader} looks for them under {family.bodies[0]!r}"
+            why = f"the layers are stored {stored}, and {class_name} looks for them under {family.bodies[0]!r}"
             findings.refuse(
                 Program(f"{why}, so it leaves them random", code="program.wrapper-prefix", key=body or None)
             )
@@ -58,8 +58,8 @@ def as_loaded(tensors: Tensors, family: Family, reader: str, findings: Findings)
     return tensors
 
 
-def with_loaded_head(tensors: Tensors, family: Family, reader: str, findings: Findings) -> Tensors:
-    """The same for the head of an untied model, if it is stored only under a prefix that `reader` does not load."""
+def with_loaded_head(tensors: Tensors, family: Family, class_name: str, findings: Findings) -> Tensors:
+    """The same for the head of an untied model, if it is stored only under a prefix that `class_name` does not load."""
     if not tensors or any(f"{head}.weight" in tensors for head in family.heads):
         return tensors
     usual = family.heads[0]
@@ -67,7 +67,7 @@ def with_loaded_head(tensors: Tensors, family: Family, reader: str, findings: Fi
     head = next((found[1] for name in tensors if (found := elsewhere.fullmatch(name))), None)
     if head is None:
         return tensors
-    why = f"the head is stored as {head[:80]}, and {reader} looks for {usual}, so it leaves it random"
+    why = f"the head is stored as {head[:80]}, and {class_name} looks for {usual}, so it leaves it random"
     findings.refuse(Program(why, code="program.wrapper-prefix", key=head))
     return {usual + name[len(head) :] if name.startswith(f"{head}.") else name: info for name, info in tensors.items()}
 

@@ -50,7 +50,7 @@ _CODE = "program.ollama-spelling"
 
 
 def explain(checkpoint: Checkpoint, findings: Findings, waived: Callable[[Refusal], bool]) -> None:
-    """If Ollama's spellings are why a GGUF is refused, put that cause in the place of its symptoms."""
+    """If Ollama's spellings are why a GGUF is refused, report that in place of the refusals that follow from it."""
     metadata = checkpoint.config or {}
     architecture = str(metadata.get("general.architecture"))
     standing = [each for each in findings.refusals if not waived(each)]
@@ -90,7 +90,7 @@ def explain(checkpoint: Checkpoint, findings: Findings, waived: Callable[[Refusa
 
 
 def _misnames(symptoms: list[Refusal], tensors: dict[str, str]) -> bool:
-    """Whether a tensor in Ollama's spelling stands unread."""
+    """Whether a tensor in Ollama's spelling is unread."""
     return any(each.key in tensors for each in symptoms)
 
 

@@ -1,4 +1,4 @@
-"""From a checkpoint to its program: choose the family, run its forward pass on traced tensors, settle the accounts."""
+"""From a checkpoint to its program: choose the family, trace its forward pass, and check keys and tensors."""
 
 from collections.abc import Callable, Collection, Mapping, Sized
 from dataclasses import dataclass, field
@@ -7,7 +7,8 @@ from typing import Any
 from enginecheck.families import choosing, classes, names
 from enginecheck.families.accounts import keys, tensors
 from enginecheck.families.builder import Builder
-from enginecheck.families.config import ConfigError, GgufConfig
+from enginecheck.families.config import Config, ConfigError, GgufConfig
+from enginecheck.families.family import Family
 from enginecheck.families.registry import ARCHITECTURES, FAMILIES, VISION, text_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.program import Graph, ShapeError
@@ -76,8 +77,13 @@ def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waive
             return traced
     traced.family, m = str(name), None
     try:
-        m, rival = (_gguf_builder(checkpoint, traced, context), None) if gguf else _builder(checkpoint, traced, context)
-        traced.graph = graph = Graph(m.family.forward(m))
+        if gguf:
+            family, rival = text_family(ARCHITECTURES[traced.family]), None
+            m = _gguf_builder(checkpoint, family, traced.family, context)
+        else:
+            family, config, rival = choosing.choose(traced.family, checkpoint.config or {}, traced.findings)
+            m = Builder(family, config, _loaded_tensors(checkpoint, family, config, traced.findings), context)
+        traced.graph = graph = Graph(family.forward(m))
         if gguf:
             keys.gguf_keys(m, checkpoint.config or {})
         else:
@@ -122,9 +128,8 @@ def _fold_names(checkpoint: Checkpoint, findings: Findings, waived: Callable[[Re
         findings.refusals[:] = [each for each in findings.refusals if each.code != "program.wrapper-prefix"]
 
 
-def _gguf_builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> Builder:
-    metadata, architecture = checkpoint.config or {}, str(traced.family)
-    family = text_family(ARCHITECTURES[architecture])
+def _gguf_builder(checkpoint: Checkpoint, family: Family, architecture: str, context: int | None) -> Builder:
+    metadata = checkpoint.config or {}
     config = GgufConfig(metadata, checkpoint.types, architecture, family)
     # llama.cpp takes the vocabulary's size from the tokenizer. The engine works on ids, and can do without one.
     tokens, table = metadata.get("tokenizer.ggml.tokens"), checkpoint.tensors.get("token_embd.weight")
@@ -137,14 +142,13 @@ def _gguf_builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -
     return Builder(family, config, checkpoint.tensors, context, vocabulary)
 
 
-def _builder(checkpoint: Checkpoint, traced: Traced, context: int | None) -> tuple[Builder, str | None]:
-    values = checkpoint.config or {}
-    family, config, rival = choosing.choose(str(traced.family), values, traced.findings)
-    reader = classes.declared(values).name or "transformers"
-    stored = names.as_loaded(checkpoint.tensors, family, reader, traced.findings)
+def _loaded_tensors(checkpoint: Checkpoint, family: Family, config: Config, findings: Findings) -> names.Tensors:
+    """The tensors under the names that the declared class loads."""
+    class_name = classes.declared(checkpoint.config or {}).name or "transformers"
+    stored = names.as_loaded(checkpoint.tensors, family, class_name, findings)
     if family.task == GENERATE and not (config.knows("tie_word_embeddings") and config.get("tie_word_embeddings")):
-        stored = names.with_loaded_head(stored, family, reader, traced.findings)
-    return Builder(family, config, stored, context), rival
+        stored = names.with_loaded_head(stored, family, class_name, findings)
+    return stored
 
 
 def _computes_the_same(rival: str, values: Mapping[str, Any], m: Builder, graph: Graph) -> bool:

@@ -1,4 +1,4 @@
-"""What to say of a checkpoint that no family covers: what it is, or what it looks like."""
+"""The refusal of a checkpoint that no family covers: what kind of file it is, or the nearest known family."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from enginecheck.loader import Checkpoint
 from enginecheck.program import Graph, ShapeError
 from enginecheck.refusals import Program
 
-_SIGNS = {
+_FEATURE_PATTERNS = {
     "an encoder and a decoder": r"encoder_attn|EncDecAttention|crossattention|cross_attn_",
     "an encoder": r"^(\w+\.)?encoder\.layer\.",
     "latent attention": r"kv_a_proj|attn_kv_a",
@@ -32,7 +32,7 @@ _LAYER = re.compile(r"\.(\d{1,6})\.")
 
 
 def not_a_model(checkpoint: Checkpoint) -> Program | None:
-    """The refusal of a sound file that holds something other than a model."""
+    """The refusal of a valid file that holds something other than a model."""
     config = checkpoint.config or {}
     gguf = checkpoint.container == "gguf"
     kind = config.get("general.type") if gguf else None
@@ -69,10 +69,12 @@ def unknown(checkpoint: Checkpoint, name: object) -> Program:
     """The refusal of a checkpoint with no config, or with a family that is not known."""
     key = "general.architecture" if checkpoint.container == "gguf" else "model_type"
     patterns = {pattern(each) for each in checkpoint.tensors}
-    signs = [sign for sign, regex in _SIGNS.items() if any(re.search(regex, each) for each in patterns)]
+    features = [
+        feature for feature, regex in _FEATURE_PATTERNS.items() if any(re.search(regex, each) for each in patterns)
+    ]
     hints = []
     if depth := len({found[1] for each in checkpoint.tensors if (found := _LAYER.search(each))}):
-        hints.append(f"the tensors suggest {depth} layers{' with ' if signs else ''}{', '.join(signs)}")
+        hints.append(f"the tensors suggest {depth} layers{' with ' if features else ''}{', '.join(features)}")
     if nearest := _nearest(checkpoint, str(name)[:80], patterns):
         hints.append(f"the nearest known family is {nearest}")
     if checkpoint.config is None:
@@ -91,22 +93,22 @@ def _nearest(checkpoint: Checkpoint, name: str, patterns: set[str]) -> str | Non
     config = checkpoint.config or {}
     inner = config.get("text_config")
     config = inner if isinstance(inner, Mapping) else config
-    stored = {_within_body(each) for each in patterns}
+    stored = {_without_prefix(each) for each in patterns}
     rated = []
     for each in ARCHITECTURES if checkpoint.container == "gguf" else FAMILIES:
         model_type = ARCHITECTURES[each] if checkpoint.container == "gguf" else each
         family = declaration(model_type)
         if isinstance(family, Family):
-            tensors = _overlap(stored, _reads(checkpoint, family, config, name)) if stored else 0
+            tensors = _overlap(stored, _read_patterns(checkpoint, family, config, name)) if stored else 0
             keys = _overlap(set(config), set(family.defaults))
-            likeness = SequenceMatcher(None, name, each).ratio()
-            fame = -_COMMONEST.index(model_type) if model_type in _COMMONEST else -len(_COMMONEST)
-            rated.append((round(tensors, 2), likeness if likeness > 0.7 else 0, round(keys, 1), fame, each))
+            similarity = SequenceMatcher(None, name, each).ratio()
+            popularity = -_COMMONEST.index(model_type) if model_type in _COMMONEST else -len(_COMMONEST)
+            rated.append((round(tensors, 2), similarity if similarity > 0.7 else 0, round(keys, 1), popularity, each))
     best = max(rated)
     return best[-1] if best[0] >= 0.25 or (not stored and (best[1] or best[2] >= 0.2)) else None
 
 
-def _within_body(name: str) -> str:
+def _without_prefix(name: str) -> str:
     return re.sub(r"^((model|language_model|transformer)\.)+", "", name)
 
 
@@ -114,15 +116,15 @@ def _overlap(a: set[str], b: set[str]) -> float:
     return len(a & b) / max(len(a | b), 1)
 
 
-def _reads(checkpoint: Checkpoint, family: Family, values: Mapping[str, Any], name: str) -> set[str]:
-    """The patterns that a few layers of the family would read, under the checkpoint's own switches."""
-    switches = {key: value for key, value in values.items() if isinstance(value, bool)}
-    config = Config(switches, family.defaults, "", family.keys, family.aliases)
+def _read_patterns(checkpoint: Checkpoint, family: Family, values: Mapping[str, Any], name: str) -> set[str]:
+    """The patterns that a few layers of the family would read, with the checkpoint's boolean keys."""
+    flags = {key: value for key, value in values.items() if isinstance(value, bool)}
+    config = Config(flags, family.defaults, "", family.keys, family.aliases)
     if checkpoint.container == "gguf" and family.gguf:
         config = GgufConfig(values, checkpoint.types, name, family)
     try:
         m = Builder(family, config, checkpoint.tensors, vocabulary=1)
         m.most_layers = 6
-        return {_within_body(pattern(each)) for each in Graph(family.forward(m)).weights}
+        return {_without_prefix(pattern(each)) for each in Graph(family.forward(m)).weights}
     except (ConfigError, ShapeError):
         return set()

@@ -106,7 +106,7 @@ def _beside(add: Node, stream: Node) -> Node:
 
 
 def _vit_block(node: Node) -> tuple[ViTBlock, Node] | None:
-    """What is no whole ViT block is left to the general blocks, which say what is wrong with it."""
+    """None unless it is a whole ViT block. The general blocks then match it, or say what is wrong with it."""
     try:
         unit, source = ViTBlock.match(node)
         return (unit, source) if unit.expand(source) is node else None

@@ -12,7 +12,7 @@ Floats = NDArray[np.float32]
 
 
 def frequencies(rope: Rope, divisors: Floats | None, length: int) -> Floats:
-    """Each pair's turn for one position, in a sequence that has `length` tokens so far.
+    """Each pair's angle per position, in a sequence that has `length` tokens so far.
 
     The arithmetic is float32 like the references': far positions multiply any other rounding of a frequency.
     """
@@ -23,24 +23,24 @@ def frequencies(rope: Rope, divisors: Floats | None, length: int) -> Floats:
     periods = (theta ** (2 * pairs / rope.dims).astype(np.float64)).astype(np.float32)
     if rope.scaling == "longrope":
         periods *= np.array(rope.long if length > rope.original else rope.short, np.float32)
-    turns: NDArray[Any] = 1 / periods
+    inv_freq: NDArray[Any] = 1 / periods
     if rope.scaling == "linear":
-        turns /= rope.factor
+        inv_freq /= rope.factor
     elif rope.scaling in ("yarn", "llama3"):
         low, high = rope.band
         if rope.scaling == "yarn":
             divided = np.clip((pairs - low) / (high - low), 0, 1)
         else:
-            divided = 1 - np.clip((turns * (rope.original / (2 * math.pi)) - low) / (high - low or 1e-9), 0, 1)
-        turns = turns / rope.factor * divided + turns * (1 - divided)
+            divided = 1 - np.clip((inv_freq * (rope.original / (2 * math.pi)) - low) / (high - low or 1e-9), 0, 1)
+        inv_freq = inv_freq / rope.factor * divided + inv_freq * (1 - divided)
     if rope.turning is not None:
-        turns[rope.turning :] = 0
-    return turns if divisors is None else turns / divisors
+        inv_freq[rope.turning :] = 0
+    return inv_freq if divisors is None else inv_freq / divisors
 
 
-def rotations(turns: Floats, magnitude: float, positions: NDArray[np.integer]) -> Floats:
+def rotations(inv_freq: Floats, magnitude: float, positions: NDArray[np.integer]) -> Floats:
     """[positions, cosines then sines]."""
-    angles = positions.astype(np.float32)[:, None] * turns
+    angles = positions.astype(np.float32)[:, None] * inv_freq
     return np.asarray(np.concatenate((np.cos(angles), np.sin(angles)), axis=1) * magnitude, np.float32)
 
 

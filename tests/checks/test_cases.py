@@ -64,7 +64,7 @@ def test_notes_are_for_the_record(tmp_path):
     report = check(copy_safetensors("llama", tmp_path, config={"my_tool": 1}))
     notes = {each.code: each.message for each in report.notes}
     assert "my_tool" in notes["config.unread-keys"]
-    assert "version 4" in notes["config.rope-theta"]
+    assert "transformers 4" in notes["config.rope-theta"]
 
 
 def test_a_window_that_is_switched_off(tmp_path):

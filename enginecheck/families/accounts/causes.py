@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from enginecheck.families.accounts.keys import listing
 from enginecheck.families.builder import Builder
 from enginecheck.program import Graph
 from enginecheck.refusals import MissingTensor, Program, Shape, UnreadTensor
+from enginecheck.refusals.words import listed
 
 _EXPERT = re.compile(r"(?<=\.)(experts|switch_mlp)\..*")
 # What in the experts' names shows the tool that wrote them.
@@ -27,7 +27,7 @@ def fold_experts(
     wanted, stored = (_kinds(each.tensor for each in faults) for faults in (missing, unread))
     if m.gguf or not wanted or not stored or wanted & (stored | _kinds(graph.weights.keys() & m.tensors.keys())):
         return missing, unread
-    found, expected = listing(sorted(stored), 3), listing(sorted(wanted), 3)
+    found, expected = listed(sorted(stored), 3), listed(sorted(wanted), 3)
     writer = next((f", as {tool} saves them" for sign, tool in _WRITERS.items() if any(sign in k for k in stored)), "")
     why = f"the experts are stored as {found}{writer}; transformers loads only {expected}, and leaves them random"
     first = next(each.tensor for each in unread if _EXPERT.search(each.tensor))

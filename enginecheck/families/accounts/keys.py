@@ -1,15 +1,17 @@
 """The Keys account: what is left of a config after the family has read it."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from enginecheck.families import spelling
 from enginecheck.families.builder import Builder
+from enginecheck.families.classes import classifier
 from enginecheck.families.config import Config
 from enginecheck.program import Graph
 from enginecheck.refusals import Attention, Findings, Program
+from enginecheck.refusals.words import listed
 
 INERT = re.compile(
     r"_.*|.*(dropout|pdrop|_token_id|_token_ids|_token_index|_loss_coef|_implementation)|output_.*|initializer_range"
@@ -24,18 +26,12 @@ _RANKING = 4  # llama.cpp's number for the pooling of a reranker; the lower ones
 _GGUF_NAMESPACES = ("general.", "tokenizer.", "quantize.", "split.", "imatrix.")
 
 
-def listing(names: Iterable[str], most: int = 8) -> str:
-    """Some names and a count of the rest."""
-    names = list(names)
-    return ", ".join(name[:80] for name in names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
-
-
 def unread_keys(config: Config, inert: Collection[str], findings: Findings) -> None:
     """The reference does not read them either, so they are only noted."""
     stray = [key for key in config.values if key not in config.read and not config.knows(key)]
     stray = [config.prefix + key for key in stray if key not in inert and not INERT.fullmatch(key)]
     if stray:
-        findings.note("config.unread-keys", f"transformers does not read {listing(stray)}")
+        findings.note("config.unread-keys", f"transformers does not read {listed(stray, 8)}")
 
 
 def unread_rope_keys(m: Builder) -> None:
@@ -112,8 +108,8 @@ _HARMLESS = {"is_encoder_decoder": (None, False), "number_of_conv_states": (None
 
 def other_config(config: Mapping[str, Any], findings: Findings) -> None:
     """transformers reads a `config.<version>.json` in place of config.json, if this key lists one up to its own."""
-    listed = config.get("configuration_files")
-    for name in listed if isinstance(listed, list | dict) else ():
+    files = config.get("configuration_files")
+    for name in files if isinstance(files, list | dict) else ():
         if re.fullmatch(r"config\..+\.json", str(name)):
             why = f"configuration_files lists {name[:80]}, which transformers may read in place of this config"
             findings.refuse(Program(why, code="program.stray-key", key="configuration_files"))
@@ -129,18 +125,11 @@ def other_aliases(config: Config, aliases: Mapping[str, str], findings: Findings
         findings.refuse(Program(why, code="program.stray-key", key=key))
 
 
-def classifier(because: str, key: str) -> Program:
-    """The refusal of a model that gives scores and no tokens."""
-    return Program(
-        "a classifier or reward model, not a language model", code="program.classifier", key=key, detail=because
-    )
-
-
 def gguf_keys(m: Builder, metadata: Mapping[str, Any]) -> None:
     """llama.cpp has a great many keys that change a model, so that one which the family does not know refuses."""
     c = m.config
     inert = {*spelling.INERT, *(m.gguf.inert if m.gguf else ())}
-    inert |= {key for key, readers in spelling.READ_ONLY_BY.items() if c.prefix[:-1] not in readers}
+    inert |= {key for key, architectures in spelling.READ_ONLY_BY.items() if c.prefix[:-1] not in architectures}
     pooling = c.values.get("pooling_type")
     if pooling == _RANKING:
         m.findings.refuse(classifier("it pools to rank", f"{c.prefix}pooling_type"))
@@ -156,7 +145,7 @@ def gguf_keys(m: Builder, metadata: Mapping[str, Any]) -> None:
             m.findings.refuse(Program(why, code="program.unknown-key", key=c.prefix + key))
     others = [key for key in metadata if not key.startswith((c.prefix, *_GGUF_NAMESPACES))]
     if rotated := [key for key in others if key.startswith("prism.hadamard.")]:
-        why = f"weights stored under a Hadamard rotation ({listing(rotated, 3)})"
+        why = f"weights stored under a Hadamard rotation ({listed(rotated, 3)})"
         m.findings.refuse(Program(why, code="program.rotated-weights", key=rotated[0]))
     if stray := [key for key in others if key not in rotated]:
-        m.findings.note("config.unread-keys", f"llama.cpp does not read {listing(stray)} for this architecture")
+        m.findings.note("config.unread-keys", f"llama.cpp does not read {listed(stray, 8)} for this architecture")

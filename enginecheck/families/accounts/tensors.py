@@ -4,18 +4,18 @@ Faults that follow from one cause are folded into it.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
-from enginecheck.families.accounts.keys import classifier
 from enginecheck.families.builder import Builder
-from enginecheck.families.classes import is_classifier
+from enginecheck.families.classes import classifier, is_classifier
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.formats.types import DECODABLE, FLOATS, REFUSED
 from enginecheck.program import Graph
 from enginecheck.program.task import GENERATE
 from enginecheck.refusals import Format, MissingTensor, Program, Refusal, Shape, UnreadTensor
+from enginecheck.refusals.words import and_more, counted
 
 FOLD = 8  # more faults of one pattern than this are one refusal
 
@@ -74,7 +74,9 @@ def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool], checkpo
     findings.refusals += [each for each in unread if waived(each)]
     unread = [each for each in unread if not waived(each)]
     if m.gguf and (tower := [each for each in unread if each.tensor.startswith(_PACKED_TOWER)])[FOLD:]:
-        detail = f"a tower of {_count(tower)} is packed into the file, as Ollama does and llama.cpp does not allow"
+        detail = (
+            f"a tower of {counted(len(tower))} is packed into the file, as Ollama does and llama.cpp does not allow"
+        )
         starts = [start for start in _PACKED_TOWER if any(each.tensor.startswith(start) for each in tower)]
         findings.refuse(replace(tower[0], detail=detail).with_placeholders(TENSOR=tuple(f"{s}*" for s in starts)))
         unread = [each for each in unread if not each.tensor.startswith(_PACKED_TOWER)]
@@ -131,7 +133,7 @@ def _without_zero_biases(m: Builder, names: list[str], checkpoint: Checkpoint) -
 
     if not biases or not all(checkpoint.folder.each(is_zero, biases)):
         return names
-    m.findings.note("tensor.inert", f"{_count(biases)} of zeros, as early AutoGPTQ saved: {biases[0][:120]}")
+    m.findings.note("tensor.inert", f"{counted(len(biases))} of zeros, as early AutoGPTQ saved: {biases[0][:120]}")
     m.buffers.update(biases)
     return [name for name in names if name not in m.buffers]
 
@@ -140,7 +142,7 @@ def _needed(m: Builder, graph: Graph, names: list[str]) -> list[str]:
     """The names that are neither inert nor of a part that is left out. Those are noted."""
     buffer = re.compile("|".join((*_INERT, *m.family.inert_tensors))).fullmatch
     if buffers := [name for name in names if (_is_rounding_scale(m, graph, name) if m.gguf else buffer(name))]:
-        m.findings.note("tensor.inert", f"{_count(buffers)} that the logits do not depend on: {buffers[0][:120]}")
+        m.findings.note("tensor.inert", f"{counted(len(buffers))} that the logits do not depend on: {buffers[0][:120]}")
         m.buffers.update(buffers)
         names = [name for name in names if name not in m.buffers]
     parts: dict[str, list[str]] = {}
@@ -150,12 +152,8 @@ def _needed(m: Builder, graph: Graph, names: list[str]) -> list[str]:
         names = [name for name in names if not matches(name)]
     for what, members in parts.items():
         if members:
-            m.findings.note("tensor.left-out", f"left out: {what}, {_count(members)}", members[0])
+            m.findings.note("tensor.left-out", f"left out: {what}, {counted(len(members))}", members[0])
     return names
-
-
-def _count(names: Sized) -> str:
-    return "1 tensor" if len(names) == 1 else f"{len(names):,} tensors"
 
 
 def _layer_number(m: Builder) -> Callable[[str], int]:
@@ -207,7 +205,7 @@ def _fold(faults: Iterable[Fault], cause: Callable[[Fault], object]) -> list[Fau
     folded: list[Fault] = []
     for group in groups.values():
         if len(group) > FOLD:
-            first = replace(group[0], detail=f"and {len(group) - 1:,} more like it")
+            first = replace(group[0], detail=and_more("", len(group) - 1, "like it"))
             group = [first.with_placeholders(TENSOR=_NUMBER.sub("*", first.tensor))]
         folded += group
     return folded

@@ -17,7 +17,7 @@ QkNorm = Literal["head", "each-head", "whole"]
 """Over each head with one gain, over each head with its own gain, or over all heads together."""
 
 
-class Heads(NamedTuple):
+class HeadSizes(NamedTuple):
     """How many query heads and KV heads there are, and how wide one is."""
 
     q: int
@@ -25,7 +25,7 @@ class Heads(NamedTuple):
     size: int
 
 
-def heads(m: Builder) -> Heads:
+def heads(m: Builder) -> HeadSizes:
     """The current layer's heads, as most configs state them."""
     c = m.config
     count, size = c.size("num_attention_heads"), head_size(m)
@@ -36,10 +36,10 @@ def heads(m: Builder) -> Heads:
         raise c.invalid("num_attention_heads", f"at most the width of {m.hidden}")
     if m.gguf and c.size("v_head_dim", m.hidden // count) != size:
         raise ConfigError(c.path("v_head_dim"), f"{c.path('v_head_dim')} must be the size of the key heads, {size}")
-    return Heads(count, shared, size)
+    return HeadSizes(count, shared, size)
 
 
-def projections(m: Builder, h: Heads, bias: bool = False, fused: Fused | None = None) -> list[Projection]:
+def projections(m: Builder, h: HeadSizes, bias: bool = False, fused: Fused | None = None) -> list[Projection]:
     """Q, K and V. llama.cpp takes them stacked or apart in any architecture."""
     if m.gguf:
         fused = (
@@ -73,7 +73,7 @@ def normed_heads(m: Builder, x: TracedTensor, count: int, role: str, qk_norm: Qk
 
 
 def unpermuted(
-    m: Builder, h: Heads, q: Projection, k: Projection, rotary: Rotary | None
+    m: Builder, h: HeadSizes, q: Projection, k: Projection, rotary: Rotary | None
 ) -> tuple[Projection, Projection, Rotary | None]:
     """Undo the reordering of Q and K by conversion to GGUF, so that both spellings trace the same rope."""
     if not (m.gguf and m.gguf.permuted) or h.size % 2:
@@ -88,7 +88,7 @@ def attention(
     x: TracedTensor,
     rotary: Rotary | None,
     *,
-    shape: Heads | None = None,
+    shape: HeadSizes | None = None,
     bias: bool = False,
     out_bias: bool | None = None,
     fused: Fused | None = None,

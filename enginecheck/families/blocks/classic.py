@@ -1,19 +1,19 @@
 """What the families from before Llama share: heads that divide the stream evenly, partial rope, and ALiBi."""
 
-from enginecheck.families.blocks.attention import Heads
+from enginecheck.families.blocks.attention import HeadSizes
 from enginecheck.families.blocks.rope import Rotary, parameters, rope
 from enginecheck.families.builder import Builder
 
 MOST_SLOPES = 1 << 12
 
 
-def even_heads(m: Builder, shared: int | None = None) -> Heads:
+def even_heads(m: Builder, shared: int | None = None) -> HeadSizes:
     """Heads that ignore `head_dim`. Each has its own key and value, unless they share so many."""
     count = m.config.size("num_attention_heads")
     if m.hidden % count or count % (shared or count):
         multiple = f", and a multiple of the {shared} KV heads" if shared else ""
         raise m.config.invalid("num_attention_heads", f"a divisor of the width of {m.hidden}{multiple}")
-    return Heads(count, shared or count, m.hidden // count)
+    return HeadSizes(count, shared or count, m.hidden // count)
 
 
 def partial_rope(m: Builder, adjacent: bool = False) -> Rotary | None:

@@ -25,7 +25,7 @@ def routing(
     """How experts are chosen. llama.cpp acts on a GGUF's groups in every architecture."""
     c = m.config
     count, top = c.size("num_experts"), top or c.count("num_experts_per_tok", least=1 if m.gguf else 0)
-    if not top:  # to choose none is to weigh one by nothing
+    if not top:  # top_k = 0 is traced as one expert with weight 0
         top, scale = 1, 0.0
     if top > count:
         raise c.invalid("num_experts_per_tok", f"at most the {count} experts")
@@ -75,7 +75,7 @@ def banks(m: Builder, width: int, module: str = "mlp.experts", gated: bool = Tru
 
 
 def halves(bank: TracedTensor) -> tuple[TracedTensor, TracedTensor]:
-    """Gate and up, from a bank in which each expert has the one above the other."""
+    """Gate and up, from a bank in which each expert has its gate rows, then its up rows."""
     width = bank.size(1) // 2
     return bank.narrow(1, 0, width), bank.narrow(1, width, width)
 
@@ -147,8 +147,8 @@ def experts_with_gated_shared(m: Builder, x: TracedTensor, normalize: bool = Tru
         return with_shared(m, x, routed, 0, "mlp.shared_expert")
     # ggml does not tell a vector from a matrix of one row, and converters have written both.
     flat = m.gguf and not (m.has(role) and len(m.tensors[m.name(role)].shape) == 2)
-    opening = m.weight(role, m.hidden).reshape(1, m.hidden) if flat else m.weight(role, 1, m.hidden)
-    return routed + gated_ffn(m, x, module="mlp.shared_expert", width=width) * x.linear(opening).sigmoid()
+    gate = m.weight(role, m.hidden).reshape(1, m.hidden) if flat else m.weight(role, 1, m.hidden)
+    return routed + gated_ffn(m, x, module="mlp.shared_expert", width=width) * x.linear(gate).sigmoid()
 
 
 def is_sparse(m: Builder) -> bool:

@@ -35,23 +35,23 @@ def _gguf_rope(m: Builder, size: int) -> tuple[Rotary, float]:
 def latent_attention(m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool, q_rank: int | None) -> TracedTensor:
     """One block."""
     c = m.config
-    count, rank, turned = c.size("num_attention_heads"), c.size("kv_lora_rank"), c.size("qk_rope_head_dim")
+    count, rank, rotated = c.size("num_attention_heads"), c.size("kv_lora_rank"), c.size("qk_rope_head_dim")
     if m.gguf:
         absorbed = bool(c.count("key_length_mla") and c.count("value_length_mla"))
-        plain = c.count("key_length_mla" if absorbed else "head_dim", least=turned + 1) - turned
+        plain = c.count("key_length_mla" if absorbed else "head_dim", least=rotated + 1) - rotated
         value = c.size("value_length_mla" if absorbed else "v_head_dim")
-        cached = {"head_dim": rank + turned, "v_head_dim": rank, "num_key_value_heads": 1}
+        cached = {"head_dim": rank + rotated, "v_head_dim": rank, "num_key_value_heads": 1}
         for key, wanted in (cached if absorbed else {"num_key_value_heads": count}).items():
             if c.size(key, count) != wanted:
                 raise c.invalid(key, str(wanted))
-        rotary, boost = _gguf_rope(m, turned)
+        rotary, boost = _gguf_rope(m, rotated)
         # The inner norms have the model's epsilon in llama.cpp, and a fixed one in transformers.
         inner = m.family.norms
     else:
         if c.size("num_key_value_heads", count) > count or count // c.size("num_key_value_heads", count) != 1:
             raise c.invalid("num_key_value_heads", f"the number of heads, {count}")
         absorbed, plain, value = False, c.size("qk_nope_head_dim"), c.size("v_head_dim", m.hidden // count)
-        rotary, inner = rope(m, turned, adjacent), Norms(eps=1e-6)
+        rotary, inner = rope(m, rotated, adjacent), Norms(eps=1e-6)
         boost = yarn_score_scale(m)
 
     source = (
@@ -59,10 +59,10 @@ def latent_attention(m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool,
         if q_rank is None
         else norm(m, m.linear(x, "self_attn.q_a_proj", q_rank, bias), "self_attn.q_a_layernorm", inner)
     )
-    to_q = m.projection(f"self_attn.{'q' if q_rank is None else 'q_b'}_proj", count * (plain + turned), source.size())
+    to_q = m.projection(f"self_attn.{'q' if q_rank is None else 'q_b'}_proj", count * (plain + rotated), source.size())
     to_q = to_q._replace(scale=None)  # llama.cpp loads a GGUF's scale here and does not apply it
-    q, q_rope = (each(source).split_heads(count) for each in to_q.split(plain, turned, groups=count))
-    to_latent, to_k = m.projection("self_attn.kv_a_proj_with_mqa", rank + turned, bias=bias).split(rank, turned)
+    q, q_rope = (each(source).split_heads(count) for each in to_q.split(plain, rotated, groups=count))
+    to_latent, to_k = m.projection("self_attn.kv_a_proj_with_mqa", rank + rotated, bias=bias).split(rank, rotated)
     latent = norm(m, to_latent(x), "self_attn.kv_a_layernorm", inner)
     if absorbed:
         keys = m.weight("self_attn.k_b_proj.weight", count, rank, plain).t()
@@ -70,6 +70,6 @@ def latent_attention(m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool,
     else:
         both = m.weight("self_attn.kv_b_proj.weight", count * (plain + value), rank).reshape(count, plain + value, rank)
         keys, values = both.narrow(1, 0, plain), both.narrow(1, plain, value)
-    scale = boost * (plain + turned) ** -0.5
+    scale = boost * (plain + rotated) ** -0.5
     y = q.latent_attend(rotary(q_rope), latent, rotary(to_k(x).split_heads(1)), keys, values, scale, mask(m))
     return m.linear(y.merge_heads(), "self_attn.o_proj", m.hidden, bias)

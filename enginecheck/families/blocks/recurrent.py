@@ -111,7 +111,7 @@ def delta_net(m: Builder, x: TracedTensor, by_head: bool = False) -> TracedTenso
     step, rate = log_decay(m, step)
     out = m.projection("linear_attn.out_proj", m.hidden, h.values * h.value_size)
     if m.gguf and not by_head and 1 < h.keys < h.values:
-        # Conversion deals the value heads out to the key heads in turn; here those of one key head are adjacent.
+        # Conversion orders the value heads round-robin over the key heads; here those of one key head are adjacent.
         order = (1, h.values // h.keys, h.keys)
         v = Channels(v.projection.regroup(*order), v.taps.regroup(0, *order))
         gate, beta, step = (each.regroup(*order) for each in (gate, beta, step))

@@ -85,7 +85,10 @@ def parameters(m: Builder, renamed: Mapping[str, str] | None = None) -> Config:
         )
         m.refuse("program.rope-conflict", why, "rope_scaling")
     elif not old and theta != outside["rope_theta"]:
-        message = f"rope_parameters has a theta of {theta}; readers of version 4 would use {outside['rope_theta']}"
+        message = (
+            f"rope_parameters has a theta of {theta}; transformers 4, mlx-lm and Ollama ignore rope_parameters "
+            f"and would use a theta of {outside['rope_theta']}"
+        )
         m.findings.note("config.rope-theta", message, c.path("rope_parameters"))
     m.memo["rope block"] = found = block(m, merged, "rope_scaling" if old else "rope_parameters", old or new)
     return found
@@ -94,8 +97,8 @@ def parameters(m: Builder, renamed: Mapping[str, str] | None = None) -> Config:
 def by_layer_type(m: Builder, kind: str, size: int, thetas: Mapping[str, float] | None = None) -> Rotary:
     """The rope of one kind of layer, where `rope_parameters` has a block for each.
 
-    A family that existed in version 4 gives the `thetas` that its old keys imply. Its `rope_scaling` reaches only the
-    layers without a window.
+    A family that existed in transformers 4 gives the `thetas` that its old keys imply. Its `rope_scaling` reaches only
+    the layers without a window.
     """
     if ("rope", kind, size) not in m.memo:
         old, blocks = _given_block(m, "rope_scaling"), _given_block(m, "rope_parameters")
@@ -181,9 +184,9 @@ def yarn_magnitude(factor: float, weight: float = 1.0) -> float:
     return 1 + 0.1 * weight * math.log(factor) if factor > 1 else 1.0
 
 
-def _yarn_band(plain: Rope, original: int, turns: tuple[float, float], truncate: bool) -> tuple[float, float]:
-    """The pairs that make so many `turns` within the original context."""
-    low, high = (plain.dims * math.log(original / (2 * math.pi * n)) / (2 * math.log(plain.theta)) for n in turns)
+def _yarn_band(plain: Rope, original: int, rotations: tuple[float, float], truncate: bool) -> tuple[float, float]:
+    """YaRN's correction range: the pairs that make so many `rotations` within the original context."""
+    low, high = (plain.dims * math.log(original / (2 * math.pi * n)) / (2 * math.log(plain.theta)) for n in rotations)
     if truncate:
         low, high = math.floor(low), math.ceil(high)
     low, high = max(low, 0), min(high, plain.dims - 1)
@@ -238,7 +241,7 @@ def from_gguf(
     theta: float | None = None,
     factor: float | None = None,
     dims_key: str = "rotary_dim",
-    turns: tuple[float, float] = (32, 1),
+    rotations: tuple[float, float] = (32, 1),
 ) -> Rotary:
     """The rope of a GGUF. Layers with a window may have a `theta`, a `factor` and a width of their own."""
     c = m.config
@@ -256,7 +259,7 @@ def from_gguf(
     if kind == "yarn":
         if min(factor, whole_model) < 1 or found.theta <= 1:
             raise ConfigError(c.path("rope_factor"), "YaRN needs a factor from 1 and a base above 1")
-        low, high = _yarn_band(found, original, turns, truncate=True)
+        low, high = _yarn_band(found, original, rotations, truncate=True)
         band = low, max(high, low + 0.001)
         found = replace(found, scaling="yarn", band=band, magnitude=magnitude * yarn_magnitude(factor))
     return Rotary(found, _stored_divisors(m, kind, dims, original) if m.gguf and m.gguf.rope_factors else None)

@@ -1,6 +1,6 @@
 """Gemma 4's attention: heads that differ by layer, normed values, and last layers that reuse keys and values."""
 
-from enginecheck.families.blocks.attention import Heads, mask, normed_heads, projections
+from enginecheck.families.blocks.attention import HeadSizes, mask, normed_heads, projections
 from enginecheck.families.blocks.layers import FULL, SLIDING, window_if
 from enginecheck.families.blocks.rope import Rotary, by_layer_type, from_gguf
 from enginecheck.families.blocks.stream import norm
@@ -33,7 +33,7 @@ def _overrides(m: Builder) -> dict[int, Config]:
     return found
 
 
-def _heads(m: Builder, sliding: bool) -> Heads:
+def _heads(m: Builder, sliding: bool) -> HeadSizes:
     c = own = m.config
     count, size_key, kv_key = c.size("num_attention_heads"), "head_dim", "num_key_value_heads"
     if m.gguf:
@@ -52,7 +52,7 @@ def _heads(m: Builder, sliding: bool) -> Heads:
     shared = own.size(kv_key, count)
     if count % shared:
         raise own.invalid(kv_key, f"a divisor of the {count} heads")
-    return Heads(count, shared, own.size(size_key))
+    return HeadSizes(count, shared, own.size(size_key))
 
 
 def _rotary(m: Builder, sliding: bool, size: int) -> Rotary:
@@ -63,7 +63,7 @@ def _rotary(m: Builder, sliding: bool, size: int) -> Rotary:
     return from_gguf(m, size)._replace(divisors=m.weight("/rope_freqs.weight", size // 2))
 
 
-def _borrowed(m: Builder, h: Heads, sliding: bool) -> tuple[TracedTensor, TracedTensor]:
+def _borrowed(m: Builder, h: HeadSizes, sliding: bool) -> tuple[TracedTensor, TracedTensor]:
     """Those of the last layer of this kind that made any. llama.cpp looks in one place for it."""
     width = h.kv * h.size
     unused = {"k_proj.weight": (width, m.hidden), "v_proj.weight": (width, m.hidden), "k_norm.weight": (h.size,)}

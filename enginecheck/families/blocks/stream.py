@@ -6,7 +6,7 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.family import Norms
 from enginecheck.program import TracedTensor
 
-Block = Callable[[Builder, TracedTensor], TracedTensor]
+Sublayer = Callable[[Builder, TracedTensor], TracedTensor]
 
 LAYER_NORM = Norms("layer", "layer_norm_eps", bias=True)
 
@@ -76,7 +76,7 @@ def head(
     return logits if softcap is None else logits.softcap(softcap)
 
 
-def pre_norm_layers(m: Builder, x: TracedTensor, mixer: Block, ffn: Block) -> TracedTensor:
+def pre_norm_layers(m: Builder, x: TracedTensor, mixer: Sublayer, ffn: Sublayer) -> TracedTensor:
     """Layers with a norm before each block, and the final norm."""
     for _ in m.layers():
         x = x + mixer(m, norm(m, x, "input_layernorm"))
@@ -85,7 +85,7 @@ def pre_norm_layers(m: Builder, x: TracedTensor, mixer: Block, ffn: Block) -> Tr
 
 
 def parallel_layers(
-    m: Builder, x: TracedTensor, mixer: Block, ffn: Block, norms: tuple[str, str] = ("input_layernorm",) * 2
+    m: Builder, x: TracedTensor, mixer: Sublayer, ffn: Sublayer, norms: tuple[str, str] = ("input_layernorm",) * 2
 ) -> TracedTensor:
     """Layers whose two blocks both read the layer's input, by default through one norm, and the final norm."""
     for _ in m.layers():
@@ -93,11 +93,11 @@ def parallel_layers(
     return norm(m, x, "norm")
 
 
-def decoder(mixer: Block, ffn: Block) -> Callable[[Builder], TracedTensor]:
+def decoder(mixer: Sublayer, ffn: Sublayer) -> Callable[[Builder], TracedTensor]:
     """The whole forward pass of a family that differs from Llama only inside its blocks."""
     return lambda m: head(m, pre_norm_layers(m, embedding(m), mixer, ffn))
 
 
-def sandwich(m: Builder, x: TracedTensor, block: Block, before: str, after: str) -> TracedTensor:
+def sandwich(m: Builder, x: TracedTensor, block: Sublayer, before: str, after: str) -> TracedTensor:
     """What a block with a norm on each side adds to the stream."""
     return norm(m, block(m, norm(m, x, before)), after)

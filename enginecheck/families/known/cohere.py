@@ -3,7 +3,7 @@
 from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.rope import rope
-from enginecheck.families.blocks.stream import Block, embedding, head, parallel_layers
+from enginecheck.families.blocks.stream import Sublayer, embedding, head, parallel_layers
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Norms
 from enginecheck.program import TracedTensor
@@ -20,7 +20,7 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     )
 
 
-def forward(m: Builder, mixer: Block = mixer) -> TracedTensor:
+def forward(m: Builder, mixer: Sublayer = mixer) -> TracedTensor:
     scale = m.config.number("logit_scale")
     return head(m, parallel_layers(m, embedding(m), mixer, gated_ffn), scale=scale or 1.0 if m.gguf else scale)
 

@@ -3,7 +3,7 @@
 from enginecheck.families.blocks.experts import Scoring, experts, routing, with_shared
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.latent import latent_attention
-from enginecheck.families.blocks.stream import Block, embedding, head, pre_norm_layers
+from enginecheck.families.blocks.stream import Sublayer, embedding, head, pre_norm_layers
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf
 from enginecheck.families.known import llama
@@ -14,7 +14,7 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     c = m.config
     rank = c.count("q_lora_rank") or None if m.gguf else c.optional_size("q_lora_rank")
     if m.gguf and (m.depth in (26, 27) or (m.depth, m.vocabulary) == (48, 128256)):
-        rank = None  # llama.cpp tells the lite models by their depth
+        rank = None  # llama.cpp recognises the lite models by their depth
     return latent_attention(m, x, adjacent=c.flag("rope_interleave"), bias=c.flag("attention_bias"), q_rank=rank)
 
 
@@ -45,7 +45,7 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
     return sparse(m, x, m.has("mlp.gate.e_score_correction_bias"), "sigmoid" if flash else "softmax")
 
 
-def forward(m: Builder, mixer: Block = mixer, ffn: Block = ffn) -> TracedTensor:
+def forward(m: Builder, mixer: Sublayer = mixer, ffn: Sublayer = ffn) -> TracedTensor:
     c, key = m.config, "num_nextn_predict_layers"
     if not m.gguf:
         m.leave_draft_layers(c.count(key, 0) if c.knows(key) or c.given(key) else 1)

@@ -1,4 +1,4 @@
-"""DeepSeek-V3.2: V3 with an indexer that picks the keys. Until there are more than it may pick, it takes them all."""
+"""DeepSeek-V3.2: V3 with a sparse-attention indexer. Up to `index_topk` tokens, it is dense attention."""
 
 from functools import partial
 

@@ -6,7 +6,7 @@ from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.layers import slides, window_if
 from enginecheck.families.blocks.rope import from_gguf, head_size, rope, stored_factor
-from enginecheck.families.blocks.stream import Block, embedding, head, norm, sandwich
+from enginecheck.families.blocks.stream import Sublayer, embedding, head, norm, sandwich
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf, Norms
 from enginecheck.families.known import gemma
@@ -41,7 +41,7 @@ def logit_cap(m: Builder) -> float | None:
     return m.config.optional_positive("final_logit_softcapping")
 
 
-def forward(m: Builder, mixer: Block = mixer, cap: Callable[[Builder], float | None] = logit_cap) -> TracedTensor:
+def forward(m: Builder, mixer: Sublayer = mixer, cap: Callable[[Builder], float | None] = logit_cap) -> TracedTensor:
     x = embedding(m, scale=m.hidden**0.5)
     for _ in m.layers():
         x = x + sandwich(m, x, mixer, "input_layernorm", "post_attention_layernorm")

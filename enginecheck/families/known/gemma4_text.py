@@ -4,7 +4,7 @@ from enginecheck.families.blocks.experts import halves, routing
 from enginecheck.families.blocks.ffn import activation, gated_ffn
 from enginecheck.families.blocks.layers import FULL, SLIDING, slides
 from enginecheck.families.blocks.shared_kv import first_borrower, sharing_attention
-from enginecheck.families.blocks.stream import Block, embedding, epsilon, head, norm, sandwich
+from enginecheck.families.blocks.stream import Sublayer, embedding, epsilon, head, norm, sandwich
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf
 from enginecheck.families.known import gemma2, gemma3_text
@@ -58,7 +58,7 @@ def layer_input(m: Builder, x: TracedTensor, embedded: TracedTensor, width: int)
     return m.linear(gate * own, "per_layer_projection", m.hidden)
 
 
-def forward(m: Builder, ffn: Block = ffn) -> TracedTensor:
+def forward(m: Builder, ffn: Sublayer = ffn) -> TracedTensor:
     c = m.config
     width = c.count("hidden_size_per_layer_input", 0) if c.knows("hidden_size_per_layer_input") else 0
     x = embedded = embedding(m, scale=m.hidden**0.5)

@@ -3,7 +3,7 @@
 from enginecheck.families.blocks.attention import attention, heads
 from enginecheck.families.blocks.classic import even_heads
 from enginecheck.families.blocks.ffn import plain_ffn
-from enginecheck.families.blocks.stream import LAYER_NORM, Block, embedding, head, positioned, pre_norm_layers
+from enginecheck.families.blocks.stream import LAYER_NORM, Sublayer, embedding, head, positioned, pre_norm_layers
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf
 from enginecheck.program import TracedTensor
@@ -35,7 +35,7 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
     return plain_ffn(m, x, width=m.config.size("intermediate_size", 4 * m.hidden), bias=True, scales=False)
 
 
-def forward(m: Builder, mixer: Block = mixer) -> TracedTensor:
+def forward(m: Builder, mixer: Sublayer = mixer) -> TracedTensor:
     return head(m, pre_norm_layers(m, positioned(m, embedding(m)), mixer, ffn))
 
 

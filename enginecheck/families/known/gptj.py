@@ -5,7 +5,7 @@ from dataclasses import replace
 from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.classic import even_heads
 from enginecheck.families.blocks.rope import Rotary
-from enginecheck.families.blocks.stream import Block, embedding, head, parallel_layers
+from enginecheck.families.blocks.stream import Sublayer, embedding, head, parallel_layers
 from enginecheck.families.builder import Builder
 from enginecheck.families.known import gpt2
 from enginecheck.program import Rope, TracedTensor
@@ -22,7 +22,7 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     return attention(m, x, fixed_rope(m), shape=even_heads(m))
 
 
-def forward(m: Builder, mixer: Block = mixer) -> TracedTensor:
+def forward(m: Builder, mixer: Sublayer = mixer) -> TracedTensor:
     return head(m, parallel_layers(m, embedding(m), mixer, gpt2.ffn), bias=True)
 
 

@@ -2,7 +2,7 @@
 
 from enginecheck.families.blocks.attention import attention, heads
 from enginecheck.families.blocks.rope import rope
-from enginecheck.families.blocks.stream import Block, embedding, head, norm
+from enginecheck.families.blocks.stream import Sublayer, embedding, head, norm
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf
 from enginecheck.families.known import llama
@@ -18,11 +18,11 @@ def factor(m: Builder, key: str, unset: float = 1.0) -> float:
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     c, rotary = m.config, rope(m)
     scale = factor(m, "attention_multiplier", heads(m).size ** -0.5)
-    turns = not m.gguf or c.flag("use_rope")
-    return attention(m, x, rotary if turns else None, bias=c.flag("attention_bias"), scale=scale)
+    has_rope = not m.gguf or c.flag("use_rope")
+    return attention(m, x, rotary if has_rope else None, bias=c.flag("attention_bias"), scale=scale)
 
 
-def forward(m: Builder, mixer: Block = mixer, ffn: Block = llama.ffn) -> TracedTensor:
+def forward(m: Builder, mixer: Sublayer = mixer, ffn: Sublayer = llama.ffn) -> TracedTensor:
     x, residual = embedding(m, factor(m, "embedding_multiplier")), factor(m, "residual_multiplier")
     for _ in m.layers():
         x = x + mixer(m, norm(m, x, "input_layernorm")) * residual

@@ -23,19 +23,19 @@ def kind(m: Builder) -> tuple[bool, bool]:
     listed = c.items("no_rope_layers") if c.get("no_rope_layers") else ()
     if 0 < len(listed) < m.depth:
         raise c.invalid("no_rope_layers", f"a list of {m.depth}")
-    turns = bool(listed[m.layer] if listed else (m.layer + 1) % c.size("no_rope_layer_interval"))
-    usual = CHUNKED if turns and c.get("attention_chunk_size") is not None else FULL
-    return turns, layer_type(m, usual, (FULL, CHUNKED)) == CHUNKED
+    has_rope = bool(listed[m.layer] if listed else (m.layer + 1) % c.size("no_rope_layer_interval"))
+    usual = CHUNKED if has_rope and c.get("attention_chunk_size") is not None else FULL
+    return has_rope, layer_type(m, usual, (FULL, CHUNKED)) == CHUNKED
 
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     c = m.config
-    h, bias, (turns, chunked), rotary = heads(m), c.flag("attention_bias"), kind(m), rope(m, adjacent=True)
+    h, bias, (has_rope, chunked), rotary = heads(m), c.flag("attention_bias"), kind(m), rope(m, adjacent=True)
     q, k, v = (each(x).split_heads(n) for each, n in zip(projections(m, h, bias), (h.q, h.kv, h.kv), strict=True))
     if m.gguf and chunked:
         local = from_gguf(m, h.size, c.optional_positive("rope_local_base_freq"), stored_factor(m))
         rotary = local._replace(rope=replace(local.rope, adjacent=True))
-    if turns:
+    if has_rope:
         q, k = rotary(q), rotary(k)
         if c.size("num_experts") != 128 if m.gguf else c.flag("use_qk_norm"):
             q, k = norm(m, q, None), norm(m, k, None)

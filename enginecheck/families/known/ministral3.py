@@ -14,7 +14,7 @@ from enginecheck.program import Temperature, TracedTensor
 
 def gguf_rope(m: Builder) -> Rotary:
     c = m.config
-    rotary = from_gguf(m, head_size(m), turns=(c.positive("beta_fast"), c.positive("beta_slow")))
+    rotary = from_gguf(m, head_size(m), rotations=(c.positive("beta_fast"), c.positive("beta_slow")))
     weight = c.number("rope_log_multiplier", least=0)
     if c.text("rope_type") != "yarn":
         return rotary

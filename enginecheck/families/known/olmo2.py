@@ -4,7 +4,7 @@ from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.layers import patterned_window
 from enginecheck.families.blocks.rope import Rotary, rope
-from enginecheck.families.blocks.stream import Block, embedding, head, norm
+from enginecheck.families.blocks.stream import Sublayer, embedding, head, norm
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf
 from enginecheck.families.known import llama
@@ -20,7 +20,7 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     return attend(m, x, Rotary(Rope(rotary.rope.dims, rotary.rope.theta)) if window else rotary, window)
 
 
-def forward(m: Builder, mixer: Block = mixer, ffn: Block = gated_ffn) -> TracedTensor:
+def forward(m: Builder, mixer: Sublayer = mixer, ffn: Sublayer = gated_ffn) -> TracedTensor:
     x = embedding(m)
     for _ in m.layers():
         x = x + norm(m, mixer(m, x), "post_attention_layernorm")

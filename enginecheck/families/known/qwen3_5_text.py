@@ -34,7 +34,7 @@ def gated_attention(m: Builder, x: TracedTensor, rotary: Rotary) -> TracedTensor
 
 
 def text_rope(m: Builder) -> Rotary:
-    """llama.cpp deals pairs out to three axes in turn. What their sections leave over stays at position 0."""
+    """llama.cpp interleaves rope's pairs over three axes. Pairs beyond their sections stay at position 0."""
     rotary = rope(m, partial=True)
     if m.gguf:
         sections = m.config.numbers("mrope_section", 4, least=0)

@@ -117,8 +117,8 @@ class SelfAttention(Unit):
         out, node = Linear.match(node)
         gate = None
         if node.op == "mul":
-            opening, node = operands(node, "mul", lambda each: each.op == "sigmoid")
-            gate, _ = Linear.match(opening.inputs[0])
+            activated, node = operands(node, "mul", lambda each: each.op == "sigmoid")
+            gate, _ = Linear.match(activated.inputs[0])
         node = unwrap(node, "reshape")
         q, x = Heads.match(unwrap(node, "attend"))
         k_node, v_node, sinks = node.inputs[1:]

@@ -12,44 +12,49 @@ from enginecheck.program import TracedTensor as Node
 
 @dataclass(frozen=True, repr=False)
 class FeedForward(Unit):
-    """down(activation(gate) * up), or down(activation(up)) without a gate. The sigmoid of `opening` scales it all."""
+    """down(activation(gate) * up), or down(activation(up)) without a gate. Then times sigmoid(`output_gate`)."""
 
     gate: Linear | None
     up: Linear
     activation: str
     down: Linear
-    opening: Linear | None = None
+    output_gate: Linear | None = None
+
+    @property
+    def opening(self) -> Linear | None:
+        """`output_gate`, under its released name."""
+        return self.output_gate
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
-        opening = None
+        output_gate = None
         if node.op == "mul":
             sigmoid, node = operands(node, "mul", lambda each: each.op == "sigmoid" and each.size() == 1)
-            opening, _ = Linear.match(sigmoid.inputs[0])
+            output_gate, _ = Linear.match(sigmoid.inputs[0])
         down, node = Linear.match(node)
         if node.op != "mul":
             up, x = Linear.match(unwrap(node, *ACTIVATIONS))
-            return cls(None, up, node.op, down, opening), x
+            return cls(None, up, node.op, down, output_gate), x
         activated, other = operands(node, "mul", lambda each: each.op in ACTIVATIONS)
         gate, x = Linear.match(activated.inputs[0])
-        return cls(gate, Linear.match(other)[0], activated.op, down, opening), x
+        return cls(gate, Linear.match(other)[0], activated.op, down, output_gate), x
 
     def expand(self, x: Node) -> Node:
         y = self.up.expand(x)
         y = self.down.expand(
             self.gate.expand(x).activate(self.activation) * y if self.gate else y.activate(self.activation)
         )
-        return y * self.opening.expand(x).sigmoid() if self.opening else y
+        return y * self.output_gate.expand(x).sigmoid() if self.output_gate else y
 
     def needs(self) -> Iterator[Need]:
         yield Need("ffn.unit")
         yield Need("ffn.gated" if self.gate else "ffn.plain")
         yield activation_need(self.activation)
-        yield from bias_needs("ffn.bias", self.gate, self.up, self.down, self.opening)
+        yield from bias_needs("ffn.bias", self.gate, self.up, self.down, self.output_gate)
         if self.gate and leaf(self.gate.weight) is leaf(self.up.weight):
             yield Need("ffn.fused-gate-up", weight=self.up.weight)
-        if self.opening:
-            yield Need("ffn.output-gate", weight=self.opening.weight)
+        if self.output_gate:
+            yield Need("ffn.output-gate", weight=self.output_gate.weight)
 
     def sizes(self) -> dict[str, int]:
         return {"ffn_size": self.up.width}

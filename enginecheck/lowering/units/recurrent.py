@@ -61,8 +61,8 @@ class DeltaNet(Unit):
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
         out, node = Linear.match(node)
-        opening, node = operands(node, "mul", lambda each: each.op in ACTIVATIONS)
-        gate, x = Linear.match(opening.inputs[0])
+        activated, node = operands(node, "mul", lambda each: each.op in ACTIVATIONS)
+        gate, x = Linear.match(activated.inputs[0])
         norm, node = Normalization.peel(unwrap(node, "reshape"))
         unwrap(node, "delta_rule")
         q, k, v = (Convolved.match(each)[0] for each in node.inputs[:3])
@@ -70,7 +70,7 @@ class DeltaNet(Unit):
         step, _ = Linear.match(unwrap(softplus, "softplus"))
         strength, beta_scale = peel_attr(node.inputs[4], "scale", "factor")
         beta, _ = Linear.match(unwrap(strength, "sigmoid"))
-        return cls(q, k, v, step, rate, beta, beta_scale, node.attrs["eps"], norm, gate, opening.op, out), x
+        return cls(q, k, v, step, rate, beta, beta_scale, node.attrs["eps"], norm, gate, activated.op, out), x
 
     def expand(self, x: Node) -> Node:
         decay, beta = self.step.expand(x).softplus() * self.rate, scaled(self.beta_scale, self.beta.expand(x).sigmoid())
@@ -117,8 +117,8 @@ class Mamba2(Unit):
         node, grouped = peel(node, "reshape")
         groups = node.size(-2) if grouped else None
         norm, node = Normalization.peel(node)
-        opening, node = operands(peel(node, "reshape")[0], "mul", lambda each: each.op == "silu")
-        gate, source = Linear.match(opening.inputs[0])
+        activated, node = operands(peel(node, "reshape")[0], "mul", lambda each: each.op == "silu")
+        gate, source = Linear.match(activated.inputs[0])
         node = unwrap(node, "reshape")
         unwrap(node, "scan")
         x_node, dt, b_node, c_node, rate, skip = node.inputs

@@ -115,9 +115,7 @@ class Probe:
     def _excuse(self, trial: Trial, cause: Guess, assumed: Guess = ()) -> None:
         late = [each for each in cause if (self._length(each) or 0) > self._subject.context]
         for edit in late:
-            message = (
-                f"{self._says(edit)}. That matters from {self._length(edit):,} tokens, beyond the context"
-            )
+            message = f"{self._says(edit)}. That matters from {self._length(edit):,} tokens, beyond the context"
             self.findings.note("probe.beyond-context", message, edit.key)
         if not late:
             keys = ", ".join(each.key for each in cause) or "sizes and lengths"

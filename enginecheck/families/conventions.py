@@ -1,0 +1,64 @@
+"""The data in a family's declaration, which the Builder and the Config go by.
+
+Blocks ask for config keys and tensors by the names that Llama has in transformers. The tables here say what a family
+or its GGUF spelling calls them instead.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from enginecheck.program.task import GENERATE, Task
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Norms:
+    """The norm that a family uses unless it says otherwise."""
+
+    kind: Literal["rms", "layer"] = "rms"
+    eps: str | float = "rms_norm_eps"  # a config key, or the number
+    plus_one: bool = False  # safetensors stores the gain minus one; conversion to GGUF adds it back
+    bias: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gguf:
+    """A family as llama.cpp reads it. The tables add to those in `spelling.py`.
+
+    A key with no GGUF name is a constant in llama.cpp: it has its value from `defaults`, or else the family's. A key
+    with a GGUF name is required unless it is in `defaults`.
+    """
+
+    keys: Mapping[str, str | None] = field(default_factory=dict)
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    inert: Collection[str] = ()  # GGUF keys that converters write and llama.cpp does not act on for this architecture
+    names: Mapping[str, str] = field(default_factory=dict)
+    optional_biases: Collection[str] = ()  # projections whose bias counts if it is stored, beside Q, K and V
+    head: Literal["optional", "required", "tied"] = "optional"
+    permuted: bool = False  # conversion reorders the rows of Q and K, so that rope pairs are adjacent
+    partial_rope: bool = False  # rope.dimension_count may be less than a head
+    # The stored divisors that count. "long" is rope_factors_*; "either" is those under LongRoPE, and else rope_freqs.
+    rope_factors: Literal["either", "long"] | None = None
+    draft_blocks: bool = False  # llama.cpp skips the tensors of the last `nextn_predict_layers` blocks
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Conventions:
+    """A family's keys and tensors. `defaults` has each key that it reads, with the value that its absence means."""
+
+    defaults: Mapping[str, Any]
+    task: Task = GENERATE  # `forward` may change the builder's, by the head that it finds
+    inert: Collection[str] = ()  # keys of its config class that do not change the logits
+    keys: Mapping[str, str] = field(default_factory=dict)  # what its config calls a key that blocks ask for
+    aliases: Mapping[str, str] = field(default_factory=dict)  # its `attribute_map`: either name sets the second
+    norms: Norms = Norms()
+    names: Mapping[str, str] = field(default_factory=dict)  # what it calls a tensor, a module, or "layers"
+    bodies: tuple[str, ...] = ("model.", "")  # the prefixes that all but the head may be stored under
+    heads: tuple[str, ...] = ("lm_head",)
+    # Further ones, which only the class with a head loads. None is the rule in `names.with_head`.
+    more_bodies: tuple[str, ...] | None = None
+    more_heads: tuple[str, ...] | None = None
+    transposed: bool = False  # the layers' matrices are stored [in, out]
+    inert_tensors: Collection[str] = ()  # patterns of whole names
+    left_out: Mapping[str, str] = field(default_factory=dict)  # patterns of names' starts, and what that part is
+    gguf: Gguf | None = None
