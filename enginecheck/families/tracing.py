@@ -15,6 +15,8 @@ from enginecheck.program import Graph, ShapeError
 from enginecheck.program.task import GENERATE, Task
 from enginecheck.refusals import Findings, MissingTensor, Program, Refusal, UnreadTensor
 
+_GGUF_CONFIG = "Convert the model again with a current converter, or download the GGUF again."
+
 
 @dataclass(eq=False, repr=False)
 class Traced:
@@ -101,9 +103,11 @@ def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waive
             traced.inert = {*m.inert, *m.buffers}
     except ConfigError as error:
         depths = tensors.other_depth(m) if m else ""  # a list with an entry for each layer fails first
-        traced.findings.refuse(Program(str(error), code=error.code, key=error.key, detail=depths))
+        advice = _GGUF_CONFIG if gguf and error.code == "program.config" else ""
+        traced.findings.refuse(Program(str(error), code=error.code, key=error.key, detail=depths, advice=advice))
     except ShapeError as error:
-        traced.findings.refuse(Program(f"the config's sizes do not fit together: {error}", code="program.config"))
+        why = f"the config's sizes do not fit together: {error}"
+        traced.findings.refuse(Program(why, code="program.config", advice=_GGUF_CONFIG if gguf else ""))
     if m:
         traced.findings.extend(m.findings)
         traced.task, traced.tensors, traced.layers, traced.limit = m.task, m.tensors, m.depth, m.limit

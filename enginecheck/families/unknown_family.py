@@ -28,6 +28,14 @@ _FEATURE_PATTERNS = {
     "a vision tower": r"vision|visual|patch_embed",
 }
 _COMMONEST = ("llama", "qwen2", "qwen3", "mistral", "qwen3_moe", "mixtral", "deepseek_v3", "gemma2", "gpt2")
+_RENAME = (
+    'If it is {0} under another name, set `"model_type": "{0}"` in a copy of the config, '
+    "and pass it with `--config FILE`."
+)
+_PROBE = (
+    "To test an engine against a transformers that knows this family, run "
+    "`enginecheck probe SOURCE --engine NAME --reference-python PYTHON`."
+)
 _LAYER = re.compile(r"\.(\d{1,6})\.")
 
 
@@ -51,7 +59,7 @@ def not_a_model(checkpoint: Checkpoint) -> Program | None:
 def adapter(checkpoint: Checkpoint) -> Program:
     """The refusal of a LoRA adapter, alone or saved unmerged with its base."""
     base = _adapter_base(checkpoint)
-    why = f"a LoRA adapter{f' for {str(base)[:200]}' if base else ''}, not a whole model: merge it into its base"
+    why = f"a LoRA adapter{f' for {str(base)[:200]}' if base else ''}, not a whole model"
     return Program(why, code="program.adapter")
 
 
@@ -78,12 +86,12 @@ def unknown(checkpoint: Checkpoint, name: object) -> Program:
     if nearest := _nearest(checkpoint, str(name)[:80], patterns):
         hints.append(f"the nearest known family is {nearest}")
     if checkpoint.config is None:
-        why = "there is no config.json (--config supplies one)"
-        return Program(why, code="program.no-config", detail="; ".join(hints))
+        return Program("there is no config.json", code="program.no-config", detail="; ".join(hints))
+    advice = []
     if checkpoint.container != "gguf":
-        hints.append("if it is a known family under another name, say so in a copy of the config, and pass --config")
+        advice = [_RENAME.format(nearest), _PROBE] if nearest else [_PROBE]
     why = f"the config has no {key}" if name is None else f"the family {str(name)[:80]!r} is not known"
-    return Program(why, code="program.unknown-family", key=key, detail="; ".join(hints))
+    return Program(why, code="program.unknown-family", key=key, detail="; ".join(hints), advice=" ".join(advice))
 
 
 def _nearest(checkpoint: Checkpoint, name: str, patterns: set[str]) -> str | None:

@@ -47,7 +47,8 @@ def why_untied(m: Builder, fault: MissingTensor, config: Mapping[str, Any]) -> M
         return fault
     outside, inside = "at the top level", "in text_config"
     given, read = (outside, inside) if config.get(key) else (inside, outside)
-    return replace(fault, detail=f"{key} is true only {given}, and the model's class reads it {read}: set it there")
+    detail = f"{key} is true only {given}, and the model's class reads it {read}"
+    return replace(fault, detail=detail, advice=f'In config.json, set `"{key}": true` {read}.')
 
 
 def name_mlx(m: Builder, shapes: list[Shape]) -> None:
