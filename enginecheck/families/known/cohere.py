@@ -32,4 +32,6 @@ BASE = (
     | {"tie_word_embeddings": True}
 )
 
-FAMILY = Family(forward, BASE | {"rope_theta": 500000.0, "use_qk_norm": False}, norms=Norms("layer", "layer_norm_eps"))
+FAMILY = Family(
+    forward, defaults=BASE | {"rope_theta": 500000.0, "use_qk_norm": False}, norms=Norms("layer", "layer_norm_eps")
+)

@@ -17,7 +17,7 @@ def forward(m: Builder) -> TracedTensor:
 
 FAMILY = Family(
     forward,
-    glm.FAMILY.defaults,
+    defaults=glm.FAMILY.defaults,
     gguf=Gguf(
         draft_blocks=True,
         names={"post_self_attn_layernorm": "post_attention_norm", "post_mlp_layernorm": "post_ffw_norm"},

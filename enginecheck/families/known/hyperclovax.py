@@ -26,4 +26,4 @@ def forward(m: Builder) -> TracedTensor:
     return head(m, norm(m, x, "norm"), scale=c.number("logits_scaling"))
 
 
-FAMILY = Family(forward, {**granite.FAMILY.defaults, "attention_multiplier": None, "use_post_norm": True})
+FAMILY = Family(forward, defaults={**granite.FAMILY.defaults, "attention_multiplier": None, "use_post_norm": True})

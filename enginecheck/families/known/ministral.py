@@ -16,4 +16,6 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     return attention(m, x, rope(m), window=window_if(m, kind == SLIDING))
 
 
-FAMILY = Family(decoder(mixer, gated_ffn), {**mistral.FAMILY.defaults, "layer_types": None}, classes=("Mistral",))
+FAMILY = Family(
+    decoder(mixer, gated_ffn), defaults={**mistral.FAMILY.defaults, "layer_types": None}, classes=("Mistral",)
+)

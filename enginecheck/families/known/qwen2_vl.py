@@ -34,7 +34,7 @@ _TEXT = {
 
 FAMILY = Wrapper(
     "qwen2_vl_text",
-    own=Family(decoder(mixer, gated_ffn), _TEXT),
+    own=Family(decoder(mixer, gated_ffn), defaults=_TEXT),
     bodies=("model.", *LANGUAGE_MODEL, "model.model."),
     more_heads=(),
     heads=("lm_head",),

@@ -26,7 +26,7 @@ _TEXT = llama.BASE | {
 
 FAMILY = Wrapper(
     "qwen3_vl_text",
-    own=Family(decoder(mixer, gated_ffn), _TEXT),
+    own=Family(decoder(mixer, gated_ffn), defaults=_TEXT),
     bodies=LANGUAGE_MODEL,
     more_bodies=("model.model.language_model.",),
     heads=("lm_head",),
