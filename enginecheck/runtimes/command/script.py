@@ -13,10 +13,6 @@ WILL_NOT_LOAD = 3  # the command's exit status, with the engine's error as its l
 _options: dict[str, Any] = {}
 
 
-class Refused(Exception):
-    """The engine will not load the checkpoint."""
-
-
 def start(options: dict[str, Any]) -> dict[str, str]:
     _options.update(options)
     return {"version": "", "device": "an unstated device", "precision": "float32"}
@@ -36,7 +32,7 @@ def run(checkpoint: str, ids: list[int], prefix: int) -> dict[str, Any]:
     except OSError as error:
         raise ChildProcessError(f"{_options['command'][0]} cannot be started: {error.strerror}") from None
     if status == WILL_NOT_LOAD:
-        raise Refused(log.read_bytes()[before:].decode(errors="replace").strip().rpartition("\n")[2])
+        raise SystemExit(log.read_bytes()[before:].decode(errors="replace").strip().rpartition("\n")[2])
     if status:
         raise ChildProcessError(f"the command ended with status {status}")
     try:

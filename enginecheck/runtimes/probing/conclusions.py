@@ -34,7 +34,10 @@ class Probe:
 
     def __init__(self, engine: EngineProcess, subject: Subject) -> None:
         self.findings, self._engine, self._subject = Findings(), engine, subject
-        self.trial = first = Trial(engine, subject)
+        first = Trial(engine, subject)
+        if not first.seen and (wider := subject.with_real_heads()) and (again := Trial(engine, wider)).seen:
+            first, self._subject = again, wider
+        self.trial = first
         self._name = f"{engine.runner.name} {first.answer.version}".strip()
         if first.agrees():
             self._accept(first)

@@ -36,7 +36,7 @@ class Interpreted(Subject):
     reference = "the reference interpreter"
 
     def __init__(self, source: Examined, scratch: Path, tokenizer: bool, keep: Sequence[str] = ()) -> None:
-        self.scratch, self._source, self._tokenizer = scratch, source, tokenizer
+        self.scratch, self._source, self._tokenizer, self._keep = scratch, source, tokenizer, keep
         # One token would leave nothing to decode.
         longer = replace(source, options=replace(source.options, context=2)) if source.options.context == 1 else source
         twin = write_twin(longer, self.new_folder(), keep=keep, tokenizer=tokenizer)
@@ -56,7 +56,7 @@ class Interpreted(Subject):
 
     def keeping(self, keys: Sequence[str]) -> Self | None:
         with suppress(NoTwin):
-            return type(self)(self._source, self.scratch, self._tokenizer, keys)
+            return type(self)(self._source, self.scratch, self._tokenizer, [*self._keep, *keys])
         return None
 
     def _edited(self, edits: Sequence[Edit]) -> Graph | None:

@@ -42,7 +42,7 @@ class NewFamily(Subject):
     tracing_cost = 1.0
 
     def __init__(self, source: Examined, scratch: Path, process: EngineProcess, keep: Sequence[str] = ()) -> None:
-        self.scratch, self._source, self._process = scratch, source, process
+        self.scratch, self._source, self._process, self._keep = scratch, source, process, keep
         self.reference = f"transformers {process.ask()['version']}"
         self.real = _plain(source)
         numbers = {path[-1]: value for path, value in leaves(self.real) if type(value) is int}
@@ -100,7 +100,7 @@ class NewFamily(Subject):
 
     def keeping(self, keys: Sequence[str]) -> Self | None:
         with suppress(NoTwin):
-            return type(self)(self._source, self.scratch, self._process, keys)
+            return type(self)(self._source, self.scratch, self._process, [*self._keep, *keys])
         return None
 
     def _answer(self, feed: Feed, edits: Sequence[Edit]) -> Answer:

@@ -1,6 +1,7 @@
 """What a probe runs: a twin together with the reference that says what its logits should be."""
 
 import json
+import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
@@ -27,6 +28,7 @@ from enginecheck.writer.drafts import REMOVE
 
 UNVERIFIED = "probe.unverified"
 
+_HEADS = re.compile(r"heads?$|head_count")
 _PAST = 16  # tokens that a long input has beyond the last threshold
 # What a long input may cost: tokens × parameters, and attention scores. Each is some seconds of one core.
 _MOST_PRODUCTS, _MOST_SCORES = 3e10, 3e8
@@ -70,7 +72,7 @@ class Subject(ABC):
 
     @abstractmethod
     def keeping(self, keys: Sequence[str]) -> "Subject | None":
-        """Another twin, with the real values of these keys."""
+        """Another twin, with the real values of these keys too. None if there is none."""
 
     def switches(self) -> Collection[int]:
         """The twin's lengths beyond which rope changes for all positions."""
@@ -117,6 +119,11 @@ class Subject(ABC):
     def new_folder(self) -> Path:
         """A path that is still free."""
         return Path(tempfile.mkdtemp(dir=self.scratch), "twin")
+
+    def with_real_heads(self) -> "Subject | None":
+        """For an engine that infers the number of heads from the depth. None if it is real already, or too large."""
+        heads = [".".join(path) for path in self.changed if _HEADS.search(path[-1])]
+        return self.keeping(heads) if heads else None
 
     def unshrunk(self, paths: Collection[KeyPath] = ()) -> "Subject | None":
         """A twin with the real lengths and `paths`, and with ids as long as they need if that is quick.

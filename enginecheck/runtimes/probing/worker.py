@@ -40,11 +40,12 @@ def answer(script: dict[str, Any], facts: dict[str, str], job: dict[str, Any]) -
             result = script["run"](model, job["ids"], job["prefix"])
         finally:
             script.get("unload", id)(model)
-    except CRASHES:
-        raise
+    except CRASHES as error:
+        sys.exit(f"{type(error).__name__}: {error}")
     except (Exception, SystemExit) as error:  # some engines exit where they should raise
         traceback.print_exc()
-        return {**facts, "stage": stage, "error": f"{type(error).__name__}: {error}"}
+        said = str(error) if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
+        return {**facts, "stage": stage, "error": said}
     arrays: dict[str, Any] = {key: np.asarray(result.pop(key), "f4") for key in ("logits", "decoded") if key in result}
     np.savez(job["logits"], ids=job["ids"], **arrays)
     return {**facts, **result}
