@@ -10,6 +10,7 @@ import click
 
 from enginecheck.checks.batch import described
 from enginecheck.cli.defaults import DefaultsError
+from enginecheck.cli.numbers import Integer
 from enginecheck.cli.output import OutputError, complain, show, width, write
 from enginecheck.families.config import MOST
 from enginecheck.lowering import TargetError
@@ -24,11 +25,11 @@ from enginecheck.refusals.report import SCHEMA
 Arguments = ParamSpec("Arguments")
 
 SOURCE_HELP = "A file, folder, hub id, URL or ollama:// name."
-COUNT = click.IntRange(min=1)
+COUNT = Integer(min=1)
 
 source_argument = click.argument("source", help=SOURCE_HELP)
 context_option = click.option(
-    "--context", type=click.IntRange(1, MOST), metavar="N", help="Tokens; by default the model's own limit."
+    "--context", type=Integer(1, MOST), metavar="N", help="Tokens; by default the model's own limit."
 )
 config_option = click.option("--config", metavar="FILE", help="A config.json in place of the checkpoint's.")
 ignore_option = click.option(

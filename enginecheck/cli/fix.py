@@ -11,6 +11,7 @@ import click
 
 from enginecheck.cli import common
 from enginecheck.cli.defaults import with_defaults
+from enginecheck.cli.numbers import Integer, Number
 from enginecheck.cli.output import complain, show, width, write
 from enginecheck.cli.progress import Meter
 from enginecheck.lowering import TargetError
@@ -31,7 +32,7 @@ _BAR = 30
 @click.option("--target", "-t", metavar="NAME", help="A shipped target or a TOML file.")
 @click.option(
     "--context",
-    type=click.IntRange(1, 1 << 31),
+    type=Integer(1, 1 << 31),
     metavar="N",
     help="Record N tokens as the limit, and drop a longer window.",
 )
@@ -43,8 +44,8 @@ _BAR = 30
 @click.option("--text-file", metavar="FILE", help="Measure the loss on this text.")
 @click.option("--max-kl", type=float, metavar="NATS", help="Write nothing if the loss is greater.")
 @click.option("--distill", metavar="FILE", help="Train against the original on this text.")
-@click.option("--steps", type=click.IntRange(min=0), metavar="N", help="Steps of training.")
-@click.option("--minutes", type=click.FloatRange(min=0), default=20, metavar="N", help="The most time for distilling.")
+@click.option("--steps", type=Integer(min=0), metavar="N", help="Steps of training.")
+@click.option("--minutes", type=Number(min=0), default=20, metavar="N", help="The most time for distilling.")
 @click.option("--force", is_flag=True, help="Replace an output that exists.")
 @click.option("--dry-run", is_flag=True, help="List the rewrites, and write nothing.")
 @common.text_or_json_option

@@ -10,6 +10,7 @@ from enginecheck.checks.loading import load
 from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
 from enginecheck.cli.defaults import with_defaults
+from enginecheck.cli.numbers import Integer
 from enginecheck.cli.output import complain, is_terminal, show, width, write
 from enginecheck.cli.progress import Meter
 from enginecheck.refusals.formats.page import Page, Span
@@ -28,11 +29,11 @@ _UNESCAPED = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 @click.command()
 @common.source_argument
 @click.argument("prompt", metavar="INPUT", help="The prompt (- is standard input), or an image file.")
-@click.option("--max-tokens", type=click.IntRange(min=0), default=256, metavar="N", help="The most tokens to generate.")
+@click.option("--max-tokens", type=Integer(min=0), default=256, metavar="N", help="The most tokens to generate.")
 @click.option("--temperature", default=0.0, metavar="T", help="0 always takes the likeliest token.")
-@click.option("--top-k", type=int, metavar="K", help="Sample among the K likeliest tokens.")
+@click.option("--top-k", type=Integer(), metavar="K", help="Sample among the K likeliest tokens.")
 @click.option("--top-p", type=float, metavar="P", help="Sample among the likeliest that sum to P.")
-@click.option("--seed", type=int, metavar="N", help="Makes sampling repeatable.")
+@click.option("--seed", type=Integer(), metavar="N", help="Makes sampling repeatable.")
 @click.option("--system", metavar="TEXT", help="A system message before the prompt.")
 @click.option("--raw", is_flag=True, help="Continue the prompt, without the chat template.")
 @click.option("--top", type=common.COUNT, default=5, metavar="N", help="The classes to list for an image.")

@@ -146,6 +146,17 @@ def test_wrong_usage(cli, arguments, message):
     assert message in result.err
 
 
+def test_numbers_on_the_command_line(cli):
+    assert cli(LLAMA, "--context", "8.0", "--format", "json").json["model"]["context"] == 8
+    for arguments, message in [
+        ((LLAMA, "--context", "8.5"), "'8.5' is not a valid integer."),
+        ((LLAMA, "--jobs", "0"), "0 is not in the range x>=1"),
+        (("fix", LLAMA, "--dry-run", "--minutes", "nan"), "'nan' is not a valid number."),
+    ]:
+        result = cli(*arguments)
+        assert (result.code, message in result.err) == (2, True)
+
+
 def test_version_and_a_mistyped_command(cli):
     assert cli("--version")[:2] == (0, f"enginecheck {__version__}\n")
     assert "did you mean `enginecheck inspect`" in cli("inspct", LLAMA).err
