@@ -30,6 +30,10 @@ def judge(examined: Examined, target: Target) -> Report:
     if examined.plan and not memory and (limit := examined.memory_limit(target)):
         why = f"its memory cannot be estimated, so it cannot be held to the limit of {in_bytes(limit)}"
         found.refuse(Program(why, code="limit.memory-unknown"))
+    asked = examined.options
+    if (asked.sessions, asked.tensor_parallel, asked.kv_dtype, asked.gpu) != (1, 1, None, None):
+        why = "its memory is known only for one session on one device, with the default cache"
+        found.refuse(Program(why, code="limit.memory-unknown"))
     found.extend(findings_on(runtime))
     out = "fixed.gguf" if examined.checkpoint.container == "gguf" else "fixed"
     named = _other_sources(examined)

@@ -41,6 +41,10 @@ def check(
     deep: bool = False,
     *,
     memory: int | str | None = None,
+    sessions: int = 1,
+    tensor_parallel: int = 1,
+    kv_dtype: str | None = None,
+    gpu: str | float | None = None,
     config_only: bool = False,
     base: Source | None = None,
     adapter: Source | None = None,
@@ -49,7 +53,9 @@ def check(
     """Whether `target` computes the model in `source`, and if not, every reason.
 
     With a `base`, the source is a fine-tune of that model, and is refused for any drift from it. A LoRA
-    `adapter` is checked against the source, which is its base.
+    `adapter` is checked against the source, which is its base. `memory` is that of each of the
+    `tensor_parallel` devices, which must hold `sessions` sessions of the whole context. `kv_dtype` is the cache's
+    type, by the engine's own name. `gpu` is a name such as "H100", or a compute capability such as 9.0.
     Raises CheckpointError for what is no readable checkpoint, and TargetError for what is no valid target.
     """
     allowed = load_target(target)
@@ -60,6 +66,10 @@ def check(
         deep=deep,
         config_only=config_only,
         memory=memory,
+        sessions=sessions,
+        tensor_parallel=tensor_parallel,
+        kv_dtype=kv_dtype,
+        gpu=gpu,
         base=base,
         adapter=adapter,
         progress=progress,

@@ -1,7 +1,7 @@
 """`enginecheck SOURCE...`: the verdict."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import click
@@ -10,8 +10,11 @@ from enginecheck.checks.batch import check_many
 from enginecheck.cli import COMMANDS, common, executors, reporting
 from enginecheck.cli.common import UsageError
 from enginecheck.cli.defaults import Defaults, with_defaults
+from enginecheck.cli.numbers import Integer
 from enginecheck.cli.output import complain, write
 from enginecheck.cli.progress import Meter
+from enginecheck.examine.devices import parse_gpu, parse_kv_dtype
+from enginecheck.families.config import MOST
 from enginecheck.loader import expand_source
 from enginecheck.loader.sources.locating import Located
 from enginecheck.lowering import Target, load_target
@@ -47,7 +50,11 @@ class _DefaultCommand(click.Command):
 @click.option("--deep/--no-deep", default=None, help="Also read every weight, and the tokenizer.")
 @click.option("--base", metavar="MODEL", help="The model that it was made from, to compare with.")
 @click.option("--adapter", metavar="DIR", help="A LoRA adapter to check against it.")
-@click.option("--memory", metavar="SIZE", help="Refuse what needs more, such as 24GiB.")
+@click.option("--memory", metavar="SIZE", help="Of each device, such as 24GiB. Refuse what needs more.")
+@click.option("--sessions", type=Integer(1, MOST), metavar="N", help="Sessions at once, each of the whole context.")
+@click.option("--tensor-parallel", type=Integer(1, MOST), metavar="N", help="Devices that share the model.")
+@click.option("--kv-dtype", metavar="TYPE", help="The cache's type, such as fp8 or q8_0.")
+@click.option("--gpu", metavar="NAME", help="A name or a capability, such as H100 or 9.0.")
 @click.option("--strict/--no-strict", default=None, help="Exit with 1 on a warning too.")
 @common.ignore_option
 @click.option("--jobs", "-j", type=common.COUNT, metavar="N", help="Sources at a time.")
@@ -67,6 +74,10 @@ def check(
     base: str | None,
     adapter: str | None,
     memory: str | None,
+    sessions: int | None,
+    tensor_parallel: int | None,
+    kv_dtype: str | None,
+    gpu: str | None,
     strict: bool | None,
     ignore: Sequence[str],
     jobs: int | None,
@@ -91,7 +102,11 @@ def check(
         config=config,
         config_only=config_only,
         deep=deep,
-        memory=_size(memory),
+        memory=_parsed("--memory", parse_size, memory),
+        sessions=sessions,
+        tensor_parallel=tensor_parallel,
+        kv_dtype=_parsed("--kv-dtype", parse_kv_dtype, kv_dtype),
+        gpu=_parsed("--gpu", lambda name: parse_gpu(name).name, gpu),
         strict=strict,
         ignore=ignore,
         jobs=jobs,
@@ -108,11 +123,11 @@ def check(
     return outcome.exit_code
 
 
-def _size(memory: str | None) -> int | None:
+def _parsed(flag: str, parse: Callable[[str], object], value: str | None) -> object:
     try:
-        return None if memory is None else parse_size(memory)
+        return None if value is None else parse(value)
     except ValueError as error:
-        raise UsageError(f"--memory: {error}") from None
+        raise UsageError(f"{flag}: {error}") from None
 
 
 def _targets(names: Sequence[str]) -> list[Target]:
@@ -154,6 +169,10 @@ def _reports(
             chosen.ignore,
             chosen.deep,
             memory=chosen.memory,
+            sessions=chosen.sessions,
+            tensor_parallel=chosen.tensor_parallel,
+            kv_dtype=chosen.kv_dtype,
+            gpu=chosen.gpu,
             config_only=chosen.config_only,
             base=base and for_worker(base),
             adapter=adapter and for_worker(adapter),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from enginecheck.examine.devices import parse_gpu, parse_kv_dtype
 from enginecheck.families.config import MOST
 from enginecheck.lowering.strict_toml import checked_table, read_toml
 from enginecheck.lowering.target import shipped
@@ -25,6 +26,10 @@ class Defaults(NamedTuple):
     config_only: bool = False
     deep: bool = False
     memory: int | str | None = None
+    sessions: int = 1
+    tensor_parallel: int = 1
+    kv_dtype: str | None = None
+    gpu: str | float | None = None
     strict: bool = False
     ignore: Sequence[str] = ()
     jobs: int = 1
@@ -48,6 +53,10 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "config-only": _BOOLEAN,
     "deep": _BOOLEAN,
     "memory": (lambda value: type(value) in (int, str), 'a size such as "24GiB"'),
+    "sessions": _COUNT,
+    "tensor-parallel": _COUNT,
+    "kv-dtype": (parse_kv_dtype, 'a type such as "fp8"'),
+    "gpu": (parse_gpu, 'a name such as "H100", or a capability such as 9.0'),
     "strict": _BOOLEAN,
     "ignore": (_is_names, "a list of strings"),
     "jobs": _COUNT,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from enginecheck.examine.devices import parse_gpu, parse_kv_dtype
 from enginecheck.examine.waivers import Waivers
 from enginecheck.families.config import MOST
 from enginecheck.loader import Progress
@@ -27,13 +28,23 @@ class Options:
     deep: bool = False
     config_only: bool = False
     memory: int | str | None = None
+    sessions: int = 1
+    tensor_parallel: int = 1
+    kv_dtype: str | None = None
+    gpu: str | float | None = None
     base: Source | None = None
     adapter: Source | None = None
     progress: Progress | None = None
 
     def __post_init__(self) -> None:
-        if self.context is not None and (type(self.context) is not int or not 1 <= self.context <= MOST):
-            raise ValueError(f"context must be a whole number above 0, not {self.context!r}")
+        for name in ("context", "sessions", "tensor_parallel"):
+            value = getattr(self, name)
+            if (value is not None or name != "context") and (type(value) is not int or not 1 <= value <= MOST):
+                raise ValueError(f"{name} must be a whole number above 0, not {value!r}")
+        if self.kv_dtype is not None:
+            object.__setattr__(self, "kv_dtype", parse_kv_dtype(self.kv_dtype))
+        if self.gpu is not None:
+            parse_gpu(self.gpu)
         if self.config_only and self.deep:
             raise ValueError("a deep check reads the weights, which a check of the config alone does not have")
         object.__setattr__(self, "ignore", self.waivers.patterns)  # an iterator can be read only once
