@@ -106,10 +106,11 @@ class EngineProcess:
         self._wait_for(answer)
         return dict(json.loads(answer.read_bytes()))
 
-    def run(self, checkpoint: str | os.PathLike[str], ids: Sequence[int], prefix: int) -> Answer:
+    def run(self, checkpoint: str | os.PathLike[str], ids: Sequence[int], prefix: int, context: int = 0) -> Answer:
         """The engine's logits for `ids`, in one pass and with ids[prefix:] decoded singly. Raises EngineError."""
         logits = self._folder / "logits.npz"
-        facts = self.ask(checkpoint=Path(checkpoint), ids=list(map(int, ids)), prefix=prefix, logits=logits)
+        ids, length = list(map(int, ids)), max(context, len(ids))
+        facts = self.ask(checkpoint=Path(checkpoint), ids=ids, prefix=prefix, length=length, logits=logits)
         found = Answer(*(str(facts.get(key, "")) for key in ("version", "device", "precision")))
         if "error" in facts:
             return found._replace(stage=facts["stage"], error=facts["error"])

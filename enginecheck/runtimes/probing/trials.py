@@ -20,7 +20,7 @@ class Trial:
         self.engine, self.subject = engine, subject
         self.seen: dict[Feed, Logits] = {}
         for feed in subject.feeds():
-            self.answer = answer = engine.run(path or subject.path, feed.ids, feed.prefix or 1)
+            self.answer = answer = engine.run(path or subject.path, feed.ids, feed.prefix or 1, len(subject.ids))
             if answer.logits is None:
                 self.seen.clear()
                 break

@@ -3,7 +3,7 @@
 SCRIPT defines these functions:
 
     start(options) -> facts             import or start the engine. An exception means that it is absent or broken
-    load(checkpoint, length) -> model   `length` is the number of ids to come
+    load(checkpoint, length) -> model   `length` is the context to load it for
     run(model, ids, prefix) -> result   `logits` for the last so many ids, and `decoded` for ids[prefix:], fed singly
     unload(model)                       optional
 
@@ -34,7 +34,7 @@ def answer(script: dict[str, Any], facts: dict[str, str], job: dict[str, Any]) -
         return {**facts, **(script[job["call"]](**job["arguments"]) if "call" in job else {})}
     stage = "load"
     try:
-        model = script["load"](job["checkpoint"], len(job["ids"]))
+        model = script["load"](job["checkpoint"], job["length"])
         stage = "run"
         try:
             result = script["run"](model, job["ids"], job["prefix"])
@@ -45,7 +45,7 @@ def answer(script: dict[str, Any], facts: dict[str, str], job: dict[str, Any]) -
     except (Exception, SystemExit) as error:  # some engines exit where they should raise
         traceback.print_exc()
         said = str(error) if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
-        return {**facts, "stage": stage, "error": said}
+        return {**facts, "stage": stage, "error": said.removeprefix("RuntimeError: ")}
     arrays: dict[str, Any] = {key: np.asarray(result.pop(key), "f4") for key in ("logits", "decoded") if key in result}
     np.savez(job["logits"], ids=job["ids"], **arrays)
     return {**facts, **result}
