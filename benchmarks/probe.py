@@ -30,7 +30,9 @@ def resident(pid: int) -> int:
     """The bytes of a process and of its descendants."""
     with suppress(OSError, IndexError):  # it has just ended
         own = int(Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0]) << 10
-        children = [child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
+        children = [
+            child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()
+        ]
         return own + sum(resident(int(child)) for child in children)
     return 0
 
