@@ -14,6 +14,7 @@ from enginecheck.runtimes.probing.edits import (
     Edit,
     in_words,
     leaves,
+    setting,
     value_at,
 )
 from enginecheck.runtimes.probing.experiments import Guess, find_cause
@@ -137,6 +138,8 @@ class Probe:
             remedy = working_respelling(trial, tuple(harmful))
             for edit in harmful:
                 self._blame(edit, remedy)
+        elif absent := self._absent_key(trial):
+            self._blame(Edit(absent.path), f"{added({absent.path: absent.value})} With that, the twin agrees.")
         elif key := self._stray_key(trial):
             why = f"{self._name} acts on {key}, which {trial.subject.reference} does not read for this model"
             self.findings.refuse(Program(why, code="probe.stray-key", key=key))
@@ -148,6 +151,18 @@ class Probe:
             how = f"are off by {error:.2g} of their spread" if np.isfinite(error) else "are not finite"
             why = f"{self._name} computes another model: its logits {how}, and no change of a key reproduces them"
             self.findings.refuse(_from_length(Program(why, code="probe.unexplained"), length))
+
+    def _absent_key(self, trial: Trial) -> Edit | None:
+        """A key that the config leaves out, and with whose default, stated, the engine agrees."""
+        subject, plain = trial.subject, trial.subject.program(())
+
+        def mends(edits: Sequence[Edit]) -> bool:
+            return Trial(self._engine, subject, subject.variant(edits)).agrees()
+
+        defaults = [setting(*each) for each in subject.defaults().items() if each[1] is not None]
+        absent = [each for each in defaults if value_at(subject.config, each.path) is REMOVE]
+        absent = [each for each in absent if subject.program([each]) == plain]
+        return next((each for each in absent if mends([each])), None) if absent and mends(absent) else None
 
     def _stray_key(self, trial: Trial) -> str | None:
         """A key that is nothing to the reference, and without which the engine agrees."""

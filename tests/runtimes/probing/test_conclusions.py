@@ -32,7 +32,7 @@ class Misreading:
     def ask(self):
         return {"version": "1.0", "device": "cpu", "precision": self.precision}
 
-    def run(self, checkpoint, ids, prefix):
+    def run(self, checkpoint, ids, prefix, context=0):
         config = None
         if Path(checkpoint).is_dir():
             config = json.loads(Path(checkpoint, "config.json").read_bytes())
