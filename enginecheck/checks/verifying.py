@@ -1,7 +1,8 @@
-"""The three comparisons of `verify`."""
+"""`verify`: run a model, and compare it with the interpreter, another checkpoint, a file of logits or a server."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -9,23 +10,29 @@ import numpy as np
 from enginecheck.checks.judging import judge
 from enginecheck.compare.checkpoints import faults
 from enginecheck.compare.dumps import Dump, read_dump
+from enginecheck.compare.endpoint.checking import verify_server
+from enginecheck.compare.endpoint.four_bits import FourBitWeights
+from enginecheck.compare.endpoint.server import Server
 from enginecheck.compare.metrics import divergence, relative_error
 from enginecheck.compare.runs import Run, interpreted, on_engine
 from enginecheck.compare.sample import TEXT
 from enginecheck.compare.tokenizers import Text
+from enginecheck.engine.engine import Engine
 from enginecheck.examine.examined import Examined
 from enginecheck.examine.headers import examine
 from enginecheck.examine.options import ConfigLike, Options, Source
+from enginecheck.examine.waivers import Waivers
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.types import FLOATS
+from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan, load_target
 from enginecheck.refusals import Findings, Refused, Report
-from enginecheck.refusals.verification import UnitError, Verification
+from enginecheck.refusals.verification import MAX_KL, UnitError, Verification
+from enginecheck.text.codec import Codec
 from enginecheck.text.errors import TextError
 
-MAX_KL = 0.01  # for two computations of the same weights: int8 activations stay well below it
-# The error in the stream at which a unit counts as divergent: between float32 computations, and where one side rounds.
-_EXACT, _ROUNDED = 1e-3, 0.05
+# A unit diverges at this relative error of the residual stream: with float weights, and in any other case.
+_FLOAT_TOLERANCE, _QUANTISED_TOLERANCE = 1e-3, 0.05
 
 
 def verify(
@@ -42,62 +49,120 @@ def verify(
     config: ConfigLike = None,
     ignore: Iterable[str] = (),
     progress: Progress | None = None,
+    endpoint: str | None = None,
+    model: str | None = None,
+    api_key_env: str | None = None,
+    timeout: float = 300.0,
 ) -> Verification:
     """Run the engine beside the reference interpreter, on the first `tokens` of `text` or of a built-in one.
 
     With `against`, the interpreter runs that checkpoint as the reference, and `source` as the one tested. With
     `logits`, it is the reference for a file of ids and logits. `max_kl` is 0.01, or with `against` unlimited.
-    Raises Refused if a model cannot be run, and ValueError for a bad file or argument.
+
+    With `endpoint`, the base URL of an OpenAI-compatible server, the engine is the reference for the served `model`,
+    and `text` is one more prompt. `max_kl` is then by default what rounding this checkpoint to 4 bits explains. The key
+    is read from the variable `api_key_env`, or OPENAI_API_KEY, and each request may take `timeout` seconds.
+
+    Raises Refused if a model cannot be run, EndpointError if the server fails, and ValueError for bad input.
     """
     if logits is not None and (against is not None or text is not None):
         raise ValueError("a file of logits has its own ids, and goes with neither a text nor another checkpoint")
+    if endpoint is not None and (against is not None or logits is not None):
+        raise ValueError("an endpoint goes with neither a file of logits nor another checkpoint")
+    if endpoint is None and (model is not None or api_key_env is not None):
+        raise ValueError("a served model's name and a key's variable need an endpoint")
     if type(tokens) is not int or tokens < 1 or not (max_kl is None or 0 <= max_kl < math.inf):
         raise ValueError(f"tokens must be above 0 and max_kl at least 0, not {tokens!r} and {max_kl!r}")
     options, findings = Options(context=context, config=config, ignore=ignore, progress=progress), Findings()
+    if endpoint is not None:
+        server = Server(endpoint, model, api_key_env, timeout)  # first, so that a wrong URL costs no download
+        return _verify_endpoint(server, examine(source, options), options, text, tokens, max_kl, backend, threads)
     dump = None if logits is None else read_dump(logits)
     tested = examine(source, options)
     reference = tested if against is None else examine(against, replace(options, config=None))
-    on_the_engine = against is None and dump is None
+    uses_engine = against is None and dump is None
     reports = {each: judge(each, load_target("builtin")) for each in dict.fromkeys((tested, reference))}
-    plans = [_runnable(each, reports[each], on_the_engine) for each in (tested, reference)]
-    vocabulary, room = min(plan.graph.output.size() for plan in plans), min(plan.context or 1 for plan in plans)
-    ids = dump.ids if dump else _ids((tested, reference), text, min(tokens, room), vocabulary, findings)
-    if len(ids) > room or not 0 <= min(ids) <= max(ids) < vocabulary:
-        raise ValueError(f"there may be up to {room:,} ids, each from 0 to {vocabulary - 1}")
+    plans = [_runnable_plan(each, reports[each], uses_engine) for each in (tested, reference)]
+    vocabulary, max_ids = min(plan.graph.output.size() for plan in plans), min(plan.context or 1 for plan in plans)
+    ids = dump.ids if dump else _input_ids((tested, reference), text, min(tokens, max_ids), vocabulary, findings)
+    if len(ids) > max_ids or not 0 <= min(ids) <= max(ids) < vocabulary:
+        raise ValueError(f"there may be up to {max_ids:,} ids, each from 0 to {vocabulary - 1}")
     if dump and dump.logits.shape[1] != vocabulary:
         raise ValueError(f"the logits have {dump.logits.shape[1]:,} columns, and the vocabulary {vocabulary:,}")
 
     want = interpreted(reference, plans[1], ids, progress)
     if dump:
-        got, units = Run(str(logits), dump.logits, ()), list(_dumped_layers(dump, plans[1], want))
+        got, units = Run(str(logits), dump.logits, ()), list(_layer_errors(dump, plans[1], want))
     else:
-        if on_the_engine:
+        if uses_engine:
             got = on_engine(tested, plans[0], reports[tested], ids, backend, threads)
         else:
             got = interpreted(tested, plans[0], ids, progress)._replace(name=tested.source)
             want = want._replace(name=reference.source)
-        units = list(_units(plans, got, want))
+        units = list(_unit_errors(plans, got, want))
     figures = divergence(want.logits[-len(got.logits) :, :vocabulary], got.logits[:, :vocabulary])
-    exact = not dump and all(set(each.model().formats) <= set(FLOATS) for each in (tested, reference))
-    ends = [*units, UnitError(None, plans[1].steps[-1].unit.describe(), figures.relative_error)] if units else []
-    first = next((each for each in ends if each.error > (_EXACT if exact else _ROUNDED)), None)
+    all_floats = not dump and all(set(each.model().formats) <= set(FLOATS) for each in (tested, reference))
+    if units:  # the head's error is that of the logits
+        units.append(UnitError(None, plans[1].steps[-1].unit.describe(), figures.relative_error))
+    tolerance = _FLOAT_TOLERANCE if all_floats else _QUANTISED_TOLERANCE
+    first = next((each for each in units if each.error > tolerance), None)
     max_kl = MAX_KL if max_kl is None and against is None else max_kl
-    sides = tested.source, got.name, want.name, len(got.logits)
-    return Verification(*sides, *figures, max_kl, tuple(ends), first, tuple(findings.notes))
+    compared = tested.source, got.name, want.name, len(got.logits)
+    return Verification(*compared, *figures, max_kl, tuple(units), first, tuple(findings.notes))
 
 
-def _runnable(examined: Examined, report: Report, on_the_engine: bool) -> Plan:
-    """The interpreter needs no unit, but every weight and the whole program."""
-    if not examined.plan or faults(examined) or any(on_the_engine or each.kind == "Format" for each in report.refusals):
+def _verify_endpoint(
+    server: Server,
+    examined: Examined,
+    options: Options,
+    text: str | None,
+    tokens: int,
+    max_kl: float | None,
+    backend: str,
+    threads: int | None,
+) -> Verification:
+    report = judge(examined, load_target("builtin"))
+    plan, checkpoint = _runnable_plan(examined, report, True), examined.checkpoint
+    codec = Codec(checkpoint)
+    if text is not None:
+        if not text.strip():
+            raise TextError("the text is empty")
+        count = min(tokens, (plan.context or 1) // 2)
+        text = codec.decode(codec.encode_start(text, count), skip_special=True).rstrip("\ufffd")
+
+    def start(weights: Weights) -> Engine:
+        with closing(weights):
+            return Engine(plan, weights, report, lambda: codec, backend, threads)
+
+    with start(Weights(checkpoint, options.progress)) as engine:
+        return verify_server(
+            server,
+            examined.source,
+            plan,
+            engine,
+            lambda: start(FourBitWeights(checkpoint, plan)),
+            text=text,
+            max_kl=max_kl,
+            waived=Waivers(options.ignore or ()).patterns,
+            progress=options.progress,
+        )
+
+
+def _runnable_plan(examined: Examined, report: Report, uses_engine: bool) -> Plan:
+    """Raises Refused unless the model can run. The interpreter also runs what the engine has no unit for."""
+    if not examined.plan or faults(examined) or any(uses_engine or each.kind == "Format" for each in report.refusals):
         raise Refused(report)
     if not examined.traced.generates:
         raise ValueError(f"{examined.source} is a vision model, and verify runs language models")
     return examined.plan
 
 
-def _ids(sides: Sequence[Examined], text: str | None, count: int, vocabulary: int, findings: Findings) -> list[int]:
-    for side in sides:
-        if codec := Text.of(side.checkpoint).codec:
+def _input_ids(
+    models: Sequence[Examined], text: str | None, count: int, vocabulary: int, findings: Findings
+) -> list[int]:
+    """The text in the first usable tokenizer, or else seeded random ids."""
+    for model in models:
+        if codec := Text.of(model.checkpoint).codec:
             ids = codec.encode_start(TEXT if text is None else text, count)
             if text is not None and not ids:
                 raise TextError("the text is empty")
@@ -105,22 +170,24 @@ def _ids(sides: Sequence[Examined], text: str | None, count: int, vocabulary: in
                 return ids
     if text is not None:
         raise TextError("there is no usable tokenizer to read the text with")
-    findings.note("verify.random-ids", "there is no usable tokenizer, so that the ids are random")
+    findings.note("verify.random-ids", "there is no usable tokenizer, so the ids are random")
     return [int(each) for each in np.random.default_rng(0).integers(vocabulary, size=count)]
 
 
-def _units(plans: Sequence[Plan], got: Run, want: Run) -> Iterator[UnitError]:
-    """For as long as the two programs have the same steps."""
+def _unit_errors(plans: Sequence[Plan], got: Run, want: Run) -> Iterator[UnitError]:
+    """The error of the residual stream after each unit, up to the first unit that the two plans do not share."""
     for ours, theirs, a, b in zip(plans[0].steps, plans[1].steps, got.stream, want.stream, strict=False):
         if (ours.layer, type(ours.unit), a.shape) != (theirs.layer, type(theirs.unit), b.shape):
             return
         yield UnitError(ours.layer, ours.unit.describe(), relative_error(b, a))
 
 
-def _dumped_layers(dump: Dump, plan: Plan, want: Run) -> Iterator[UnitError]:
-    ends = {step.layer: value for step, value in zip(plan.steps, want.stream, strict=False) if step.layer is not None}
+def _layer_errors(dump: Dump, plan: Plan, want: Run) -> Iterator[UnitError]:
+    """The error of each layer's output in a file of logits, if it has them."""
+    streams = zip(plan.steps, want.stream, strict=False)
+    outputs = {step.layer: value for step, value in streams if step.layer is not None}  # of each layer's last unit
     if dump.layers is not None:
-        if dump.layers.shape != (wanted := (len(ends), *want.stream[0].shape)):
+        if dump.layers.shape != (wanted := (len(outputs), *want.stream[0].shape)):
             raise ValueError(f"`layers` is {list(dump.layers.shape)}, and must be {list(wanted)}")
-        for (layer, value), theirs in zip(ends.items(), dump.layers, strict=True):
+        for (layer, value), theirs in zip(outputs.items(), dump.layers, strict=True):
             yield UnitError(layer, "the whole layer", relative_error(value, theirs))

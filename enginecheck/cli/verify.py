@@ -18,11 +18,24 @@ from enginecheck.refusals.formats.page import Page
 @common.source_argument
 @click.option("--against", metavar="OTHER", help="A checkpoint to take as the reference.")
 @click.option("--logits", metavar="FILE", help="Your engine's ids and logits: .npz or JSON.")
+@click.option("--endpoint", metavar="URL", help="A running OpenAI-compatible server to check, as http://host:8000/v1.")
+@click.option("--model", metavar="NAME", help="The served model, if the server has several.")
+@click.option("--api-key-env", metavar="NAME", help="The variable with the server's key; by default OPENAI_API_KEY.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    default=300.0,
+    metavar="SECONDS",
+    help="For each request to the server.",
+)
 @click.option("--text", metavar="TEXT", help="In place of the built-in text.")
 @click.option("--text-file", metavar="FILE", help="The same, from a UTF-8 file.")
 @click.option("--tokens", type=common.COUNT, default=256, metavar="N", help="The most tokens to take from the text.")
 @click.option(
-    "--max-kl", type=click.FloatRange(min=0), metavar="X", help="Fail beyond this; 0.01, or no limit with --against."
+    "--max-kl",
+    type=click.FloatRange(min=0),
+    metavar="X",
+    help="Fail beyond this: 0.01; no limit with --against; with --endpoint, what 4-bit rounding explains.",
 )
 @common.text_or_json_option
 @click.option("--backend", default="auto", metavar="NAME", help="The engine's backend.")
@@ -35,6 +48,10 @@ def verify(
     source: str,
     against: str | None,
     logits: str | None,
+    endpoint: str | None,
+    model: str | None,
+    api_key_env: str | None,
+    timeout: float,
     text: str | None,
     text_file: str | None,
     tokens: int,
@@ -46,9 +63,10 @@ def verify(
     config: str | None,
     ignore: Sequence[str],
 ) -> int:
-    """Run the engine beside the reference interpreter, or measure against another checkpoint or your own logits.
+    """Run the model, and compare it with the reference interpreter, another checkpoint, your logits or a server.
 
-    The exit code is 1 beyond --max-kl or if the model is refused, and 2 for any other failure.
+    The exit code is 1 beyond --max-kl, if the model is refused, or if a server differs or shows too little to tell.
+    It is 2 for any other failure.
     """
     with common.failing_in(format, {"source": common.without_secrets(source)}), Meter("Running") as meter:
         if text_file is not None:
@@ -66,6 +84,10 @@ def verify(
             config=config,
             ignore=ignore,
             progress=meter,
+            endpoint=endpoint,
+            model=model,
+            api_key_env=api_key_env,
+            timeout=timeout,
         )
     if format == "json":
         write(dumps(found.to_dict()))

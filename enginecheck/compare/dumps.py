@@ -1,4 +1,4 @@
-"""A file of token ids and of the logits that someone's own engine gave for them."""
+"""Reads the file of `verify --logits`: token ids, and the logits that another engine computed for them."""
 
 import json
 import os
@@ -16,7 +16,7 @@ _ID_NAMES = ("ids", "input_ids", "token_ids", "tokens")
 
 
 class Dump(NamedTuple):
-    """`logits` are for the last so many of the ids. `layers`, if there are any, hold each layer's output for all."""
+    """`logits` is [rows, vocabulary], for the last `rows` ids. `layers` is [layers, ids, hidden]: the hidden states."""
 
     ids: list[int]
     logits: NDArray[np.float32]
@@ -29,18 +29,18 @@ def read_dump(path: str | os.PathLike[str]) -> Dump:
         with open(path, "rb") as file:
             zipped = file.read(2) == b"PK"
             file.seek(0)
-            return _dump(np.load(file, allow_pickle=False) if zipped else json.load(file))
+            return _validated(np.load(file, allow_pickle=False) if zipped else json.load(file))
     except (json.JSONDecodeError, UnicodeError, RecursionError):
         raise ValueError(f"{without_secrets(path)} is neither an .npz file nor JSON") from None
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{without_secrets(path)}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _dump(table: object) -> Dump:
+def _validated(table: object) -> Dump:
     if not isinstance(table, Mapping) or "logits" not in table or not any(name in table for name in _ID_NAMES):
         raise ValueError("it must hold `ids` and `logits`")
-    ids = _without_batch(table[next(name for name in _ID_NAMES if name in table)], 1)
-    logits = np.atleast_2d(_without_batch(table["logits"], 2).astype(np.float32))
+    ids = _without_batch_axis(table[next(name for name in _ID_NAMES if name in table)], 1)
+    logits = np.atleast_2d(_without_batch_axis(table["logits"], 2).astype(np.float32))
     if ids.ndim != 1 or ids.dtype.kind not in "iu" or not len(ids):
         raise ValueError(f"the ids must be one list of whole numbers, not {ids.dtype} of {list(ids.shape)}")
     if logits.ndim != 2 or not 0 < len(logits) <= len(ids):
@@ -49,6 +49,6 @@ def _dump(table: object) -> Dump:
     return Dump(ids.tolist(), logits, layers[:, 0] if layers is not None and layers.shape[1:-2] == (1,) else layers)
 
 
-def _without_batch(value: Any, rank: int) -> NDArray[Any]:
+def _without_batch_axis(value: Any, rank: int) -> NDArray[Any]:
     array = np.asarray(value)
     return np.asarray(array[0]) if array.ndim == rank + 1 and len(array) == 1 else array

@@ -2,9 +2,34 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
-from enginecheck.refusals.report import SCHEMA, Notice
+from enginecheck.refusals.report import SCHEMA, CheckpointError, Notice
+
+MAX_KL = 0.01  # for two computations of the same weights: int8 activations stay well below it
+
+
+class EndpointError(CheckpointError):
+    """A server is absent, hangs, denies access or does not speak OpenAI's API: the served model cannot be read."""
+
+
+@dataclass(frozen=True)
+class ServerCheck:
+    """One check of a server. It is "unseen" where the server did not show enough, and "waived" if that was allowed."""
+
+    code: str
+    status: Literal["passed", "failed", "unseen", "waived"]
+    message: str
+
+
+@dataclass(frozen=True)
+class PromptDivergence:
+    """A server's mean KL divergence on one kind of prompts, and that of the checkpoint at 4 bits, if measured."""
+
+    prompts: str
+    positions: int
+    kl: float
+    kl_at_4_bits: float | None
 
 
 @dataclass(frozen=True)
@@ -18,7 +43,10 @@ class UnitError:
 
 @dataclass(frozen=True)
 class Verification:
-    """`tested` against `reference`, over `positions` rows of logits. A value that is not finite makes a figure so."""
+    """`tested` against `reference`, over `positions` rows of logits. A value that is not finite makes a figure so.
+
+    For a server, the figures are over the logprobs that it lists, and NaN if it lists none.
+    """
 
     source: str
     tested: str
@@ -31,10 +59,16 @@ class Verification:
     units: tuple[UnitError, ...] = ()  # where both sides' layers are known
     first_divergent: UnitError | None = None
     notes: tuple[Notice, ...] = ()
+    model: str | None = None  # this and the rest are for a server
+    checks: tuple[ServerCheck, ...] = ()
+    by_prompt: tuple[PromptDivergence, ...] = ()
+    unchecked: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:
-        """Whether the logits are finite, and within `max_kl`."""
+        """Whether the logits are finite, and within `max_kl`. A server must pass each of its checks."""
+        if self.checks:
+            return all(each.status in ("passed", "waived") for each in self.checks)
         return math.isfinite(self.kl) and (self.max_kl is None or self.kl <= self.max_kl)
 
     @property
@@ -42,12 +76,20 @@ class Verification:
         """Whether `passed` is a judgement. With no limit, finite logits are only measured."""
         return self.max_kl is not None or not self.passed
 
+    @property
+    def conclusive(self) -> bool:
+        """False where a server has not `passed` only because a check could not be made."""
+        return self.passed or not self.checks or any(each.status == "failed" for each in self.checks)
+
     def to_dict(self) -> dict[str, Any]:
         """The outcome as `--format json` prints it, with null for a figure that is not finite."""
         fields = asdict(self, dict_factory=lambda items: {name: _plain(value) for name, value in items})
         verdict = "passed" if self.passed else "failed"
-        return {"schema": SCHEMA, "verdict": verdict, "judged": self.judged, **fields, "error": None}
+        certainty = {"judged": self.judged, "conclusive": self.conclusive}
+        return {"schema": SCHEMA, "verdict": verdict, **certainty, **fields, "error": None}
 
 
 def _plain(value: object) -> object:
-    return None if value == math.inf else list(value) if isinstance(value, tuple) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return list(value) if isinstance(value, tuple) else value

@@ -3,20 +3,22 @@
 import math
 from collections.abc import Sequence
 
+from enginecheck.refusals.catalogue import table
 from enginecheck.refusals.comparison import Diff
 from enginecheck.refusals.formats import wording
-from enginecheck.refusals.formats.page import Page, Span
+from enginecheck.refusals.formats.page import Page, Span, phrases
 from enginecheck.refusals.report import Notice
 from enginecheck.refusals.verification import UnitError, Verification
 
 _RANKED = 10
 _STYLES = {"✓": "bold green", "✗": "bold red", "!": "bold yellow"}
+_MARKS = {"passed": ("✓", ""), "failed": ("✗", ""), "unseen": ("!", "not seen: "), "waived": ("!", "waived: ")}
 _LOWEST, _BAR_PER_DECADE = -7, 5  # a bar starts at float32's rounding
 
 
-def _heading(page: Page, verdict: str, subject: str) -> None:
+def _heading(page: Page, verdict: str, *about: str) -> None:
     status = Span(verdict, _STYLES[verdict[0]])
-    page.row([status, subject], [len(status.text) + 1])
+    page.row([status, phrases(about)], [len(status.text) + 1])
     page.blank()
 
 
@@ -33,7 +35,7 @@ def diff_page(found: Diff, page: Page) -> Page:
     verdict = "✓ same" if found.same else "✗ different"
     if not found.conclusive and any(each.code == "diff.fault" for each in found.differences):
         verdict = "! cannot tell"
-    _heading(page, verdict, f"A {found.a} · B {found.b}")
+    _heading(page, verdict, f"A {found.a}", f"B {found.b}")
     for each in found.differences:
         where = f", {wording.layers_in_words(each.layers, None)}" if each.layers else ""
         page.paragraph(Span(each.what + where, "bold"), 2)
@@ -55,8 +57,10 @@ def diff_page(found: Diff, page: Page) -> Page:
 
 def verification_page(found: Verification, page: Page) -> Page:
     """The figures, and a bar for the error after each layer."""
+    if found.checks:
+        return _server_page(found, page)
     verdict = "! measured" if not found.judged else "✓ passed" if found.passed else "✗ failed"
-    _heading(page, verdict, f"{found.tested}, against {found.reference}")
+    _heading(page, verdict, found.tested, f"against {found.reference}")
     limit = " (no limit; --max-kl sets one)" if found.max_kl is None else f" (at most {found.max_kl:g})"
     rows = {
         "KL divergence": _figure(found.kl) + limit,
@@ -65,6 +69,8 @@ def verification_page(found: Verification, page: Page) -> Page:
     }
     if found.units:
         rows["first to diverge"] = _place(found.first_divergent) if found.first_divergent else "no unit"
+    if found.first_divergent:
+        rows["its error"] = _figure(found.first_divergent.error)
     page.table([(Span(name, "dim"), words) for name, words in rows.items()], 2)
     page.blank()
     if layers := {each.layer: each.error for each in found.units if each.layer is not None}:
@@ -73,8 +79,29 @@ def verification_page(found: Verification, page: Page) -> Page:
     return _closing(page, found.notes)
 
 
+def _server_page(found: Verification, page: Page) -> Page:
+    verdict = "✓ passed" if found.passed else "✗ failed" if found.conclusive else "! cannot tell"
+    _heading(page, verdict, f"{found.model} at {found.tested}", f"against {found.reference}")
+    rows: list[Sequence[Span | str]] = []
+    for each in found.checks:
+        mark, opening = _MARKS[each.status]
+        rows.append((Span(mark, _STYLES[mark]), each.code.removeprefix("endpoint."), opening + each.message))
+        if each.status == "failed":
+            rows.append(("", "", Span(table("endpoint")[each.code].remedy, "dim")))
+    page.table(rows, 2)
+    page.blank()
+    if found.positions:
+        figures = {"KL divergence": f"{_figure(found.kl)} (at most {found.max_kl or 0:.2g})"}
+        for part in found.by_prompt:
+            rounded = "" if part.kl_at_4_bits is None else f"; 4-bit rounding gives {_figure(part.kl_at_4_bits)}"
+            figures[f"on {part.prompts}"] = f"{_figure(part.kl)} over {part.positions:,} positions{rounded}"
+        figures["top-1 agreement"] = f"{found.top1:.1%} of {found.positions:,} positions"
+        page.table([(Span(name, "dim"), words) for name, words in figures.items()], 2)
+    return _closing(page, found.notes, found.unchecked)
+
+
 def _place(unit: UnitError) -> str:
-    return f"{'' if unit.layer is None else f'layer {unit.layer}: '}{unit.unit} (error {_figure(unit.error)})"
+    return f"{'' if unit.layer is None else f'layer {unit.layer}: '}{unit.unit}"
 
 
 def _figure(value: float) -> str:
