@@ -30,16 +30,20 @@ def test_a_refusal_is_one_block_with_its_own_remedy(width):
         "    where    layer 0 · sliding_window",
         "    code     attention.sliding-window · a limit of the target",
     ]
-    assert [code for code, block in blocks.items() if f'"{code.partition(".")[2]}"' not in block] == []
+    # A unit's one line lists all that it lacks, and stands in the unit's first block.
+    assert [code for code, block in blocks.items() if f'"{code.partition(".")[2]}"' not in block] == [
+        "attention.softcap"
+    ]
+    assert '"softcap"' in blocks["attention.sliding-window"]
     assert "`enginecheck fix gemma2 -t minimal --context 7 -o fixed`" in blocks["attention.sliding-window"]
     assert max(map(len, out.splitlines())) <= width
 
 
 @pytest.mark.parametrize("format", ["text", "markdown"])
 def test_a_remedy_is_printed_once_in_a_run(format):
-    reports = enginecheck.check_many(["mistral", "gemma2", "qwen2-window"], "minimal")
+    reports = enginecheck.check_many(["mistral", "gemma2", "mistral/model.safetensors"], "minimal")
     words = " ".join(render(format, Outcome(reports)).split())
-    assert words.count('"sliding-window"') == words.count("must list only what its engine computes") == 1
+    assert words.count('"sliding-window", "qk-norm"') == words.count("must list only what its engine computes") == 1
 
 
 @pytest.mark.parametrize("width", range(40, 80, 7))
