@@ -7,6 +7,7 @@ import click
 
 from enginecheck.checks.verifying import verify as measure
 from enginecheck.cli import common
+from enginecheck.cli.numbers import Number
 from enginecheck.cli.output import show, width, write
 from enginecheck.cli.progress import Meter
 from enginecheck.refusals.formats.comparisons import verification_page
@@ -23,7 +24,7 @@ from enginecheck.refusals.formats.page import Page
 @click.option("--api-key-env", metavar="NAME", help="The variable with the server's key; by default OPENAI_API_KEY.")
 @click.option(
     "--timeout",
-    type=click.FloatRange(min=0, min_open=True),
+    type=Number(min=0, min_open=True),
     default=300.0,
     metavar="SECONDS",
     help="For each request to the server.",
@@ -33,7 +34,7 @@ from enginecheck.refusals.formats.page import Page
 @click.option("--tokens", type=common.COUNT, default=256, metavar="N", help="The most tokens to take from the text.")
 @click.option(
     "--max-kl",
-    type=click.FloatRange(min=0),
+    type=Number(min=0),
     metavar="X",
     help="Fail beyond this: 0.01; no limit with --against; with --endpoint, what 4-bit rounding explains.",
 )

@@ -91,7 +91,8 @@ def test_tokenizers():
     with enginecheck.load(CHAT) as engine:
         encode = engine.tokenizer.encode
     bos = verified(encode=lambda text: [1] * (not text.startswith("<|")) + encode(text))
-    assert (faults(bos), "adds 1 token in every text" in message(bos, "tokenizer")) == ({"tokenizer": "failed"}, True)
+    assert faults(bos) == {"tokenizer": "failed", "logprobs": "unseen"}  # the chats alone have too few positions
+    assert "adds 1 token in every text" in message(bos, "tokenizer")
     digits = verified(encode=lambda text: encode(text.replace("1987", "19 87")), **OLLAMA)
     assert (faults(digits), message(digits, "tokenizer").startswith("digits:")) == ({"tokenizer": "failed"}, True)
 
