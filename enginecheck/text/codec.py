@@ -54,13 +54,13 @@ class Codec:
 
     def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
         """The text of some ids. An id beyond the tokenizer's last, a padding row of the model, has none."""
-        decoder = Decoder(self.lexicon, skip_special=skip_special)
+        decoder = Detokenizer(self.lexicon, skip_special=skip_special)
         return "".join(map(decoder.add, ids)) + decoder.finish()
 
-    def decoder(self, after: Iterable[int] = ()) -> "Decoder":
+    def decoder(self, after: Iterable[int] = ()) -> "Detokenizer":
         """A decoder for the tokens that follow the ids `after`. It leaves out special tokens."""
         at_start = all(token in self.lexicon.control for token in after)
-        return Decoder(self.lexicon, skip_special=True, at_start=at_start)
+        return Detokenizer(self.lexicon, skip_special=True, at_start=at_start)
 
     def render(self, messages: Messages, *, add_generation_prompt: bool = True) -> str:
         """A conversation as the chat template writes it."""
@@ -145,7 +145,7 @@ class Codec:
         return self._compiled
 
 
-class Decoder:
+class Detokenizer:
     """Turns ids into text one at a time, and holds back the bytes of a character until it is whole."""
 
     def __init__(self, lexicon: Lexicon, *, skip_special: bool, at_start: bool = True) -> None:
