@@ -4,7 +4,7 @@ import os
 import re
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple, TypeVar
 
@@ -56,6 +56,14 @@ class Folder(ABC):
     def exists(self, name: str) -> bool:
         """Whether a file is there."""
         return self.head(name, 1) is not None
+
+    def walk(self) -> Iterable[str] | None:
+        """Every file at any depth, as a relative name with slashes; None where there is no way to list them."""
+        return self.names()
+
+    def below(self, path: str) -> "Folder | None":
+        """A subfolder that shares what `walk` found; None if it has to be looked up anew, as `where(path)`."""
+        return None
 
     def identity(self, name: str) -> object:
         """A value that is equal for two spellings of one file."""
@@ -140,6 +148,9 @@ class LocalFolder(Folder):
 
     def exists(self, name: str) -> bool:
         return os.path.isfile(self._join(name))
+
+    def below(self, path: str) -> "LocalFolder":
+        return LocalFolder(self.where(path))
 
     def identity(self, name: str) -> object:
         return file_identity(self._join(name))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from enginecheck.refusals.formats import wording
+from enginecheck.refusals.formats import gating, wording
 from enginecheck.refusals.formats.escaping import code_span, without_commands
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.report import Report
@@ -10,7 +10,10 @@ from enginecheck.refusals.report import Report
 
 def render(outcome: Outcome) -> str:
     """A section for each report, after the matrix if there are several."""
-    blocks = list(_matrix(outcome)) if len(outcome.reports) > 1 else []
+    blocks = [] if outcome.is_single else list(_matrix(outcome))
+    blocks.append("\n".join(f"- {code_span(sentence)}" for sentence in gating.summary(outcome)))
+    if gone := gating.gone_table(outcome):
+        blocks += [f"### {gating.GONE}", table(gone[0], [list(map(_cell, row)) for row in gone[1:]])]
     said: set[str] = set()
     for report in outcome.reports:
         blocks += _section(outcome, report, said)
@@ -28,7 +31,10 @@ def _cell(text: str) -> str:
 
 def _matrix(outcome: Outcome) -> Iterator[str]:
     yield f"## enginecheck: {wording.tally(outcome)}"
-    rows = [[_cell(row[0].source), *(wording.status(outcome, each) for each in row)] for row in outcome.rows]
+    rows = [
+        [_cell(row[0].source), *(wording.status(outcome, each) if each else "–" for each in outcome.cells(row))]
+        for row in outcome.rows
+    ]
     yield table(["source", *map(_cell, outcome.targets)], rows)
     for target in outcome.targets if len(outcome.rows) > 1 else ():
         if gaps := wording.gap_table(outcome, target):
@@ -41,17 +47,18 @@ def _section(outcome: Outcome, report: Report, said: set[str]) -> Iterator[str]:
     yield code_span(report.error or " · ".join(wording.facts(report.model)))
     if wording.cannot_judge(report):
         yield wording.CANNOT_JUDGE
-    if groups := wording.abridged(wording.grouped(report)):
-        rows = [[g.kind, _cell(g.message), g.where, _cell(g.key), _cell(g.code), g.cause] for g in groups]
-        yield table(["kind", "needs", "where", "key", "code", "cause"], rows)
-    notices = wording.labelled(report)
+    if groups := wording.abridged(wording.grouped(report, outcome)):
+        headings = ["kind", "needs", "where", "key", "code", "cause", *["gate"] * any(g.standing for g in groups)]
+        rows = [[g.kind, _cell(g.message), g.where, _cell(g.key), _cell(g.code), g.cause, g.standing] for g in groups]
+        yield table(headings, [row[: len(headings)] for row in rows])
+    notices = wording.labelled(report, outcome)
     yield "\n".join(f"- **{label}** {code_span(code)}: {code_span(message)}" for label, code, message in notices)
     remedies = [(group.code, group.remedy) for group in groups]
     for code, remedy in (*remedies, *((each.code, wording.warning_remedy(report, each)) for each in report.warnings)):
         if new := wording.unsaid(remedy, said):
             yield f"**Remedy** for {code_span(code)}: {without_commands(' '.join(new))}"
-    if failure := wording.strict_failure(outcome, report):
-        yield f"**{failure}**"
+    for remark in gating.remarks(outcome, report):
+        yield remark if outcome.passed(report) else f"**{remark}**"
     if report.memory:
         yield f"Memory: {wording.memory_in_words(report)}"
     if report.evidence:

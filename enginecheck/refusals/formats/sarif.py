@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 from enginecheck.refusals.catalogue import Entry, catalogue
-from enginecheck.refusals.formats import wording
-from enginecheck.refusals.formats.json_report import dumps
+from enginecheck.refusals.formats import gating, wording
+from enginecheck.refusals.formats.json_report import about_report, about_run, dumps
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.report import CheckpointError, Report
 from enginecheck.refusals.words import visible
@@ -21,16 +21,20 @@ _UNREADABLE = Entry("unreadable", "", CheckpointError.__doc__ or "", "Read the m
 
 
 def render(outcome: Outcome) -> str:
-    """One run, with a result for each finding. Code scanning ignores `suppressions`, so a waiver is no result."""
+    """One run, with a result for each finding, which is an error if it fails.
+
+    Code scanning ignores `suppressions` and `baselineState`, so a waiver or a finding that has gone is no result.
+    """
     results = [result for report in outcome.reports for result in _results(outcome, report)]
     codes = sorted({result["ruleId"] for result in results})
-    verdicts = list(map(_verdict, outcome.reports))
+    verdicts = [_verdict(each) | about_report(outcome, each) for each in outcome.reports]
+    passed = {"strict": outcome.strict, "passed": outcome.exit_code == 0}
     run = {
         "tool": {"driver": {"name": "enginecheck", "version": __version__, "rules": list(map(_rule, codes))}},
         # An unreadable source is a result. Code scanning rejects the whole upload of a run that did not succeed.
         "invocations": [{"executionSuccessful": True, "exitCode": outcome.exit_code}],
         "results": [result | {"ruleIndex": codes.index(result["ruleId"])} for result in results],
-        "properties": {"strict": outcome.strict, "passed": outcome.exit_code == 0, "verdicts": verdicts},
+        "properties": {**passed, **about_run(outcome), "verdicts": verdicts},
     }
     return dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
@@ -44,9 +48,11 @@ def _verdict(report: Report) -> dict[str, Any]:
 
 def _results(outcome: Outcome, report: Report) -> Iterator[dict[str, Any]]:
     if report.error is not None:
-        yield _result(report, _UNREADABLE.code, "error", report.error)
-    for group in wording.grouped(report):
-        result = _result(report, group.code, "error", f"{group.kind}: {group}")
+        yield _result(report, _UNREADABLE.code, "error", report.error) | _state(outcome, False)
+    for group in wording.grouped(report, outcome):
+        level = "warning" if group.standing in (gating.KNOWN, gating.NOT_FAILING) else "error"
+        result = _result(report, group.code, level, f"{group.kind}: {group}", group.standing)
+        result |= _state(outcome, group.standing == gating.KNOWN)
         result["properties"] |= {
             "kind": group.kind,
             "layers": group.layers,
@@ -54,16 +60,23 @@ def _results(outcome: Outcome, report: Report) -> Iterator[dict[str, Any]]:
             "remedy": group.remedy,
         }
         yield result
-    level, suffix = ("error", " (a warning, on which --strict fails)") if outcome.strict else ("warning", "")
-    for warning in report.warnings:
-        yield _result(report, warning.code, level, warning.message + suffix)
-    for note in report.notes:
-        yield _result(report, note.code, "note", note.message)
+    for level, notices in (("warning", report.warnings), ("note", report.notes)):
+        flag = "--strict" if level == "warning" and outcome.policy(report).strict else "--raise"
+        for each in notices:
+            message = each.message + f" (a {level}, on which {flag} fails)" * outcome.counts(report, each)
+            standing = gating.standing(outcome, report, each)
+            result = _result(report, each.code, "error" if outcome.fails(report, each) else level, message, standing)
+            yield result | _state(outcome, outcome.is_known(report, each))
 
 
-def _result(report: Report, code: str, level: str, message: str) -> dict[str, Any]:
+def _state(outcome: Outcome, known: bool) -> dict[str, str]:
+    return {"baselineState": "unchanged" if known else "new"} if outcome.gate.baseline else {}
+
+
+def _result(report: Report, code: str, level: str, message: str, standing: str = "") -> dict[str, Any]:
+    about = f"target {report.target}" + f"; {standing}" * bool(standing)
     # In a SARIF message, square brackets can make a link and braces a placeholder.
-    text = re.sub(r"[\\\[\]]", r"\\\g<0>", visible(f"{message} (target {report.target})"))
+    text = re.sub(r"[\\\[\]]", r"\\\g<0>", visible(f"{message} ({about})"))
     digest = hashlib.sha256(ascii((report.source, report.target, code, message)).encode()).hexdigest()
     return {
         "ruleId": code,

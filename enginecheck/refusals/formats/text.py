@@ -1,10 +1,11 @@
 """Reports as a person reads them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from enginecheck.refusals.catalogue import CAUSES
-from enginecheck.refusals.formats import wording
+from enginecheck.refusals.formats import gating, wording
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.formats.page import Cell, Page, Span, phrases, widest
 from enginecheck.refusals.report import Report
@@ -16,6 +17,7 @@ _STYLES = {
     "✗": "bold red",
     "!": "bold yellow",
     "?": "bold yellow",
+    "~": "yellow",
     "Warning": "yellow",
     "Waived": "magenta",
     "Note": "dim",
@@ -30,13 +32,12 @@ def render(outcome: Outcome) -> str:
 def lay_out(outcome: Outcome, page: Page) -> Page:
     """One report; or those of several that have something to say, and then their matrix."""
     said: set[str] = set()
-    if len(outcome.reports) == 1:
-        report = outcome.reports[0]
-        _report(page, outcome, report, report.model.name if report.model else report.source, said)
-        return page
+    if outcome.is_single:
+        return lay_out_run(outcome, lay_out_one(outcome, outcome.reports[0], page))
     for row in outcome.rows:
         for report in row[:1] if row[0].error is not None else row:
-            if not report.admitted or report.warnings or report.waived:
+            says = report.refusals or report.warnings or report.waived
+            if not outcome.passed(report) or (says and not gating.is_all_known(outcome, report)):
                 _report(page, outcome, report, report.source, said, brief=True)
     _matrix(page, outcome)
     for target in outcome.targets if len(outcome.rows) > 1 else ():
@@ -47,6 +48,12 @@ def lay_out(outcome: Outcome, page: Page) -> Page:
     page.blank()
     page.paragraph(f"{wording.tally(outcome)}.")
     _unchecked(page, outcome.reports, 0)
+    return lay_out_run(outcome, page)
+
+
+def lay_out_one(outcome: Outcome, report: Report, page: Page) -> Page:
+    """One report in full, without what concerns the whole run."""
+    _report(page, outcome, report, report.model.name if report.model else report.source, set())
     return page
 
 
@@ -56,24 +63,28 @@ def status(outcome: Outcome, report: Report) -> Span:
     return Span(text, _STYLES[text[0]])
 
 
-def findings(page: Page, report: Report, said: set[str], notes: bool = True) -> None:
+def findings(page: Page, report: Report, said: set[str], notes: bool = True, outcome: Outcome | None = None) -> None:
     """A block for each refusal and warning, and a line for each waiver and note.
 
     `said` has the sentences of remedies that this run has printed, which are not printed again.
     """
+    outcome = outcome or Outcome([report])
     if wording.cannot_judge(report):
         page.blank()
         page.paragraph(Span(wording.CANNOT_JUDGE, "yellow"), _INDENT)
     # Refusals that differ only in their message, such as missing tensors, share a block.
-    for group, alike in groupby(wording.abridged(wording.grouped(report)), lambda each: each._replace(message="")):
-        rows = {"where": [group.where, group.key], "code": [group.code, CAUSES.get(group.cause, "")]}
+    groups = wording.abridged(wording.grouped(report, outcome))
+    for group, alike in groupby(groups, lambda each: each._replace(message="")):
+        rows = {"where": [group.where, group.key], "code": [group.code, CAUSES.get(group.cause, ""), group.standing]}
         _block(page, Span(group.kind, "bold red"), [each.message for each in alike], rows, group.remedy, said)
-    for warning in report.warnings:
+    for warning in (*report.warnings, *gating.raised(outcome, report)):
         key = "" if (warning.key or "") in warning.message else warning.key or ""
-        rows, remedy = {"where": [key], "code": [warning.code]}, wording.warning_remedy(report, warning)
-        _block(page, Span("Warning", "bold yellow"), [warning.message], rows, remedy, said)
+        rows = {"where": [key], "code": [warning.code, gating.standing(outcome, report, warning)]}
+        label = Span("Warning" if warning in report.warnings else "Note", "bold yellow")
+        _block(page, label, [warning.message], rows, wording.warning_remedy(report, warning), said)
     page.blank()
-    notices(page, report, ("Waived", "Note") if notes else ("Waived",))
+    rest = replace(report, notes=tuple(note for note in report.notes if not outcome.fails(report, note)))
+    notices(page, rest, ("Waived", "Note") if notes else ("Waived",))
     page.blank()
 
 
@@ -106,9 +117,9 @@ def _report(page: Page, outcome: Outcome, report: Report, title: str, said: set[
     if report.error is not None:
         for line in report.error.split("\n") if report.error_code == wording.ENGINE_FAILED else [report.error]:
             page.paragraph(line, _INDENT)
-    findings(page, report, said, notes=not brief)
-    if failure := wording.strict_failure(outcome, report):
-        page.paragraph(Span(failure, "bold red"), _INDENT)
+    findings(page, report, said, notes=not brief, outcome=outcome)
+    for remark in gating.remarks(outcome, report):
+        page.paragraph(Span(remark, "" if outcome.passed(report) else "bold red"), _INDENT)
     if report.memory and not (brief and report.memory.longest_context is None):
         page.paragraph(f"Memory: {wording.memory_in_words(report)}", _INDENT)
     if report.evidence:
@@ -124,9 +135,23 @@ def _unchecked(page: Page, reports: Sequence[Report], indent: int) -> None:
         page.paragraph(Span(f"Not checked: {'; '.join(unchecked)}.", "dim"), indent)
 
 
+def lay_out_run(outcome: Outcome, page: Page) -> Page:
+    """What concerns the whole run: the findings that have gone, and why it passes or fails."""
+    if rows := gating.gone_table(outcome):
+        page.blank()
+        page.paragraph(Span(gating.GONE, "bold"))
+        page.table([[Span(heading, "dim") for heading in rows[0]], *rows[1:]], _INDENT)
+    for place, sentence in enumerate(gating.summary(outcome)):
+        if not place:
+            page.blank()
+        page.paragraph(sentence)
+    return page
+
+
 def _matrix(page: Page, outcome: Outcome) -> None:
     """The source comes last, so that a long one does not push the verdicts out of line."""
     page.blank()
     rows: list[list[Cell]] = [[Span(name, "bold") for name in (*outcome.targets, "source")]]
-    rows += [[*(status(outcome, report) for report in row), row[0].source] for row in outcome.rows]
+    for row in outcome.rows:
+        rows.append([*(status(outcome, each) if each else "–" for each in outcome.cells(row)), row[0].source])
     page.table(rows)

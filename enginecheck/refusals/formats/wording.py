@@ -1,22 +1,27 @@
 """The words that the formats share: grouped refusals, layers, sizes and headlines."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from enginecheck.refusals.catalogue import catalogue
+from enginecheck.refusals.formats import gating
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.kinds import Refusal
 from enginecheck.refusals.remedies import as_argument, filled, sentences
 from enginecheck.refusals.report import Model, Notice, Report
 from enginecheck.refusals.sizes import in_bytes
-from enginecheck.refusals.words import and_more, counted
+from enginecheck.refusals.words import and_more
 
 MOST_LISTED = 40  # refusals of one code, in the formats that people read
 CANNOT_JUDGE = "enginecheck cannot judge this model. That does not mean that anything is wrong with it."
 ENGINE_FAILED = "probe.engine"
 _COUNTED = {
     "admitted, fails --strict": "admitted but failing --strict",
+    "admitted, fails --raise": "admitted but failing --raise",
+    "refused, known": "refused as in the baseline",
+    "refused, not failing": "refused but not failing",
     "refused, cannot judge": "refused because enginecheck cannot judge",
 }
 
@@ -32,32 +37,35 @@ class Group(NamedTuple):
     layers: Sequence[int] = ()
     cause: str = ""
     remedy: str = ""
+    standing: str = ""  # see `gating.standing`
 
     def __str__(self) -> str:
         return self.message + (f", in {self.where}" if self.where else "") + (f" ({self.key})" if self.key else "")
 
 
-def grouped(report: Report) -> list[Group]:
-    """The refusals, with those that differ only in their layer as one."""
-    same: dict[tuple[str, str, str, bool], list[Refusal]] = {}
+def grouped(report: Report, outcome: Outcome | None = None) -> list[Group]:
+    """The refusals, with those that differ only in their layer as one. An `outcome` sets new layers apart."""
+    same: dict[tuple[str, str, str, bool, str], list[Refusal]] = {}
     for each in report.refusals:
-        same.setdefault((each.kind, each.code, each.message, getattr(each, "layer", None) is None), []).append(each)
+        standing = gating.standing(outcome, report, each) if outcome else ""
+        outside = getattr(each, "layer", None) is None
+        same.setdefault((each.kind, each.code, each.message, outside, standing), []).append(each)
     groups = []
-    for (kind, code, message, outside), refusals in same.items():
+    for (kind, code, message, outside, standing), refusals in same.items():
         first = refusals[0]
         layers = list(first.layers) if outside else sorted({vars(each)["layer"] for each in refusals})
         message = message.removesuffix(first.in_layers)
         where = layers_in_words(layers, report.model.layers if report.model else None)
         key = "" if (first.key or "") in message else first.key or ""
-        groups.append(Group(kind, code, message, where, key, layers, first.cause, first.remedy))
+        groups.append(Group(kind, code, message, where, key, layers, first.cause, first.remedy, standing))
     return groups
 
 
 def abridged(groups: Iterable[Group]) -> list[Group]:
     """The first few groups of each code, and a count of the others."""
-    by_code: dict[tuple[str, str], list[Group]] = {}
+    by_code: dict[tuple[str, str, str], list[Group]] = {}
     for group in groups:
-        by_code.setdefault((group.kind, group.code), []).append(group)
+        by_code.setdefault((group.kind, group.code, group.standing), []).append(group)
     listed = []
     for alike in by_code.values():
         listed += alike[:MOST_LISTED]
@@ -88,12 +96,17 @@ def _numbers(numbers: Sequence[int]) -> str:
     return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
 
 
-def labelled(report: Report) -> list[tuple[str, str, str]]:
-    """The label, code and message of each warning, waiver and note."""
+def labelled(report: Report, outcome: Outcome | None = None) -> list[tuple[str, str, str]]:
+    """The label, code and message of each warning, waiver and note. An `outcome` adds its standing to a message."""
+
+    def message(notice: Notice) -> str:
+        standing = gating.standing(outcome, report, notice) if outcome else ""
+        return f"{notice} ({standing})" if standing else str(notice)
+
     return [
-        *(("Warning", each.code, str(each)) for each in report.warnings),
+        *(("Warning", each.code, message(each)) for each in report.warnings),
         *(("Waived", each.code, str(each)) for each in report.waived),
-        *(("Note", each.code, str(each)) for each in report.notes),
+        *(("Note", each.code, message(each)) for each in report.notes),
     ]
 
 
@@ -159,26 +172,24 @@ def evidence_in_words(report: Report) -> str:
     return f"{text}." + (f" The twin is in {found.kept}." if found.kept else "")
 
 
-def strict_failure(outcome: Outcome, report: Report) -> str:
-    """The sentence for a report whose warnings count, or nothing."""
-    return (
-        f"--strict fails on {counted(len(report.warnings), 'warning')}." if outcome.strict and report.warnings else ""
-    )
-
-
 def status(outcome: Outcome, report: Report) -> str:
-    """The verdict with its mark."""
-    if report.admitted:
-        return "✓ admitted" if outcome.passed(report) else "✗ admitted, fails --strict"
+    """The verdict with its mark, and whether it fails where the verdict does not say."""
     if report.error is not None:
         return "! not probed" if report.error_code == ENGINE_FAILED else "! unreadable"
+    passed = outcome.passed(report)
+    if report.admitted:
+        flag = "--strict" if gating.failing_notices(outcome, report)[0] else "--raise"
+        return "✓ admitted" if passed else f"✗ admitted, fails {flag}"
+    if passed:
+        known = all(outcome.is_known(report, each) for each in report.refusals)
+        return f"~ refused, {gating.KNOWN if known else gating.NOT_FAILING}"
     return "? refused, cannot judge" if cannot_judge(report) else "✗ refused"
 
 
 def tally(outcome: Outcome) -> str:
     """Such as "3 admitted, 1 refused"."""
-    words = [status(outcome, report)[2:] for report in outcome.reports]
-    return ", ".join(f"{words.count(word):,} {_COUNTED.get(word, word)}" for word in sorted(set(words)))
+    counts = Counter(status(outcome, report)[2:] for report in outcome.reports)
+    return ", ".join(f"{count:,} {_COUNTED.get(word, word)}" for word, count in sorted(counts.items()))
 
 
 def gap_table(outcome: Outcome, target: str) -> list[tuple[str, ...]]:
