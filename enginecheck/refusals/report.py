@@ -130,11 +130,12 @@ class Report:
     memory: Memory | None = None
     error_code: str | None = None  # of the CheckpointError, if `error` is its message
     evidence: Evidence | None = None  # of a probe
+    adapter_base: str | None = None  # what the source was checked against, if it is a LoRA adapter
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", without_secrets(self.source))
         object.__setattr__(self, "target", without_secrets(self.target))
-        source = as_argument(self.source)
+        source = as_argument(self.adapter_base or self.source)
         object.__setattr__(self, "refusals", tuple(each.with_placeholders(SOURCE=source) for each in self.refusals))
 
     @property
@@ -164,6 +165,7 @@ class Report:
             "unchecked": list(self.unchecked),
             "waived": [waiver.to_dict() for waiver in self.waived],
             **({"evidence": self.evidence._asdict()} if self.evidence else {}),
+            **({"adapter_base": self.adapter_base} if self.adapter_base else {}),
         }
 
 

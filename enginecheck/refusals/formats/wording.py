@@ -113,7 +113,8 @@ def labelled(report: Report, outcome: Outcome | None = None) -> list[tuple[str, 
 def warning_remedy(report: Report, warning: Notice) -> str:
     """What the user can do about a warning."""
     entry = catalogue().get(warning.code)
-    return filled(entry.remedy, {"KEY": warning.key, "SOURCE": as_argument(report.source)}) if entry else ""
+    source = as_argument(report.adapter_base or report.source)
+    return filled(entry.remedy, {"KEY": warning.key, "SOURCE": source}) if entry else ""
 
 
 def unsaid(remedy: str, said: set[str]) -> list[str]:
