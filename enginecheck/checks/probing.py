@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from enginecheck.checks.judging import judge
+from enginecheck.checks.verdict import examine_fully
 from enginecheck.examine.examined import Examined
-from enginecheck.examine.headers import examine
 from enginecheck.examine.options import ConfigLike, Options, Source
 from enginecheck.loader import Progress
 from enginecheck.lowering import load_target
@@ -47,6 +47,7 @@ def probe(
     timeout: float = 300,
     config: ConfigLike = None,
     config_only: bool = False,
+    deep: bool = False,
     ignore: Iterable[str] | None = (),
     progress: Progress | None = None,
 ) -> Report:
@@ -64,8 +65,10 @@ def probe(
         raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
     chosen = command_runner(engine) if command else runner_for(engine)
     kept = None if keep is None else _free_folder(keep)
-    options = Options(context=context, config=config, config_only=config_only, ignore=ignore, progress=progress)
-    examined = examine(source, options)
+    options = Options(
+        context=context, config=config, config_only=config_only, deep=deep, ignore=ignore, progress=progress
+    )
+    examined = examine_fully(source, options)
     _require_container(chosen, examined.checkpoint.container, converter)
     settings = {"converter": converter and os.path.abspath(converter), "command": command}
     with scratch_folder() as scratch, ExitStack() as stack:

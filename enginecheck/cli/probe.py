@@ -29,6 +29,7 @@ from enginecheck.runtimes.probing.runner import ENGINES
 @click.option("--output", "-o", multiple=True, metavar="[FORMAT=]FILE", help="Write the report to a file. Repeatable.")
 @common.config_option
 @click.option("--config-only/--no-config-only", default=None, help="Probe config.json alone, with no tensors.")
+@click.option("--deep/--no-deep", default=None, help="Also check every weight of the source, and its tokenizer.")
 @click.option("--strict/--no-strict", default=None, help="Exit with 1 on a warning too.")
 @common.ignore_option
 @common.isolated_option
@@ -47,6 +48,7 @@ def probe(
     output: Sequence[str],
     config: str | None,
     config_only: bool | None,
+    deep: bool | None,
     strict: bool | None,
     ignore: Sequence[str],
     isolated: bool,
@@ -59,7 +61,14 @@ def probe(
         raise UsageError(f"give --engine, one of {', '.join(ENGINES)}, or --runner COMMAND")
     engine = engine or "runner"
     chosen = with_defaults(
-        isolated, format=format, context=context, config=config, config_only=config_only, strict=strict, ignore=ignore
+        isolated,
+        format=format,
+        context=context,
+        config=config,
+        config_only=config_only,
+        deep=deep,
+        strict=strict,
+        ignore=ignore,
     )
     files = reporting.output_files(output, chosen.format)
     for _, path in files:
@@ -78,6 +87,7 @@ def probe(
                 timeout=timeout,
                 config=chosen.config,
                 config_only=chosen.config_only,
+                deep=chosen.deep and not (config_only and deep is None),  # a flag comes before a setting
                 ignore=chosen.ignore,
                 progress=meter,
             )

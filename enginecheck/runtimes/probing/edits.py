@@ -26,7 +26,7 @@ _BUILT_IN: Sequence[tuple[re.Pattern[str], Sequence[Any]]] = (
     (THETA, (1e4, 1e6, 5e5, 1e5, 1.5e5, 5e4, 5e6, 1e7)),
     (ROPE_TYPE, ("default", "none", "linear")),
     (re.compile(r"window(_size)?$|attention_chunk"), (ENDLESS,)),
-    (ACTIVATION, ("silu", "gelu_pytorch_tanh", "gelu", "relu", "relu2")),
+    (ACTIVATION, ("silu", "gelu_pytorch_tanh", "gelu", "relu", "relu2", "gelu_python")),  # Gemma's "gelu" is tanh
     (CAP, (float(ENDLESS), 30.0, 50.0, 7.0)),
     (EPSILON, (1e-6, 1e-5, 1e-12)),
     (re.compile(r"rotary_(factor|pct)"), (1.0, 0.5, 0.25)),

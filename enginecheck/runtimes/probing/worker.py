@@ -57,7 +57,10 @@ def main(path: str, options: str) -> None:
     jobs = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # an engine that asks a question must not be handed a job
     script = runpy.run_path(path)
-    facts = script["start"](json.loads(options))
+    try:
+        facts = script["start"](json.loads(options))
+    except ModuleNotFoundError as error:
+        sys.exit(f"{sys.executable}: {error}")
     for line in jobs:
         job = json.loads(line)
         with open(job["answer"] + ".part", "w") as file:
