@@ -23,11 +23,12 @@ from enginecheck.runtimes.command.probe import command_runner
 from enginecheck.runtimes.probing.agreement import Feed
 from enginecheck.runtimes.probing.conclusions import Probe
 from enginecheck.runtimes.probing.interpreted import Interpreted
-from enginecheck.runtimes.probing.new_family import REFERENCE, NewFamily
+from enginecheck.runtimes.probing.new_family import NewFamily
 from enginecheck.runtimes.probing.process import EngineProcess, scratch_folder
 from enginecheck.runtimes.probing.runner import Runner, runner_for
 from enginecheck.runtimes.probing.subjects import Subject
 from enginecheck.runtimes.probing.trials import Trial
+from enginecheck.runtimes.transformers.probe import REFERENCE
 from enginecheck.runtimes.twins import NoTwin
 
 _UNKNOWN_FAMILY = "program.unknown-family"

@@ -41,17 +41,19 @@ class Probe:
         self.trial = first
         self._name = f"{engine.runner.name} {first.answer.version}".strip()
         if first.agrees():
-            self._accept(first)
-            self._try_absent_lengths()
+            self._accept_first(first)
         else:
             self._investigate(first)
 
     def _investigate(self, first: Trial) -> None:
         subject = first.subject
         cause = find_cause(first) if first.seen else None
-        if cause and all(map(self._is_near, cause)) and first.agrees(cause):
-            self.findings.note("probe.near", f"{self._says(cause[0])}, which differs by less than 16 bits round")
-            return self._accept(first, cause)
+        if cause and (near := tuple(filter(self._is_near, cause))):
+            for edit in near:
+                self.findings.note("probe.near", f"{self._says(edit)}. That is within the rounding of 16 bits")
+            subject.near, cause = near, tuple(each for each in cause if each not in near)
+            if not cause and first.agrees():
+                return self._accept_first(first)
         harmful = [each for each in cause or () if self._is_harmful(each)]
         if any(each.path not in subject.changed and self._length(each) == 1 for each in harmful):
             return self._refuse(first, cause)
@@ -87,6 +89,10 @@ class Probe:
         else:
             subject.ids = ids
         return self.trial is again
+
+    def _accept_first(self, first: Trial) -> None:
+        self._accept(first)
+        self._try_absent_lengths()
 
     def _accept(self, trial: Trial, assumed: Guess = ()) -> None:
         """The twin agrees. That leaves the keys which it cannot show."""
@@ -192,12 +198,16 @@ class Probe:
         return not self._is_near(edit) and (self._length(edit) or np.inf) <= self._subject.context
 
     def _is_near(self, edit: Edit) -> bool:
-        """The exact GELU and its tanh form."""
+        """A rounded constant; or the exact GELU for its tanh form, and the reverse."""
+        if edit.kind == "rounding":
+            return True
         real = value_at(self._subject.real, edit.path)
         real = self._subject.defaults().get(edit.path) if real is REMOVE else real
         return bool(ACTIVATION.search(edit.key)) and edit.real in _GELUS and real in _GELUS
 
     def _says(self, edit: Edit) -> str:
+        if edit.kind == "rounding":
+            return f"{self._name} rounds the embedding's scale to bfloat16"
         if edit.kind == "pairs":
             return f"{self._name} pairs rope's values in the other order (halves for neighbours)"
         if edit.kind == "tensors":

@@ -42,14 +42,15 @@ _UNRELATED = ("general.", "tokenizer.", "quantize.", "split.")
 class Edit(NamedTuple):
     """A key gets `value` in the twin, and `real` in the source. `like` names the key that both are taken from.
 
-    Of the other kinds, "tensors" zeroes those whose names end in the path, and "pairs" swaps the order of rope's pairs.
+    Of the other kinds, "tensors" zeroes those whose names end in the path, "pairs" swaps the order of rope's pairs,
+    and "rounding" rounds the embedding's scale to bfloat16.
     """
 
     path: KeyPath
     value: Any = REMOVE
     real: Any = REMOVE
     like: str = ""
-    kind: Literal["key", "tensors", "pairs"] = "key"
+    kind: Literal["key", "tensors", "pairs", "rounding"] = "key"
 
     @property
     def key(self) -> str:

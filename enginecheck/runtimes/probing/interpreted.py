@@ -11,6 +11,7 @@ import numpy as np
 
 from enginecheck.examine.examined import Examined
 from enginecheck.families import choosing, trace_checkpoint
+from enginecheck.loader.formats.blocks import decode
 from enginecheck.loader.weights import Weights
 from enginecheck.program import Graph, Rope
 from enginecheck.program.canonical import canonical
@@ -23,7 +24,7 @@ from enginecheck.runtimes.probing.edits import Edit, KeyPath, Values, applied, l
 from enginecheck.runtimes.probing.subjects import UNVERIFIED, Subject
 from enginecheck.runtimes.twins import NoTwin, write_twin
 from enginecheck.writer.drafts import Draft
-from enginecheck.writer.tensors import stored
+from enginecheck.writer.tensors import float_bytes, stored
 from enginecheck.writer.writers import write_gguf
 
 _LONG = 512  # tokens from which attention is computed one head at a time
@@ -51,7 +52,7 @@ class Interpreted(Subject):
         self._graph = _required(self._twin.traced.graph)
         self.heads = sum(int(node.shape[-2]) for node in self._graph if "mask" in node.attrs)
         self.routed = any(node.op == "route" for node in self._graph)
-        self._plain: dict[Feed, Logits] = {}
+        self._plain: dict[tuple[Feed, int], Logits] = {}
         self._last: tuple[object, Graph | None] = None, None
 
     def keeping(self, keys: Sequence[str]) -> Self | None:
@@ -77,15 +78,18 @@ class Interpreted(Subject):
         if not (graph := self._edited(edits)):
             return None
         feed = feed if _switches(graph) else Feed(feed.ids)
-        if not edits and feed in self._plain:
-            return self._plain[feed]
+        is_plain = tuple(edits) == self.near
+        if is_plain and (key := (feed, len(edits))) in self._plain:
+            return self._plain[key]
         rope = partial(_rope, prefix=feed.prefix, swapped=any(each.kind == "pairs" for each in edits))
         ops = {**OPS, "rope": rope, **({"attend": _attend_by_head} if len(feed.ids) > _LONG else {})}
+        if any(each.kind == "rounding" for each in edits):
+            ops["scale"] = partial(_scale, rounded=_embedding_scales(graph))
         values = _Values(self._weights, feed.ids, tuple(each.key for each in edits if each.kind == "tensors"))
         with np.errstate(all="ignore"):
             found = next(value for node, value in steps(graph, values, ops=ops) if node is graph.output)
-        if not edits:
-            self._plain[feed] = found
+        if is_plain:
+            self._plain[key] = found
         return found
 
     def matters_from(self, edits: Sequence[Edit]) -> int | None:
@@ -118,7 +122,8 @@ class Interpreted(Subject):
     def other_edits(self) -> Sequence[Edit]:
         names = [tuple(name.split(".")[-2:]) for name in self._graph.weights if name.endswith(_OPTIONAL_TENSORS)]
         ends = dict.fromkeys([*(name[-1:] for name in names), *(name for name in names if not name[0].isdigit())])
-        return [*(Edit(end, kind="tensors") for end in ends), Edit(("rope",), kind="pairs")]
+        rounding = [Edit(("embedding",), kind="rounding")] if _embedding_scales(self._graph) else []
+        return [*rounding, *(Edit(end, kind="tensors") for end in ends), Edit(("rope",), kind="pairs")]
 
     def variant(self, edits: Sequence[Edit]) -> Path:
         if not self._gguf:
@@ -181,6 +186,16 @@ def _thresholds(graph: Graph) -> set[int]:
     heats = {node.attrs["temperature"] for node in graph if node.op == "temperature"}
     spans = {span for mask in masks for span in (mask.window, mask.chunk) if span}
     return spans | _switches(graph) | {each.length - each.offset for each in heats}
+
+
+def _embedding_scales(graph: Graph) -> set[float]:
+    return {node.attrs["factor"] for node in graph if node.op == "scale" and node.inputs[0].op == "embed"}
+
+
+def _scale(x: Array, factor: float, rounded: Collection[float]) -> Array:
+    if factor in rounded:
+        factor = decode("BF16", float_bytes(np.full((1, 1), factor, np.float32), "BF16"), 1).item()
+    return np.asarray(OPS["scale"](x, factor))
 
 
 def _rope(x: Array, divisors: Array | None, rope: Rope, prefix: int | None, swapped: bool) -> Array:

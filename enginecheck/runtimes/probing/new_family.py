@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from math import prod
 from pathlib import Path
@@ -20,15 +19,7 @@ from enginecheck.runtimes.probing.agreement import Feed, Logits
 from enginecheck.runtimes.probing.edits import CAP, LENGTH, THETA, Edit, Values, leaves, value_at
 from enginecheck.runtimes.probing.process import Answer, EngineProcess
 from enginecheck.runtimes.probing.subjects import Subject
-from enginecheck.runtimes.transformers.probe import RUNNER
 from enginecheck.runtimes.twins import NoTwin, Shrunk, shrunk_configs
-
-REFERENCE = replace(
-    RUNNER,
-    name="transformers, as the reference,",
-    script=RUNNER.script.with_name("twin_script.py"),
-    install=RUNNER.install.replace("--python", "--reference-python"),
-)
 
 _CODE = "probe.reference"
 _MOST_PARAMETERS, _MOST_DESIGNS = 150_000_000, 6

@@ -51,6 +51,7 @@ class Subject(ABC):
     heads: int  # of attention, in all layers together
     faults: Sequence[Refusal] = ()  # what writing the twin found, or could not keep
     tracing_cost = 0.1  # of `program`, as a share of that of `logits`
+    near: tuple[Edit, ...] = ()  # the engine's differences that are below 16-bit rounding, which trials allow for
     routed: bool = False  # it has experts
     complete: bool = False  # it has the real thresholds, and ids beyond those that lie within the context
 
@@ -102,9 +103,10 @@ class Subject(ABC):
     def edits(self) -> Iterator[Edit]:
         """Every guess, the likeliest first."""
         defaults, given = self.defaults(), dict(leaves(self.config))
+        yield from (each for each in self.other_edits() if each.kind == "rounding")
         for path in sorted({**given, **defaults}, key=lambda each: (each not in given, likelihood(each))):
             yield from alternatives(path, self.config, self.real, defaults.get(path, REMOVE))
-        yield from self.other_edits()
+        yield from (each for each in self.other_edits() if each.kind != "rounding")
 
     def variant(self, edits: Sequence[Edit]) -> Path:
         """The twin with another config, for the engine to load."""
@@ -137,6 +139,7 @@ class Subject(ABC):
         if not keep and length == len(self.ids):
             return None
         if other := self.keeping(keep):
+            other.near = self.near
             other.complete = length * other.parameters <= _MOST_PRODUCTS and length**2 * other.heads <= _MOST_SCORES
             length = length if other.complete else min(length, len(other.ids))
             other.ids = np.random.default_rng(1).choice(other.ids, length).tolist()

@@ -31,7 +31,7 @@ class Trial:
 
     def rows(self, feed: Feed, edits: Sequence[Edit] = ()) -> NDArray[np.float64]:
         """The error of each row that the engine gave, against the reference with `edits`."""
-        want, got = self.subject.logits(feed, edits), self.seen[feed]
+        want, got = self.subject.logits(feed, (*self.subject.near, *edits)), self.seen[feed]
         if want is None:
             return np.full(len(got), np.inf)
         if got.shape[1] != want.shape[1]:

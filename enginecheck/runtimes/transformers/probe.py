@@ -1,5 +1,6 @@
 """How transformers is probed."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from enginecheck.runtimes.probing.runner import Runner
@@ -9,4 +10,11 @@ RUNNER = Runner(
     script=Path(__file__).with_name("script.py"),
     install="Install it with `pip install torch transformers`, and name that environment's Python with --python.",
     unchecked=("attention other than attn_implementation='eager'",),
+)
+
+REFERENCE = replace(
+    RUNNER,
+    name="transformers, as the reference,",
+    script=RUNNER.script.with_name("twin_script.py"),
+    install=RUNNER.install.replace("--python", "--reference-python"),
 )
