@@ -32,6 +32,7 @@ from enginecheck.runtimes.transformers.probe import REFERENCE
 from enginecheck.runtimes.twins import NoTwin
 
 _UNKNOWN_FAMILY = "program.unknown-family"
+_ABOUT_OTHER_ENGINES = ("config.rope-theta", "quant.activations")  # notes that a measurement replaces
 _NEW_FAMILY = "If your transformers knows this family, name its Python with `--reference-python PATH`."
 
 
@@ -146,7 +147,8 @@ def _faults(examined: Examined) -> Findings:
     own = examined.findings
     # Whether the engine reads a storage format is for the twin to show.
     refusals = [each for each in own.refusals if each.code not in ("tensor.format", "quant.scheme")]
-    return Findings(list(map(recast, refusals)), list(own.warnings), list(own.notes))
+    notes = [each for each in own.notes if each.code not in _ABOUT_OTHER_ENGINES]
+    return Findings(list(map(recast, refusals)), list(own.warnings), notes)
 
 
 def _subject(
