@@ -165,6 +165,9 @@ class Attend:
     softmax, with a value of zero.
 
     If it is not `causal`, a query sees every position up to its segment's last, with no window, chunk or slope.
+
+    A row of `span` holds a first and a last position. The query then sees j only from the first, and up to the last in
+    place of p. They lie around p and within the segment's end, and neither falls from one row of a segment to the next.
     """
 
     out: Buffer
@@ -180,6 +183,7 @@ class Attend:
     sinks: Floats | None = None
     slopes: Floats | None = None
     causal: bool = True
+    span: Buffer | None = None
 
 
 @dataclass(frozen=True)

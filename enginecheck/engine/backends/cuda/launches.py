@@ -91,7 +91,7 @@ def _attend(to: Launcher, call: calls.Attend, shape: StepShape) -> None:
     warps = min(HEADS, call.heads, SHARED_FLOATS // shared_floats(call))
     out = call.out if splits == 1 else to.workspace.scratch
     reach = (min(call.window, FARTHEST), min(call.chunk, FARTHEST), call.causal)
-    values = (out, call.q, shape.table, call.sinks, call.slopes, offset, call.heads, *sizes, *reach)
+    values = (out, call.q, shape.table, call.span, call.sinks, call.slopes, offset, call.heads, *sizes, *reach)
     grid, floats = (rows, ceil(call.heads, warps), splits), warps * shared_floats(call)
     to.launch("attend", grid, warps * WARP, *values, call.scale, call.softcap, floats=floats)
     if splits > 1:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from enginecheck.engine.backends.numpy.step import NumpyStep
-from enginecheck.engine.calls import Attend, Convolve, DeltaRule, Floats, Scan
+from enginecheck.engine.calls import Attend, Convolve, DeltaRule, Floats, Indices, Scan
 
 SCORES = 1 << 21  # the most attention scores that are held at once, unless one query alone has more
 
@@ -19,17 +19,23 @@ def attend(call: Attend, step: NumpyStep) -> None:
         stride = max(1, SCORES // (call.heads * end))
         for first in range(0, end - start, stride):
             some = slice(first, first + stride)
-            out[rows][some] = attention(call, q[rows][some], keys, values, start + first, end)
+            span = step[call.span][rows][some] if call.span else None
+            out[rows][some] = attention(call, q[rows][some], keys, values, start + first, end, span)
 
 
-def attention(call: Attend, q: Floats, keys: Floats, values: Floats, start: int, end: int) -> Floats:
+def attention(
+    call: Attend, q: Floats, keys: Floats, values: Floats, start: int, end: int, span: Indices | None = None
+) -> Floats:
     """The result for queries [count, heads, size] at the positions from `start`, when the cache is filled to `end`."""
     count, shared = len(q), call.cache.heads
     p = np.arange(start, start + count)[:, None]
     lowest = np.maximum(p - call.window + 1, 0) if call.window else np.zeros_like(p)
     if call.chunk:
         lowest = np.maximum(lowest, p - p % call.chunk)
-    seen = slice(lowest[0, 0], start + count if call.causal else end)
+    highest = p if call.causal else np.full_like(p, end - 1)
+    if span is not None:
+        lowest, highest = np.maximum(lowest, np.minimum(span[:, :1], p)), span[:, 1:].clip(p, end - 1)
+    seen = slice(lowest[0, 0], highest[-1, 0] + 1)
     j = np.arange(seen.start, seen.stop)
 
     grouped = q.swapaxes(0, 1).reshape(shared, -1, q.shape[-1])
@@ -39,8 +45,8 @@ def attention(call: Attend, q: Floats, keys: Floats, values: Floats, start: int,
         scores = call.softcap * np.tanh(scores / call.softcap)
     if call.slopes is not None:
         scores += call.slopes[:, None, None] * (j - p).astype(np.float32)
-    if call.causal:
-        np.copyto(scores, -np.inf, where=(j > p) | (j < lowest))
+    if call.causal or span is not None:
+        np.copyto(scores, -np.inf, where=(j > highest) | (j < lowest))
 
     sinks = np.float32(-np.inf) if call.sinks is None else call.sinks[:, None, None]
     peak = np.maximum(scores.max(-1, keepdims=True), sinks)

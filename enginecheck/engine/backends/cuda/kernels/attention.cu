@@ -60,9 +60,9 @@ INLINE void add_values(float4 *sums, float kept, const float *weights, const flo
 // Each split takes its share of the positions that the row sees, so that one launch fits any length. With several,
 // `out` is [rows, heads, splits, value size + 2], for `merge`: the weighted sum, the peak score and the total weight.
 // Takes the padded sizes and 32 floats more of shared memory for each warp.
-KERNEL attend(float *out, const float *q, const Row *rows, const float *sinks, const float *slopes, i64 offset,
-              int heads, int cache_heads, int key_size, int value_size, int window, int chunk, int causal, float scale,
-              float softcap) {
+KERNEL attend(float *out, const float *q, const Row *rows, const int *span, const float *sinks, const float *slopes,
+              i64 offset, int heads, int cache_heads, int key_size, int value_size, int window, int chunk, int causal,
+              float scale, float softcap) {
     int head = blockIdx.y * warps() + warp(), splits = gridDim.z;
     if (head >= heads) return;
     int source = head / (heads / cache_heads);
@@ -76,6 +76,10 @@ KERNEL attend(float *out, const float *q, const Row *rows, const float *sinks, c
     Row row = rows[blockIdx.x];
     int position = row.position, high = causal ? position : row.end - 1;
     int low = max(window ? max(position - window + 1, 0) : 0, chunk ? position - position % chunk : 0);
+    if (span) {
+        low = max(low, min(span[2 * blockIdx.x], position));
+        high = max(position, min(span[2 * blockIdx.x + 1], (int)row.end - 1));
+    }
     int share = (high / WARP - low / WARP + splits) / splits, begin = low / WARP + blockIdx.z * share;
 
     float peak = -3e38f, total = 0;  // finite, so that no difference of two infinities arises

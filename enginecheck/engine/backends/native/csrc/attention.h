@@ -83,13 +83,20 @@ static float *vector_of(const Attention *job, const Buffer *buffer, Int head, In
     return row_of(buffer, job->segment->row + query / job->group) + head_of(job, head, query) * size;
 }
 
+static const int32_t *span_of(const Attention *job, Int query) {
+    return ids_of(job->call->span, job->segment->row + query / job->group);
+}
+
 static Int first_seen(const Attention *job, Int query) {
     Int p = position_of(job, query), first = job->call->window ? most(p - job->call->window + 1, 0) : 0;
+    if (job->call->span) first = most(first, least(span_of(job, query)[0], p));
     return job->call->chunk ? most(first, p - p % job->call->chunk) : first;
 }
 
 static Int last_seen(const Attention *job, Int query) {
-    return job->call->causal ? position_of(job, query) : job->segment->start + job->segment->count - 1;
+    Int p = position_of(job, query), last = job->segment->start + job->segment->count - 1;
+    if (job->call->span) return most(p, least(span_of(job, query)[1], last));
+    return job->call->causal ? p : last;
 }
 
 // Turn a query's products with the slots from `begin` to `end` of a page into weights.
