@@ -47,6 +47,21 @@ def test_attention_without_a_mask(bench, length):
     assert_close(got, attention(call, inputs))
 
 
+@pytest.mark.parametrize("window", [0, 9])
+def test_attention_within_spans(bench, window):
+    """Blocks that see only themselves, of which one crosses a page; then rows that see back, and some ahead."""
+    call = attend(bench, 4, 2, 8, 8, window=window, span=bench.buffers(2, integer=True)[0])
+    inputs, p = random_inputs(bench, 300, call.q, call.k, call.v), np.arange(300)
+    first = np.minimum(p // 50 * 50, 250)
+    last = np.where(p < 270, np.minimum(first + 49, 269), np.where(p // 10 == 28, 289, p))
+    got = feed(bench.build(call, tokens=300), inputs | {call.span: np.stack([first, last], 1)}, call.out, [100, 199, 1])
+    q = inputs[call.q].reshape(300, 4, 8).astype(np.float64)
+    k, v = (inputs[each].reshape(300, 2, 8).repeat(2, axis=1) for each in (call.k, call.v))
+    seen = (p >= first[:, None]) & (p <= last[:, None]) & (p[:, None] - p < (window or 300))
+    weights = np.exp(call.scale * np.einsum("thd,jhd->htj", q, k)) * seen
+    assert_close(got, np.einsum("htj,jhd->thd", weights / weights.sum(-1, keepdims=True), v).reshape(300, -1))
+
+
 def check_sessions(bench, call, sessions, want):
     results = feed_together(bench.build(call), sessions, call.out, STEPS)
     for inputs, got in zip(sessions, results, strict=True):
