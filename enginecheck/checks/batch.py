@@ -10,7 +10,7 @@ from enginecheck.checks.verdict import examine_fully
 from enginecheck.examine.options import ConfigLike, Options, Source
 from enginecheck.loader import Progress
 from enginecheck.lowering import Target, load_target
-from enginecheck.lowering.target import TargetLike
+from enginecheck.lowering.target import TargetLike, selected
 from enginecheck.refusals import CheckpointError, Report
 from enginecheck.refusals.addresses import without_secrets_in
 
@@ -39,13 +39,14 @@ def check_many(
 ) -> list[Report]:
     """`check` on each source in order, with a report for each target in order. A source is read only once.
 
+    The target "all" stands for every shipped one.
     A source that cannot be checked gives reports with `error`. A bad option or target raises before any is opened.
     `executor` runs one task a source and is left open; `progress` is then told only of finished sources.
     """
     if isinstance(sources, str | os.PathLike):
         raise TypeError("sources must be a list of sources; `check` takes a single one")
     sources = list(sources)
-    targets = [load_target(each) for each in ([target] if isinstance(target, str | os.PathLike | Target) else target)]
+    targets = list(map(load_target, selected([target] if isinstance(target, str | os.PathLike | Target) else target)))
     if not targets:
         raise ValueError("give at least one target")
     options = Options(

@@ -4,8 +4,9 @@ import os
 
 from enginecheck.examine import fit
 from enginecheck.examine.examined import Examined
+from enginecheck.families.registry import ARCHITECTURES
 from enginecheck.lowering import Target
-from enginecheck.lowering.admission import feature_refusals, format_refusals, limit_refusals
+from enginecheck.lowering.admission import family_refusals, feature_refusals, format_refusals, limit_refusals
 from enginecheck.refusals import Findings, Program, Report
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import KINDS
@@ -19,8 +20,14 @@ _ORDER = {kind: place for place, kind in enumerate(KINDS.values())}
 
 def judge(examined: Examined, target: Target) -> Report:
     """The verdict for one target."""
+    container, family = examined.checkpoint.container, examined.traced.family
+    target = target.for_family(container, family)
     runtime = runtime_for(examined, target)
     found, memory, lists = Findings(), examined.estimate(target), runtime.lists()
+    if family:
+        found.refusals += family_refusals(
+            [family, ARCHITECTURES.get(family, family)][: 1 + (container == "gguf")], lists
+        )
     if examined.plan:
         found.refusals += feature_refusals(examined.plan.steps, lists, examined.traced.keys)
         found.refusals += limit_refusals(examined.plan.steps, lists, examined.plan.context)

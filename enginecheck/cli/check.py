@@ -18,7 +18,7 @@ from enginecheck.families.config import MOST
 from enginecheck.loader import expand_source
 from enginecheck.loader.sources.locating import Located
 from enginecheck.lowering import Target, load_target
-from enginecheck.lowering.target import relabelled
+from enginecheck.lowering.target import relabelled, selected
 from enginecheck.refusals import Report
 from enginecheck.refusals.formats import FORMATS, Outcome
 from enginecheck.refusals.sizes import parse_size
@@ -40,7 +40,7 @@ class _DefaultCommand(click.Command):
     "-t",
     multiple=True,
     metavar="NAME",
-    help="builtin (the default), minimal, llama.cpp or a TOML file. Repeatable.",
+    help="builtin (the default), another that `targets` lists, all, or a TOML file. Repeatable.",
 )
 @click.option("--format", metavar="NAME", help=f"One of {', '.join(FORMATS)}.")
 @click.option("--output", "-o", multiple=True, metavar="[FORMAT=]FILE", help="Write the report to a file. Repeatable.")
@@ -133,7 +133,7 @@ def _parsed(flag: str, parse: Callable[[str], object], value: str | None) -> obj
 def _targets(names: Sequence[str]) -> list[Target]:
     """The targets without duplicates. If two have the same name, the second is labelled with its path."""
     targets: dict[str, Target] = {}
-    for name in names:
+    for name in selected(names):
         target = load_target(name)
         if targets.setdefault(target.name, target) != target:
             label = name if name not in targets else f"{name} (2)"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from enginecheck.examine.devices import parse_gpu, parse_kv_dtype
 from enginecheck.families.config import MOST
 from enginecheck.lowering.strict_toml import checked_table, read_toml
-from enginecheck.lowering.target import shipped
+from enginecheck.lowering.target import ALL, shipped
 from enginecheck.refusals.formats import FORMATS
 from enginecheck.refusals.sizes import parse_size
 
@@ -94,7 +94,7 @@ def _values(table: dict[str, Any], folder: str) -> dict[str, Any]:
     values = {key.replace("-", "_"): value for key, value in table.items()}
     if targets := values.get("target"):
         targets = [targets] if isinstance(targets, str) else targets
-        values["target"] = [name if name in shipped() else os.path.join(folder, name) for name in targets]
+        values["target"] = [name if name in (ALL, *shipped()) else os.path.join(folder, name) for name in targets]
     if "config" in values and "://" not in values["config"]:
         values["config"] = os.path.join(folder, values["config"])
     if "memory" in values:

@@ -7,7 +7,7 @@ from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
 from enginecheck.cli.output import is_stream, save, write
 from enginecheck.loader.sources.folders import file_identity
-from enginecheck.lowering.target import shipped, shipped_path
+from enginecheck.lowering.target import selected, shipped, shipped_path
 from enginecheck.refusals.formats import FORMATS, Outcome, render
 
 
@@ -46,7 +46,7 @@ def _require_distinct(outputs: Sequence[tuple[str, str]], targets: Sequence[str]
         return
     from pathlib import Path
 
-    files = [shipped_path(each) if each in shipped() else each for each in targets]
+    files = [shipped_path(each) if each in shipped() else each for each in selected(targets)]
     files += [str(folder / "pyproject.toml") for folder in (Path.cwd(), *Path.cwd().parents)]
     formats: dict[object, str] = {}
     for name, path in outputs:

@@ -8,7 +8,7 @@ from enginecheck.loader.adapters import ADAPTER_BESIDE, ADAPTER_CONFIG
 from enginecheck.refusals import Notice, Refusal, UnreadTensor
 
 # What enginecheck cannot vouch for. Only the exact code waives one, since `*` is meant for keys and tensors.
-_BY_EXACT_CODE = ("llamacpp.unverified", "probe.unverified", "twin.quantisation")
+_BY_EXACT_CODE = ("llamacpp.unverified", "probe.unverified", "target.unmeasured", "twin.quantisation")
 
 Finding = TypeVar("Finding", Refusal, Notice)
 

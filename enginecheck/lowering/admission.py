@@ -14,8 +14,9 @@ from enginecheck.lowering.units.stream import Block, Branch, Embedding
 from enginecheck.program import Graph
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.graph import stored
-from enginecheck.refusals import Format, Limit, Refusal
+from enginecheck.refusals import Format, Limit, Program, Refusal
 from enginecheck.refusals.features import features, in_layer
+from enginecheck.refusals.words import listed
 
 # The inputs of an op that an engine reads in their stored format. It decodes every other weight once, as a vector.
 _ROLES = {
@@ -85,7 +86,7 @@ def limit_refusals(steps: Sequence[Step], target: Target, context: int | None) -
             if context > learned:
                 key = name_of(step.unit.positions)
                 refusals.append(Limit("learned positions", learned, context, code="limit.positions", key=key))
-    if not (target.limits or target.multiples):
+    if not (target.limits or target.multiples or target.sets):
         return refusals
     for name, values in sizes(steps, context).items():
         what = name.replace("_", " ")
@@ -97,7 +98,22 @@ def limit_refusals(steps: Sequence[Step], target: Target, context: int | None) -
         for value in sorted(value for value in values if value % multiple):
             advice = listing("limit.multiple", target, "multiples", [f"{name} = {gcd(multiple, *values)}"])
             refusals.append(Limit(what, multiple, value, code="limit.multiple", advice=advice))
+        allowed = target.sets.get(name, values)
+        for value in sorted(values - allowed):
+            advice = listing("limit.set", target, "sets", [f"{name} = {sorted(allowed | values)}"])
+            why = f"{what}: needs {value:,}, and the target has only {listed(map(str, sorted(allowed)), 12)}"
+            refusals.append(Program(why, code="limit.set", advice=advice))
     return refusals
+
+
+def family_refusals(names: Sequence[str], target: Target) -> list[Refusal]:
+    """Whether the target allows a family. `names` has its own name, and for a GGUF also its `model_type`."""
+    if target.allowed_families is None or not names or target.allowed_families.intersection(names):
+        return []
+    why = (
+        f"the family {names[0][:80]} is not among the target's: {listed(sorted(target.allowed_families), 8) or 'none'}"
+    )
+    return [Program(why, code="target.family").with_placeholders(FAMILY=names[0][:80])]
 
 
 def sizes(steps: Sequence[Step], context: int | None) -> dict[str, set[int]]:

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 _MAX_BYTES = 1 << 20
@@ -55,7 +55,7 @@ def require_known(names: Iterable[str], allowed: Collection[str], what: str) -> 
             raise ValueError(f"unknown {what} {name[:100]!r}; {hint}")
 
 
-def checked_table(document: dict[str, Any], name: str, allowed: Collection[str]) -> dict[str, Any]:
+def checked_table(document: Mapping[str, Any], name: str, allowed: Collection[str]) -> dict[str, Any]:
     """The table `name`, which may be dotted, with only `allowed` keys. It is empty if the document has none."""
     table: object = document
     for part in name.split("."):

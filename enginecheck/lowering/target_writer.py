@@ -1,8 +1,9 @@
 """The smallest target for some models, and a target as the TOML that `load_target` reads."""
 
+import json
 import re
-import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from enginecheck.loader import TensorInfo
 from enginecheck.loader.formats.types import DECODABLE, GGML_TYPES
@@ -10,6 +11,7 @@ from enginecheck.lowering.admission import needs, roles, sizes
 from enginecheck.lowering.plan import Plan
 from enginecheck.lowering.target import ROLES, SCHEMA, Target, implied_runtime
 
+_WIDTH = 98
 # Plain integers mean nothing without scales, and an unknown type has no name that a target could list.
 _WEIGHT_FORMATS = DECODABLE | {each.name for each in GGML_TYPES.values() if not re.fullmatch(r"I\d+", each.name)}
 
@@ -26,26 +28,66 @@ def smallest_target(
         for role, names, _ in roles(plan.graph):
             formats[role].update(tensors[each].format for each in names if each in tensors)
         for size, values in sizes(plan.steps, plan.context).items() if limits else ():
-            largest[size] = max(largest.get(size, 1), *values)
+            if size != "kv_heads":  # `heads` bounds them
+                largest[size] = max(largest.get(size, 1), *values)
     listed = {role: frozenset(found & _WEIGHT_FORMATS) for role, found in formats.items()}
     return Target(name, description, frozenset(features), listed, largest)
 
 
-def to_toml(target: Target) -> str:
-    """A whole target file, which extends no other."""
-    lines = [f"schema = {SCHEMA}", f"name = {_string(target.name)}", f"description = {_string(target.description)}"]
+def to_toml(target: Target, extends: str = "") -> str:
+    """A target file in the oldest schema that can hold it. With `extends`, it leaves the lists to that target."""
+    lists = {} if extends else _lists(target)
+    newer = target.sets or target.families or target.measured or target.allowed_families is not None
+    newer = newer or "kv_heads" in (*target.limits, *target.multiples)
+    start: dict[str, Any] = {"schema": SCHEMA if newer else 1, "name": target.name, "description": target.description}
+    if extends:
+        start["extends"] = extends
     if target.runtime or implied_runtime(target.name, target.description):
-        lines.append(f"runtime = {_string(target.runtime)}")
-    tables = {
-        "units": {unit: _array(variants) for unit, variants in target.units().items()},
-        "formats": {role: _array(sorted(target.formats[role])) for role in target.formats},
-        "limits": {name: str(figure) for name, figure in sorted(target.limits.items())},
-        "multiples": {name: str(figure) for name, figure in sorted(target.multiples.items())},
-    }
-    for name, table in tables.items():
-        if table:
-            lines += ["", f"[{name}]", *(f"{key} = {value}" for key, value in table.items())]
+        start["runtime"] = target.runtime
+    if target.allowed_families is not None:
+        start["allowed_families"] = sorted(target.allowed_families)
+    lines = [*_entries(start), *(line for name, table in lists.items() if table for line in _table([name], table))]
+    if target.measured:
+        lines += _table(["measured"], {key: value for key, value in vars(target.measured).items() if value})
+    for name, family in sorted(target.families.items()):
+        entries = {key: value for key, value in vars(family).items() if value and key != "lists"}
+        for key, table in (each for own in family.lists for each in own.items()):
+            entries[key] = {**entries.get(key, {}), **table}
+        lines += _table(name.split(".", 1), entries)
     return "\n".join(lines) + "\n"
+
+
+def _lists(target: Target) -> dict[str, Mapping[str, Any]]:
+    return {
+        "units": target.units(),
+        "formats": {role: sorted(target.formats[role]) for role in target.formats},
+        "limits": dict(sorted(target.limits.items())),
+        "multiples": dict(sorted(target.multiples.items())),
+        "sets": {name: sorted(values) for name, values in sorted(target.sets.items())},
+    }
+
+
+def _table(path: list[str], table: Mapping[str, Any]) -> list[str]:
+    return ["", f"[{'.'.join(map(_key, path))}]", *_entries(table)]
+
+
+def _entries(table: Mapping[str, Any], start: str = "") -> Iterator[str]:
+    """An inner table has dotted keys, so that a family is one block."""
+    for key, value in table.items():
+        if isinstance(value, Mapping) and value:
+            yield from _entries(value, f"{start}{_key(key)}.")
+        else:
+            yield f"{start}{_key(key)} = {_value(value)}"
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _string(name)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return _array(list(map(_value, value)))
+    return _string(value) if isinstance(value, str) else json.dumps(value)
 
 
 def _string(text: str) -> str:
@@ -54,9 +96,10 @@ def _string(text: str) -> str:
     return '"' + "".join(c if c.isprintable() and c not in '"\\#' else f"\\U{ord(c):08X}" for c in chars) + '"'
 
 
-def _array(names: Iterable[str]) -> str:
-    items = ", ".join(map(_string, names))
-    if len(items) <= 60:
-        return f"[{items}]"
-    lines = textwrap.fill(f"{items},", 80, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
-    return f"[\n{lines}\n]"
+def _array(items: list[str]) -> str:
+    if len(short := ", ".join(items)) <= 60:
+        return f"[{short}]"
+    lines = ["   "]
+    for item in items:
+        lines.append(f"{lines.pop() if len(lines[-1] + item) < _WIDTH else '   '} {item},")
+    return "\n".join(["[", *lines, "]"])

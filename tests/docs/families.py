@@ -7,12 +7,12 @@ import enginecheck
 from enginecheck.families import FAMILIES
 from enginecheck.families.family import Wrapper
 from enginecheck.families.registry import declaration
-from enginecheck.lowering.target import shipped
 from tests.support import fixture, fixture_names, read_config
 
 ROOT = Path(__file__).parents[2]
 MANUAL = ROOT / "docs" / "families.md"
 VERDICTS = ROOT / "fixtures" / "models" / "README.md"
+TARGETS = ("builtin", "llama.cpp", "minimal")
 MARKER = "<!-- From here on, written by `python -m tests.docs.families`. -->\n"
 
 
@@ -22,7 +22,7 @@ def verdict(source, target):
 
 
 def rows():
-    """Each model type, its GGUF architecture or "", and its fixture's verdict on each shipped target."""
+    """Each model type, its GGUF architecture or "", and its fixture's verdict on each of TARGETS."""
     names = {}
     for name in sorted(fixture_names(), key=lambda name: (not fixture(name, "gguf").exists(), len(name), name)):
         names.setdefault(read_config(name).get("model_type"), name)
@@ -30,7 +30,7 @@ def rows():
         name = model_type if model_type in fixture_names() else names[model_type]
         converted = fixture(names[model_type], "gguf")
         architecture = enginecheck.check(converted).model.family if converted.exists() else ""
-        yield [model_type, architecture, *(verdict(fixture(name), each) for each in shipped())]
+        yield [model_type, architecture, *(verdict(fixture(name), each) for each in TARGETS)]
 
 
 def lists(architectures):
@@ -53,7 +53,7 @@ def lists(architectures):
 def pages():
     """The text of each page, with what follows its marker written anew."""
     found = list(rows())
-    table = [["`model_type`", "GGUF", *(f"`{each}`" for each in shipped())], ["---"] * len(found[0]), *found]
+    table = [["`model_type`", "GGUF", *(f"`{each}`" for each in TARGETS)], ["---"] * len(found[0]), *found]
     generated = {
         MANUAL: lists({row[1] for row in found if row[1]}),
         VERDICTS: "".join(f"| {' | '.join(row)} |\n" for row in table),

@@ -120,7 +120,7 @@ def test_extending_replaces_or_removes_a_unit(tmp_path):
         ("[limits]\nlayers = true", "above 0"),
         ('[limits]\nmemory = "lots"', "no size"),
         ("[multiples]\nlayers = 2", "layers"),
-        ("schema = 2", "schema 2"),
+        ("schema = 3", "schema 3"),
         ("name = 3", "strings"),
         ('extends = "../x"', "target to extend"),
         ('runtime = "llamacpp"', "unknown runtime.*did you mean 'llama.cpp'"),

@@ -174,7 +174,7 @@ class SelfAttention(Unit):
             yield Need("attention.value-size", v.size)
 
     def sizes(self) -> dict[str, int]:
-        return {"head_size": self.q.size, "heads": self.q.count}
+        return {"head_size": self.q.size, "heads": self.q.count, "kv_heads": self.k.count}
 
     def describe(self) -> str:
         return f"attention, {self.q.count} heads of {self.q.size}, {self.k.count} KV"

@@ -1,0 +1,202 @@
+"""`MeasuredRuntime`: an engine that is known by the tables of its target. What they do not vouch for is refused."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from enginecheck.examine.examined import Examined
+from enginecheck.lowering import Target, load_target
+from enginecheck.lowering.admission import needs
+from enginecheck.lowering.family_tables import Measured
+from enginecheck.lowering.target import FORMATS
+from enginecheck.refusals import Findings, Program, Refusal
+from enginecheck.refusals.features import features
+from enginecheck.refusals.words import listed, shown
+from enginecheck.runtimes.measured import effects
+from enginecheck.runtimes.measured.drift import MeasuredReading
+from enginecheck.runtimes.measured.reading import ReadConfig, Substitution, read_config
+from enginecheck.runtimes.measured.settings import ABSENT, Setting, is_idle_limit, tensor_names, value_at, with_value
+from enginecheck.runtimes.runtime import ReadError, Reading, Runtime
+
+UNMEASURED = "target.unmeasured"
+ANOTHER_MODEL = "it computes another model"
+
+_GELUS = ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_python")
+_SCHEME_KEYS = ("quantization_config", "quantization", "compression_config")
+_WRITE_OUT = "Set `KEY` to `VALUE` in config.json, which changes nothing in transformers."
+
+
+class MeasuredRuntime(Runtime):
+    """`table` is None for a family that the target says nothing of."""
+
+    def __init__(self, examined: Examined, target: Target) -> None:
+        super().__init__(examined, target)
+        self.engine = target.measured or Measured(target.runtime)
+        self.table = target.families.of(examined.checkpoint.container, examined.traced.family)
+        reads = self.table.reads if self.table else ()
+        self.classes = [name.partition("=")[2] for name in reads if name.startswith("architectures=")]
+
+    def lists(self) -> Target:
+        """What the builtin engine lacks, this one may have. `rules` refuses that as unmeasured, and not as lacking."""
+        builtin, target = load_target("builtin"), self.target
+        formats = {role: own | (FORMATS - builtin.formats[role]) for role, own in target.formats.items()}
+        return replace(target, features=target.features | (features().keys() - builtin.features), formats=formats)
+
+    @cached_property
+    def read(self) -> ReadConfig | None:
+        """The config as the engine reads it, and each substitution that led there. None if that is not known."""
+        if not (self.table and self.table.reads and self.examined.plan) or self.table.unsupported:
+            return None
+        return read_config(self.examined, self.table, {*self.engine.asks, *self.table.asks})
+
+    def reads(self) -> Reading | None:
+        """The checkpoint under the config that the engine reads."""
+        if self.table and self.table.unsupported and self.examined.plan:
+            why = f"{self.engine} does not have the family {self.examined.traced.family}: {self.table.unsupported}"
+            raise ReadError(
+                Program(why, code="target.unsupported").with_placeholders(ENGINE=self.engine.engine or None)
+            )
+        if not (read := self.read):
+            return None
+        config, failures = read.config, list(self._failures())
+        for each in filter(self._is_near, read.substitutions):
+            config = with_value(config, each.setting.path, value_at(self.examined.checkpoint.config, each.setting.path))
+        if config == self.examined.checkpoint.config and not failures:
+            return None
+        return MeasuredReading(self.examined, read._replace(config=config), str(self.engine), failures)
+
+    def rules(self) -> Findings:
+        """What was not measured, and on which engine the rest was."""
+        found, table = Findings(), self.table
+        if self.engine.version:
+            device = f", on the {self.engine.device.upper()}" * bool(self.engine.device)
+            found.note("target.measured", f"{self.target.name} was measured on {self.engine}{device}")
+        if not self.examined.plan or (table and table.unsupported):
+            return found
+        if not (table and self.read):
+            container = " in GGUF" * (self.examined.checkpoint.container == "gguf")
+            detail = table.unmeasured if table else ""
+            found.refuse(self.unmeasured(f"the family {self.examined.traced.family}{container}", detail=detail))
+            return found
+        found.refusals += self.unmeasured_storage()
+        found.refusals += self._unmeasured_settings() or self._unmeasured_variants()
+        found.refusals += self._unmeasured_tensors()
+        for each in filter(self._is_near, self.read.substitutions):
+            message = (
+                f"{self.engine} uses {each.value} for {each.setting.where}, which differs by less than 16 bits round"
+            )
+            found.note("target.near", message, each.setting.where)
+        return found
+
+    def unmeasured(self, what: str, key: str | None = None, detail: str = "") -> Refusal:
+        """The refusal of something that no measurement vouches for."""
+        refusal = Program(f"{what} was not measured on {self.engine}", code=UNMEASURED, key=key, detail=detail)
+        return refusal.with_placeholders(ENGINE=self.engine.engine or None)
+
+    def unmeasured_storage(self) -> list[Refusal]:
+        """The formats and quantisation schemes that the engine was not run on."""
+        checkpoint, traced = self.examined.checkpoint, self.examined.traced
+        config = checkpoint.config or {}
+        for prefix, section in (("", config), ("text_config.", config.get("text_config"))):
+            for key in _SCHEME_KEYS:
+                if isinstance(section, dict) and isinstance(scheme := section.get(key), dict) and scheme:
+                    return [
+                        self.unmeasured(f"quantisation by {shown(scheme.get('quant_method', key), 40)}", prefix + key)
+                    ]
+        measured = self.engine.gguf_formats if checkpoint.container == "gguf" else self.engine.formats
+        infos = map(traced.tensors.get, traced.graph.weights if traced.graph else ())
+        others = sorted({info.format for info in infos if info}.difference(measured))
+        return [self.unmeasured(f"the format {each}") for each in others if not each.startswith("?")]
+
+    def _is_near(self, made: Substitution) -> bool:
+        """The exact GELU in the place of its tanh form, or the reverse."""
+        checkpoint = self.examined.checkpoint
+        if made.value not in _GELUS:
+            return False
+        own = effects.value_in_effect(checkpoint, checkpoint.config or {}, made.setting.path)
+        return own in _GELUS and (own == "gelu") != (made.value == "gelu")
+
+    def _is_vouched(self, setting: Setting) -> bool:
+        """The last two tests trace the model again, and are needed only now and then."""
+        assert self.table and self.read and self.examined.plan
+        table, examined, config = self.table, self.examined, self.read.config
+        if setting.name in table.reads:
+            return True
+        if setting.name in table.accepts and setting.name not in table.fails:
+            if setting.where not in examined.traced.keys and "rope" not in setting.where:
+                return True
+            if is_idle_limit(setting, self.examined.plan.graph) or not effects.has_effect(
+                examined, config, setting.path
+            ):
+                return True
+        stated = value_at(config, setting.path) not in (ABSENT, None) and not setting.structural
+        return stated and f"{setting.key}=default" in table.reads and effects.is_default(examined, config, setting.path)
+
+    @cached_property
+    def _doubtful(self) -> list[Setting]:
+        return [each for each in self.read.settings if not self._is_vouched(each)] if self.read else []
+
+    def _failures(self) -> Iterator[Refusal]:
+        assert self.table
+        names = tensor_names(self.examined) if any("*" in name for name in self.table.fails) else set()
+        failing = [(self._in_words(each), each.where, each.name) for each in self._doubtful]
+        for what, key, name in (*failing, *((f"tensors named {name}", None, name) for name in sorted(names))):
+            if (error := self.table.fails.get(name)) == ANOTHER_MODEL:
+                yield Program(f"{self.engine} computes another model with {what}", code="target.drift", key=key)
+            elif error:
+                yield Program(f"{self.engine} stops at {what}: {error}", code="target.unloadable", key=key)
+
+    def _unmeasured_settings(self) -> list[Refusal]:
+        assert self.table and self.read
+        found, checkpoint = [], self.examined.checkpoint
+        failing = [each.path for each in self._doubtful if each.name in self.table.fails]
+        refused: list[tuple[str, ...]] = []
+        for setting in self._doubtful:
+            if any(setting.path[: len(each)] == each for each in (*failing, *refused)):
+                continue  # the keys of a block that is refused whole
+            refused.append(setting.path)
+            refusal = self.unmeasured(self._in_words(setting), setting.where)
+            default = effects.value_in_effect(checkpoint, self.read.config, setting.path)
+            if setting.value == "absent" and type(default) in (int, float) and setting.key in self.table.reads:
+                refusal = replace(refusal, advice=_WRITE_OUT).with_placeholders(VALUE=json.dumps(default))
+            found.append(refusal)
+        return found
+
+    def _unmeasured_variants(self) -> list[Refusal]:
+        """Settings that are each vouched for may together make a model that was never measured."""
+        assert self.table and self.examined.plan
+        needed = {need.code: need for step in self.examined.plan.steps for need in needs(step.unit)}
+        others = [code for code in needed if code not in self.table.variants]
+        if not others or self._is_refused_already():
+            return []
+        words = listed([features()[code].what.format(needed[code].figure) for code in others], 3)
+        return [self.unmeasured(f"{self.examined.traced.family} with {words}")]
+
+    def _unmeasured_tensors(self) -> list[Refusal]:
+        assert self.table
+        others = sorted(tensor_names(self.examined).difference(self.table.tensors))
+        if not others or self._is_refused_already():
+            return []
+        return [self.unmeasured(f"{self.examined.traced.family} with tensors named {listed(others, 2)}")]
+
+    def _is_refused_already(self) -> bool:
+        """Whether the engine is known to fail, so that what it never got to compute goes without saying."""
+        from enginecheck.runtimes.comparing import compare_reading
+
+        return bool(compare_reading(self).findings.refusals)
+
+    def _in_words(self, setting: Setting) -> str:
+        assert self.read
+        value, last = value_at(self.read.config, setting.path), setting.key.rpartition(".")[2]
+        if setting.key == "tied head":
+            return f"a tied head that is stored{' with other values' * (setting.value == 'different')}"
+        if setting.value == "overridden":
+            return f"a {setting.where} that the other spelling of rope overrides"
+        if isinstance(value, dict) and last in ("type", "rope_type"):
+            return f"a {setting.where} whose {last} is {setting.value}"
+        if value is ABSENT and " and " not in setting.value:
+            return f"a config without {setting.where}"
+        if setting.value in ("", "derived", "heads", "negative", "alone", "list"):
+            return f"{setting.where} = {shown(json.dumps(value, default=list), 40)}"
+        return f"{setting.where} = {shown(setting.value)}"

@@ -1,0 +1,5 @@
+"""The runtime `mlx`, which is all in its target's tables."""
+
+from enginecheck.runtimes.measured.runtime import MeasuredRuntime
+
+create = MeasuredRuntime
