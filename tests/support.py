@@ -176,6 +176,8 @@ class GgufFile:
             writer.kv_data[0].clear()
         writer.data_alignment = values.get("general.alignment", writer.data_alignment)
         for key, value in values.items():
+            if isinstance(value, list) and not value:
+                continue  # the gguf package writes no empty array
             types = self._types[key] if value is self.metadata.get(key) else _gguf_types(value)
             writer.add_key_value(key, value, *types)
         for key, (data, kind) in _apply(self._stored, tensors, _gguf_entry, rename).items():

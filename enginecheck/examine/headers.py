@@ -20,6 +20,10 @@ def examine(source: Source, options: Options | None = None) -> Examined:
     else:
         checkpoint = open_checkpoint(source, config=options.config, progress=options.progress, adapter=options.adapter)
     fold_quantized(checkpoint)
+    if checkpoint.container == "gguf":
+        from enginecheck.families.ollama.respelling import respelled
+
+        checkpoint = respelled(checkpoint)
     examined = examine_checkpoint(checkpoint, options, without_secrets(source))
     traced, findings, context = examined.traced, examined.findings, options.context
     if traced.graph and traced.takes_text and context and traced.limit and context > traced.limit:

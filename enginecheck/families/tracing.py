@@ -55,9 +55,9 @@ def trace_checkpoint(
     """Trace a checkpoint. Unread tensors that are `waived` are reported one by one, and never folded with others."""
     traced = _trace(checkpoint, context, config_only, waived)
     if traced.findings.refusals and checkpoint.container == "gguf":
-        from enginecheck.families import ollama
+        from enginecheck.families.ollama import unread
 
-        ollama.explain(checkpoint, traced.findings, waived)
+        unread.explain(checkpoint, traced.findings)
     return traced
 
 

@@ -93,3 +93,4 @@ class Checkpoint:
     digests: Mapping[str, Digest] = field(default_factory=dict)  # of GGUF files, whose headers are slow to parse again
     source: str = field(default="", repr=False)  # opens the same files again; it may hold a password, so never show it
     modelfile: Modelfile | None = None  # of an ollama:// source
+    stored: "Checkpoint | None" = field(default=None, repr=False)  # the file as it is, if that is in Ollama's spelling

@@ -53,6 +53,8 @@ def planned(
     if wrapped and len(source.tensors) == len(examined.checkpoint.tensors):
         faults.remove(wrapped)
         original = original.noting("fix.prefix", "rename the tensors as the model's class expects")
+    if examined.checkpoint.stored:
+        original = original.noting("fix.spelling", "write the text model alone, in llama.cpp's spelling")
     faults += [each for each in adapter[0].findings.refusals if each.code != RESIZED] if adapter else []
     if faults:
         # A rewrite would hide these: it writes what was understood, and so drops a key or a tensor that was not.

@@ -69,7 +69,7 @@ class Draft:
             infos = {name: infos.get(name) or TensorInfo(name, "F32", (), 0, 0, 4) for name in names}
         source = self.source
         checkpoint = replace(
-            source.checkpoint, config=self.config, types=self.types, tensors=infos, findings=Findings()
+            source.checkpoint, config=self.config, types=self.types, tensors=infos, findings=Findings(), stored=None
         )
         checkpoint.files = [] if self.gguf else ["model.safetensors"]
         options = replace(source.options, context=self.context, config_only=names is not None)

@@ -200,5 +200,5 @@ def test_scales_that_llama_cpp_does_not_load(tmp_path, name):
 
 def test_a_tower_packed_into_the_gguf(tmp_path):
     tower = {f"v.blk.{layer}.attn_{part}.weight": ONE for layer in range(4) for part in "qkv"}
-    (refusal,) = check(copy_gguf("gemma3_text", tmp_path, tensors=tower)).refusals
+    (refusal,) = check(copy_gguf("qwen3", tmp_path, tensors=tower)).refusals
     assert "a tower of 12 tensors" in refusal.message

@@ -13,6 +13,10 @@ def create(examined: Examined, target: Target) -> Runtime:
     own = load_target("llama.cpp").limits
     lowest = {name: min(limit, target.limits.get(name, limit)) for name, limit in own.items()}
     target = replace(target, limits={**target.limits, **lowest})
+    if examined.checkpoint.stored:
+        from enginecheck.runtimes.llamacpp.ollama_file import OllamaFileRuntime
+
+        return OllamaFileRuntime(examined, target)
     if examined.checkpoint.container == "gguf":
         from enginecheck.runtimes.llamacpp.gguf_file import GgufRuntime
 

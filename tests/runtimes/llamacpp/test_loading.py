@@ -40,7 +40,7 @@ def test_a_key_that_llama_cpp_stops_at_cannot_be_waived(name, key, value, tmp_pa
 
 @pytest.mark.parametrize("count", [1, 12])
 def test_a_waiver_does_not_make_llama_cpp_load_a_packed_tower(count, tmp_path):
-    file = copy_gguf("gemma3_text", tmp_path, tensors={f"v.blk.{n}.attn_q.weight": ones(4, 4) for n in range(count)})
+    file = copy_gguf("qwen3", tmp_path, tensors={f"v.blk.{n}.attn_q.weight": ones(4, 4) for n in range(count)})
     assert enginecheck.check(file, ignore=["v.*"]).admitted
     refusals = enginecheck.check(file, TARGET, ignore=["v.*"]).refusals
     assert found(refusals) == [("llamacpp.extra-tensors", "v.blk.0.attn_q.weight")]
