@@ -141,6 +141,7 @@ def _verify_endpoint(
             plan,
             engine,
             lambda: start(FourBitWeights(checkpoint, plan)),
+            lambda: Codec(checkpoint, as_written=True),
             text=text,
             max_kl=max_kl,
             waived=Waivers(options.ignore or ()).patterns,

@@ -24,11 +24,14 @@ _CUT = 16
 
 
 class Codec:
-    """A checkpoint's tokenizer, chat template and stop tokens. It keeps no file open, and threads may share it."""
+    """A checkpoint's tokenizer, chat template and stop tokens. It keeps no file open, and threads may share it.
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    With `as_written`, tokenizer.json keeps its own stages where transformers' class would replace them.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, *, as_written: bool = False) -> None:
         try:
-            self.lexicon = _read(checkpoint)
+            self.lexicon = _read(checkpoint, as_written)
         except (CheckpointError, OSError) as error:
             raise TextError(f"the tokenizer cannot be read: {error}") from error
         self.stop_ids: frozenset[int] = self.lexicon.stop_ids
@@ -173,7 +176,7 @@ def _too_long(size: str, room: int) -> TextError:
     return TextError(f"the prompt has {size}, and the context has room for {room:,} tokens")
 
 
-def _read(checkpoint: Checkpoint) -> Lexicon:
+def _read(checkpoint: Checkpoint, as_written: bool) -> Lexicon:
     if found := obstacle(checkpoint):
         raise TextError(f"this checkpoint takes token ids only: {found.message}")
     if checkpoint.container == "gguf":
@@ -182,4 +185,4 @@ def _read(checkpoint: Checkpoint) -> Lexicon:
         return read_gguf(checkpoint.config or {})
     from enginecheck.text.from_files import read_files
 
-    return read_files(checkpoint)
+    return read_files(checkpoint, as_written)

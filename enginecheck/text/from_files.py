@@ -30,7 +30,7 @@ _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-def read_files(checkpoint: Checkpoint) -> Lexicon:
+def read_files(checkpoint: Checkpoint, as_written: bool = False) -> Lexicon:
     """The tokenizer of a checkpoint for which `obstacle` found nothing."""
     files = SideFiles(checkpoint.folder)
     source = tokenizer_file(checkpoint.folder) or "tokenizer.json"
@@ -46,7 +46,7 @@ def read_files(checkpoint: Checkpoint) -> Lexicon:
         named = {key: value for key, value in (defaults | settings).items() if _names_a_token(key, value)}
         named |= {key: value for key, value in settings[NAMED].items() if value}
         names = {key: _token(value).content for key, value in named.items()}
-        if name != PLAIN:
+        if name != PLAIN and not (as_written and source == "tokenizer.json"):
             set_up(tokenizer, name, settings, names.get("unk_token"))
         # A class's default that the vocabulary lacks is not the checkpoint's choice of a stop token.
         eos = names.get("eos_token")

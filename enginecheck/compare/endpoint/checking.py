@@ -15,6 +15,7 @@ from enginecheck.lowering import Plan
 from enginecheck.refusals import Findings
 from enginecheck.refusals.verification import Verification
 from enginecheck.refusals.words import listed
+from enginecheck.text.codec import Codec
 
 
 def verify_server(
@@ -23,6 +24,7 @@ def verify_server(
     plan: Plan,
     engine: Engine,
     four_bit_engine: Callable[[], Engine],
+    codec_as_written: Callable[[], Codec],
     *,
     text: str | None,
     max_kl: float | None,
@@ -34,6 +36,14 @@ def verify_server(
     if no_raw := why_no_raw_text(server, codec):
         findings.note("endpoint.chat-only", f"{no_raw}, so texts were sent as chat messages")
     checks = [check_tokenizer(server, codec, engine.context, not no_raw)]
+    if checks[0].status == "failed":
+        # transformers 5 replaces the pre-tokenizer of some files, such as SmolLM2's. Other engines keep it.
+        written = codec_as_written()
+        if (again := check_tokenizer(server, written, engine.context, not no_raw)).status == "passed":
+            what = "the server follows tokenizer.json as it is written, and transformers 5 does not"
+            findings.note("endpoint.tokenizer-file", f"{what} ({checks[0].message})")
+            engine.tokenizer = codec = written
+            checks = [again]
     if codec.chat_template or codec.lexicon.template_fault:
         checks.append(check_template(server, codec, engine.context))
 

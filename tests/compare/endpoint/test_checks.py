@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType, dequantize, quantize
+from tokenizers import Tokenizer, pre_tokenizers
 
 import enginecheck
 from enginecheck.compare.endpoint.logprobs import listed_kl
@@ -95,6 +96,19 @@ def test_tokenizers():
     assert "adds 1 token in every text" in message(bos, "tokenizer")
     digits = verified(encode=lambda text: encode(text.replace("1987", "19 87")), **OLLAMA)
     assert (faults(digits), message(digits, "tokenizer").startswith("digits:")) == ({"tokenizer": "failed"}, True)
+
+
+def test_a_server_may_follow_tokenizer_json_where_transformers_replaces_its_stages(tmp_path):
+    source = copy_safetensors("llama-chat", tmp_path)
+    tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split("r", "isolated"), tokenizer.pre_tokenizer])
+    tokenizer.save(str(source / "tokenizer.json"))
+    settings = source / "tokenizer_config.json"
+    settings.write_text(settings.read_text().replace("TokenizersBackend", "GPT2Tokenizer"))
+    found = verified(source=source, encode=lambda text: tokenizer.encode(text).ids)
+    assert (found.passed, [each.code for each in found.notes]) == (True, ["endpoint.tokenizer-file"])
+    found = verified(source=source)
+    assert (found.passed, found.notes) == (True, ())
 
 
 def test_templates():
