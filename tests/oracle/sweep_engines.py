@@ -81,7 +81,9 @@ def as_version_4(name):
         edits["rope_scaling"] = YARN
     if name == "gemma3_text":
         edits["rope_local_base_freq"] = 1e4
-    if name in ("qwen3_moe",):
+    if name == "mixtral":
+        edits["head_dim"] = 8  # transformers' YaRN fails on a null
+    if name == "qwen3_moe":
         edits |= {"num_experts": config["num_local_experts"], "num_local_experts": REMOVE, "head_dim": 8}
     return edits | ({"sliding_window": 200} if config.get("sliding_window") else {})
 
@@ -146,7 +148,10 @@ def main():
             with tempfile.TemporaryDirectory(dir=scratch) as place:
                 folder = support.copy_safetensors(fixture, Path(place, "variant"), config=edits)
                 want = run(reference, folder)
-                assert want is not None, f"transformers does not run {label}"
+                if want is None:
+                    print(f"WRONG transformers does not run {label}", flush=True)
+                    counts["broken"] += 1
+                    continue
                 for name, engine in engines.items():
                     real = truth(want, run(engine, folder))
                     report = probe_examined(examine(folder), name, engine, Path(place))
@@ -161,7 +166,8 @@ def main():
     for name in engines:
         words = ("agrees", "loud", "silent", "named", "wrong", "false admits")
         print(f"{name}: " + ", ".join(f"{word} {counts[name, word]}" for word in words))
-    return any(counts[name, "wrong"] or counts[name, "named"] < 0.9 * counts[name, "silent"] for name in engines)
+    missed = any(counts[name, "wrong"] or counts[name, "named"] < 0.9 * counts[name, "silent"] for name in engines)
+    return missed or bool(counts["broken"])
 
 
 if __name__ == "__main__":
