@@ -20,7 +20,10 @@ def find_cause(trial: Trial) -> Guess | None:
     """The fewest edits that were found to give the engine's logits, or None."""
     search = _Search(trial)
     older = tuple(older_reading(trial.subject.config))
+    # Without the whole block, a family has its default rope, which may be a scaled one.
+    blocks = {each.path[: each.path.index("rope_parameters") + 1] for each in older}
     found = search.among([older] if older else []) or search.among((edit,) for edit in trial.subject.edits())
+    found = found or search.among((Edit(path),) for path in blocks)
     useful = [guess[0] for guess in search.scores() if len(guess) == 1]
     for size in range(_DEPTH - 1):
         # The closest guesses so far, each with one more edit.

@@ -22,7 +22,8 @@ def working_respelling(trial: Trial, cause: Guess = ()) -> str | None:
     start = ("text_config",) if isinstance(subject.config.get("text_config"), Mapping) else ()
     twin, real = (dict(_additions(subject, start, each, cause)) for each in (subject.config, subject.real))
     edits = [Edit((*start, key), twin[key], real[key]) for key in twin if key in real]
-    edits = [each for each in edits if subject.matters_from([each]) is None]
+    if subject.matters_from(edits) is not None:  # a rope_scaling block keeps the model only together with its theta
+        edits = [each for each in edits if subject.matters_from([each]) is None]
     if not edits or not Trial(trial.engine, subject, subject.variant(edits)).agrees():
         return None
     return added({each.path: each.real for each in edits}) + " With that, the twin agrees."

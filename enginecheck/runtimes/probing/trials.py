@@ -16,10 +16,12 @@ from enginecheck.runtimes.probing.subjects import Subject
 class Trial:
     """Runs the subject's twin, or a variant of it at `path`. `seen` is empty if the engine would not."""
 
-    def __init__(self, engine: EngineProcess, subject: Subject, path: Path | None = None) -> None:
+    def __init__(
+        self, engine: EngineProcess, subject: Subject, path: Path | None = None, feeds: Sequence[Feed] = ()
+    ) -> None:
         self.engine, self.subject = engine, subject
         self.seen: dict[Feed, Logits] = {}
-        for feed in subject.feeds():
+        for feed in feeds or subject.feeds():
             self.answer = answer = engine.run(path or subject.path, feed.ids, feed.prefix or 1, len(subject.ids))
             if answer.logits is None:
                 self.seen.clear()

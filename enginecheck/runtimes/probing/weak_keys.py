@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from enginecheck.runtimes.probing.agreement import is_coarse, overall_error, row_errors
+from enginecheck.runtimes.probing.agreement import Feed, is_coarse, overall_error, row_errors
 from enginecheck.runtimes.probing.edits import CAP, EPSILON, THETA, Edit, KeyPath, leaves, setting
 from enginecheck.runtimes.probing.experiments import Guess
 from enginecheck.runtimes.probing.trials import Trial
 from enginecheck.writer.drafts import REMOVE
 
 _ROUTING = re.compile(r"per_tok|top_?k|moe_k|n_group|_used_count|group_count")
+_SHORT = 8  # tokens
 _AS_GOOD = 1.5  # a value whose error is within this factor of the least may be the engine's
 
 
@@ -62,7 +63,12 @@ def _has_other_default(trial: Trial, path: KeyPath, default: float) -> bool:
 
 def _ignores(trial: Trial, stressed: Guess) -> bool:
     subject, feed = trial.subject, next(iter(trial.seen))
-    if trial.distance(Trial(trial.engine, subject, subject.variant(stressed[-1:]))) > trial.tolerance / 2:
+    variant = subject.variant(stressed[-1:])
+    if len(feed.ids) > _SHORT:  # most keys are read, which a few tokens show
+        short = Trial(trial.engine, subject, variant, [Feed(feed.ids[:_SHORT], _SHORT - 1)])
+        if short.agrees(stressed) and short.error(stressed[:-1]) > 2 * trial.tolerance:
+            return False
+    if trial.distance(Trial(trial.engine, subject, variant)) > trial.tolerance / 2:
         return False
     before, after = subject.logits(feed, stressed[:-1]), subject.logits(feed, stressed)
     if before is None or after is None:

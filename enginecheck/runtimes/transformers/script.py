@@ -26,7 +26,10 @@ def model_class(config: dict[str, Any]) -> Any:
 def load(checkpoint: str, length: int) -> Any:
     chosen = model_class(json.loads(Path(checkpoint, "config.json").read_bytes()))
     options = {"torch_dtype": import_module("torch").float32, "attn_implementation": "eager"}
-    return chosen.from_pretrained(checkpoint, trust_remote_code=False, use_safetensors=True, **options).eval()
+    model = chosen.from_pretrained(checkpoint, trust_remote_code=False, use_safetensors=True, **options).eval()
+    if getattr(model.config, "_experts_implementation", None) == "grouped_mm":  # that kernel takes only some widths
+        model.set_experts_implementation("eager")
+    return model
 
 
 def run(model: Any, ids: list[int], prefix: int) -> dict[str, Any]:
@@ -34,7 +37,9 @@ def run(model: Any, ids: list[int], prefix: int) -> dict[str, Any]:
     # Decoding comes first, since dynamic rope remembers the longest input that it has seen.
     decoded = {"decoded": _decode(model, tokens, prefix).float().cpu()} if prefix < len(ids) else {}
     logits = model(input_ids=tokens, use_cache=False).logits[0]
-    return {"logits": logits.float().cpu(), **decoded, "device": str(model.device)}
+    quantised = getattr(model, "is_quantized", False) or hasattr(model, "hf_quantizer")  # some decode into 16 bits
+    facts = {"device": str(model.device), "precision": "quantised" if quantised else "float32"}
+    return {"logits": logits.float().cpu(), **decoded, **facts}
 
 
 def _decode(model: Any, tokens: Any, prefix: int) -> Any:
