@@ -52,8 +52,10 @@ def cut_sizes(keys: Keys, cut: Cut) -> int:
     keys.resize("dim_model_base", lambda value: max(value * hidden // real, 1))  # the logits' scale is their ratio
     _cut_heads(keys, attention, cut.heads)
     _cut_recurrent_heads(keys, recurrent, hidden / real)
-    _cut_widths(keys, cut.step)
-    keys.resize(_FOUR_TIMES, lambda value: 4 * hidden if value == 4 * real else _width(keys, cut.step, value))
+    # Engines derive these widths, GPT-NeoX's among them, as four times the model's.
+    derived = f"{_FOUR_TIMES}|intermediate_size" if keys.paths("use_parallel_residual|rotary_pct") else _FOUR_TIMES
+    _cut_widths(keys, cut.step, derived)
+    keys.resize(derived, lambda value: 4 * hidden if value == 4 * real else _width(keys, cut.step, value))
     _cut_experts(keys, 4 if cut.step < 256 or keys.first(_GROUPS) < 2 else 2)
     keys.resize("index_n_heads", lambda value: min(value, 4))
     keys.resize("(mamba_)?chunk_size", lambda value: min(value, 64))  # so that a state passes between chunks
@@ -92,8 +94,8 @@ def _cut_recurrent_heads(keys: Keys, pattern: str, ratio: float) -> None:
     keys.resize(_STATE_WIDTH, lambda value: value * heads // real)
 
 
-def _cut_widths(keys: Keys, step: int) -> None:
-    for path in set(keys.paths(_WIDTHS)) - set(keys.paths(_FOUR_TIMES)):
+def _cut_widths(keys: Keys, step: int, derived: str) -> None:
+    for path in set(keys.paths(_WIDTHS)) - set(keys.paths(derived)):
         keys.map(path, lambda value: _width(keys, step, value) if type(value) is int and value > 0 else value, "size")
 
 
