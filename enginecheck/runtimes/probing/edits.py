@@ -117,9 +117,8 @@ def alternatives(path: KeyPath, twin: Values, real: Values, default: Any = REMOV
     if not isinstance(value, bool | list):
         for depth in range(len(path) - 1):
             yield from like(*path[:depth], path[-1])
-    if default is not REMOVE:  # before the others, since a clamp that never acts looks like none
-        yield setting(path, default)
-    if not isinstance(value, bool | list):
+        if CAP.search(name) and default is not REMOVE:  # first, since a clamp that never acts looks like none
+            yield setting(path, default)
         built_in = next((values for pattern, values in _BUILT_IN if pattern.search(name)), ())
         yield from (setting(path, each) for each in built_in)
     if path[-1] in (twins := {"short_factor": "long_factor", "long_factor": "short_factor"}):
@@ -131,6 +130,8 @@ def alternatives(path: KeyPath, twin: Values, real: Values, default: Any = REMOV
         yield from like(*path[:-1], "head_dim")
     if path[-1] == "attention_multiplier" and type(size := _head_size(value_at(twin, path[:-1]))) is int:
         yield setting(path, size**-0.5)
+    if default is not REMOVE:
+        yield setting(path, default)
     if value_at(real, path) is not REMOVE:
         yield setting(path, value_at(real, path))
     yield Edit(path)

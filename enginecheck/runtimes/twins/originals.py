@@ -58,6 +58,8 @@ def read_original(examined: Examined) -> Original:
     plan, config = examined.plan, examined.checkpoint.config or {}
     if not plan or examined.unlowered or not examined.traced.vocabulary:
         raise NoTwin("twin.no-program", "a twin needs a language model whose program enginecheck can compute")
+    if examined.checkpoint.stored:
+        raise NoTwin("twin.spelling", "a twin cannot keep Ollama's own spelling of this GGUF's keys and tensors")
     blocks = [block for block in (config, config.get("text_config")) if isinstance(block, Mapping)]
     named = (str(block.get(key)) for block in blocks for key in ("dtype", "torch_dtype"))
     floats = next((_DTYPES[name] for name in named if name in _DTYPES), "F32")
