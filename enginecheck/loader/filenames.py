@@ -24,4 +24,9 @@ def gguf_models(names: Iterable[str]) -> list[str]:
             part = re.fullmatch(GGUF_PART, name)
             firsts.setdefault(part.group(1, 3) if part else name, name)
     models = list(firsts.values())
-    return [name for name in models if not re.search(r"(?i)mmproj[^/]*$|(^|[/.])imatrix[^/.-]*\.gguf$", name)] or models
+    return [name for name in models if not is_gguf_companion(name)] or models
+
+
+def is_gguf_companion(name: str) -> bool:
+    """Whether a file is named as a model's projector or importance matrix."""
+    return bool(re.search(r"(?i)(mmproj[^/]*|(^|[/.])imatrix[^/.-]*)\.gguf$", name))

@@ -18,7 +18,12 @@ _SIDE_FILE = (
     r"|config_sentence_transformers\.json|(vocab|merges)\.txt|chat_template\.json|.*\.bin\.index\.json"
     r"|.*\.(jinja|model|model\.v[0-9]\w*|tiktoken|bin|pt|pth)"
 )
-_TEMPLATES = "additional_chat_templates"
+TEMPLATES = "additional_chat_templates"
+
+
+def is_part_of_model(name: str) -> bool:
+    """Whether a file is named as weights, a config, a tokenizer or a template."""
+    return bool(re.fullmatch(_CHECKPOINT, name) or re.fullmatch(_SIDE_FILE, name))
 
 
 def is_checkpoint_file(path: str) -> bool:
@@ -44,8 +49,8 @@ def input_files(source: Source, output: str) -> Iterator[str]:
         yield os.path.join(root, place.file)
     if place.modelfile:
         yield place.modelfile.manifest
-    for folder in (root, os.path.join(root, _TEMPLATES)):
+    for folder in (root, os.path.join(root, TEMPLATES)):
         names = [*(LocalFolder(folder).names() or ()), os.path.basename(os.path.realpath(output))]
         for name in names:
-            if re.fullmatch(_CHECKPOINT, name) or re.fullmatch(_SIDE_FILE, name) or name.startswith("sha256-"):
+            if is_part_of_model(name) or name.startswith("sha256-"):
                 yield os.path.join(folder, name)

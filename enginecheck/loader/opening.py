@@ -19,7 +19,7 @@ from enginecheck.loader.containers.shards import (
 from enginecheck.loader.containers.sniff import kind_of
 from enginecheck.loader.filenames import gguf_models
 from enginecheck.loader.jsontext import config_from, parse_config, parse_file
-from enginecheck.loader.sources.folders import FileStart, Folder
+from enginecheck.loader.sources.folders import FileStart, Folder, Place
 from enginecheck.loader.sources.locating import Located, Source, locate
 from enginecheck.refusals import CheckpointError, Findings
 from enginecheck.refusals.words import listed, shown
@@ -115,6 +115,17 @@ def expand_source(source: Source) -> list[str]:
     except CheckpointError:
         pass  # opening it gives the same error, as that source's verdict
     return [source]
+
+
+def files_of(place: Place) -> list[str]:
+    """The weights that a source stands for, and their index; of a GGUF, one part. No header is read."""
+    folder, name = place.folder, place.file
+    if name in ("", CONFIG):
+        name = _choose(folder, None if _ggufs(folder) else _read_config(folder, CONFIG, Findings()))
+    if not is_index(name) and not name.endswith(".safetensors"):
+        return [name]
+    shards = (shards_of_index if is_index(name) else shards_of_file)(folder, name, Findings())
+    return [*shards.files, *filter(None, [shards.index_name])]
 
 
 def _ggufs(folder: Folder) -> list[str]:

@@ -39,10 +39,17 @@ def is_index(name: str) -> bool:
 def safetensors_models(folder: Folder) -> list[str]:
     """One file for each checkpoint that the folder may mean."""
     listing = folder.names()
+    if listing is None:
+        return next(([name] for name in (SINGLE, INDEX) if folder.exists(name)), [])
+    return safetensors_among(listing)
+
+
+def safetensors_among(listing: Sequence[str]) -> list[str]:
+    """One file for each checkpoint that a folder with these files may mean."""
     for name in (SINGLE, INDEX):
-        if folder.exists(name) if listing is None else name in listing:
+        if name in listing:
             return [name]
-    names = [name for name in listing or () if "/" not in name and not name.startswith(".")]
+    names = [name for name in listing if "/" not in name and not name.startswith(".")]
     firsts: dict[object, str] = {}
     for name in names:
         if name.lower().endswith(".safetensors"):

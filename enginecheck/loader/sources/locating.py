@@ -82,6 +82,11 @@ def _look_up(source: Source) -> Place:
         raise CheckpointError(f"{name} is not a valid path.", code="source.address") from None
     if os.path.isdir(text):
         return Place(LocalFolder(_main_snapshot(text)))
+    if "manifests" in text:
+        from enginecheck.loader.sources.ollama import locate_manifest
+
+        if model := locate_manifest(text):
+            return model
     folder, file = os.path.split(text)
     return Place(LocalFolder(folder, file), file)
 

@@ -15,6 +15,7 @@ from enginecheck.refusals.words import shown
 _STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models", "/var/lib/ollama/models")
 _NAME = r"(?a)(?:(?:(\w[\w.:-]*)/)?(\w[\w.-]*)/)?(\w[\w.-]*)(?::(\w[\w.-]*))?"
 _DEFAULTS = ("registry.ollama.ai", "library", "", "latest")
+MANIFEST = r"(?P<store>(.*/)?)manifests/[^/]+/[^/]+/(?P<name>[^/]+)/(?P<tag>[^/]+)"
 _LAYER = "application/vnd.ollama.image."
 
 
@@ -36,6 +37,17 @@ def locate_ollama(name: str) -> Place:
         f"ollama://{name} is not in the store {shown(stores[0])}. Run `ollama pull {name}`, or set OLLAMA_MODELS.",
         code="source.absent",
     )
+
+
+def locate_manifest(path: str) -> Place | None:
+    """The model of a manifest in any store, by the manifest's path; None for another file."""
+    found = re.fullmatch(MANIFEST, os.path.abspath(path).replace(os.sep, "/"))
+    if not found or not os.path.isdir(os.path.join(found["store"], "blobs")):
+        return None
+    manifests, tag = LocalFolder(os.path.dirname(path)), found["tag"]
+    with manifests.blaming(tag):
+        manifest = parse_file(manifests.read(tag, limits.CONFIG) or b"", tag, Findings())
+        return _place(found["store"], f"{found['name']}:{tag}", path, manifest)
 
 
 def _spelled_as_stored(path: str, parts: list[str]) -> str:

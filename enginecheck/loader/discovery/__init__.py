@@ -1,0 +1,1 @@
+"""Which checkpoints there are: in a tree, among some sources, or behind some changed files."""
