@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from enginecheck.refusals import Report
@@ -92,7 +93,9 @@ def _entry(report: Mapping[str, Any]) -> _Entry:
     for section in _SECTIONS:
         for each in report[section]:
             key, layer = each.get("key"), each.get("layer")
-            identity = _Identity(section, _text(each["code"]), key and _text(key), None if layer is None else int(layer))
+            identity = _Identity(
+                section, _text(each["code"]), key and _text(key), None if layer is None else int(layer)
+            )
             findings.setdefault(identity, []).append(_text(each.get("message", "")))
     return _Entry(source, _name(source, model.get("container"), model.get("name")), target, findings)
 
@@ -122,13 +125,20 @@ def _name(source: str, container: str | None, title: str | None) -> str:
 
 
 def compare(
-    baseline: Baseline, reports: Sequence[Report], root: str | None, raised: Callable[[str], Sequence[str]]
+    baseline: Baseline,
+    reports: Sequence[Report],
+    raised: Callable[[str], Sequence[str]],
+    root: str | None = None,
+    was_sought: Callable[[str], bool] = lambda source: False,
 ) -> Compared:
     """Match findings by source, target, code, key and layer. `raised` gives the codes of a source's notes that count.
 
-    `root` is the folder that this run searched, if it did.
+    `root` is the folder that this run searched, if it did, and `was_sought` says whether it would have found a source.
     """
-    names = [_name(each.source, *((each.model.container, each.model.name) if each.model else (None, None))) for each in reports]
+    names = [
+        _name(each.source, *((each.model.container, each.model.name) if each.model else (None, None)))
+        for each in reports
+    ]
     moved = _move(baseline, set(names), root)
     left = {(_moved(each.name, moved), each.target): each for each in baseline.entries}
     earlier, known, gone = dict(left), {}, list[Gone]()
@@ -141,7 +151,7 @@ def compare(
     for (name, target), entry in left.items():
         source = _moved(path_name(entry.source), moved)
         lost = _gone(source, target, entry.findings, raised(source))
-        if name not in present and _is_lost(source, root):
+        if name not in present and (was_sought(source) or _is_deleted(source)):
             gone += [each._replace(source_gone=True) for each in lost]
         else:
             not_checked += len(lost)
@@ -172,10 +182,8 @@ def _gone(source: str, target: str, findings: Mapping[_Identity, list[str]], rai
     ]
 
 
-def _is_lost(source: str, root: str | None) -> bool:
-    """Whether a source that this run did not check is known to be there no longer. `org/name` may be the hub's."""
-    if root is not None and _is_within(source, root):
-        return "://" in source or not os.path.lexists(source)
+def _is_deleted(source: str) -> bool:
+    """Without its folder, `org/name` may be the hub's."""
     return "://" not in source and not os.path.lexists(source) and os.path.isdir(os.path.dirname(source) or os.curdir)
 
 
@@ -192,7 +200,7 @@ def _move(baseline: Baseline, names: set[str], root: str | None) -> tuple[str, s
         new_root = common_folder(posixpath.dirname(name) or os.curdir for name in names)
     else:
         new_root, old_root = root, baseline.root or common_folder(posixpath.dirname(name) or os.curdir for name in old)
-        if old_root == root or (stayed and (_is_within(root, old_root) or _is_within(old_root, root))):
+        if old_root == root or (stayed and (is_within(root, old_root) or is_within(old_root, root))):
             return None
         if baseline.root is not None:
             return baseline.root, root
@@ -207,15 +215,16 @@ def common_folder(folders: Iterable[str]) -> str:
     folders = set(folders)
     if len(folders) == 1:
         return folders.pop()
-    parts = os.path.commonprefix([_whole(each).split("/") for each in folders])
-    return path_name("/".join(parts) or "/")
+    columns = zip(*(_whole(each).split("/") for each in folders), strict=False)
+    return path_name("/".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns)) or "/")
 
 
 def _whole(name: str) -> str:
     return name if "://" in name else os.path.abspath(name).replace(os.sep, "/")
 
 
-def _is_within(name: str, folder: str) -> bool:
+def is_within(name: str, folder: str) -> bool:
+    """Whether a path or an address is a folder, or lies below it."""
     return f"{_whole(name)}/".startswith(f"{_whole(folder).rstrip('/')}/")
 
 
@@ -234,4 +243,4 @@ def _splits(name: str) -> list[tuple[str, str]]:
 
 
 def _moved(name: str, move: tuple[str, str] | None) -> str:
-    return _joined(move[1], _below(name, move[0])) if move and _is_within(name, move[0]) else name
+    return _joined(move[1], _below(name, move[0])) if move and is_within(name, move[0]) else name

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from enginecheck.checks.judging import judge
 from enginecheck.checks.verdict import examine_fully
@@ -16,6 +15,14 @@ from enginecheck.refusals.addresses import without_secrets_in
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+
+class Job(NamedTuple):
+    """One source, with its own targets and options."""
+
+    source: Source
+    targets: Sequence[Target]
+    options: Options
 
 
 def check_many(
@@ -64,17 +71,21 @@ def check_many(
         adapter=adapter,
         progress=None if executor else progress,
     )
-    task = partial(_check_one, options, targets)
-    futures = [executor.submit(task, source) for source in sources] if executor else []
+    return run_jobs([Job(source, targets, options) for source in sources], executor, progress)
+
+
+def run_jobs(jobs: Sequence[Job], executor: "Executor | None" = None, progress: Progress | None = None) -> list[Report]:
+    """The reports of each job in order. One that fails gives reports with `error`, and the others go on."""
+    futures = [executor.submit(_check_one, job) for job in jobs] if executor else []
     reports: list[Report] = []
     try:
-        for done, source in enumerate(sources):
-            if progress and len(sources) > 1:
-                progress("Checking sources", done, len(sources))
+        for done, job in enumerate(jobs):
+            if progress and len(jobs) > 1:
+                progress("Checking sources", done, len(jobs))
             try:
-                reports += futures[done].result() if executor else task(source)
+                reports += futures[done].result() if executor else _check_one(job)
             except Exception as error:  # a worker died, or could not be sent the task
-                reports += _unreadable(source, targets, f"The check did not finish: {described(error)}")
+                reports += unreadable(job, f"The check did not finish: {described(error)}")
     finally:
         for future in futures:
             future.cancel()
@@ -90,15 +101,16 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {without_secrets_in(str(error))[:300]}".removesuffix(": ") + place
 
 
-def _check_one(options: Options, targets: Sequence[Target], source: Source) -> list[Report]:
+def _check_one(job: Job) -> list[Report]:
     try:
-        examined = examine_fully(source, options)
-        return [judge(examined, target) for target in targets]
+        examined = examine_fully(job.source, job.options)
+        return [judge(examined, target) for target in job.targets]
     except CheckpointError as error:
-        return _unreadable(source, targets, str(error), error.code)
+        return unreadable(job, str(error), error.code)
     except Exception as error:  # one source must not cost the others their verdicts
-        return _unreadable(source, targets, f"Internal error in enginecheck: {described(error)}")
+        return unreadable(job, f"Internal error in enginecheck: {described(error)}")
 
 
-def _unreadable(source: Source, targets: Sequence[Target], error: str, code: str = "source.unfinished") -> list[Report]:
-    return [Report(os.fsdecode(source), target.name, error=error, error_code=code) for target in targets]
+def unreadable(job: Job, error: str, code: str = "source.unfinished") -> list[Report]:
+    """The reports of a job that gave no verdict."""
+    return [Report(os.fsdecode(job.source), target.name, error=error, error_code=code) for target in job.targets]

@@ -2,6 +2,7 @@
 
 from enginecheck.compare.checkpoints import NOT_DEEP, compare, faults
 from enginecheck.examine.examined import Examined
+from enginecheck.examine.waivers import CHANGE, DRIFT
 from enginecheck.refusals import Findings, Program
 from enginecheck.refusals.comparison import Difference
 
@@ -25,8 +26,14 @@ def drift(tuned: Examined, base: Examined, context: int | None) -> Findings:
         if _expected(each):
             findings.note("base.expected", words, key)
         elif own_faults.isdisjoint((each.a, each.b)):
-            findings.refuse(Program(words, code="base.drift", key=key))
+            findings.refuse(_refusal(each, words, key))
     return findings
+
+
+def _refusal(difference: Difference, words: str, key: str | None) -> Program:
+    if difference.code == "diff.fault":  # the two could not be compared, which nobody means
+        return Program(words, code=DRIFT, key=key, advice="Check the base alone, with `enginecheck BASE`.")
+    return Program(words, code=DRIFT, key=key, placeholders={CHANGE: difference.code})
 
 
 def _expected(difference: Difference) -> bool:

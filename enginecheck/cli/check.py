@@ -2,27 +2,29 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from typing import Any
 
 import click
 
-from enginecheck.checks.batch import check_many
-from enginecheck.cli import COMMANDS, common, executors, reporting
+from enginecheck.cli import COMMANDS, common, reporting
+from enginecheck.cli.checking import Mode, Run
 from enginecheck.cli.common import UsageError
-from enginecheck.cli.defaults import Defaults, with_defaults
+from enginecheck.cli.defaults import Defaults, Settings, parse_causes, parse_raised
 from enginecheck.cli.numbers import Integer
 from enginecheck.cli.output import complain, write
-from enginecheck.cli.progress import Meter
 from enginecheck.examine.devices import parse_gpu, parse_kv_dtype
 from enginecheck.families.config import MOST
-from enginecheck.loader import expand_source
-from enginecheck.loader.sources.locating import Located
-from enginecheck.lowering import Target, load_target
-from enginecheck.lowering.target import relabelled, selected
-from enginecheck.refusals import Report
-from enginecheck.refusals.formats import FORMATS, Outcome
+from enginecheck.refusals.formats import FORMATS, Outcome, gating
 from enginecheck.refusals.sizes import parse_size
 from enginecheck.version import __version__
+
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "memory": parse_size,
+    "kv_dtype": parse_kv_dtype,
+    "gpu": lambda name: parse_gpu(name).name,
+    "fail_on": parse_causes,
+    "raised": parse_raised,
+}
 
 
 class _DefaultCommand(click.Command):
@@ -57,6 +59,18 @@ class _DefaultCommand(click.Command):
 @click.option("--gpu", metavar="NAME", help="A name or a capability, such as H100 or 9.0.")
 @click.option("--strict/--no-strict", default=None, help="Exit with 1 on a warning too.")
 @common.ignore_option
+@click.option(
+    "--fail-on",
+    multiple=True,
+    metavar="CAUSES",
+    help="The refusals that fail: checkpoint,target,unknown (all), or none.",
+)
+@click.option("--raise", "raised", multiple=True, metavar="CODE", help="Fail on this note or warning. Repeatable.")
+@click.option("--baseline", metavar="REPORT", help="An earlier JSON report; only the findings that it lacks fail.")
+@click.option("--no-baseline", is_flag=True, help="Leave out the baseline that pyproject.toml names.")
+@click.option("--recursive/--no-recursive", "-r", default=None, help="Check every checkpoint below each folder.")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Paths to leave out of the search. Repeatable.")
+@click.option("--changed", is_flag=True, help="Check the checkpoints that these files belong to, as a hook does.")
 @click.option("--jobs", "-j", type=common.COUNT, metavar="N", help="Sources at a time.")
 @click.option("--scheduler", metavar="ADDRESS", help="Check on a Dask cluster.")
 @common.isolated_option
@@ -64,26 +78,13 @@ class _DefaultCommand(click.Command):
 @common.guarded
 def check(
     sources: Sequence[str],
-    target: Sequence[str],
-    format: str | None,
     output: Sequence[str],
-    context: int | None,
-    config: str | None,
-    config_only: bool | None,
-    deep: bool | None,
-    base: str | None,
-    adapter: str | None,
-    memory: str | None,
-    sessions: int | None,
-    tensor_parallel: int | None,
-    kv_dtype: str | None,
-    gpu: str | None,
-    strict: bool | None,
-    ignore: Sequence[str],
-    jobs: int | None,
+    changed: bool,
+    no_baseline: bool,
     scheduler: str | None,
     isolated: bool,
     version: bool,
+    **flags: Any,
 ) -> int:
     """Say whether an engine computes each checkpoint, and if not, every reason.
 
@@ -94,102 +95,43 @@ def check(
         return 0
     if not sources:
         raise UsageError("give a checkpoint, such as `enginecheck model.safetensors`, or see `enginecheck --help`")
-    chosen = with_defaults(
-        isolated,
-        target=target,
-        format=format,
-        context=context,
-        config=config,
-        config_only=config_only,
-        deep=deep,
-        memory=_parsed("--memory", parse_size, memory),
-        sessions=sessions,
-        tensor_parallel=tensor_parallel,
-        kv_dtype=_parsed("--kv-dtype", parse_kv_dtype, kv_dtype),
-        gpu=_parsed("--gpu", lambda name: parse_gpu(name).name, gpu),
-        strict=strict,
-        ignore=ignore,
-        jobs=jobs,
-    )
-    if chosen.config_only and chosen.deep:
-        if bool(config_only) == bool(deep):
-            raise UsageError("--deep reads the weights, which --config-only leaves out")
-        chosen = chosen._replace(config_only=bool(config_only), deep=bool(deep))  # flags come first
+    if changed and flags["recursive"]:
+        raise UsageError("--changed takes files, and --recursive takes folders; give one of the two")
+    if no_baseline and flags["baseline"] is not None:
+        raise UsageError("give --baseline or --no-baseline, not both")
+    settings = Settings(isolated, **{name: _parsed(name, value) for name, value in flags.items()})
+    chosen = settings.common
+    mode: Mode = "changed" if changed else "recursive" if chosen.recursive else "named"
+    if flags["exclude"] and mode == "named":
+        raise UsageError("--exclude leaves paths out of a search; give --recursive too")
     files = reporting.output_files(output, chosen.format, chosen.target)
-    paths = [path for _, path in files]
-    outcome = Outcome(_reports(sources, chosen, base, adapter, scheduler, paths), chosen.strict)
+    run = Run(sources, settings, mode, None if no_baseline else chosen.baseline, scheduler)
+    outcome = run.outcome([path for _, path in files])
+    if outcome is None:
+        complain("none of these files belongs to a checkpoint, so nothing was checked", "note")
+        return 0
     reporting.deliver(outcome, chosen.format, files)
-    _hints(outcome, sources[0], chosen.ignore)
+    _hints(outcome, sources[0], chosen)
     return outcome.exit_code
 
 
-def _parsed(flag: str, parse: Callable[[str], object], value: str | None) -> object:
+def _parsed(name: str, value: Any) -> object:
     try:
-        return None if value is None else parse(value)
+        return _PARSERS[name](value) if name in _PARSERS and value not in (None, ()) else value
     except ValueError as error:
-        raise UsageError(f"{flag}: {error}") from None
+        raise UsageError(f"--{'raise' if name == 'raised' else name.replace('_', '-')}: {error}") from None
 
 
-def _targets(names: Sequence[str]) -> list[Target]:
-    """The targets without duplicates. If two have the same name, the second is labelled with its path."""
-    targets: dict[str, Target] = {}
-    for name in selected(names):
-        target = load_target(name)
-        if targets.setdefault(target.name, target) != target:
-            label = name if name not in targets else f"{name} (2)"
-            targets[label] = relabelled(target, label)
-    return list(targets.values())
-
-
-def _reports(
-    sources: Sequence[str],
-    chosen: Defaults,
-    base: str | None,
-    adapter: str | None,
-    scheduler: str | None,
-    outputs: Sequence[str],
-) -> list[Report]:
-    targets = _targets(chosen.target)
-    base, adapter, config = (each and Located(each) for each in (base, adapter, chosen.config))  # resolved only once
-
-    def for_worker(source: str) -> str:
-        """An absolute path for a Dask worker, whose working directory may differ."""
-        return os.path.abspath(source) if scheduler and os.path.lexists(source) else source
-
-    with executors.dask(scheduler) if scheduler else executors.threads(chosen.jobs) as pool, Meter("Checking") as meter:
-        expanded = (pool.map if pool and not scheduler else map)(expand_source, dict.fromkeys(sources))
-        models = list(dict.fromkeys(model for each in expanded for model in each))
-        for path in outputs:
-            common.require_no_input(path, [*models, base, adapter, config])
-        reports = check_many(
-            [for_worker(model) for model in models],
-            targets,
-            chosen.context,
-            config and for_worker(config),
-            chosen.ignore,
-            chosen.deep,
-            memory=chosen.memory,
-            sessions=chosen.sessions,
-            tensor_parallel=chosen.tensor_parallel,
-            kv_dtype=chosen.kv_dtype,
-            gpu=chosen.gpu,
-            config_only=chosen.config_only,
-            base=base and for_worker(base),
-            adapter=adapter and for_worker(adapter),
-            executor=pool if scheduler or len(models) > 1 else None,
-            progress=meter,
-        )
-    return [replace(each, source=models[at // len(targets)]) for at, each in enumerate(reports)]
-
-
-def _hints(outcome: Outcome, first: str, ignore: Sequence[str]) -> None:
+def _hints(outcome: Outcome, first: str, chosen: Defaults) -> None:
     refused = {
         name for report in outcome.reports for each in report.refusals for name in (each.kind, each.code, each.key)
     }
-    for name in refused.intersection(ignore):
-        complain(
-            f"--ignore {name} leaves a refusal: it waives warnings, and unknown keys or unread tensors by name", "note"
-        )
+    for name in refused.intersection(outcome.gate.unmatched_ignores):
+        waives = "warnings, and unknown keys, unread tensors or changes from the base by name"
+        complain(f"--ignore {name} leaves a refusal: it waives {waives}", "note")
+    if chosen.format != "text":
+        for sentence in gating.unmatched(outcome):
+            complain(sentence, "note")
     if outcome.reports[0].error is not None and first.isalpha() and not os.path.lexists(first):
         from difflib import get_close_matches
 

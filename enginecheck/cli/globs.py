@@ -10,10 +10,11 @@ from functools import cache
 from enginecheck.refusals.addresses import without_secrets
 
 
-def names_of(source: str, folder: str, roots: Sequence[str] = ()) -> list[str]:
-    """The names that a glob may match: the path from `folder`, the whole path or address, and that from each root."""
+def names_of(source: str, folder: str, root: str = "") -> list[str]:
+    """The names that a glob may match: the path from `folder`, the whole path or address, and that from `root`."""
     source = without_secrets(source).rstrip("/") or "/"
-    names = [source.removeprefix(f"{root.rstrip('/')}/") for root in roots if source.startswith(f"{root.rstrip('/')}/")]
+    start = f"{root.rstrip('/')}/"
+    names = [source.removeprefix(start)] if root and source.startswith(start) else []
     if "://" in source or not os.path.lexists(source):
         names += [source, source.removeprefix("hf://")]
     if "://" not in source:
@@ -38,8 +39,8 @@ def matches(glob: str, names: Sequence[str]) -> bool:
 
 @cache
 def _patterns(glob: str) -> list[tuple[str, bool]]:
-    plain = (each.rstrip("/") for each in _alternatives(glob.strip()))
-    return [(each if "://" in each else posixpath.normpath(each), "/" not in each and "/" not in glob.rstrip("/")) for each in plain]
+    glob = glob.strip().rstrip("/")
+    return [(each if "://" in each else posixpath.normpath(each), "/" not in glob) for each in _alternatives(glob)]
 
 
 def _alternatives(glob: str) -> Iterator[str]:

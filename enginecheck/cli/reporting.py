@@ -1,7 +1,7 @@
 """How a verdict leaves a command: in the chosen format, and in the files of --output."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
@@ -29,6 +29,11 @@ def deliver(outcome: Outcome, format: str, files: Sequence[tuple[str, str]]) -> 
         write(render(format, outcome), encoding="utf-8")
 
 
+def target_files(targets: Iterable[str]) -> list[str]:
+    """The files that targets are read from."""
+    return [shipped_path(each) if each in shipped() else each for each in selected(targets)]
+
+
 def _output_file(argument: str, default_format: str) -> tuple[str, str]:
     """The format and path of an --output. An unwritable path fails here, before the check starts."""
     name, named, path = argument.partition("=")
@@ -46,7 +51,7 @@ def _require_distinct(outputs: Sequence[tuple[str, str]], targets: Sequence[str]
         return
     from pathlib import Path
 
-    files = [shipped_path(each) if each in shipped() else each for each in selected(targets)]
+    files = target_files(targets)
     files += [str(folder / "pyproject.toml") for folder in (Path.cwd(), *Path.cwd().parents)]
     formats: dict[object, str] = {}
     for name, path in outputs:

@@ -13,11 +13,11 @@ from enginecheck.refusals.gate import PassedOver
 
 if TYPE_CHECKING:
     from enginecheck.loader.discovery.bases import Bases
-    from enginecheck.loader.discovery.search import Found
+    from enginecheck.loader.discovery.search import Found, Searched
 
 Map = Callable[..., Iterator[Any]]
 
-_TWICE = "checked under another path"
+TWICE = "checked under another path"
 
 
 class Chosen(NamedTuple):
@@ -56,7 +56,7 @@ def recursive(roots: Sequence[str], settings: Settings, each: Map = map) -> Sele
     from enginecheck.loader.discovery.bases import Bases
     from enginecheck.loader.discovery.search import search
 
-    def search_in(root: str) -> Any:
+    def search_in(root: str) -> "Searched":
         return search(root, lambda path: settings.excludes(path, root), settings.common.config_only)
 
     roots = list(dict.fromkeys(roots))
@@ -64,6 +64,7 @@ def recursive(roots: Sequence[str], settings: Settings, each: Map = map) -> Sele
     found = [(model, root) for root, result in zip(roots, searched, strict=True) for model in result.found]
     bases = Bases(lambda: (model for model, _ in found), filter(os.path.isdir, roots))
     chosen, twice = _once_each(found, settings, bases)
+    chosen.sort(key=lambda each: each.source.split("/"))
     return Selection(chosen, [*dict.fromkeys(each for result in searched for each in result.passed_over), *twice])
 
 
@@ -88,17 +89,20 @@ def _once_each(
         alike.setdefault((model.identity or str(model.source), id(own)), []).append((model, own))
     chosen, twice = [], []
     for paths in alike.values():
-        model, own = max(paths, key=lambda pair: _likeness(pair[0]))
-        chosen.append(_with_base(model, own, bases) if model.is_adapter else Chosen(model.source, own, None, model.error))
+        model, own = min(paths, key=lambda pair: _links_in(pair[0].source)) if paths[1:] else paths[0]
+        chosen.append(
+            _with_base(model, own, bases) if model.is_adapter else Chosen(model.source, own, None, model.error)
+        )
         others = {os.path.abspath(other.source): other.source for other, _ in paths}
         del others[os.path.abspath(model.source)]
-        twice += [PassedOver(without_secrets(source), _TWICE) for source in others.values()]
+        twice += [PassedOver(without_secrets(source), TWICE) for source in others.values()]
     return chosen, twice
 
 
-def _likeness(model: "Found") -> int:
-    """How much of a path is the checkpoint's real one, so that a link does not name it."""
-    return len(os.path.commonprefix([os.path.abspath(model.source)[::-1], str(model.identity)[::-1]]))
+def _links_in(path: str) -> int:
+    from pathlib import Path
+
+    return sum(each.is_symlink() for each in (Path(path), *Path(path).parents))
 
 
 def _with_base(adapter: "Found", own: Defaults, bases: "Bases") -> Chosen:

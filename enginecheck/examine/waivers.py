@@ -1,4 +1,4 @@
-"""What `ignore` may take out of a verdict: a warning, an unknown key or an unread tensor, and never a missing unit."""
+"""What `ignore` takes out of a verdict: a warning, an unknown key, an unread tensor or drift, never a missing unit."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -9,6 +9,9 @@ from enginecheck.refusals import Notice, Refusal, UnreadTensor
 
 # What enginecheck cannot vouch for. Only the exact code waives one, since `*` is meant for keys and tensors.
 _BY_EXACT_CODE = ("llamacpp.unverified", "probe.unverified", "target.unmeasured", "twin.quantisation")
+
+DRIFT = "base.drift"
+CHANGE = "CHANGE"  # the placeholder that holds the code of the difference from the base
 
 Finding = TypeVar("Finding", Refusal, Notice)
 
@@ -23,6 +26,9 @@ class Waivers:
         """Whether a finding is waived."""
         if isinstance(finding, Refusal) and finding.code in _BY_EXACT_CODE:
             return finding.code in self.patterns
+        if isinstance(finding, Refusal) and finding.code == DRIFT:  # `*` must not switch the comparison off
+            change = finding.placeholders.get(CHANGE)
+            return change is not None and (change in self.patterns or finding.key in self.patterns)
         names: tuple[str | None, ...] = ()
         if isinstance(finding, Notice):
             names = finding.code, finding.key

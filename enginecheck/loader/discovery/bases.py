@@ -11,7 +11,7 @@ from enginecheck.loader.adapters import ADAPTER_CONFIG
 from enginecheck.loader.discovery.search import Found
 from enginecheck.loader.jsontext import parse_file
 from enginecheck.loader.sources.folders import Folder, LocalFolder
-from enginecheck.loader.sources.locating import Located, locate
+from enginecheck.loader.sources.locating import locate
 from enginecheck.refusals import Findings
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.words import listed, shown
@@ -26,7 +26,6 @@ class Bases:
 
     def __init__(self, found: Callable[[], Iterable[Found]], roots: Iterable[str] = ()) -> None:
         self._found, self._roots = found, [*roots, os.curdir]
-        self._on_hub: dict[str, Located] = {}
 
     def of(self, adapter: str) -> str:
         """The base's source. Raises CheckpointError. No address in an adapter's config is asked, only the hub."""
@@ -42,8 +41,7 @@ class Bases:
         if len(alike) == 1:
             return alike[0]
         if re.fullmatch(_HUB_ID, named) and (not alike or all(re.search(_SNAPSHOT, each) for each in alike)):
-            source = f"hf://{named}" + (f"@{revision}" if isinstance(revision, str) and revision else "")
-            return self._on_hub.setdefault(source, Located(source))
+            return f"hf://{named}" + (f"@{revision}" if isinstance(revision, str) and revision else "")
         where = f"could be any of {listed(alike, 3)}" if alike else "is neither at that path nor in the tree"
         raise folder.error(
             "",

@@ -47,7 +47,9 @@ class _Folder:
     @cached_property
     def tree(self) -> Tree:
         paths = {"", posixpath.dirname(self._path), self._path}
-        return Tree(self._root, {each: list(filter(may_matter, self._root.below(each).names() or ())) for each in paths})
+        return Tree(
+            self._root, {each: list(filter(may_matter, self._root.below(each).names() or ())) for each in paths}
+        )
 
     def owners(self, name: str) -> Iterator[Entry]:
         if name.startswith(".") or is_training_state(name):

@@ -41,11 +41,7 @@ class Searched(NamedTuple):
     passed_over: list[PassedOver]
 
 
-def search(
-    source: str,
-    excluded: Callable[[str], bool] = lambda source: False,
-    config_only: bool = False
-) -> Searched:
+def search(source: str, excluded: Callable[[str], bool] = lambda source: False, config_only: bool = False) -> Searched:
     """The checkpoints below a folder, or the file that was given. A folder that has none is an error."""
     source = Located(source)
     try:
@@ -88,7 +84,9 @@ def found_in(tree: Tree, entry: Entry) -> Found:
     identity: object = os.path.realpath(source)
     if not entry.is_gguf and re.search(_SNAPSHOT, os.path.abspath(source).replace(os.sep, "/")):
         # Commits that changed only the model card have the same blobs.
-        held = [posixpath.join(path, name) for path in (entry.folder, *entry.parts) for name in tree.files.get(path, ())]
+        held = [
+            posixpath.join(path, name) for path in (entry.folder, *entry.parts) for name in tree.files.get(path, ())
+        ]
         blobs = {(os.path.basename(name), os.path.realpath(tree.root.where(name))) for name in held}
         identity = entry.file, frozenset(each for each in blobs if is_part_of_model(each[0]))
     return Found(source, identity, entry.is_adapter)
