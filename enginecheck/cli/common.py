@@ -24,7 +24,7 @@ from enginecheck.refusals.report import SCHEMA
 
 Arguments = ParamSpec("Arguments")
 
-SOURCE_HELP = "A file, folder, hub id, URL or ollama:// name."
+SOURCE_HELP = "A file, folder, hub id, URL, s3://, gs://, az:// or ollama:// name."
 COUNT = Integer(min=1)
 
 source_argument = click.argument("source", help=SOURCE_HELP)

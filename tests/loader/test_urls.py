@@ -141,7 +141,7 @@ def test_a_server_that_is_gone_or_silent(site, tmp_path):
     [
         *((source, "is not a valid address") for source in ("http://", "http://[x/m", "http://127.0.0.1:x/m")),
         ("hf://one", "is not of the form"),
-        ("s3://bucket/m", "s3:// is no known source"),
+        ("ftp://host/m", "ftp:// is no known source"),
     ],
 )
 def test_malformed_addresses(hub, source, cause):

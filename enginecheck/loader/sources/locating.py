@@ -13,6 +13,7 @@ from enginecheck.refusals.words import shown
 
 Source = str | os.PathLike[str]
 
+_STORES = ("s3", "gs", "az")
 _HUB_ID = r"(?a)(\w[\w.-]*)/(\w[\w.-]*)(@.+|:\w[\w.-]*)?"
 _OLLAMA_NAME = r"(?a)\w[\w.-]+:\w[\w.-]*"
 _HUB_PAGE = r"(?is)(?:www\.)?(?:hf|huggingface)\.co/(.+/.+)"
@@ -104,6 +105,16 @@ def _main_snapshot(path: str) -> str:
 def _locate_address(scheme: str, rest: str) -> Place:
     userinfo, address, ambiguous = split_userinfo(rest)
     name = shown(without_secrets(f"{scheme}://{rest}"), 400)
+    if scheme in _STORES and (userinfo is not None or re.search("[?#]", rest)):
+        raise CheckpointError(
+            f"{name} was given with a user, a query or a #, which {scheme}:// does not take. Write "
+            f"{scheme}://bucket/path; credentials and the endpoint come from the environment.",
+            code="source.address",
+        )
+    if scheme in _STORES:
+        from enginecheck.loader.sources.remote.buckets import locate_bucket
+
+        return locate_bucket(scheme, rest)
     if scheme in ("hf", "ollama") and (userinfo is not None or "?" in rest):
         raise CheckpointError(
             f"{name} was given with a password or a query, which {scheme}:// does not take.", code="source.address"
@@ -114,7 +125,8 @@ def _locate_address(scheme: str, rest: str) -> Place:
         return locate_ollama(rest)
     if scheme not in ("hf", "hf.co", "http", "https"):
         raise CheckpointError(
-            f"{shown(scheme)}:// is no known source. Give a path, hf://, https:// or ollama://.", code="source.address"
+            f"{shown(scheme)}:// is no known source. Give a path, hf://, https://, s3://, gs://, az:// or ollama://.",
+            code="source.address",
         )
 
     if ambiguous:

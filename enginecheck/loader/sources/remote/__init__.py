@@ -1,1 +1,1 @@
-"""Checkpoints on web servers and on the hub. Imported only for such a source, since HTTP libraries are slow to load."""
+"""Checkpoints on web servers, the hub and object stores. Imported only for those, since HTTP libraries load slowly."""

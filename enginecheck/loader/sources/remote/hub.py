@@ -188,6 +188,14 @@ class HubFolder(WebFolder):
     def names(self) -> Sequence[str] | None:
         return self._listing
 
+    def below(self, path: str) -> "HubFolder":
+        prefix = f"{self._prefix}{path}/" if path else self._prefix
+        listing = self._listing and [self._prefix + name for name in self._listing]
+        folder = HubFolder(self._repository, self._commit, prefix, listing, self._client)
+        if self._failure:
+            folder.go_offline(self._failure, "")
+        return folder
+
     def exists(self, name: str) -> bool:
         if self._listing is not None:
             return name in self._listing

@@ -1,9 +1,7 @@
 """A folder on a web server."""
 
-import hashlib
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 from urllib.parse import SplitResult, quote, unquote
 
@@ -12,13 +10,11 @@ from enginecheck.loader.checkpoint import Progress
 from enginecheck.loader.faults import Damaged, truncated
 from enginecheck.loader.filenames import has_file_ending
 from enginecheck.loader.sources.folders import HEAD, FileStart, Folder, Place
-from enginecheck.loader.sources.remote.partials import partial_folder, remove_abandoned
-from enginecheck.loader.sources.remote.web import Client, Rejected, Version, require_same, split_login
-from enginecheck.refusals.words import shown
+from enginecheck.loader.sources.remote.downloads import Version, download
+from enginecheck.loader.sources.remote.parallel import side_by_side
+from enginecheck.loader.sources.remote.web import Client, Rejected, require_same, split_login
 
 T = TypeVar("T")
-
-_SIDE_BY_SIDE = 16
 
 
 class WebFolder(Folder):
@@ -39,11 +35,7 @@ class WebFolder(Folder):
         return None
 
     def each(self, work: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
-        pool = ThreadPoolExecutor(_SIDE_BY_SIDE, "enginecheck-fetch")
-        try:
-            yield from pool.map(work, names)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return side_by_side(work, names)
 
     def exists(self, name: str) -> bool:
         return self._if_there(name, lambda: self._part(name, 0, 1), needed=False) is not None
@@ -76,8 +68,10 @@ class WebFolder(Folder):
         if name not in self._downloads:
             if name not in self._versions and self.head(name, 1) is None:
                 raise self.error(name, "cannot be read: no such file.", code="source.absent")
+            url, version = self._url(name), self._versions[name]
             with self.blaming(name):
-                self._downloads[name] = self._download(name, self._versions[name], progress)
+                stream = partial(self._client.stream, url, version)
+                self._downloads[name] = download(url, name, version, stream, progress)
         return self._downloads[name]
 
     def _url(self, name: str) -> str:
@@ -112,40 +106,6 @@ class WebFolder(Folder):
         """Object stores deny a file that is not there, so for an optional file that means absent."""
         if needed:
             raise rejection
-
-    def _download(self, name: str, version: Version, progress: Progress | None) -> str:
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(os.path.join("~", ".cache"))
-        cache = os.path.join(home, "enginecheck", "downloads")
-        path = os.path.join(cache, hashlib.sha256(ascii((self._url(name), *version)).encode()).hexdigest())
-        remove_abandoned(cache)
-        # Without a tag, nothing shows that an earlier download is still the file on the server.
-        if version.tag and os.path.isfile(path) and os.path.getsize(path) == version.size:
-            return path
-        try:
-            os.makedirs(cache, exist_ok=True)
-            with partial_folder(cache) as scratch:
-                with open(os.path.join(scratch, "file"), "wb") as file:
-
-                    def write(chunk: bytes) -> None:
-                        try:
-                            file.write(chunk)
-                        except OSError as error:  # which the client would take for a fault of the network
-                            raise _cannot_save(cache, error) from None
-                        if progress:
-                            progress(f"Downloading {shown(name)}", file.tell(), version.size)
-
-                    self._client.stream(self._url(name), version, write)
-                os.replace(file.name, path)
-        except OSError as error:
-            raise _cannot_save(cache, error) from None
-        return path
-
-
-def _cannot_save(cache: str, error: OSError) -> Damaged:
-    return Damaged(
-        f"cannot be saved in {shown(cache)}: {error.strerror}. Set XDG_CACHE_HOME to another folder.",
-        code="source.unreadable",
-    )
 
 
 def locate_url(url: SplitResult, authorization: str | None = None) -> Place:

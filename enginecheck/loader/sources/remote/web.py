@@ -16,6 +16,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from enginecheck.loader import limits
 from enginecheck.loader.faults import Damaged
 from enginecheck.loader.sources.remote.connections import Response, send
+from enginecheck.loader.sources.remote.downloads import Version
 from enginecheck.refusals.addresses import without_secrets_in
 from enginecheck.refusals.words import shown
 from enginecheck.version import __version__
@@ -59,13 +60,6 @@ class _Transient(Exception):
 class _RateLimited(Exception):
     def __init__(self, seconds: int) -> None:
         self.seconds = seconds  # until the limit is reset
-
-
-class Version(NamedTuple):
-    """What tells one content of a file from another. `tag` is empty where the server gives none."""
-
-    size: int
-    tag: str
 
 
 def origin(url: str) -> tuple[str, str | None, int | None]:
