@@ -90,22 +90,22 @@ def moto_server(home):
 
     store = _Moto("s3")
     quiet = type("Quiet", (WSGIRequestHandler,), {"log": lambda *_: None})
-    with make_server("127.0.0.1", 0, store, threaded=True, request_handler=quiet) as server:
-        with pointed_at(f"http://127.0.0.1:{server.server_port}", home):
-            from moto.core import DEFAULT_ACCOUNT_ID
-            from moto.moto_server.werkzeug_app import create_backend_app
-            from moto.s3.models import s3_backends
+    server = make_server("127.0.0.1", 0, store, threaded=True, request_handler=quiet)
+    with server, pointed_at(f"http://127.0.0.1:{server.server_port}", home):
+        from moto.core import DEFAULT_ACCOUNT_ID
+        from moto.moto_server.werkzeug_app import create_backend_app
+        from moto.s3.models import s3_backends
 
-            store.app, store.backend = create_backend_app("s3"), s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
-            store.backend.create_bucket(BUCKET, "us-east-1")
-            thread = threading.Thread(target=server.serve_forever, args=(0.005,))
-            thread.start()
-            try:
-                yield store
-            finally:
-                server.shutdown()
-                thread.join()
-                store.backend.reset()
+        store.app, store.backend = create_backend_app("s3"), s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
+        store.backend.create_bucket(BUCKET, "us-east-1")
+        thread = threading.Thread(target=server.serve_forever, args=(0.005,))
+        thread.start()
+        try:
+            yield store
+        finally:
+            server.shutdown()
+            thread.join()
+            store.backend.reset()
 
 
 class _StandIn(_Store):

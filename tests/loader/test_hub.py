@@ -10,6 +10,7 @@ from safetensors import safe_open
 
 from enginecheck.cli import invoke
 from enginecheck.loader import expand_source, open_checkpoint, open_config
+from enginecheck.loader.sources.locating import locate
 from tests.loader.files import CONFIG, assert_holds_arrays, error_of, sharded, single, split_gguf, write_gguf
 from tests.loader.server import COMMIT
 from tests.support import fixture
@@ -235,3 +236,13 @@ def test_smollm2_from_ranges_alone(request):
     place = ("model.safetensors", norm.offset, norm.nbytes)
     assert checkpoint.folder.read_range(*place) == cached.folder.read_range(*place)
     assert Path(checkpoint.folder.local_path("tokenizer.json")).read_bytes() == cached.folder.read("tokenizer.json")
+
+
+def test_a_subfolder_shares_the_commit_and_the_listing(hub):
+    single(hub.root / "runs" / "step-5")
+    root = locate("org/tiny").folder
+    hub.requests.clear()
+    folder = root.below("runs").below("step-5")
+    assert (folder.where(""), folder.names()) == ("hf://org/tiny/runs/step-5", ["config.json", "model.safetensors"])
+    assert json.loads(folder.read("config.json")) == CONFIG
+    assert [path for path, _ in hub.requests] == [f"/org/tiny/resolve/{COMMIT}/runs/step-5/config.json"]
