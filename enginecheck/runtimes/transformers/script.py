@@ -26,10 +26,9 @@ def model_class(config: dict[str, Any]) -> Any:
 def load(checkpoint: str, length: int) -> Any:
     chosen = model_class(json.loads(Path(checkpoint, "config.json").read_bytes()))
     options = {"torch_dtype": import_module("torch").float32, "attn_implementation": "eager"}
-    model = chosen.from_pretrained(checkpoint, trust_remote_code=False, use_safetensors=True, **options).eval()
-    if getattr(model.config, "_experts_implementation", None) == "grouped_mm":  # that kernel takes only some widths
-        model.set_experts_implementation("eager")
-    return model
+    if hasattr(import_module("transformers").PreTrainedModel, "set_experts_implementation"):
+        options["experts_implementation"] = "eager"  # the default kernel takes only some widths
+    return chosen.from_pretrained(checkpoint, trust_remote_code=False, use_safetensors=True, **options).eval()
 
 
 def run(model: Any, ids: list[int], prefix: int) -> dict[str, Any]:
