@@ -87,6 +87,28 @@ def test_a_remedy_that_the_engine_does_not_heed_is_not_given(probed):
     assert "rope_theta" not in refusal.remedy
 
 
+def test_a_scaled_rope_is_respelled_together_with_its_theta(probed):
+    remedy = probed("llama-llama3", Misreading(OLD_SPELLING)).refusals[0].remedy
+    assert probed("llama-llama3", Misreading(OLD_SPELLING), json.loads("{" + remedy.split("`")[1] + "}")).admitted
+
+
+def test_a_rope_block_that_gives_way_to_a_scaled_default_is_named(probed):
+    assert [each.key for each in probed("gpt_oss", Misreading(OLD_SPELLING)).refusals] == ["rope_parameters"]
+
+
+@pytest.mark.parametrize(
+    ("name", "near"),
+    [("gemma", {"hidden_act": "gelu_python"}), ("granite", {"embedding_multiplier": 5.65625})],
+    ids=["exact GELU", "a scale in bfloat16"],
+)
+def test_a_difference_within_16_bits_is_a_note_and_hides_no_other(probed, name, near):
+    config = {"embedding_multiplier": 5.665} if name == "granite" else {}
+    report = probed(name, Misreading(near), config)
+    assert report.admitted and "probe.near" in [each.code for each in report.notes]
+    (refusal,) = probed(name, Misreading(near | OLD_SPELLING), config | {"rope_parameters.rope_theta": 300.0}).refusals
+    assert refusal.key == "rope_parameters.rope_theta" and "the twin agrees" in refusal.remedy
+
+
 def test_two_ignored_keys_are_both_named(probed):
     report = probed("granite", Misreading({"hidden_act": "relu", "residual_multiplier": REMOVE}))
     assert {each.key for each in report.refusals} == {"hidden_act", "residual_multiplier"}

@@ -1,4 +1,4 @@
-"""Stands in for the `vllm` package. $MOCK_DEVICE is its device, $MOCK_FAULT picks a fault, and $MOCK_NOTES names a file.
+"""Stands in for the `vllm` package. $MOCK_DEVICE is its device, $MOCK_FAULT a fault, and $MOCK_NOTES a file.
 
 After token t, the logit of token v is t * v, and 100 more in cached decoding.
 """
@@ -27,7 +27,7 @@ class LLM:
         with open(os.environ["MOCK_NOTES"], "a") as file:
             print(json.dumps({**options, "pid": os.getpid(), "environment": dict(os.environ)}), file=file)
         is_twin = options["load_format"] != "dummy"
-        if FAULT == "broken" or (FAULT == "refuses" and is_twin) or FAULT == options["dtype"]:
+        if FAULT == "broken" or (FAULT == "refuses" and is_twin) or options["dtype"] == FAULT:
             raise ValueError("head size 16 is not supported")
         if FAULT == "starved":
             raise RuntimeError("CUDA out of memory")
