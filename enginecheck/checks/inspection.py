@@ -4,8 +4,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from enginecheck.lowering import Plan
-from enginecheck.lowering.admission import needs
-from enginecheck.lowering.units.base import Unit
+from enginecheck.lowering.admission import step_needs
+from enginecheck.lowering.descent import Step
 from enginecheck.refusals.features import features
 
 # A unit's description says these already, or they go without saying.
@@ -32,7 +32,7 @@ def stages(plan: Plan) -> list[Stage]:
     found: list[Stage] = []
     alike: dict[tuple[UnitSummary, ...], Stage] = {}
     for layer, steps in groupby(plan.steps, lambda step: step.layer):
-        units = tuple(_described(step.unit) for step in steps)
+        units = tuple(_described(step) for step in steps)
         if layer is None:
             found += [Stage([], (unit,)) for unit in units]
         elif units in alike:
@@ -42,8 +42,8 @@ def stages(plan: Plan) -> list[Stage]:
     return found
 
 
-def _described(unit: Unit) -> UnitSummary:
-    needed = needs(unit)
+def _described(step: Step) -> UnitSummary:
+    unit, needed = step.unit, step_needs(step)
     notable = [need for need in needed if not (need.code.endswith(".unit") or need.code.startswith(_PLAIN))]
     variants = dict.fromkeys(features()[need.code].what.format(need.figure) for need in notable)
     return UnitSummary(unit.describe(), tuple(variants), tuple(sorted({need.code for need in needed})))

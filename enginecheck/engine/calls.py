@@ -164,7 +164,11 @@ class Attend:
     softcap * tanh(s / softcap) unless that is 0, then s + slopes[h] * (j - p). sinks[h] is one more score in the
     softmax, with a value of zero.
 
-    If it is not `causal`, a query sees every position up to its segment's last, with no window, chunk or slope.
+    If it is not `causal`, a query also sees later positions up to its segment's last, with j - p < window and in its
+    own chunk, and a slope's term is -slopes[h] * |j - p|.
+
+    With `buckets`, b = buckets[reach + j - p], where j - p is clamped to ±reach. The score then gains bias[b, h], and
+    [h, b] of the query's row of `query_bias` and of the key's row of `key_bias`. The last needs a whole sequence.
 
     A row of `span` holds a first and a last position. The query then sees j only from the first, and up to the last in
     place of p. They lie around p and within the segment's end, and neither falls from one row of a segment to the next.
@@ -184,6 +188,11 @@ class Attend:
     slopes: Floats | None = None
     causal: bool = True
     span: Buffer | None = None
+    buckets: Indices | None = None
+    reach: int = 0
+    bias: Floats | None = None
+    query_bias: Buffer | None = None
+    key_bias: Buffer | None = None
 
 
 @dataclass(frozen=True)

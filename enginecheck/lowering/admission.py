@@ -1,5 +1,6 @@
 """The Features account: hold what a plan's units need against what a target lists."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import gcd
@@ -14,6 +15,7 @@ from enginecheck.lowering.units.stream import Block, Branch, Embedding
 from enginecheck.program import Graph
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.graph import stored
+from enginecheck.program.task import NAMES, Task
 from enginecheck.refusals import Format, Limit, Program, Refusal
 from enginecheck.refusals.features import features, in_layer
 from enginecheck.refusals.words import listed
@@ -33,12 +35,31 @@ def needs(unit: Unit) -> list[Need]:
     return [need for part in unit.parts() for need in part.needs()]
 
 
+def step_needs(step: Step) -> list[Need]:
+    """What a step needs. To see later tokens is one feature in an encoder, and another in a decoder."""
+    found = needs(step.unit)
+    if not step.whole:
+        return found
+    return [Need("attention.encoder") if need.code == "attention.bidirectional" else need for need in found]
+
+
+def task_refusal(task: Task | None, target: Target) -> Refusal | None:
+    """The refusal of a task that the target does not list. A vision model needs only its units listed."""
+    if task is None or task.input == "images" or task.name in target.tasks:
+        return None
+    if target.runtime:
+        return Program(f"whether {target.runtime} computes the task {task.name} is not known", code="task.unmeasured")
+    line = f"tasks = {json.dumps([name for name in NAMES if name in {*target.tasks, task.name}])}"
+    advice = listing("task.unlisted", target, "", [line])
+    return Program(f"the task {task.name}", code="task.unlisted", advice=advice)
+
+
 def feature_refusals(steps: Iterable[Step], target: Target, keys: Collection[str] = ()) -> list[Refusal]:
     """One refusal a layer for each feature that the target lacks. `keys` are the config keys that the family read."""
     refusals: dict[Refusal, None] = {}
     lacking_anywhere: set[str] = set()
     for step in steps:
-        lacking = [need for need in needs(step.unit) if need.code not in target.features]
+        lacking = [need for need in step_needs(step) if need.code not in target.features]
         lacking_anywhere.update(need.code for need in lacking)
         for need in _without_knock_ons(step.unit, lacking, target) if lacking else ():
             feature = features()[need.code]
@@ -74,7 +95,8 @@ def _without_knock_ons(unit: Unit, lacking: list[Need], target: Target) -> list[
             absent = [need for need in inside if need.code in missing]
             shared = "experts.unit" in missing and any(need.code == "experts.shared" for need in unit.needs())
             kept += [*part.needs(), *around, *(absent if absent or shared else inside)]
-    return [need for need in kept if need.code not in target.features]
+    codes = {need.code for need in lacking}
+    return [need for need in kept if need.code in codes]
 
 
 def limit_refusals(steps: Sequence[Step], target: Target, context: int | None) -> list[Refusal]:

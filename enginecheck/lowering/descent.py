@@ -4,11 +4,12 @@ Like a parser, it recovers from what it cannot match: it records a refusal and g
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from enginecheck.lowering.units.attention import Borrowed, LatentAttention, SelfAttention
 from enginecheck.lowering.units.base import Mismatch, operands, peel, peel_attr
+from enginecheck.lowering.units.encoder import Dense, NeighbourConv, UnitLength, match_encoder_unit
 from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
 from enginecheck.lowering.units.parts import NORMS, Normalization
 from enginecheck.lowering.units.recurrent import DeltaNet, Mamba2, ShortConv
@@ -22,6 +23,7 @@ from enginecheck.lowering.units.stream import (
     StreamNorm,
     StreamScale,
     is_learned_positions,
+    is_token_types,
 )
 from enginecheck.lowering.units.vision import PatchEmbedding, Pool, ViTBlock
 from enginecheck.program import Graph, ShapeError
@@ -30,7 +32,8 @@ from enginecheck.program.graph import walk
 from enginecheck.refusals import Refusal
 from enginecheck.refusals.features import in_layer
 
-StreamUnit = Embedding | Block | StreamNorm | StreamScale | Head | PatchEmbedding | ViTBlock | Pool
+EncoderUnit = Dense | UnitLength | NeighbourConv
+StreamUnit = Embedding | Block | StreamNorm | StreamScale | Head | PatchEmbedding | ViTBlock | Pool | EncoderUnit
 _Match = Callable[[Node], tuple[Core, Node]]
 
 # A block's main op decides its unit, and the code of a mismatch inside it. The first op that a block holds wins.
@@ -55,6 +58,7 @@ class Step:
     unit: StreamUnit
     input: Node
     output: Node
+    whole: bool = False  # the engine is given the whole input at once, so that a token may see later ones
 
 
 class _Gap(NamedTuple):
@@ -62,10 +66,11 @@ class _Gap(NamedTuple):
     output: Node
 
 
-def descend(graph: Graph, reshaped: bool = False) -> tuple[list[Step], list[Refusal]]:
+def descend(graph: Graph, reshaped: bool = False, whole: bool = False) -> tuple[list[Step], list[Refusal]]:
     """The units of a canonical graph, first to last, and a refusal for each stretch that is none.
 
     If it may be `reshaped`, the rows of its input and output can be grouped in another way than the stream's.
+    An encoder takes its `whole` input at once, and has units of its own.
     """
     found: list[tuple[StreamUnit, Node, Node] | _Gap] = []
     node = output = _ungrouped(graph.output) if reshaped else graph.output
@@ -74,7 +79,8 @@ def descend(graph: Graph, reshaped: bool = False) -> tuple[list[Step], list[Refu
     vision = not any(each.op == "embed" for each in graph)
     while (_ungrouped(node) if reshaped else node).op != "input":
         try:
-            unit, source = (vision and _vit_block(node)) or _match(node, final, node is output)
+            special = (vision and _vit_block(node)) or (whole and _encoder_unit(node, node is output))
+            unit, source = special or _match(node, final, node is output)
             _verify(unit, source, node)
             found.append((unit, source, node))
             final = final and not isinstance(unit, Block | ViTBlock)
@@ -85,7 +91,7 @@ def descend(graph: Graph, reshaped: bool = False) -> tuple[list[Step], list[Refu
             source = _stream_into(node)
         node = source
     steps, refusals = _number(found[::-1], graph)
-    return steps, refusals + _foreign_inputs(steps)
+    return [replace(step, whole=True) for step in steps] if whole else steps, refusals + _foreign_inputs(steps)
 
 
 def _ungrouped(node: Node) -> Node:
@@ -114,12 +120,17 @@ def _vit_block(node: Node) -> tuple[ViTBlock, Node] | None:
         return None
 
 
+def _encoder_unit(node: Node, last: bool) -> tuple[StreamUnit, Node] | None:
+    return Head.match(node) if last and node.op == "linear" else match_encoder_unit(node)
+
+
 def _match(node: Node, final: bool, last: bool) -> tuple[StreamUnit, Node]:
     if node.constant:
         raise Mismatch(node, "program.unlowered")
     if node.op in ("patch_embed", "pool"):
         return PatchEmbedding.match(node) if node.op == "patch_embed" else (Pool(node.attrs["parts"]), node.inputs[0])
-    if peel(node, "scale")[0].op == "embed" or (node.op == "add" and any(map(is_learned_positions, node.inputs))):
+    added = node.op == "add" and any(is_learned_positions(each) or is_token_types(each) for each in node.inputs)
+    if added or peel(node, "scale")[0].op == "embed":
         return Embedding.match(node)
     if node.op == "add" and not any(each.constant for each in node.inputs):
         stream = _stream_into(node)
@@ -232,6 +243,8 @@ def _foreign_inputs(steps: list[Step]) -> list[Refusal]:
     for step in steps:
         if isinstance(step.unit, Embedding):
             made.add((step.input, step.output))
+        if isinstance(step.unit, NeighbourConv) and all(step.unit.source is not each.output for each in steps):
+            refusals.append(in_layer("mixer.unknown", step.layer, "a convolution of what is not on the stream"))
         for branch in step.unit.branches if isinstance(step.unit, Block) else ():
             core = branch.core
             if isinstance(core, PerLayerInput) and (core.ids, core.embedded) not in made:

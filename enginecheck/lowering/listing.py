@@ -28,4 +28,5 @@ def listing(code: str, target: Target, table: str, lines: Iterable[str]) -> str:
         return f"{own} An engine other than `TARGET` may compute the model as it is.".strip()
     start = ": `enginecheck targets show TARGET` prints a file to edit" * (target.origin in shipped())
     caution = f"A target must list only what its engine computes{start}."
-    return " ".join(filter(None, (f"List it under [{table}]: {listed}.", own, caution)))
+    place = f"under [{table}]" if table else "at the top of the target's file"
+    return " ".join(filter(None, (f"List it {place}: {listed}.", own, caution)))

@@ -38,10 +38,13 @@ class Plan:
         return min((rope.original for rope in ropes if rope.refill), default=None)
 
 
-def find_units(graph: Graph, context: int | None) -> tuple[Plan, list[Refusal]]:
-    """The units that can be found, whatever the target, and a refusal for each stretch of the program that is none."""
+def find_units(graph: Graph, context: int | None, whole: bool = False) -> tuple[Plan, list[Refusal]]:
+    """The units that can be found, whatever the target, and a refusal for each stretch of the program that is none.
+
+    An encoder takes its `whole` input in one step.
+    """
     graph = canonical(graph, context)
-    steps, refusals = descend(graph)
+    steps, refusals = descend(graph, whole=whole)
     return Plan(graph, tuple(steps), context), refusals
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from enginecheck.loader.formats.types import DECODABLE, GGML_TYPES, SAFETENSORS_BITS
 from enginecheck.lowering.family_tables import CONTAINERS, LISTS, FamilyTables, Measured, checked_entries, split_tables
 from enginecheck.lowering.strict_toml import checked_table, read_toml, require_known
+from enginecheck.program.task import NAMES as TASKS
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.features import features
 from enginecheck.refusals.sizes import parse_size
@@ -38,6 +39,7 @@ class Target:
 
     `runtime` names the engine whose own rules apply beside these lists, such as "llama.cpp", or "" for none.
     `sets` has the only values that a size may take. `allowed_families` is None where any family will do.
+    `tasks` are those of the models that take text or sound.
     """
 
     name: str
@@ -51,6 +53,7 @@ class Target:
     allowed_families: frozenset[str] | None = None
     families: FamilyTables = field(default_factory=FamilyTables, repr=False)
     measured: Measured | None = None
+    tasks: frozenset[str] = frozenset({"generate"})
     # What --target takes for it: a shipped name, or a path. A copy by `dataclasses.replace` has none.
     origin: str = field(default="", init=False, compare=False, repr=False)
 
@@ -133,7 +136,7 @@ def _parse(document: dict[str, Any], path: str, children: tuple[str, ...] = ()) 
         raise ValueError(f"schema must be a number without quotes, not {schema[:100]!r}")
     if type(schema) is not int or not 1 <= schema <= SCHEMA:
         raise ValueError(f"schema {schema!r} is not one that this release reads (1 to {SCHEMA})")
-    keys = ("schema", *_TEXT_KEYS, "allowed_families", *LISTS, "measured", *CONTAINERS.values())
+    keys = ("schema", *_TEXT_KEYS, "tasks", "allowed_families", *LISTS, "measured", *CONTAINERS.values())
     require_known(document, keys, "key")
     name, description, parent, runtime = texts = [document.get(key, "") for key in _TEXT_KEYS]
     if not all(isinstance(text, str) for text in texts):
@@ -143,7 +146,9 @@ def _parse(document: dict[str, Any], path: str, children: tuple[str, ...] = ()) 
     if "runtime" not in document:
         runtime = base.runtime or implied_runtime(name, description)
     name = name or os.path.splitext(os.path.basename(path))[0]
-    target = replace(_with_lists(base, document), name=name, description=description, runtime=runtime)
+    inherited = base.tasks if runtime == base.runtime else Target.tasks  # one engine's say nothing of another's
+    tasks = frozenset(_names(document["tasks"], TASKS, "tasks")) if "tasks" in document else inherited
+    target = replace(_with_lists(base, document), name=name, description=description, runtime=runtime, tasks=tasks)
     return _with_families(target, document)
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from enginecheck.loader import TensorInfo
 from enginecheck.loader.formats.types import DECODABLE, GGML_TYPES
-from enginecheck.lowering.admission import needs, roles, sizes
+from enginecheck.lowering.admission import roles, sizes, step_needs
 from enginecheck.lowering.plan import Plan
 from enginecheck.lowering.target import ROLES, SCHEMA, Target, implied_runtime
+from enginecheck.program.task import NAMES
 
 _WIDTH = 98
 # Plain integers mean nothing without scales, and an unknown type has no name that a target could list.
@@ -24,7 +25,7 @@ def smallest_target(
     formats: dict[str, set[str]] = {role: set() for role in ROLES}
     largest: dict[str, int] = {}
     for plan, tensors in models:
-        features.update(need.code for step in plan.steps for need in needs(step.unit))
+        features.update(need.code for step in plan.steps for need in step_needs(step))
         for role, names, _ in roles(plan.graph):
             formats[role].update(tensors[each].format for each in names if each in tensors)
         for size, values in sizes(plan.steps, plan.context).items() if limits else ():
@@ -38,12 +39,14 @@ def to_toml(target: Target, extends: str = "") -> str:
     """A target file in the oldest schema that can hold it. With `extends`, it leaves the lists to that target."""
     lists = {} if extends else _lists(target)
     newer = target.sets or target.families or target.measured or target.allowed_families is not None
-    newer = newer or "kv_heads" in (*target.limits, *target.multiples)
+    newer = newer or "kv_heads" in (*target.limits, *target.multiples) or target.tasks != Target.tasks
     start: dict[str, Any] = {"schema": SCHEMA if newer else 1, "name": target.name, "description": target.description}
     if extends:
         start["extends"] = extends
     if target.runtime or implied_runtime(target.name, target.description):
         start["runtime"] = target.runtime
+    if target.tasks != Target.tasks:
+        start["tasks"] = [name for name in NAMES if name in target.tasks]
     if target.allowed_families is not None:
         start["allowed_families"] = sorted(target.allowed_families)
     lines = [*_entries(start), *(line for name, table in lists.items() if table for line in _table([name], table))]

@@ -67,6 +67,20 @@ class Mask:
 
 
 @dataclass(frozen=True)
+class Buckets:
+    """Sorts the distance from a query to a key into `count` buckets: one each when near, then wider up to `distance`.
+
+    - t5 gives the lower half to earlier keys, and the upper half to later ones.
+    - t5-causal gives them all to earlier keys.
+    - deberta counts from the latest key to the earliest. With a `distance` of 0, no bucket but the outermost is wider.
+    """
+
+    kind: Literal["t5", "t5-causal", "deberta"]
+    count: int
+    distance: int
+
+
+@dataclass(frozen=True)
 class Temperature(_Rounded):
     """A factor on the query of 1 + beta * log(1 + floor((position + offset) / length))."""
 

@@ -202,9 +202,9 @@ def _attend(node: Node, context: Context) -> Node | None:
     rows = q.inputs[0].shape[:-1] if q.op == "reshape" else ()
     if rows[-1:] == q.shape[-3:-2] and rows[:-1] != q.shape[:-3] and volume(rows[:-1]) == volume(q.shape[:-3]):
         heads = [each.reshape(rows[:-1] + each.shape[-3:]) for each in node.inputs[:3]]
-        return node.tracer.node("attend", *heads, node.inputs[3], **node.attrs).reshape(node.shape)
+        return node.tracer.node("attend", *heads, *node.inputs[3:], **node.attrs).reshape(node.shape)
     unscaled, factor = _unscaled(q.inputs[0] if q.op == "reshape" else q)
-    if factor == 1:
+    if factor == 1 or "buckets" in node.attrs:
         return _masked(node, context)
     attrs = {**node.attrs, "scale": float32(node.attrs["scale"] * factor)}
     return node.tracer.node("attend", unscaled.reshape(q.shape), *node.inputs[1:], **attrs)

@@ -162,7 +162,8 @@ GRADIENTS: dict[str, tuple[Rule | None, ...] | Rule] = {
 
 def without_rule(nodes: Iterable[TracedTensor]) -> list[str]:
     """The ops among these nodes that have no gradient."""
-    return sorted({node.op for node in nodes if node.inputs and node.op not in GRADIENTS})
+    ops = {"attend by relative position" if "buckets" in node.attrs else node.op for node in nodes if node.inputs}
+    return sorted(ops - GRADIENTS.keys())
 
 
 def gradients(

@@ -1,5 +1,6 @@
 """The parts of the vision ops that are no matrix product: cutting an image up, its positions, and pooling."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,17 @@ def _bicubic(new: int, old: int) -> Array:
     return blend
 
 
-def pool(x: Array, parts: tuple[str, ...]) -> Array:
-    """[1, size for each part], from [tokens, size]."""
-    tokens = {"first": x[:1], "rest": x[1:], "all": x}
-    return np.concatenate([tokens[part].mean(0) for part in parts])[None]
+def pool(x: Array, parts: tuple[str, ...], start: int = 0) -> Array:
+    """[1, size for each part], from [tokens, size]. The tokens before `start`, a prompt's, take no part."""
+    return np.concatenate([_POOLINGS[part](x[start:], start) for part in parts], dtype=x.dtype)[None]
+
+
+_POOLINGS: dict[str, Callable[[Array, int], Any]] = {
+    "first": lambda x, _: x[0],
+    "last": lambda x, _: x[-1],
+    "rest": lambda x, _: x[1:].mean(0),
+    "all": lambda x, _: x.mean(0),
+    "max": lambda x, _: x.max(0),
+    "sqrt": lambda x, _: x.sum(0) / len(x) ** 0.5,
+    "weighted": lambda x, start: np.average(x, 0, np.arange(len(x)) + start + 1),
+}

@@ -1,4 +1,4 @@
-"""The values that depend on a token's position alone: rope's cosines and sines, and the query temperature."""
+"""The values that depend on a token's position alone: rope's angles, the query temperature, and buckets."""
 
 import math
 from typing import Any
@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from enginecheck.program.attributes import Rope, Temperature
+from enginecheck.program.attributes import Buckets, Rope, Temperature
 
 Floats = NDArray[np.float32]
+
+_FARTHEST = 1 << 20
 
 
 def frequencies(rope: Rope, divisors: Floats | None, length: int) -> Floats:
@@ -47,3 +49,33 @@ def rotations(inv_freq: Floats, magnitude: float, positions: NDArray[np.integer]
 def temperatures(setting: Temperature, positions: NDArray[np.integer]) -> Floats:
     """The factor on each position's query."""
     return np.asarray(1 + setting.beta * np.log1p((positions + setting.offset) // setting.length), np.float32)
+
+
+def bucket_of(buckets: Buckets, offsets: NDArray[np.integer]) -> NDArray[np.int32]:
+    """The bucket of each key that lies so many positions after its query."""
+
+    def log(x: Any) -> Any:  # rounded to float32 like the references', since a bucket's edge may be a whole number
+        return np.log(np.float32(x).astype(np.float64)).astype(np.float32)
+
+    found: NDArray[Any]
+    if buckets.kind == "deberta":
+        span, found = buckets.count // 2, -offsets
+        if buckets.distance:
+            exact = span // 2
+            far = log(np.maximum(abs(offsets), exact) / exact) / log((buckets.distance - 1) / exact)
+            found = np.where(abs(offsets) <= exact, found, (np.ceil(far * (exact - 1)) + exact) * np.sign(found))
+        return np.asarray((found + span).clip(0, buckets.count - 1), np.int32)
+    causal = buckets.kind == "t5-causal"
+    count, apart = (buckets.count, np.maximum(-offsets, 0)) if causal else (buckets.count // 2, abs(offsets))
+    exact = count // 2
+    far = log(np.maximum(apart, exact) / exact) / np.float32(math.log(buckets.distance / exact)) * (count - exact)
+    found = np.where(apart < exact, apart, np.minimum(exact + far.astype(int), count - 1))
+    return np.asarray(found if causal else found + count * (offsets > 0), np.int32)
+
+
+def bucket_table(buckets: Buckets) -> NDArray[np.int32]:
+    """The buckets of the offsets from -reach to reach, beyond which they no longer change."""
+    outermost, reach = bucket_of(buckets, np.array([-_FARTHEST, _FARTHEST])), 1
+    while (bucket_of(buckets, np.array([-reach, reach])) != outermost).any():
+        reach *= 2
+    return bucket_of(buckets, np.arange(-reach, reach + 1))

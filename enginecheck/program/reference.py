@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from enginecheck.program.attributes import Mask, Rope, Routing, Temperature
+from enginecheck.program.attributes import Buckets, Mask, Rope, Routing, Temperature
 from enginecheck.program.images import offsets, patches, pool
-from enginecheck.program.positional import frequencies, rotations, temperatures
+from enginecheck.program.positional import bucket_of, frequencies, rotations, temperatures
 
 Array = NDArray[Any]
 
@@ -56,6 +56,16 @@ def _embed(ids: Array, table: Array) -> Array:
     return table[ids]
 
 
+def _positions(ids: Array, offset: int, skip_padding: bool = False) -> Any:
+    counted = ids != offset - 1 if skip_padding else np.ones(ids.shape, bool)
+    return counted.cumsum(-1) * counted + offset - 1
+
+
+def _neighbours(x: Array, count: int) -> Array:
+    padded = np.pad(x, ((count // 2, count // 2), (0, 0)))
+    return np.stack([padded[i : i + len(x)] for i in range(count)], -1).reshape(len(x), -1)
+
+
 def _rope(x: Array, divisors: Array | None, rope: Rope) -> Array:
     length, half = x.shape[-3], rope.dims // 2
     table = rotations(frequencies(rope, divisors, length), rope.magnitude, np.arange(length))[:, None]
@@ -77,10 +87,15 @@ def _attend(
     k: Array,
     v: Array,
     sinks: Array | None,
+    bias: Array | None = None,
+    keys: Array | None = None,
+    queries: Array | None = None,
+    *,
     scale: float,
     mask: Mask,
     softcap: float | None = None,
     slopes: tuple[float, ...] = (),
+    buckets: Buckets | None = None,
 ) -> Any:
     k, v = (each.repeat(q.shape[-2] // each.shape[-2], axis=-2).swapaxes(-2, -3) for each in (k, v))
     scores = q.swapaxes(-2, -3) @ k.swapaxes(-1, -2) * scale
@@ -89,6 +104,14 @@ def _attend(
         scores = softcap * np.tanh(scores / softcap)
     if slopes:
         scores = scores - (np.array(slopes)[:, None, None] * abs(query - key)).astype(scores.dtype)
+    if buckets:
+        bucket = bucket_of(buckets, key - query)
+        if bias is not None:
+            scores = scores + bias.T[:, bucket]
+        if keys is not None:
+            scores = scores + scale * (q.swapaxes(-2, -3) @ keys.transpose(1, 2, 0))[..., query, bucket]
+        if queries is not None:
+            scores = scores + scale * (k @ queries.transpose(1, 2, 0))[..., key, bucket]
     if mask.causal:
         scores = np.where(key <= query, scores, -np.inf)
     if mask.window is not None:
@@ -106,7 +129,7 @@ def _latent_attend(
 ) -> Any:
     k, v = (np.einsum("...r,hsr->...hs", latent, each) for each in (keys, values))
     k = np.concatenate((k, np.broadcast_to(k_rope, q_rope.shape)), -1)
-    return _attend(np.concatenate((q, q_rope), -1), k, v, None, scale, mask)
+    return _attend(np.concatenate((q, q_rope), -1), k, v, None, scale=scale, mask=mask)
 
 
 def _causal_conv(x: Array, taps: Array, bias: Array | None) -> Array:
@@ -216,9 +239,11 @@ OPS: dict[str, Callable[..., Any]] = {
     "rms_norm": _rms_norm,
     "layer_norm": _layer_norm,
     "embed": _embed,
-    "positions": lambda ids, offset: np.broadcast_to(np.arange(ids.shape[-1]) + offset, ids.shape),
+    "positions": _positions,
     "patch_embed": _patch_embed,
     "pool": pool,
+    "unit_length": lambda x: x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12),
+    "neighbours": _neighbours,
     "linear": lambda x, weight, bias, scale: _affine(x @ weight.T, scale, bias),
     "rope": _rope,
     "temperature": _temperature,

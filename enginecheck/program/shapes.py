@@ -15,6 +15,15 @@ Dim = int | str
 Dims = tuple[Dim, ...]
 
 ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "quick_gelu", "relu", "relu2", "sigmoid", "tanh", "softplus")
+POOLINGS = {
+    "first": "the class token",
+    "last": "the last token",
+    "rest": "the patches' mean",
+    "all": "the tokens' mean",
+    "max": "the tokens' maximum",
+    "sqrt": "the tokens' sum over the root of their number",
+    "weighted": "the tokens' mean, weighted by position",
+}
 
 
 class ShapeError(ValueError):
@@ -119,8 +128,13 @@ def _rope(x: Dims, divisors: Dims | None, rope: Rope) -> Dims:
     return x
 
 
-def _attend(q: Dims, k: Dims, v: Dims, sinks: Dims | None, mask: Mask, slopes: tuple[float, ...], **_: Any) -> Dims:
+def _attend(q: Dims, k: Dims, v: Dims, sinks: Dims | None, *relative: Dims | None, **attrs: Any) -> Dims:
     _by_head(q, k, v)
+    mask, slopes = attrs["mask"], attrs["slopes"]
+    if relative:
+        table = (attrs["buckets"].count, *q[-2:])
+        fitting = all(term in (None, want) for term, want in zip(relative, (table[:2], table, table), strict=True))
+        _require(fitting and q == k, "there is not one relative term for each bucket and head")
     _require(q[:-3] == k[:-3] and k[:-1] == v[:-1] and q[-1] == k[-1], "queries, keys and values do not agree")
     _require(q[-3] == k[-3] or mask == Mask(causal=False), "a mask needs as many keys as queries")
     _require(_number(q[-2]) % _number(k[-2]) == 0, "the heads are no multiple of the key and value heads")
@@ -187,8 +201,13 @@ def _patch_embed(
 
 
 def _pool(x: Dims, parts: tuple[str, ...]) -> Dims:
-    _require(len(x) == 2 and parts and set(parts) <= {"first", "rest", "all"}, "it is not [tokens, size], or no part")
+    _require(len(x) == 2 and parts and set(parts) <= POOLINGS.keys(), "it is not [tokens, size], or no part")
     return (1, _number(x[1]) * len(parts))
+
+
+def _neighbours(x: Dims, count: int) -> Dims:
+    _require(len(x) == 2 and count > 0 and count % 2, "it is not [tokens, size], or the count is not odd")
+    return (x[0], _number(x[1]) * count)
 
 
 RULES: dict[str, Callable[..., Dims]] = {
@@ -204,6 +223,8 @@ RULES: dict[str, Callable[..., Dims]] = {
     "embed": _embed,
     "patch_embed": _patch_embed,
     "pool": _pool,
+    "unit_length": _same,
+    "neighbours": _neighbours,
     "linear": _linear,
     "rope": _rope,
     "temperature": _by_head,

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from types import MappingProxyType
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
-from enginecheck.program.attributes import Mask, Rope, Routing, Temperature, float32
+from enginecheck.program.attributes import Buckets, Mask, Rope, Routing, Temperature, float32
 from enginecheck.program.shapes import ACTIVATIONS, RULES, Dim, Dims, ShapeError, volume
 
 _CAUSAL = Mask()
@@ -68,6 +68,15 @@ class Tracer:
         if first is not node:
             raise ShapeError(f"{op} {name!r} of {shape}: that name is already the {first.op} of {first.shape}")
         return node
+
+
+class Relative(NamedTuple):
+    """What is added to a query's score for a key, by the bucket b of their distance. Any term may be absent."""
+
+    buckets: Buckets
+    bias: TracedTensor | None = None  # [buckets, heads]: bias[b]
+    keys: TracedTensor | None = None  # [buckets, heads, size]: scale * q·keys[b]
+    queries: TracedTensor | None = None  # [buckets, heads, size]: scale * k·queries[b]
 
 
 def _dims(given: Sequence[Any]) -> Dims:
@@ -264,9 +273,12 @@ class TracedTensor:
         """The rows of `table` that these ids name."""
         return self._op("embed", table)
 
-    def positions(self, offset: int = 0) -> TracedTensor:
-        """The position of each of these ids in its sequence, plus `offset`."""
-        return self._op("positions", offset=offset)
+    def positions(self, offset: int = 0, skip_padding: bool = False) -> TracedTensor:
+        """The position of each of these ids in its sequence, plus `offset`.
+
+        With `skip_padding`, the id `offset - 1` is padding: it is not counted, and that number is its position.
+        """
+        return self._op("positions", offset=offset, **({"skip_padding": True} if skip_padding else {}))
 
     def patch_embed(
         self,
@@ -284,8 +296,16 @@ class TracedTensor:
         return self._op("patch_embed", weight, bias, token, positions, grid=grid, resize=resize)
 
     def pool(self, *parts: str) -> TracedTensor:
-        """One row from [tokens, size]: side by side, the "first" token, the mean of the "rest", or that of "all"."""
+        """One row from [tokens, size]: side by side, each of these POOLINGS of the tokens."""
         return self._op("pool", parts=parts)
+
+    def unit_length(self) -> TracedTensor:
+        """Each row divided by its Euclidean length."""
+        return self._op("unit_length")
+
+    def neighbours(self, count: int) -> TracedTensor:
+        """[tokens, size * count]: each value in the odd `count` of rows around a token's, with zeros past the ends."""
+        return self._op("neighbours", count=count)
 
     def linear(
         self, weight: TracedTensor, bias: TracedTensor | None = None, scale: TracedTensor | None = None
@@ -310,6 +330,7 @@ class TracedTensor:
         softcap: float | None = None,
         sinks: TracedTensor | None = None,
         slopes: Sequence[float] = (),
+        relative: Relative | None = None,
     ) -> TracedTensor:
         """Grouped-query softmax attention of these queries, all as [..., tokens, heads, size].
 
@@ -317,7 +338,10 @@ class TracedTensor:
         """
         scale = float32(self.size() ** -0.5 if scale is None else scale)
         cap = None if softcap is None else float32(softcap)
-        return self._op("attend", k, v, sinks, scale=scale, mask=mask, softcap=cap, slopes=tuple(map(float32, slopes)))
+        attrs = {"scale": scale, "mask": mask, "softcap": cap, "slopes": tuple(map(float32, slopes))}
+        if relative:
+            return self._op("attend", k, v, sinks, *relative[1:], **attrs, buckets=relative.buckets)
+        return self._op("attend", k, v, sinks, **attrs)
 
     def latent_attend(
         self,

@@ -26,9 +26,10 @@ class Positional(NamedTuple):
 class Emitter:
     """The calls so far, and the buffer that holds each node's value."""
 
-    def __init__(self, views: Views, fuse: bool = False) -> None:
+    def __init__(self, views: Views, fuse: bool = False, whole: bool = False) -> None:
         self.views = views
         self.fuse = fuse  # keep a fused projection whole, so that it has one address
+        self.whole = whole  # a step takes whole sequences, so that one cache can serve each layer in turn
         self.calls: list[Call] = []
         self.values: dict[Node, Buffer] = {}
         self.shared: dict[object, Buffer] = {}  # results that are no node's value, and that several nodes use
@@ -57,6 +58,8 @@ class Emitter:
     def cache(self, attention: Node) -> tuple[Cache, bool]:
         """An attention op's cache, and whether this is its first use."""
         key, shape = cache_key(attention), cache_shape(attention, self.views.is_float)
+        if self.whole:
+            return self.caches.setdefault(shape, Cache(len(self.caches), *shape)), True
         new = key not in self.caches
         return self.caches.setdefault(key, Cache(len(self.caches), *shape)), new
 

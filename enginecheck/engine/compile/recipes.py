@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from enginecheck.engine import calls
 from enginecheck.engine.calls import Buffer, Floats
 from enginecheck.engine.compile.emitter import Emitter, row
+from enginecheck.engine.compile.encoding import neighbours, relative_options, unit_length
 from enginecheck.engine.compile.views import Matrices
 from enginecheck.lowering.caches import is_absorbed
 from enginecheck.program import ACTIVATIONS, Mask, Rope
@@ -94,12 +95,14 @@ def _mask_options(mask: Mask) -> dict[str, int]:
 
 
 def _attend(e: Emitter, node: Node) -> Buffer:
-    q, k, v, sinks = node.inputs
+    q, k, v, sinks = node.inputs[:4]
     cache, new = e.cache(node)
     fresh = (e.values[k], e.values[v]) if new else (None, None)
     attrs = node.attrs
     options: dict[str, Any] = {**_mask_options(attrs["mask"]), "softcap": attrs["softcap"] or 0.0}
     options |= {"sinks": e.views.optional(sinks), "slopes": row(attrs["slopes"] or None, q.size(-2))}
+    if "buckets" in attrs:
+        options |= relative_options(e, node)
     return e.call(calls.Attend, width(node), e.values[q], *fresh, cache, q.size(-2), attrs["scale"], **options)
 
 
@@ -131,11 +134,11 @@ def _delta_rule(e: Emitter, node: Node) -> Buffer:
     q, k, v, decay, beta = _buffers(e, node, 5)
     heads, size = node.inputs[1].size(-2), node.inputs[1].size()
 
-    def unit_length(x: Buffer, factor: float) -> Buffer:
+    def normalized(x: Buffer, factor: float) -> Buffer:
         gain = row(factor / math.sqrt(size), x.width)
         return e.call(calls.Normalize, x.width, x, size, node.attrs["eps"] / size, False, gain, None)
 
-    q, k = unit_length(q, 1 / math.sqrt(size)), unit_length(k, 1.0)
+    q, k = normalized(q, 1 / math.sqrt(size)), normalized(k, 1.0)
     return e.call(calls.DeltaRule, v.width, q, k, v, decay, beta, heads, e.state(node))
 
 
@@ -207,6 +210,8 @@ RECIPES: dict[str, Callable[[Emitter, Node], Buffer]] = {
     "rope": _rope,
     "temperature": _temperature,
     "attend": _attend,
+    "neighbours": neighbours,
+    "unit_length": unit_length,
     "latent_attend": _latent_attend,
     "causal_conv": _causal_conv,
     "delta_rule": _delta_rule,

@@ -57,6 +57,10 @@ class Views:
             self._vectors[node] = np.array(value, np.float32, order="C")
         return self._vectors[node]
 
+    def computed(self, node: TracedTensor) -> Floats:
+        """The value of a constant, which is not kept."""
+        return np.asarray(interpret(Graph(node), self), np.float32)
+
     def optional(self, node: TracedTensor | None) -> Floats | None:
         """The value of a small constant that may be absent."""
         return self.vector(node) if node else None
@@ -76,6 +80,9 @@ class Views:
         """A view that the lowering has accepted. A transposed copy serves later views too, if it is to be kept."""
         if node.op == "weight":  # most are, and loading waits for this
             return Matrices(self._items(node, node.size(0) if node.rank == 3 else 1), None, None)
+        if node.op == "reshape" and node.rank == 2 and node.inputs[0].op == "weight" and node.inputs[0].rank == 3:
+            if node.size(0) == node.inputs[0].size(0):  # a convolution's taps, as one matrix
+                return Matrices((self.flattened(node.inputs[0]),), None, None)
         chain = [node]
         while chain[-1].inputs:
             chain.append(chain[-1].inputs[0])

@@ -6,7 +6,7 @@ from typing import Self
 
 from enginecheck.lowering.units.base import Need, Unit, constant, leaf, operands, peel_attr, unwrap, view
 from enginecheck.lowering.units.parts import Linear, Normalization, Rotation, bias_needs, normed, scaled
-from enginecheck.program import Mask, Temperature
+from enginecheck.program import Buckets, Mask, Relative, Temperature
 from enginecheck.program import TracedTensor as Node
 
 
@@ -88,6 +88,29 @@ class Borrowed(Unit):
         return self.node.size(-2)
 
 
+@dataclass(frozen=True, repr=False)
+class RelativePositions(Unit):
+    """Terms on the scores by the distance between query and key, as in `Relative`."""
+
+    buckets: Buckets
+    bias: Node | None
+    keys: Node | None
+    queries: Node | None
+
+    def terms(self) -> Relative:
+        """As `attend` takes them."""
+        return Relative(self.buckets, self.bias, self.keys, self.queries)
+
+    def needs(self) -> Iterator[Need]:
+        if self.bias:
+            yield Need("attention.relative-bias", weight=self.bias)
+        if self.keys or self.queries:
+            yield Need("attention.disentangled", weight=self.keys or self.queries)
+
+    def describe(self) -> str:
+        return f"{self.buckets.count} buckets" + (f" up to {self.buckets.distance}" if self.buckets.distance else "")
+
+
 def _mask_needs(mask: Mask) -> Iterator[Need]:
     if not mask.causal:
         yield Need("attention.bidirectional")
@@ -111,6 +134,7 @@ class SelfAttention(Unit):
     slopes: tuple[float, ...]
     gate: Linear | None
     out: Linear
+    relative: RelativePositions | None = None
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
@@ -121,7 +145,8 @@ class SelfAttention(Unit):
             gate, _ = Linear.match(activated.inputs[0])
         node = unwrap(node, "reshape")
         q, x = Heads.match(unwrap(node, "attend"))
-        k_node, v_node, sinks = node.inputs[1:]
+        k_node, v_node, sinks, *terms = node.inputs[1:]
+        relative = RelativePositions(node.attrs["buckets"], *map(constant, terms)) if terms else None
         k: Heads | Borrowed
         v: Heads | Borrowed
         if k_node.depth <= x.depth:
@@ -129,11 +154,12 @@ class SelfAttention(Unit):
         else:
             k, v = Heads.match(k_node)[0], Heads.match(v_node)[0]
         scale, mask, softcap, slopes = (node.attrs[name] for name in ("scale", "mask", "softcap", "slopes"))
-        return cls(q, k, v, scale, mask, softcap, constant(sinks), slopes, gate, out), x
+        return cls(q, k, v, scale, mask, softcap, constant(sinks), slopes, gate, out, relative), x
 
     def expand(self, x: Node) -> Node:
         q, k, v = self.q.expand(x), self.k.expand(x), self.v.expand(x)
-        y = q.attend(k, v, self.scale, self.mask, self.softcap, self.sinks, self.slopes).merge_heads()
+        relative = self.relative.terms() if self.relative else None
+        y = q.attend(k, v, self.scale, self.mask, self.softcap, self.sinks, self.slopes, relative).merge_heads()
         return self.out.expand(y * self.gate.expand(x).sigmoid() if self.gate else y)
 
     def needs(self) -> Iterator[Need]:

@@ -12,6 +12,7 @@ from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
 from enginecheck.lowering.units.parts import Linear, Normalization, normed, scaled, weightless_needs
 from enginecheck.lowering.units.recurrent import DeltaNet, Mamba2, ShortConv
 from enginecheck.program import TracedTensor as Node
+from enginecheck.program.task import TYPES
 
 Mixer = SelfAttention | LatentAttention | DeltaNet | Mamba2 | ShortConv
 Core = Mixer | FeedForward | Experts | PerLayerInput
@@ -19,28 +20,36 @@ Core = Mixer | FeedForward | Experts | PerLayerInput
 
 @dataclass(frozen=True, repr=False)
 class Embedding(Unit):
-    """The token embedding, its scale, and learned positions."""
+    """The token embedding, its scale, learned positions, and a row for each token's type."""
 
     table: Node
     scale: float | None = None
     positions: Node | None = None
     offset: int = 0
+    skip_padding: bool = False
+    types: Node | None = None
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
-        positions, offset = None, 0
-        if node.op == "add":
+        positions, offset, skip_padding, types = None, 0, False, None
+        if node.op == "add" and not any(map(is_token_types, node.inputs)):
             learned, node = operands(node, "add", is_learned_positions)
             positions, offset = view(learned.inputs[1], table=True), learned.inputs[0].attrs["offset"]
+            skip_padding = "skip_padding" in learned.inputs[0].attrs
+        if node.op == "add":
+            typed, node = operands(node, "add", is_token_types)
+            types = view(typed.inputs[1], table=True)
         node, scale = peel_attr(node, "scale", "factor")
         ids = unwrap(node, "embed")
         if ids.op != "input":
             raise Mismatch(ids)
-        return cls(view(node.inputs[1], table=True), scale, positions, offset), ids
+        return cls(view(node.inputs[1], table=True), scale, positions, offset, skip_padding, types), ids
 
     def expand(self, ids: Node) -> Node:
         x = scaled(self.scale, ids.embed(self.table))
-        return x + ids.positions(self.offset).embed(self.positions) if self.positions else x
+        if self.types:
+            x = x + ids.tracer.input(TYPES, ids.shape).embed(self.types)
+        return x + ids.positions(self.offset, self.skip_padding).embed(self.positions) if self.positions else x
 
     def needs(self) -> Iterator[Need]:
         yield Need("embedding.unit")
@@ -48,12 +57,19 @@ class Embedding(Unit):
             yield Need("embedding.scale", self.scale)
         if self.positions:
             yield Need("embedding.learned-positions", weight=self.positions)
+        if self.types:
+            yield Need("embedding.token-types", weight=self.types)
 
     def sizes(self) -> dict[str, int]:
         return {"vocabulary": self.table.size(0), "hidden_size": self.table.size(1)}
 
     def describe(self) -> str:
         return f"embedding of {self.table.size(0)} × {self.table.size(1)}"
+
+
+def is_token_types(node: Node) -> bool:
+    """Whether the node looks up rows by each token's type."""
+    return node.op == "embed" and node.inputs[0].attrs.get("name") == TYPES
 
 
 def is_learned_positions(node: Node) -> bool:

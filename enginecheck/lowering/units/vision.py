@@ -9,6 +9,7 @@ from enginecheck.lowering.units.base import Mismatch, Need, Unit, constant, oper
 from enginecheck.lowering.units.ffn import FeedForward
 from enginecheck.lowering.units.parts import Normalization, activation_need
 from enginecheck.program import TracedTensor as Node
+from enginecheck.program.shapes import POOLINGS
 
 Core = TypeVar("Core", SelfAttention, FeedForward)
 
@@ -112,7 +113,7 @@ def _half(node: Node, match: Callable[[Node], tuple[Core, Node]]) -> tuple[Norma
 
 @dataclass(frozen=True, repr=False)
 class Pool(Unit):
-    """One row for the whole image."""
+    """One row for a whole image or text."""
 
     tokens: tuple[str, ...]
 
@@ -121,7 +122,7 @@ class Pool(Unit):
 
     def needs(self) -> Iterator[Need]:
         yield Need("pool.unit")
+        yield from (Need(f"pool.{part}") for part in self.tokens if part not in ("first", "rest", "all"))
 
     def describe(self) -> str:
-        words = {"first": "the class token", "rest": "the patches' mean", "all": "the tokens' mean"}
-        return " and ".join(words[part] for part in self.tokens)
+        return " and ".join(POOLINGS[part] for part in self.tokens)

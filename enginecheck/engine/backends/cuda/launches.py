@@ -93,7 +93,10 @@ def _attend(to: Launcher, call: calls.Attend, shape: StepShape) -> None:
     reach = (min(call.window, FARTHEST), min(call.chunk, FARTHEST), call.causal)
     values = (out, call.q, shape.table, call.span, call.sinks, call.slopes, offset, call.heads, *sizes, *reach)
     grid, floats = (rows, ceil(call.heads, warps), splits), warps * shared_floats(call)
-    to.launch("attend", grid, warps * WARP, *values, call.scale, call.softcap, floats=floats)
+    by_row = call.query_bias or call.key_bias
+    terms = (call.bias, call.query_bias, call.key_bias, by_row.width // call.heads if by_row else 0)
+    scores = (call.scale, call.softcap, call.buckets, call.reach, *terms)
+    to.launch("attend", grid, warps * WARP, *values, *scores, floats=floats)
     if splits > 1:
         threads = threads_for(cache.value_size)
         floats = threads // WARP + splits

@@ -20,19 +20,30 @@ def attend(call: Attend, step: NumpyStep) -> None:
         for first in range(0, end - start, stride):
             some = slice(first, first + stride)
             span = step[call.span][rows][some] if call.span else None
-            out[rows][some] = attention(call, q[rows][some], keys, values, start + first, end, span)
+            by_query = step.split(call.query_bias, call.heads)[rows][some] if call.query_bias else None
+            by_key = step.split(call.key_bias, call.heads)[rows] if call.key_bias else None
+            out[rows][some] = attention(call, q[rows][some], keys, values, start + first, end, span, by_query, by_key)
 
 
 def attention(
-    call: Attend, q: Floats, keys: Floats, values: Floats, start: int, end: int, span: Indices | None = None
+    call: Attend,
+    q: Floats,
+    keys: Floats,
+    values: Floats,
+    start: int,
+    end: int,
+    span: Indices | None = None,
+    by_query: Floats | None = None,
+    by_key: Floats | None = None,
 ) -> Floats:
     """The result for queries [count, heads, size] at the positions from `start`, when the cache is filled to `end`."""
     count, shared = len(q), call.cache.heads
     p = np.arange(start, start + count)[:, None]
     lowest = np.maximum(p - call.window + 1, 0) if call.window else np.zeros_like(p)
+    highest = p if call.causal else np.minimum(p + min(call.window or end, end), end) - 1
     if call.chunk:
         lowest = np.maximum(lowest, p - p % call.chunk)
-    highest = p if call.causal else np.full_like(p, end - 1)
+        highest = np.minimum(highest, p - p % call.chunk + call.chunk - 1)
     if span is not None:
         lowest, highest = np.maximum(lowest, np.minimum(span[:, :1], p)), span[:, 1:].clip(p, end - 1)
     seen = slice(lowest[0, 0], highest[-1, 0] + 1)
@@ -44,8 +55,15 @@ def attention(
     if call.softcap:
         scores = call.softcap * np.tanh(scores / call.softcap)
     if call.slopes is not None:
-        scores += call.slopes[:, None, None] * (j - p).astype(np.float32)
-    if call.causal or span is not None:
+        scores -= call.slopes[:, None, None] * abs(j - p).astype(np.float32)
+    if call.buckets is not None:
+        bucket = call.buckets[(j - p).clip(-call.reach, call.reach) + call.reach]
+        if call.bias is not None:
+            scores += call.bias.T[:, bucket]
+        for terms, row in ((by_query, p - start), (by_key, j)):
+            if terms is not None:
+                scores += terms.swapaxes(0, 1)[:, row, bucket]
+    if call.causal or call.window or call.chunk or span is not None:
         np.copyto(scores, -np.inf, where=(j > highest) | (j < lowest))
 
     sinks = np.float32(-np.inf) if call.sinks is None else call.sinks[:, None, None]

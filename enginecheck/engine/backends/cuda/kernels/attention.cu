@@ -62,7 +62,8 @@ INLINE void add_values(float4 *sums, float kept, const float *weights, const flo
 // Takes the padded sizes and 32 floats more of shared memory for each warp.
 KERNEL attend(float *out, const float *q, const Row *rows, const int *span, const float *sinks, const float *slopes,
               i64 offset, int heads, int cache_heads, int key_size, int value_size, int window, int chunk, int causal,
-              float scale, float softcap) {
+              float scale, float softcap, const int *buckets, int reach, const float *bias, const float *query_bias,
+              const float *key_bias, int bucket_count) {
     int head = blockIdx.y * warps() + warp(), splits = gridDim.z;
     if (head >= heads) return;
     int source = head / (heads / cache_heads);
@@ -75,6 +76,8 @@ KERNEL attend(float *out, const float *q, const Row *rows, const int *span, cons
 
     Row row = rows[blockIdx.x];
     int position = row.position, high = causal ? position : row.end - 1;
+    if (window && high - position >= window) high = position + window - 1;
+    if (chunk && high / chunk > position / chunk) high = position - position % chunk + chunk - 1;
     int low = max(window ? max(position - window + 1, 0) : 0, chunk ? position - position % chunk : 0);
     if (span) {
         low = max(low, min(span[2 * blockIdx.x], position));
@@ -89,7 +92,14 @@ KERNEL attend(float *out, const float *q, const Row *rows, const int *span, cons
         const float4 *keys = (const float4 *)cached(row, offset, source, start, key_size);
         float score = scale * tile_scores((const float4 *)query, keys, padded(key_size) / 4, first, last);
         if (softcap != 0) score = softcap * tanhf(score / softcap);
-        if (slopes) score += slopes[head] * (start + lane() - position);
+        int apart = start + lane() - position;
+        if (slopes) score -= slopes[head] * max(apart, -apart);
+        if (buckets && lane() >= first && lane() <= last) {
+            int bucket = buckets[min(max(apart, -reach), reach) + reach];
+            if (bias) score += bias[bucket * heads + head];
+            if (query_bias) score += query_bias[index * bucket_count + bucket];
+            if (key_bias) score += key_bias[(index + (i64)apart * heads) * bucket_count + bucket];
+        }
         if (lane() < first || lane() > last) score = -infinity();
 
         float higher = fmaxf(peak, over_warp<Peak>(score)), kept = expf(peak - higher), weight = expf(score - higher);

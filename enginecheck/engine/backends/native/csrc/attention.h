@@ -94,9 +94,28 @@ static Int first_seen(const Attention *job, Int query) {
 }
 
 static Int last_seen(const Attention *job, Int query) {
+    const Attend *call = job->call;
     Int p = position_of(job, query), last = job->segment->start + job->segment->count - 1;
-    if (job->call->span) return most(p, least(span_of(job, query)[1], last));
-    return job->call->causal ? p : last;
+    if (call->span) return most(p, least(span_of(job, query)[1], last));
+    if (call->causal) return p;
+    if (call->window) last = least(last, p + call->window - 1);
+    return call->chunk ? least(last, p - p % call->chunk + call->chunk - 1) : last;
+}
+
+// terms[slot] = what relative positions add to a query's score, for the slots of a page that it sees.
+static void relative_terms(const Attention *job, Int head, Int query, Int page, float *terms) {
+    const Attend *call = job->call;
+    Int h = head_of(job, head, query), p = position_of(job, query), from = page * PAGE, reach = call->reach;
+    const float *by_query = call->query_bias ? vector_of(job, call->query_bias, head, query) : NULL;
+    Int column = call->key_bias ? h * (call->key_bias->width / call->heads) : 0;
+    Int end = least(last_seen(job, query) + 1, from + PAGE);
+    for (Int j = most(first_seen(job, query), from); j < end; j++) {
+        Int bucket = call->buckets[least(most(j - p, -reach), reach) + reach];
+        float term = call->bias ? call->bias[bucket * call->heads + h] : 0;
+        if (by_query) term += by_query[bucket];
+        if (call->key_bias) term += row_of(call->key_bias, job->segment->row + j)[column + bucket];
+        terms[j - from] = term;
+    }
 }
 
 // Turn a query's products with the slots from `begin` to `end` of a page into weights.
@@ -106,11 +125,17 @@ static void weigh(const Attention *job, Int head, Int query, Int page, Int begin
     Int p = position_of(job, query) - page * PAGE, first = first_seen(job, query) - page * PAGE;
     Int last = last_seen(job, query) - page * PAGE;
     float scale = call->scale, cap = call->softcap, slope = call->slopes ? call->slopes[head_of(job, head, query)] : 0;
+    _Alignas(64) float terms[PAGE];
+    if (call->buckets) {
+        memset(terms + begin, 0, round_up(end - begin, LANES) * sizeof(float));
+        relative_terms(job, head, query, page, terms);
+    }
     vf peaks = splat(-FLT_MAX), sums = splat(0);
     for (Int i = begin; i < end; i += LANES) {
         vf s = load(scores + i) * scale;
         if (cap != 0) s = cap * hyperbolic_tangent(s / cap);
-        if (slope != 0) s += slope * (lane_numbers() + (float)(i - p));
+        if (slope != 0) s -= slope * magnitude(lane_numbers() + (float)(i - p));
+        if (call->buckets) s += load(terms + i);
         if (i < first || i + LANES - 1 > last) {
             vf slots = lane_numbers() + (float)i;
             s = choose((slots < (float)first) | (slots > (float)last), splat(-INFINITY), s);
