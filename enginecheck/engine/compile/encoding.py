@@ -38,7 +38,7 @@ def unit_length(e: Emitter, node: Node) -> Buffer:
 
 
 def neighbours(e: Emitter, node: Node) -> Buffer:
-    """Attention with no scores but a bias, in which head i sees only neighbour i. Past an end, it sees only its sink."""
+    """Attention whose bias lets head i see only neighbour i. Past an end, the head sees only its sink."""
     x, count = e.values[node.inputs[0]], node.attrs["count"]
     q, k = (e.affine(e.gather(x, np.zeros(heads, int)), 0.0) for heads in (count, 1))
     cache = e.caches.setdefault(node, Cache(len(e.caches), 1, 1, x.width))

@@ -80,9 +80,8 @@ class Views:
         """A view that the lowering has accepted. A transposed copy serves later views too, if it is to be kept."""
         if node.op == "weight":  # most are, and loading waits for this
             return Matrices(self._items(node, node.size(0) if node.rank == 3 else 1), None, None)
-        if node.op == "reshape" and node.rank == 2 and node.inputs[0].op == "weight" and node.inputs[0].rank == 3:
-            if node.size(0) == node.inputs[0].size(0):  # a convolution's taps, as one matrix
-                return Matrices((self.flattened(node.inputs[0]),), None, None)
+        if node.op == "reshape" and leaf(node).op == "weight" and node.size() > leaf(node).size():  # a convolution
+            return Matrices((self.flattened(node.inputs[0]),), None, None)
         chain = [node]
         while chain[-1].inputs:
             chain.append(chain[-1].inputs[0])
