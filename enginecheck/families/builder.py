@@ -8,6 +8,7 @@ from enginecheck.families import spelling
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.conventions import Conventions
 from enginecheck.loader import TensorInfo
+from enginecheck.loader.pipeline import Pipeline
 from enginecheck.program import TracedTensor, Tracer
 from enginecheck.refusals import Findings
 from enginecheck.refusals.features import in_layer
@@ -76,6 +77,9 @@ class Builder:
         self.buffers: set[str] = set()  # other stored tensors that nothing computes with
         self.left_out = dict(family.left_out)
         self.tied_copy: tuple[str, str] | None = None  # a stored head and the embedding that the config ties it to
+        self.pipeline: Pipeline | None = None  # of a sentence-transformers folder
+        self.causal = True  # a family with a key of its own for the mask may turn it off
+        self.stored_layer: str | None = None  # what stands for the layer's number in names, where layers share weights
         self.most_layers = MOST_LAYERS  # lowered to trace only the first few layers
         self._context = context
         self._traced = 0
@@ -131,17 +135,22 @@ class Builder:
     def name(self, role: str) -> str:
         """A tensor's whole name. A leading "/" puts a role outside the layers, and "//" outside the body."""
         if role.startswith("//"):
-            return role[2:]
+            return self._legacy(role[2:])
         if self.tracer.layer is None or role.startswith("/"):
             return self._stored(self.body + self.spell(role.removeprefix("/")))
-        return self._stored(f"{self.layer_prefix}{self.tracer.layer}.{self.spell(role)}")
+        return self._stored(f"{self.layer_prefix}{self.stored_layer or self.tracer.layer}.{self.spell(role)}")
 
     def _stored(self, name: str) -> str:
         """transformers finds each tensor by itself, so that one may be under another prefix than the rest."""
         if name in self.tensors or self.gguf or self.task.input != "text":
             return name
-        others = (body + name[len(self.body) :] for body in self.family.bodies)
+        others = (self._legacy(body + name[len(self.body) :]) for body in self.family.bodies)
         return next((each for each in others if each in self.tensors), name)
+
+    def _legacy(self, name: str) -> str:
+        """transformers also loads a LayerNorm under the names that it had in TensorFlow."""
+        old = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta")
+        return old if name not in self.tensors and old in self.tensors else name
 
     def has(self, role: str) -> bool:
         """Whether a tensor is stored. When only the config is judged, none is."""

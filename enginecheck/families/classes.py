@@ -11,7 +11,7 @@ from enginecheck.refusals.words import listed
 _CLASSIFIER = re.compile(r"For(Sequence|Token)Classification$|ForQuestionAnswering$|RewardModel$")
 _ENDING = re.compile(
     r"(Text)?(ForCausalLM|LMHeadModel|ForConditionalGeneration|For(Image|Sequence|Token)Classification"
-    r"|ForQuestionAnswering|Model(WithProjection)?)$"
+    r"|ForQuestionAnswering|ForMaskedLM|ForPreTraining|ForMultipleChoice|Model(WithProjection)?)$"
 )
 
 
@@ -23,7 +23,7 @@ class Declared(NamedTuple):
     @property
     def is_bare(self) -> bool:
         """Whether it has no head."""
-        return self.name.endswith("Model") and not self.name.endswith(("HeadModel", "HeadsModel"))
+        return self.name.endswith("Model") and not self.name.endswith(("HeadModel", "HeadsModel", "RewardModel"))
 
     @property
     def is_text_only(self) -> bool:
@@ -74,6 +74,14 @@ def classifier(because: str, key: str) -> Program:
     )
 
 
+def refuse_classifiers(config: Mapping[str, Any], findings: Findings) -> None:
+    """Refuse the classes that give scores, where a model is read as one that generates."""
+    named = config.get("architectures")
+    for name in named if isinstance(named, list) else ():
+        if isinstance(name, str) and _CLASSIFIER.search(name):
+            findings.refuse(classifier(f"its class is {name[:80]}", "architectures"))
+
+
 def account(config: Mapping[str, Any], own: Iterable[str], findings: Findings) -> None:
     """The classes that a config names must be its family's. `own` has the starts of their names."""
     own = {_normalized(name) for name in own}
@@ -81,9 +89,7 @@ def account(config: Mapping[str, Any], own: Iterable[str], findings: Findings) -
     paths = mapped.items() if isinstance(mapped, Mapping) else ()
     mapped = [str(path).rpartition(".")[2] for auto, path in paths if str(auto).startswith("AutoModel")]
     for name in named if isinstance(named, list) else ():
-        if isinstance(name, str) and _CLASSIFIER.search(name):
-            findings.refuse(classifier(f"its class is {name[:80]}", "architectures"))
-        elif isinstance(name, str) and _stem(name) not in own and name not in mapped:
+        if isinstance(name, str) and _stem(name) not in own and name not in mapped and not name.endswith("RewardModel"):
             message = f"architectures names {name[:80]}; transformers goes by model_type, and other engines do not"
             findings.warn("config.other-class", message, "architectures")
     if foreign := [name for name in mapped if _stem(name) not in own]:

@@ -7,6 +7,7 @@ from typing import Any
 from enginecheck.families.builder import Builder
 from enginecheck.families.conventions import Conventions, Gguf, Norms
 from enginecheck.program import TracedTensor
+from enginecheck.program.task import Task
 
 __all__ = ["LANGUAGE_MODEL", "Family", "Gguf", "Norms", "Wrapper"]
 
@@ -26,6 +27,7 @@ class Family(Conventions):
     forward: Callable[[Builder], TracedTensor]
     classes: Collection[str] = ()  # how its class names start, where that is not the `model_type`
     redirect: Callable[[Mapping[str, Any]], str | None] | None = None  # the `model_type` that a config really loads as
+    pretraining: Task | None = None  # of an encoder, what the first output of its class ForPreTraining is for
     # The keys that it reads, where they are not config.json's top level, and the prefix to name them with.
     section: Callable[[Mapping[str, Any]], tuple[Mapping[str, Any], str]] | None = None
 

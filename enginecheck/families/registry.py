@@ -5,7 +5,7 @@ from importlib import import_module
 
 from enginecheck.families.family import Family, Wrapper
 
-_HYPHENATED = {"gpt_sw3": "gpt-sw3"}
+_HYPHENATED = {"gpt_sw3": "gpt-sw3", "xlm_roberta": "xlm-roberta", "deberta_v2": "deberta-v2"}
 
 FAMILIES: dict[str, str] = {
     _HYPHENATED.get(name[:-3], name[:-3]): f"enginecheck.families.known.{name[:-3]}"

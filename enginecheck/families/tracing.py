@@ -1,10 +1,10 @@
 """From a checkpoint to its program: choose the family, trace its forward pass, and check keys and tensors."""
 
 from collections.abc import Callable, Collection, Mapping, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from enginecheck.families import choosing, classes, names
+from enginecheck.families import choosing, classes, names, tasks
 from enginecheck.families.accounts import keys, tensors
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
@@ -51,9 +51,13 @@ def trace_checkpoint(
     context: int | None = None,
     config_only: bool = False,
     waived: Callable[[Refusal], bool] = lambda _: False,
+    embed: bool = False,
 ) -> Traced:
-    """Trace a checkpoint. Unread tensors that are `waived` are reported one by one, and never folded with others."""
-    traced = _trace(checkpoint, context, config_only, waived)
+    """Trace a checkpoint. Unread tensors that are `waived` are reported one by one, and never folded with others.
+
+    An embedding model that can also generate is traced as a generator, unless it is to `embed`.
+    """
+    traced = _trace(checkpoint, context, config_only, waived, embed)
     if traced.findings.refusals and checkpoint.container == "gguf":
         from enginecheck.families.ollama import unread
 
@@ -61,7 +65,7 @@ def trace_checkpoint(
     return traced
 
 
-def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waived: Callable[[Refusal], bool]) -> Traced:
+def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waived: Callable[[Refusal], bool], embed: bool) -> Traced:
     traced = Traced(tensors=checkpoint.tensors)
     gguf = checkpoint.container == "gguf"
     name = (checkpoint.config or {}).get("general.architecture" if gguf else "model_type")
@@ -84,7 +88,9 @@ def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waive
             m = _gguf_builder(checkpoint, family, traced.family, context)
         else:
             family, config, rival = choosing.choose(traced.family, checkpoint.config or {}, traced.findings)
+            family = tasks.for_task(family, traced.family, config, checkpoint, traced.findings, embed)
             m = Builder(family, config, _loaded_tensors(checkpoint, family, config, traced.findings), context)
+            m.pipeline = checkpoint.pipeline
         traced.graph = graph = Graph(family.forward(m))
         if gguf:
             keys.gguf_keys(m, checkpoint.config or {})
@@ -161,7 +167,8 @@ def _computes_the_same(rival: str, values: Mapping[str, Any], m: Builder, graph:
 
     try:
         family, config, _ = choosing.choose(rival, values, Findings(), redirect=False)
-        other = Builder(family, config, m.tensors, m.context)
+        other = Builder(replace(family, task=m.task), config, m.tensors, m.context)
+        other.pipeline = m.pipeline
         theirs = Graph(family.forward(other))
         keys.cache_keys(other, theirs)
     except (ConfigError, ShapeError):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+from enginecheck.loader.pipeline import Pipeline
 from enginecheck.refusals import Findings
 
 T = TypeVar("T")
@@ -94,3 +95,4 @@ class Checkpoint:
     source: str = field(default="", repr=False)  # opens the same files again; it may hold a password, so never show it
     modelfile: Modelfile | None = None  # of an ollama:// source
     stored: "Checkpoint | None" = field(default=None, repr=False)  # the file as it is, if that is in Ollama's spelling
+    pipeline: Pipeline | None = None  # of a sentence-transformers folder, once `with_modules` has read it

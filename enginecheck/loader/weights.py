@@ -93,6 +93,8 @@ class Weights:
                     ) from error
                 except Damaged as fault:
                     raise self._changed(file, str(fault)) from None
+                if header and self._checkpoint.pipeline and (path := name.rpartition("/")[0]):  # a module's
+                    header |= {f"{path}/{key}": info._replace(name=f"{path}/{key}") for key, info in header.items()}
                 self._mapped[file] = _Mapped(data, header)
             return self._mapped[file]
 

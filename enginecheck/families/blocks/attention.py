@@ -8,7 +8,8 @@ from enginecheck.families.blocks.rope import Rotary, head_size
 from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder, Projection
 from enginecheck.families.config import ConfigError
-from enginecheck.program import Mask, Temperature, TracedTensor
+from enginecheck.program import Mask, Relative, Temperature, TracedTensor
+from enginecheck.program.task import GENERATE
 
 Fused = Literal["stacked", "by-head"]
 """One matrix holds all Q, then all K, then all V; or, for each KV head in turn, its queries, its key and its value."""
@@ -58,10 +59,15 @@ def projections(m: Builder, h: HeadSizes, bias: bool = False, fused: Fused | Non
 def mask(m: Builder, window: int | None = None, chunk: int | None = None) -> Mask:
     """The current layer's mask. `is_causal` acts in every family, declared or not."""
     c = m.config
-    if 1 in (window, chunk) and not m.gguf and m.context > 1:
+    if 1 in (window, chunk) and not m.gguf and m.context > 1 and m.task == GENERATE:
         what = "a window of 1, which transformers applies in one pass and not in its cache"
         m.refuse("attention.trimmed-cache", what, "sliding_window" if window == 1 else "attention_chunk_size", N=1)
-    return Mask(not c.given("is_causal") or c.flag("is_causal"), window, chunk)
+    causal = (not c.given("is_causal") or c.flag("is_causal")) and m.causal
+    if causal or m.task == GENERATE:
+        return Mask(causal, window, chunk)
+    if chunk:
+        m.refuse("attention.unknown", "chunks, which stay causal in transformers", "is_causal")
+    return Mask(False, None if window is None else window + 1)  # here a window counts the tokens on each side
 
 
 def normed_heads(m: Builder, x: TracedTensor, count: int, role: str, qk_norm: QkNorm | None) -> TracedTensor:
@@ -100,6 +106,7 @@ def attention(
     softcap: float | None = None,
     sinks: bool = False,
     slopes: Sequence[float] = (),
+    relative: Relative | None = None,
 ) -> TracedTensor:
     """One attention block. The output projection has a bias if the others do, unless `out_bias` says otherwise."""
     h = shape or heads(m)
@@ -113,5 +120,5 @@ def attention(
     if temperature:
         q = q.temperature(temperature)
     stored_sinks = m.weight("self_attn.sinks", h.q) if sinks else None
-    y = q.attend(k, v.split_heads(h.kv), scale, mask(m, window), softcap, stored_sinks, slopes)
+    y = q.attend(k, v.split_heads(h.kv), scale, mask(m, window), softcap, stored_sinks, slopes, relative)
     return m.linear(y.merge_heads(), "self_attn.o_proj", m.hidden, bias if out_bias is None else out_bias)

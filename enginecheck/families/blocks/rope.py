@@ -1,7 +1,7 @@
 """Rope as transformers reads it from config.json, and as llama.cpp reads it from GGUF."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -94,11 +94,11 @@ def parameters(m: Builder, renamed: Mapping[str, str] | None = None) -> Config:
     return found
 
 
-def by_layer_type(m: Builder, kind: str, size: int, thetas: Mapping[str, float] | None = None) -> Rotary:
+def by_layer_type(m: Builder, kind: str, size: int, thetas: Mapping[str, float] | None = None, scaled: Collection[str] = (FULL,)) -> Rotary:
     """The rope of one kind of layer, where `rope_parameters` has a block for each.
 
     A family that existed in transformers 4 gives the `thetas` that its old keys imply. Its `rope_scaling` reaches only
-    the layers without a window.
+    the `scaled` kinds.
     """
     if ("rope", kind, size) not in m.memo:
         old, blocks = _given_block(m, "rope_scaling"), _given_block(m, "rope_parameters")
@@ -114,10 +114,10 @@ def by_layer_type(m: Builder, kind: str, size: int, thetas: Mapping[str, float] 
             outside["rope_theta"] = thetas[kind]
             if every.values.get(kind) is None:
                 own["rope_type"] = "default"
-        scaled = bool(thetas and old and kind == FULL)
-        own |= old if scaled else {}
+        reached = bool(thetas and old and kind in scaled)
+        own |= old if reached else {}
         values = {name: value for name, value in outside.items() if value is not None} | own
-        found = block(m, values, "rope_scaling" if scaled else f"{key}.{kind}", own)
+        found = block(m, values, "rope_scaling" if reached else f"{key}.{kind}", own)
         found.outer = every
         m.memo["rope", kind, size] = from_block(m, found, size)
     rotary: Rotary = m.memo["rope", kind, size]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Norms
 from enginecheck.program import TracedTensor
+from enginecheck.program.task import GENERATE
 
 Sublayer = Callable[[Builder, TracedTensor], TracedTensor]
 
@@ -65,7 +66,11 @@ def positioned(m: Builder, x: TracedTensor, offset: int = 0) -> TracedTensor:
 def head(
     m: Builder, x: TracedTensor, scale: float = 1.0, softcap: float | None = None, bias: bool = False
 ) -> TracedTensor:
-    """The logits, from the stream after its final norm."""
+    """The logits, from the stream after its final norm. A decoder with another task has that task's head instead."""
+    if m.task != GENERATE:
+        from enginecheck.families.blocks.heads import decoder_head
+
+        return decoder_head(m, x)
     role, table = head_role(m), _table(m)
     projection = m.projection(role, m.vocabulary, bias=bias)
     if _tied(m) and (m.gguf or not m.has(f"{role}.weight")):

@@ -6,10 +6,16 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf, Norms
 from enginecheck.families.known import llama
 from enginecheck.program import TracedTensor
+from enginecheck.program.task import GENERATE
+
+
+def asks_both_ways(m: Builder) -> bool:
+    return m.config.knows("use_bidirectional_attention") and m.config.flag("use_bidirectional_attention")
 
 
 def require_causal(m: Builder) -> None:
-    if m.config.knows("use_bidirectional_attention") and m.config.flag("use_bidirectional_attention"):
+    """Before Gemma 3 the key does not change the mask, and so acts only with some kernels. `is_causal` does."""
+    if asks_both_ways(m) and (m.task == GENERATE or m.config.values.get("is_causal") is not False):
         m.refuse("attention.bidirectional", "attention that is not causal", "use_bidirectional_attention")
 
 

@@ -9,6 +9,7 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.family import Gguf
 from enginecheck.families.known import gemma, gemma2
 from enginecheck.program import TracedTensor
+from enginecheck.program.task import GENERATE
 
 
 def layer_rope(m: Builder, sliding: bool, size: int) -> Rotary:
@@ -22,8 +23,11 @@ def layer_rope(m: Builder, sliding: bool, size: int) -> Rotary:
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     c = m.config
-    gemma.require_causal(m)
     window = patterned_window(m, period=6 if m.gguf else c.size("sliding_window_pattern", 6))
+    if m.task == GENERATE:
+        gemma.require_causal(m)
+    elif gemma.asks_both_ways(m):
+        m.causal, window = False, window and window // 2
     rotary = layer_rope(m, window is not None, head_size(m))
     scale = gemma2.score_scale(m, depth_of_27b=62)
     return attention(m, x, rotary, bias=c.flag("attention_bias"), qk_norm="head", scale=scale, window=window)

@@ -1,0 +1,79 @@
+"""Which task a checkpoint is for: its class and modules.json choose among those that its family has."""
+
+from dataclasses import replace
+
+from enginecheck.families import classes
+from enginecheck.families.config import Config
+from enginecheck.families.family import Family
+from enginecheck.loader import Checkpoint
+from enginecheck.program.task import ANSWER, CLASSIFY, EMBED, FILL, GENERATE, TAG, Task
+from enginecheck.refusals import Findings, Program
+
+_BY_ENDING = {"ForSequenceClassification": CLASSIFY, "ForTokenClassification": TAG, "ForQuestionAnswering": ANSWER}
+
+# The decoders for which transformers has a class with each head.
+_ALL_THREE = (
+    "arcee bloom exaone4 falcon gpt2 gpt_neo gpt_neox llama ministral ministral3 mistral mixtral mpt nemotron qwen2"
+    " qwen2_moe qwen3 qwen3_moe qwen3_next seed_oss smollm3"
+)
+_NO_ANSWER = (
+    "biogpt deepseek_v3 gemma gemma2 glm glm4 gpt_bigcode gpt_oss helium persimmon phi phi3 stablelm starcoder2"
+)
+_ONLY_CLASSIFY = "deepseek_v2 gemma3_text hunyuan_v1_dense hunyuan_v1_moe minicpm3 olmo olmo2 olmo3 qwen3_5_text"
+DECODERS: dict[Task, frozenset[str]] = {
+    CLASSIFY: frozenset(f"{_ALL_THREE} {_NO_ANSWER} {_ONLY_CLASSIFY} gptj opt".split()),
+    TAG: frozenset(f"{_ALL_THREE} {_NO_ANSWER}".split()),
+    ANSWER: frozenset(f"{_ALL_THREE} gptj opt".split()),
+}
+# Their class for answers keeps the base model under "transformer.", and not under "model.".
+_UNDER_TRANSFORMER = "arcee exaone4 llama ministral nemotron qwen2 qwen3 qwen3_moe qwen3_next seed_oss smollm3"
+
+
+def asks_to_embed(checkpoint: Checkpoint) -> bool:
+    """Whether modules.json, or a class without a head, makes it an embedding model."""
+    pipeline = checkpoint.pipeline
+    return pipeline.embeds if pipeline else classes.declared(checkpoint.config or {}).is_bare
+
+
+def for_task(
+    family: Family, model_type: str, config: Config, checkpoint: Checkpoint, findings: Findings, embed: bool
+) -> Family:
+    """The family as the checkpoint's task has it. A decoder that can generate does so, unless it is to `embed`."""
+    name = classes.declared(checkpoint.config or {}).name
+    asked = next((task for ending, task in _BY_ENDING.items() if name.endswith(ending)), None)
+    if family.task == EMBED:
+        return replace(family, task=_of_encoder(family, name, asked, checkpoint, findings))
+    if family.task != GENERATE:
+        return family
+    own = not config.prefix  # the text model of a multimodal one only generates
+    if own and asks_to_embed(checkpoint) and (embed or not _can_generate(family, config, checkpoint)):
+        left_out = {**family.left_out, rf"({'|'.join((*family.heads, 'score'))})\.": "the head"}
+        return replace(family, task=EMBED, left_out=left_out)
+    if asked and own and model_type in DECODERS[asked] and classes.Declared(name).is_of(model_type, *family.classes):
+        moved = asked == ANSWER and model_type in _UNDER_TRANSFORMER.split()
+        return replace(family, task=asked, bodies=("transformer.", "") if moved else family.bodies)
+    classes.refuse_classifiers(checkpoint.config or {}, findings)
+    return family
+
+
+def _can_generate(family: Family, config: Config, checkpoint: Checkpoint) -> bool:
+    values = config.values
+    if values.get("is_causal") is False or values.get("use_bidirectional_attention") in (True, "all"):
+        return False
+    tied = values.get("tie_word_embeddings", family.defaults.get("tie_word_embeddings"))
+    stored = any(f"{head}.weight" in checkpoint.tensors for head in family.heads)
+    return bool(tied or stored) and not classes.is_classifier(checkpoint.config or {})
+
+
+def _of_encoder(family: Family, name: str, asked: Task | None, checkpoint: Checkpoint, findings: Findings) -> Task:
+    if not name or asks_to_embed(checkpoint) or classes.Declared(name).is_bare:
+        return EMBED
+    if asked:
+        return asked
+    if name.endswith("ForMaskedLM"):
+        return FILL
+    if name.endswith("ForPreTraining") and family.pretraining:
+        return family.pretraining
+    why = f"architectures names {name}, whose head is not known"
+    findings.refuse(Program(why, code="task.unknown-class", key="architectures"))
+    return EMBED
