@@ -1,19 +1,21 @@
 """Hold an examined checkpoint to one target, and gather every finding into a Report."""
 
 import os
+from dataclasses import replace
 
 from enginecheck.examine import fit
-from enginecheck.examine.examined import Examined
+from enginecheck.examine.examined import MODULES_UNCHECKED, Examined
 from enginecheck.families.registry import ARCHITECTURES
 from enginecheck.lowering import Target
-from enginecheck.lowering.admission import family_refusals, feature_refusals, format_refusals, limit_refusals
+from enginecheck.lowering.admission import family_refusals, feature_refusals, format_refusals, limit_refusals, task_refusal
+from enginecheck.program.task import EMBED
 from enginecheck.refusals import Findings, Program, Report
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import KINDS
 from enginecheck.refusals.remedies import as_argument
 from enginecheck.refusals.sizes import in_bytes
 from enginecheck.runtimes.findings import findings_on
-from enginecheck.runtimes.runtime import runtime_for
+from enginecheck.runtimes.runtime import Runtime, runtime_for
 
 _ORDER = {kind: place for place, kind in enumerate(KINDS.values())}
 
@@ -23,12 +25,18 @@ def judge(examined: Examined, target: Target) -> Report:
     container, family = examined.checkpoint.container, examined.traced.family
     target = target.for_family(container, family)
     runtime = runtime_for(examined, target)
+    if unlisted := task_refusal(examined.traced.task, replace(target, tasks=runtime.tasks())):
+        runtime = Runtime(examined, target)  # the engine's own rules are for its other tasks
     found, memory, lists = Findings(), examined.estimate(target), runtime.lists()
     if family:
         found.refusals += family_refusals(
             [family, ARCHITECTURES.get(family, family)][: 1 + (container == "gguf")], lists
         )
-    if examined.plan:
+    if unlisted:
+        found.refuse(unlisted)
+    if examined.embedder and EMBED.name in runtime.tasks():
+        found.refusals += judge(examined.embedder, target).refusals
+    if examined.plan and not (unlisted and target.runtime):
         found.refusals += feature_refusals(examined.plan.steps, lists, examined.traced.keys)
         found.refusals += limit_refusals(examined.plan.steps, lists, examined.plan.context)
         found.refusals += format_refusals(examined.plan.graph, examined.traced.tensors, lists)
@@ -51,6 +59,8 @@ def judge(examined: Examined, target: Target) -> Report:
     warnings, muted = examined.waivers.split(dict.fromkeys(found.warnings))
     notes = tuple(dict.fromkeys(found.notes))
     model, unchecked = examined.model(), (*examined.unchecked, *(["memory"] if examined.plan and not memory else []))
+    if examined.embedder and EMBED.name not in runtime.tasks():
+        unchecked += (MODULES_UNCHECKED,)
     return Report(
         examined.source, target.name, refusals, warnings, notes, None, model, unchecked, waived + muted, memory
     )

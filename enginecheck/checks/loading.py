@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 from enginecheck.checks.deferred import DeferredText
 from enginecheck.checks.judging import judge
 from enginecheck.checks.verdict import examine_fully
+from enginecheck.examine.examined import Examined, examine_checkpoint
 from enginecheck.examine.options import ConfigLike, Options, Source
+from enginecheck.families.tasks import asks_to_embed
 from enginecheck.loader import Progress
 from enginecheck.lowering import load_target
 from enginecheck.lowering.target import TargetLike
@@ -15,7 +17,9 @@ from enginecheck.program.task import GENERATE
 from enginecheck.refusals import Refused
 
 if TYPE_CHECKING:
+    from enginecheck.engine.encoder.text import TextEncoder
     from enginecheck.engine.engine import Engine
+    from enginecheck.loader.weights import Weights
 
 
 def load(
@@ -36,7 +40,7 @@ def load(
 
     The model must pass `builtin` as well as `target`, since it is the builtin engine that runs it.
     """
-    from enginecheck.engine.engine import Engine, wrap_encoder
+    from enginecheck.engine.engine import Engine, with_embedder, wrap_encoder
     from enginecheck.loader.weights import Weights
 
     backend = "auto" if backend is None else backend
@@ -54,14 +58,37 @@ def load(
     weights = Weights(checkpoint, progress)
     try:
         weights.fetch()
-        if task != GENERATE:
+        if task.input == "images":
             from enginecheck.engine.encoder.encoder import Encoder
 
             encoder = Encoder(task, examined.plan, weights, checkpoint, backend, threads)
             return wrap_encoder(encoder, judge(examined, asked))
         text = DeferredText(examined, asked)
-        return Engine(examined.plan, weights, text.report, text.codec, backend, threads)
+        encoder = _text_encoder(examined, weights, text, backend, threads)
+        if encoder and task != GENERATE:
+            return wrap_encoder(encoder, text.report)
+        engine = Engine(examined.plan, weights, text.report, text.codec, backend, threads)
+        return with_embedder(engine, encoder) if encoder else engine
     except Refused as refused:  # a device with too little memory
         raise Refused(replace(report, refusals=refused.refusals)) from None
     finally:
         weights.close()
+
+
+def _text_encoder(
+    examined: Examined, weights: "Weights", text: DeferredText, backend: str, threads: int | None
+) -> "TextEncoder | None":
+    """The model itself if it does not generate. Of one that does, its use as an embedding model, if it has one."""
+    if examined.traced.generates and not asks_to_embed(examined.checkpoint):
+        return None
+    from enginecheck.engine.encoder.text import TextEncoder
+    from enginecheck.loader.weights import Weights
+
+    if examined.embedder:
+        examined, weights = examined.embedder, Weights(examined.embedder.checkpoint, examined.options.progress)
+    elif examined.traced.generates:
+        examined = examine_checkpoint(examined.checkpoint, examined.options, embed=True)
+    if not (examined.traced.encodes and examined.traced.task and examined.plan) or examined.unlowered:
+        return None
+    task, limit = examined.traced.task, examined.traced.limit or 0
+    return TextEncoder(task, examined.plan, weights, examined.checkpoint, text.codec, limit, backend, threads)

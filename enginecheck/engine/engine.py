@@ -1,7 +1,7 @@
 """A loaded model: the public interface, over a decoder or an encoder."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 from numpy.typing import ArrayLike
 
@@ -10,20 +10,27 @@ from enginecheck.engine.decoder.sampling import Sampler
 from enginecheck.engine.decoder.session import ContextFull, Ids, Logits, Session
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
-from enginecheck.program.task import CLASSIFY_IMAGES, EMBED_IMAGES, GENERATE
+from enginecheck.program.task import ANSWER, CLASSIFY, CLASSIFY_IMAGES, EMBED, EMBED_IMAGES, FILL, GENERATE, TAG, Task
 from enginecheck.refusals import Report
 
 if TYPE_CHECKING:
     from enginecheck.engine.encoder.encoder import Encoder
     from enginecheck.engine.encoder.pointers import LoadedBlock
     from enginecheck.engine.encoder.preprocessing import Picture
+    from enginecheck.engine.encoder.tasks import Answer, Candidate, Tag
+    from enginecheck.engine.encoder.text import TextEncoder
     from enginecheck.text.codec import Codec
 
-__all__ = ["ContextFull", "Engine", "Ids", "Logits", "Session", "wrap_encoder"]
+__all__ = ["ContextFull", "Engine", "Ids", "Logits", "Session", "with_embedder", "wrap_encoder"]
 
 # For each task, what the model is and the calls that fit it.
 _USAGE = {
     GENERATE: ("a language model", "`generate`, `logits` or `session`"),
+    EMBED: ("an embedding model", "`embed` or `forward`"),
+    CLASSIFY: ("a text classifier", "`classify` or `forward`"),
+    TAG: ("a token classifier", "`tag` or `forward`"),
+    FILL: ("a masked language model", "`fill` or `forward`"),
+    ANSWER: ("a question-answering model", "`answer` or `forward`"),
     EMBED_IMAGES: ("a vision model with no classifier", "`encode`"),
     CLASSIFY_IMAGES: ("a vision model", "`classify` or `encode`"),
 }
@@ -32,8 +39,8 @@ _USAGE = {
 class Engine:
     """Made by `load`. It serves any number of sessions and threads, one step at a time.
 
-    `task` says what the model is for: "generate", "embed" or "classify". A call for another task raises TypeError.
-    The constructor makes a language model's engine.
+    `task` says what the model is for: "generate", "embed", "classify", "tag", "fill" or "answer". A call for another
+    task raises TypeError. The constructor makes a language model's engine.
     """
 
     labels: Sequence[str] = ()  # a classifier's names for its classes
@@ -50,11 +57,12 @@ class Engine:
     ) -> None:
         self._set_model(Decoder(plan, weights, codec, backend, threads, tapped), report)
 
-    def _set_model(self, model: "Decoder | Encoder", report: Report | Callable[[], Report]) -> None:
+    def _set_model(self, model: "Decoder | Encoder | TextEncoder", report: Report | Callable[[], Report]) -> None:
         self._model, self._report = model, report
+        self._embedder: TextEncoder | None = None  # of a language model that also embeds
         self.task: str = model.task.name
         self.context = model.context
-        self.vocabulary = model.vocabulary if isinstance(model, Decoder) else None
+        self.vocabulary = getattr(model, "vocabulary", None)
         self.labels = () if isinstance(model, Decoder) else model.labels
         self.backend, self.detail, self.fallbacks = model.backend.name, model.backend.detail, model.backend.fallbacks
 
@@ -70,6 +78,8 @@ class Engine:
     def close(self) -> None:
         """End the backend's threads, and let go of the weights. It waits for a step that is under way."""
         self._model.close()
+        if self._embedder:
+            self._embedder.close()
 
     @property
     def report(self) -> Report:
@@ -78,17 +88,46 @@ class Engine:
 
     @property
     def blocks(self) -> "Sequence[LoadedBlock]":
-        """The addresses of the weights of each ViT block. A language model has none."""
-        return () if isinstance(self._model, Decoder) else self._model.blocks
+        """The addresses of the weights of each ViT block. A model of text has none."""
+        return getattr(self._model, "blocks", ())
 
     @property
     def tokenizer(self) -> "Codec":
         """The checkpoint's tokenizer, chat template and stop tokens. Raises TextError if it has no usable one."""
-        return self._decoder("tokenizer").tokenizer
+        return self._of_text().tokenizer
 
     @tokenizer.setter
     def tokenizer(self, codec: "Codec") -> None:
-        self._decoder("tokenizer").tokenizer = codec
+        for model in (self._of_text(), *filter(None, [self._embedder])):
+            model.tokenizer = codec
+
+    def forward(self, **inputs: Any) -> Logits:
+        """The first output of the model's class in transformers, for its processor's arrays. Padding gets zeros."""
+        return (self._embedder or self._model).forward(**inputs)
+
+    def embed(self, texts: str | Iterable[str], *, prompt: str | None = None, prompt_name: str | None = None) -> Logits:
+        """[len(texts), size], as sentence-transformers gives: after a prompt, and cut to the model's length limit."""
+        from enginecheck.engine.encoder import tasks
+
+        return tasks.embed(self._embedder or self._text_encoder("embed", EMBED), texts, prompt, prompt_name)
+
+    def tag(self, text: str) -> "list[Tag]":
+        """The likeliest class of each token of a text."""
+        from enginecheck.engine.encoder import tasks
+
+        return tasks.tag(self._text_encoder("tag", TAG), text)
+
+    def fill(self, text: str, top_k: int = 5) -> "list[list[Candidate]]":
+        """For each mask token in a text, the likeliest tokens."""
+        from enginecheck.engine.encoder import tasks
+
+        return tasks.fill(self._text_encoder("fill", FILL), text, top_k)
+
+    def answer(self, question: str, passage: str) -> "Answer":
+        """The span of the passage that best answers the question."""
+        from enginecheck.engine.encoder import tasks
+
+        return tasks.answer(self._text_encoder("answer", ANSWER), question, passage)
 
     def session(self) -> Session:
         """A new, empty sequence."""
@@ -134,9 +173,13 @@ class Engine:
         """A vision model's last hidden state, [batch, tokens, hidden], for pixels of [batch, channels, h, w]."""
         return self._encoder("encode").encode(pixels)
 
-    def classify(self, pixels: ArrayLike) -> Logits:
-        """A vision model's class logits, [batch, labels]."""
-        if (logits := self._encoder("classify").classify(pixels)) is None:
+    def classify(self, pixels: "ArrayLike | Iterable[str | Sequence[str]]") -> Logits:
+        """Class logits, [batch, labels]: for a vision model's pixels, or for a list of texts or of pairs of texts."""
+        if self._model.task.input == "text":
+            from enginecheck.engine.encoder import tasks
+
+            return tasks.classify(self._text_encoder("classify", CLASSIFY), pixels)
+        if (logits := self._encoder("classify").classify(cast(ArrayLike, pixels))) is None:
             raise self._wrong_call("classify")
         return logits
 
@@ -150,17 +193,35 @@ class Engine:
         return self._model
 
     def _encoder(self, call: str) -> "Encoder":
-        if isinstance(self._model, Decoder):
+        if self._model.task.input != "images":
             raise self._wrong_call(call)
-        return self._model
+        return cast("Encoder", self._model)
+
+    def _text_encoder(self, call: str, task: Task) -> "TextEncoder":
+        if self._model.task != task:
+            raise self._wrong_call(call)
+        return cast("TextEncoder", self._model)
+
+    def _of_text(self) -> "Decoder | TextEncoder":
+        if self._model.task.input != "text":
+            raise self._wrong_call("tokenizer")
+        return cast("Decoder | TextEncoder", self._model)
 
     def _wrong_call(self, call: str) -> TypeError:
         what, fitting = _USAGE[self._model.task]
         return TypeError(f"`{call}` does not apply to {what}, whose task is {self.task!r}: use {fitting}")
 
 
-def wrap_encoder(encoder: "Encoder", report: Report) -> Engine:
+def wrap_encoder(encoder: "Encoder | TextEncoder", report: Report | Callable[[], Report]) -> Engine:
     """An encoder's engine. It has every attribute that the constructor gives a decoder's."""
     engine = Engine.__new__(Engine)
     engine._set_model(encoder, report)
+    return engine
+
+
+def with_embedder(engine: Engine, embedder: "TextEncoder") -> Engine:
+    """A language model's engine, which now embeds as well. That is its task if sentence-transformers saved it."""
+    engine._embedder = embedder
+    if embedder.pipeline:
+        engine.task = embedder.task.name
     return engine

@@ -20,6 +20,7 @@ from enginecheck.text.checks import check_text
 if TYPE_CHECKING:
     from enginecheck.text.codec import Codec
 
+MODULES_UNCHECKED = "embeddings (modules.json)"
 TOKENIZER_UNCHECKED = "tokenizer and chat template (--deep)"
 
 
@@ -37,6 +38,7 @@ class Examined:
     unchecked: list[str] = field(default_factory=list)
     codec: "Codec | None" = None
     tokenizer_checked: bool = False
+    embedder: "Examined | None" = None  # a language model in a sentence-transformers folder, with its modules
 
     @property
     def waivers(self) -> Waivers:
@@ -51,7 +53,7 @@ class Examined:
     def check_tokenizer(self, checkpoint: Checkpoint | None = None) -> "Codec | None":
         """Parse and try the tokenizer, if that is still to do. `checkpoint` is a copy that has its files."""
         if not self.tokenizer_checked:
-            self.codec = check_text(checkpoint or self.checkpoint, self.traced.vocabulary or 0, self.findings)
+            self.codec = check_text(checkpoint or self.checkpoint, self.traced.vocabulary or 0, self.findings, self.traced.generates)
             self.tokenizer_checked = True
             self.unchecked = [what for what in self.unchecked if what != TOKENIZER_UNCHECKED]
         return self.codec
@@ -101,10 +103,14 @@ class Examined:
         )
 
 
-def examine_checkpoint(checkpoint: Checkpoint, options: Options, source: str = "") -> Examined:
-    """Trace and lower a checkpoint, whether it is stored, predicted or yet to be written."""
-    traced = trace_checkpoint(checkpoint, options.context, options.config_only, options.waivers.covers)
-    plan, unlowered = find_units(traced.graph, options.context or traced.limit) if traced.graph else (None, [])
+def examine_checkpoint(checkpoint: Checkpoint, options: Options, source: str = "", embed: bool = False) -> Examined:
+    """Trace and lower a checkpoint, whether it is stored, predicted or yet to be written.
+
+    An embedding model that can also generate is examined as a generator, unless it is to `embed`.
+    """
+    traced = trace_checkpoint(checkpoint, options.context, options.config_only, options.waivers.covers, embed)
+    context = options.context or traced.limit
+    plan, unlowered = find_units(traced.graph, context, whole=traced.encodes) if traced.graph else (None, [])
     findings = Findings()
     findings.extend(checkpoint.findings)
     findings.extend(traced.findings)

@@ -5,6 +5,9 @@ from collections.abc import Collection, Iterable
 from enginecheck.program import Graph
 
 PANEL = 32  # the native backend pads a head's values to a multiple of this, the widest of its panels
+PACKED_TOKENS = 512  # an encoder packs sequences into steps of this many tokens, unless one alone is longer
+PACKED_SEQUENCES = 64  # and of at most this many, since each takes a cache
+TAIL_ROWS = 64  # the rows in a step of an encoder's head
 
 
 def position_bytes(caches: Iterable[tuple[int, int, int]], half: bool = False) -> int:

@@ -1,10 +1,13 @@
 """Open a source, and check all that its headers and small files show."""
 
+from dataclasses import replace
+
 from enginecheck.examine import tying
-from enginecheck.examine.examined import TOKENIZER_UNCHECKED, Examined, examine_checkpoint
+from enginecheck.examine.examined import MODULES_UNCHECKED, TOKENIZER_UNCHECKED, Examined, examine_checkpoint
 from enginecheck.examine.options import Options, Source
 from enginecheck.loader import open_checkpoint, open_config
 from enginecheck.loader.formats.schemes import fold_quantized
+from enginecheck.loader.modules import with_modules
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.text.checks import check_text_headers
 
@@ -24,7 +27,7 @@ def examine(source: Source, options: Options | None = None) -> Examined:
         from enginecheck.families.ollama.respelling import respelled
 
         checkpoint = respelled(checkpoint)
-    examined = examine_checkpoint(checkpoint, options, without_secrets(source))
+    examined = _with_modules(checkpoint, options, without_secrets(source))
     traced, findings, context = examined.traced, examined.findings, options.context
     if traced.graph and traced.takes_text and context and traced.limit and context > traced.limit:
         message = f"a context of {context:,} is longer than the model's own, {traced.limit:,}"
@@ -41,3 +44,19 @@ def examine(source: Source, options: Options | None = None) -> Examined:
     if examined.has_tokenizer:
         examined.unchecked.append(TOKENIZER_UNCHECKED)
     return examined
+
+
+def _with_modules(checkpoint: Checkpoint, options: Options, source: str) -> Examined:
+    """A language model that sentence-transformers wraps still generates, and so is examined in both roles."""
+    whole = checkpoint if options.config_only else with_modules(checkpoint)
+    if not whole.pipeline:
+        return examine_checkpoint(checkpoint, options, source)
+    embedder = examine_checkpoint(whole, options, source, embed=True)
+    plain = examine_checkpoint(replace(checkpoint, pipeline=whole.pipeline), options, source)
+    if plain.traced.encodes:
+        return embedder
+    if embedder.traced.encodes:
+        plain.embedder = embedder
+    else:
+        plain.unchecked.append(MODULES_UNCHECKED)
+    return plain

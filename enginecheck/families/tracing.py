@@ -12,7 +12,7 @@ from enginecheck.families.family import Family
 from enginecheck.families.registry import ARCHITECTURES, FAMILIES, VISION, text_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.program import Graph, ShapeError
-from enginecheck.program.task import GENERATE, Task
+from enginecheck.program.task import ENCODING, GENERATE, Task
 from enginecheck.refusals import Findings, MissingTensor, Program, Refusal, UnreadTensor
 
 _GGUF_CONFIG = "Convert the model again with a current converter, or download the GGUF again."
@@ -39,6 +39,11 @@ class Traced:
     def generates(self) -> bool:
         """Whether it is a language model that generates text."""
         return self.task == GENERATE
+
+    @property
+    def encodes(self) -> bool:
+        """Whether it takes a whole text in one step."""
+        return self.task in ENCODING
 
     @property
     def takes_text(self) -> bool:

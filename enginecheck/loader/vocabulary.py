@@ -16,6 +16,7 @@ TEMPLATE_KEY = "tokenizer.chat_template"
 
 SETTINGS = "tokenizer_config.json"
 GENERATION = "generation_config.json"
+_LONE_FILES = ("tokenizer.model", "vocab.txt", "sentencepiece.bpe.model", "spiece.model", "spm.model")
 NAMED = "model_specific_special_tokens"
 
 
@@ -63,7 +64,7 @@ UNUSABLE = "text.tokenizer-unusable"
 
 def tokenizer_file(folder: Files) -> str | None:
     """The file that defines a safetensors checkpoint's tokenizer."""
-    for names in (("tokenizer.json",), ("vocab.json", "merges.txt"), ("tokenizer.model",)):
+    for names in (("tokenizer.json",), ("vocab.json", "merges.txt"), *((name,) for name in _LONE_FILES)):
         if all(map(folder.exists, names)):
             return names[0]
     return None
@@ -74,7 +75,7 @@ def obstacle(checkpoint: Checkpoint) -> Notice | None:
     if checkpoint.container != "gguf":
         if tokenizer_file(checkpoint.folder):
             return None
-        return Notice(ABSENT, "no tokenizer.json, vocab.json with merges.txt, or tokenizer.model is beside the weights")
+        return Notice(ABSENT, "no tokenizer.json, vocab.json with merges.txt, or other tokenizer is beside the weights")
     metadata = checkpoint.config or {}
     model, pre = metadata.get(MODEL_KEY), metadata.get(PRE_KEY)
     if model in (None, "none", "no_vocab"):

@@ -84,6 +84,10 @@ class Runtime:
         """The features, formats and limits to hold the checkpoint to."""
         return self.target
 
+    def tasks(self) -> frozenset[str]:
+        """The tasks for which it is known what the engine makes of this checkpoint."""
+        return self.target.tasks
+
     def sets_aside(self) -> SetAside | None:
         """The needs that it meets by loading more than the traced program."""
         return None

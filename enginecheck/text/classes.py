@@ -9,6 +9,7 @@ from typing import Any
 
 from tokenizers import Regex, decoders, normalizers, pre_tokenizers
 
+from enginecheck.text import encoder_classes
 from enginecheck.text.lexicon import SPACE
 
 PLAIN = "TokenizersBackend"
@@ -26,12 +27,19 @@ _MODEL_TYPES = {
     " qwen4_text",
     "GemmaTokenizer": "gemma gemma2 gemma3 gemma3_text gemma3n gemma3n_text recurrent_gemma zaya",
     "GPTNeoXTokenizer": "falcon_mamba gpt_neox mamba mamba2 mpt olmo olmoe rwkv xlstm",
+    "BertTokenizer": "bert distilbert electra nomic_bert",
+    "MPNetTokenizer": "mpnet",
+    "RobertaTokenizer": "roberta",
+    "XLMRobertaTokenizer": "xlm-roberta",
+    "AlbertTokenizer": "albert",
+    "DebertaV2Tokenizer": "deberta-v2",
     "CohereTokenizer": "aya_vision cohere cohere2",
 }
 _OVERRULED = (
     "arctic chatlm ernie4_5 ernie4_5_moe fuyu h2ovl_chat hyperclovax hyperclovax_vlm internlm2 internlm3 iquestcoder"
-    " jamba llava llava_next minicpm3 minicpmv minimax_m2 modernbert-decoder molmo molmo2 nemotron paddleocr_vl phi3"
-    " phi3_v phimoe qwen2 qwen3_5 qwen3_5_moe qwen3_5_moe_text qwen4_exp smolvlm step3_vl vipllava"
+    " jamba llava llava_next minicpm3 minicpmv minimax_m2 modernbert modernbert-decoder molmo molmo2 nemotron"
+    " paddleocr_vl phi3 phi3_v phimoe qwen2 qwen3_5 qwen3_5_moe qwen3_5_moe_text qwen4_exp smolvlm step3_vl"
+    " vipllava"
 )
 OVERRULED = frozenset(_OVERRULED.split())
 """Model types whose checkpoints are known to name the wrong class."""
@@ -54,6 +62,7 @@ DEFAULT_TOKENS: dict[str, dict[str, str]] = {
         **{f"{role}_token": f"<{role.upper()}>" for role in ("unk", "sep", "pad", "cls")},
         **{"bos_token": "<BOS_TOKEN>", "eos_token": "<|END_OF_TURN_TOKEN|>", "mask_token": "<MASK_TOKEN>"},
     },
+    **encoder_classes.TOKENS,
 }
 """The classes that are known here, with the special tokens that each has unless the settings name others."""
 
@@ -66,6 +75,7 @@ def pick_class(config: Mapping[str, Any], settings: Mapping[str, Any], byte_leve
     model = str(config.get("model_type"))
     usual = CLASS_OF_MODEL.get(model)
     named = str(settings.get("tokenizer_class") or config.get("tokenizer_class") or usual).removesuffix("Fast")
+    named = "BertTokenizer" if named == "ElectraTokenizer" else named
     if named == "LlamaTokenizer" and byte_level and model not in OVERRULED:
         return PLAIN
     if usual and (usual == PLAIN or model in OVERRULED):

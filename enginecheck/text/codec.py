@@ -50,10 +50,19 @@ class Codec:
 
     def encode_start(self, text: str, count: int) -> list[int]:
         """`encode(text)[:count]`, without tokenising the rest of a long text."""
+        return self._enough(text, count, add_special=True)[:count]
+
+    def encode_part(self, text: str, count: int) -> list[int]:
+        """The ids of a text, or of at least `count` tokens at the end of it that the tokenizer's truncation keeps."""
+        return self._enough(text, count, add_special=False, at_end=self.lexicon.cuts_left)
+
+    def _enough(self, text: str, count: int, add_special: bool, at_end: bool = False) -> list[int]:
         size = _PIECE
-        while size < len(text) and len(self.encode(text[:size])) < count + _CUT:
+        while True:
+            ids = self.encode(text[-size:] if at_end else text[:size], add_special=add_special)
+            if size >= len(text) or len(ids) >= count + _CUT:
+                return ids
             size *= 2
-        return self.encode(text[:size])[:count]
 
     def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
         """The text of some ids. An id beyond the tokenizer's last, a padding row of the model, has none."""

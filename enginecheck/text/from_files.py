@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, models
+from tokenizers import AddedToken, Tokenizer, models, normalizers
 
 from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.vocabulary import (
@@ -18,12 +18,13 @@ from enginecheck.loader.vocabulary import (
     tokenizer_file,
     tokenizer_settings,
 )
+from enginecheck.text import encoder_classes
 from enginecheck.text.classes import DEFAULT_TOKENS, PLAIN, SENTENCEPIECE_CLASSES, pick_class, set_up
 from enginecheck.text.errors import TextError
 from enginecheck.text.from_sentencepiece import SentencePieceModel
 from enginecheck.text.gguf_tokens import CONTROL, USER_DEFINED
 from enginecheck.text.growth import require_bounded
-from enginecheck.text.lexicon import CHANNEL_MARKS, SPACE, Lexicon, Sanitising, from_letters, single_byte
+from enginecheck.text.lexicon import CHANNEL_MARKS, SPACE, Layout, Lexicon, Sanitising, Spans, from_letters, single_byte
 
 _LAST_ID = 0xFFFFFFFF
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
@@ -54,6 +55,11 @@ def read_files(checkpoint: Checkpoint, as_written: bool = False) -> Lexicon:
         # tokenizer.json's own entries win over the older lists beside it.
         listed = in_file | listed if "added_tokens_decoder" in settings else listed | in_file
         _add_tokens(tokenizer, [listed[token] for token in sorted(listed)], named, settings, own)
+        if name in encoder_classes.TOKENS:
+            tokenizer.post_processor = encoder_classes.post_processor(tokenizer, name, settings, names)
+        if checkpoint.pipeline and checkpoint.pipeline.of("Transformer").get("do_lower_case"):
+            stages = [normalizers.Lowercase(), tokenizer.normalizer]
+            tokenizer.normalizer = normalizers.Sequence([stage for stage in stages if stage is not None])
         sanitising = _sanitising(tokenizer, source, settings)
     added = tokenizer.get_added_tokens_decoder()
     # generation_config.json overrides config.json. A special token that only the latter names is still no text to show.
@@ -62,11 +68,17 @@ def read_files(checkpoint: Checkpoint, as_written: bool = False) -> Lexicon:
     with _as_text_error(source):
         prefix, suffix = _prefix_and_suffix(tokenizer, source, name, settings, names)
         piece, pads_start = _pieces(tokenizer)
+        layouts = _layouts(tokenizer, encoder_classes.gives_types(name, settings), prefix, suffix)
 
     def encode(text: str) -> list[int]:
         with _as_text_error(source):
             return list(tokenizer.encode(text, add_special_tokens=False).ids)
 
+    def locate(text: str) -> Spans:
+        with _as_text_error(source):
+            return list(tokenizer.encode(text, add_special_tokens=False).offsets)
+
+    longest = settings.get("model_max_length", settings.get("max_len"))
     template, fault = chat_template(files, settings)
     return Lexicon(
         encode=encode,
@@ -85,6 +97,10 @@ def read_files(checkpoint: Checkpoint, as_written: bool = False) -> Lexicon:
         tokens=tokenizer.get_vocab,
         dropout=getattr(tokenizer.model, "dropout", None) or 0.0,
         sanitising=sanitising,
+        layouts=layouts,
+        locate=locate,
+        max_length=int(longest) if isinstance(longest, int | float) and 0 < longest < _LAST_ID else None,
+        cuts_left=settings.get("truncation_side") == "left",
     )
 
 
@@ -107,6 +123,10 @@ def _open(
     if data.startswith(b"version https://git-lfs"):
         raise TextError("it is a Git LFS pointer; run `git lfs pull`")
     name = pick_class(checkpoint.config or {}, settings, source == "vocab.json" or b'"ByteLevel"' in data)
+    if name in encoder_classes.TOKENS:
+        return _for_encoder(checkpoint, source, data, name, settings), name, DEFAULT_TOKENS[name], []
+    if source == "vocab.txt":
+        raise TextError(f"{SETTINGS} names no known tokenizer_class to say how text is cut into words")
     if source == "tokenizer.json":
         require_bounded(data)
         tokenizer = Tokenizer.from_buffer(data.removeprefix(b"\xef\xbb\xbf"))
@@ -116,9 +136,7 @@ def _open(
     elif source == "vocab.json":
         if name == PLAIN or name in SENTENCEPIECE_CLASSES:
             raise TextError(f"{SETTINGS} names no known tokenizer_class to say how text is cut into words")
-        lines = (checkpoint.folder.read("merges.txt") or b"").decode("utf-8-sig").replace("\r\n", "\n").split("\n")
-        merges: list[Any] = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
-        tokenizer = Tokenizer(models.BPE(json.loads(data), merges))
+        tokenizer = Tokenizer(models.BPE(json.loads(data), _merges(checkpoint)))
     else:
         model = SentencePieceModel(data)
         if name in SENTENCEPIECE_CLASSES:
@@ -129,6 +147,23 @@ def _open(
             listed |= {token: _token(each.__getstate__(), normalized=False) for token, each in listed.items()}
         return tokenizer, PLAIN, model.names, model.added(CONTROL)
     return tokenizer, name, DEFAULT_TOKENS.get(name, {}), []
+
+
+def _merges(checkpoint: Checkpoint) -> list[Any]:
+    lines = (checkpoint.folder.read("merges.txt") or b"").decode("utf-8-sig").replace("\r\n", "\n").split("\n")
+    return [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
+
+
+def _for_encoder(checkpoint: Checkpoint, source: str, data: bytes, name: str, settings: Mapping[str, Any]) -> Any:
+    if source == "vocab.txt":
+        return encoder_classes.from_lines(name, data, settings)
+    if source == "vocab.json":
+        return encoder_classes.build(name, json.loads(data), settings, _merges(checkpoint))
+    if source != "tokenizer.json":
+        return SentencePieceModel(data).for_unigram_class(name, settings)
+    tokenizer, added = encoder_classes.from_json(name, data, settings)
+    tokenizer.add_tokens([_token(each) for each in sorted(added, key=lambda each: each["id"])])
+    return tokenizer
 
 
 def _names_a_token(key: str, value: object) -> bool:
@@ -206,6 +241,23 @@ def _prefix_and_suffix(
     ids = tokenizer.post_processor.process(probe).ids
     at = ids.index(_LAST_ID)
     return ids[:at], ids[at + 1 :]
+
+
+def _layouts(tokenizer: Any, typed: bool, prefix: list[int], suffix: list[int]) -> list[Layout]:
+    """Where the post-processor puts one text and a pair; none if the class adds other tokens than it does."""
+    if tokenizer.post_processor is None:
+        return []
+    stand_ins = {"first": _LAST_ID, "second": _LAST_ID - 1}
+    probe = Tokenizer(models.WordLevel(stand_ins, "first"))
+    probe.post_processor = tokenizer.post_processor
+    layouts: list[Layout] = [
+        [
+            (token - _LAST_ID - 1 if token in stand_ins.values() else token, kind * typed)
+            for token, kind in zip(encoded.ids, encoded.type_ids, strict=True)
+        ]
+        for encoded in (probe.encode("first"), probe.encode("first", "second"))
+    ]
+    return layouts if [token for token, _ in layouts[0]] == [*prefix, -1, *suffix] else []
 
 
 def _pieces(tokenizer: Any) -> tuple[Callable[[int], bytes], bool]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
+from enginecheck.text import encoder_classes
 from enginecheck.text.classes import sentencepiece_decoder
 from enginecheck.text.errors import TextError
 from enginecheck.text.gguf_tokens import CONTROL, NORMAL, USER_DEFINED
@@ -53,6 +54,13 @@ class SentencePieceModel:
         ids = self._ids
         merges = sorted(_merge_pairs(ids), key=lambda pair: (ids[pair[0] + pair[1]], len(pair[0])))
         return Tokenizer(models.BPE(ids, merges))
+
+    def for_unigram_class(self, name: str, settings: Mapping[str, Any]) -> Any:
+        """The tokenizer of an encoder's class. XLM-RoBERTa numbers the pieces as fairseq does."""
+        pieces = list(zip(self._texts, self._scores, strict=True))
+        if name == "XLMRobertaTokenizer":
+            pieces = [*((text, 0.0) for text in ("<s>", "<pad>", "</s>", "<unk>")), *pieces[3:], ("<mask>", 0.0)]
+        return encoder_classes.build(name, pieces, settings, character_map=self._normalizer.get(_CHARACTER_MAP))
 
     def plain(self, renamed: Mapping[int, str], legacy: bool) -> Any:
         """The tokenizer that the file itself describes. `renamed` holds the added tokens of tokenizer_config.json."""

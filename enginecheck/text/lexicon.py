@@ -1,7 +1,7 @@
 """What a Codec needs of a tokenizer, whichever container it came from."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 SPACE = "▁"
@@ -18,6 +18,12 @@ _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _INVISIBLE = sorted(set(range(0x100)) - set(_VISIBLE))
 _LETTER_OF_BYTE = {byte: chr(byte) for byte in _VISIBLE} | {byte: chr(0x100 + n) for n, byte in enumerate(_INVISIBLE)}
 _BYTE_OF_LETTER = {letter: byte for byte, letter in _LETTER_OF_BYTE.items()}
+
+Spans = Sequence[tuple[int, int]]
+"""Where each token starts and ends in its text."""
+
+Layout = Sequence[tuple[int, int]]
+"""The ids of an input, each with its token type. -1 stands for the first text's ids, and -2 for the second's."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,16 @@ class Lexicon:
     tokens: Callable[[], Mapping[str, int]] = dict  # every token as the vocabulary spells it; slow to make
     dropout: float = 0.0  # the chance that BPE skips a merge
     sanitising: Sanitising | None = None
+    layouts: Sequence[Layout] = ()  # for one text and for a pair, where they are more than `prefix` and `suffix` tell
+    locate: Callable[[str], Spans] | None = None
+    max_length: int | None = None  # the tokens to which its truncation cuts a text
+    cuts_left: bool = False  # truncation keeps the end of a text
+
+    def layout(self, texts: int) -> Layout:
+        """How one text, or two, become an input."""
+        if self.layouts:
+            return self.layouts[texts - 1]
+        return [(token, 0) for text in range(texts) for token in (*self.prefix, -text - 1, *self.suffix)]
 
 
 def to_letters(text: str) -> str:

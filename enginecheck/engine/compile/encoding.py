@@ -15,6 +15,8 @@ from enginecheck.program.positional import bucket_table
 def relative_options(e: Emitter, attention: Node) -> dict[str, Any]:
     """The fields of an Attend call for an `attend` op's relative positions."""
     q, k, _, _, bias, keys, queries = attention.inputs
+    if queries and not e.whole:
+        raise ValueError("disentangled attention needs every key's row, and so cannot be decoded with a cache")
 
     def by_bucket(x: Node, table: Node | None) -> Buffer | None:
         """[tokens, heads, buckets]: each head of `x` times that head of each bucket's row."""

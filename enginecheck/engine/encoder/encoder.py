@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,9 @@ from enginecheck.engine.compile.compiler import emit, finish
 from enginecheck.engine.compile.emitter import Emitter
 from enginecheck.engine.compile.recipes import width
 from enginecheck.engine.compile.views import Views
+from enginecheck.engine.encoder.labels import labels
 from enginecheck.engine.encoder.pointers import DevicePtr, LoadedBlock
+from enginecheck.engine.encoder.tail import Tail
 from enginecheck.engine.executor import Executor
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.stored import Stored
@@ -29,24 +31,6 @@ from enginecheck.program.task import Task
 
 if TYPE_CHECKING:
     from enginecheck.engine.encoder.preprocessing import Picture, Preprocessing
-
-
-class Classifier:
-    """The head that follows the pooling. It takes one row, and so is a routine with a backend of its own."""
-
-    def __init__(self, graph: Graph, pooled: TracedTensor, views: Views, backend: str) -> None:
-        e = Emitter(views)
-        row = e.values[pooled] = e.buffer(width(pooled))
-        emit(e, [node for node in graph if node.depth > pooled.depth])
-        routine, (self._pooled, self._logits) = finish(e, [row, e.values[graph.output]], tokens=1)
-        self._parts = pooled.attrs["parts"]
-        self.backend = choice.create(backend, routine, 1)
-
-    def __call__(self, hidden: Floats) -> Floats:
-        """[labels]: the logits for one image's hidden state of [tokens, hidden]."""
-        self.backend.array(self._pooled)[:] = images.pool(hidden, self._parts)
-        self.backend.step([Segment(self.backend.memory(), 0, 1)], "all")
-        return np.array(self.backend.array(self._logits)[0])
 
 
 class Encoder(Executor):
@@ -81,8 +65,9 @@ class Encoder(Executor):
             self.blocks: Sequence[LoadedBlock] = self._blocks(
                 routine, sum(isinstance(step.unit, ViTBlock) for step in plan.steps)
             )
-            self.labels = _labels(checkpoint, plan.graph.output.size()) if pooling else ()
-            self.classifier = Classifier(plan.graph, pooling.output, views, self.backend.name) if pooling else None
+            self.labels = labels(checkpoint, plan.graph.output.size()) if pooling else ()
+            self.classifier = Tail(plan.graph, pooling.output, views, self.backend.name, 1) if pooling else None
+            self._parts = pooling.output.attrs["parts"] if pooling else ()
             undo.pop_all()
 
     def _blocks(self, routine: Routine, count: int) -> list[LoadedBlock]:
@@ -142,8 +127,15 @@ class Encoder(Executor):
         """[batch, labels], or None if the model has no classifier."""
         if not (classifier := self.classifier):
             return None
-        hidden = self.encode(pixels)
-        return self.locked(lambda _: np.stack([classifier(each) for each in hidden]))
+        pooled = np.concatenate([images.pool(each, self._parts) for each in self.encode(pixels)])
+        return self.locked(lambda _: classifier(pooled))
+
+    def forward(self, **inputs: Any) -> Floats:
+        """The class logits, or else the last hidden state."""
+        if inputs.keys() != {"pixel_values"}:
+            raise TypeError(f"`forward` takes pixel_values for this model, and was given {', '.join(inputs) or 'none'}")
+        logits = self.classify(inputs["pixel_values"])
+        return self.encode(inputs["pixel_values"]) if logits is None else logits
 
     @cached_property
     def _preprocessing(self) -> "Preprocessing":
@@ -154,11 +146,3 @@ class Encoder(Executor):
     def preprocess(self, image: "Picture") -> Floats:
         """[1, channels, height, width], as the checkpoint's image processor gives."""
         return self._preprocessing(image, self._channels)
-
-
-def _labels(checkpoint: Checkpoint, count: int) -> list[str]:
-    """A name for each class; its number where the config has none."""
-    config = checkpoint.config or {}
-    names = config.get("id2label") or config.get("label_names")
-    names = dict(enumerate(names)) if isinstance(names, list) else names if isinstance(names, dict) else {}
-    return [str(names.get(str(index), names.get(index, f"class {index}"))) for index in range(count)]

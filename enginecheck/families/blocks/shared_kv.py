@@ -104,5 +104,6 @@ def sharing_attention(m: Builder, x: TracedTensor, sliding: bool) -> TracedTenso
         v = norm(m, (to_k if keys_as_values else to_v)(x).split_heads(h.kv), None)
         m.memo["keys and values", sliding] = m.layer, h, k, v
     q = rotary(normed_heads(m, to_q(x), h.q, "self_attn.q_norm", "head"))
-    y = q.attend(k, v, 1.0, mask(m, window_if(m, sliding)))
+    window = window_if(m, sliding)
+    y = q.attend(k, v, 1.0, mask(m, window if m.causal else window and window // 2 + 1))
     return m.linear(y.merge_heads(), "self_attn.o_proj", m.hidden, bias)

@@ -9,11 +9,14 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf
 from enginecheck.families.known import gemma2, gemma3_text
 from enginecheck.program import TracedTensor
+from enginecheck.program.task import GENERATE
 
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     c = m.config
-    if c.get("use_bidirectional_attention") not in (None, "vision"):
+    if c.get("use_bidirectional_attention") == "all" and m.task != GENERATE:
+        m.causal = False
+    elif c.get("use_bidirectional_attention") not in (None, "vision"):
         m.refuse("attention.bidirectional", "attention that is not causal", "use_bidirectional_attention")
     if m.gguf:
         c.items("sliding_window_pattern", m.depth)  # required, and as a list

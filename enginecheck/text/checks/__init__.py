@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 __all__ = ["check_text", "check_text_headers"]
 
 
-def check_text(checkpoint: Checkpoint, vocabulary: int, findings: Findings) -> "Codec | None":
+def check_text(checkpoint: Checkpoint, vocabulary: int, findings: Findings, generates: bool = True) -> "Codec | None":
     """Parse the tokenizer and add what `check_text_headers` cannot see. Gives the Codec, if there is one."""
     from enginecheck.text.checks.conversation import check_conversation
     from enginecheck.text.checks.ids import check_ids, check_stops
@@ -28,10 +28,11 @@ def check_text(checkpoint: Checkpoint, vocabulary: int, findings: Findings) -> "
         codec = Codec(checkpoint)
         for name, why in sorted(codec.lexicon.damaged.items()):
             found.warn("text.file-damaged", why, name)
-        check_stops(checkpoint, codec, found)
-        check_round_trip(codec, found)
+        if generates:  # an encoder never stops, and its tokenizer may well lose case and accents
+            check_stops(checkpoint, codec, found)
+            check_round_trip(codec, found)
         tokens = codec.lexicon.tokens()
-        in_template = check_conversation(checkpoint, codec, tokens, found)
+        in_template = check_conversation(checkpoint, codec, tokens, found) if generates else set()
         check_ids(checkpoint, codec, tokens, vocabulary, in_template, found)
     except TextError as error:
         found.warn(UNUSABLE, str(error))
