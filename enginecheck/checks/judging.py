@@ -7,7 +7,13 @@ from enginecheck.examine import fit
 from enginecheck.examine.examined import MODULES_UNCHECKED, Examined
 from enginecheck.families.registry import ARCHITECTURES
 from enginecheck.lowering import Target
-from enginecheck.lowering.admission import family_refusals, feature_refusals, format_refusals, limit_refusals, task_refusal
+from enginecheck.lowering.admission import (
+    family_refusals,
+    feature_refusals,
+    format_refusals,
+    limit_refusals,
+    task_refusal,
+)
 from enginecheck.program.task import EMBED
 from enginecheck.refusals import Findings, Program, Report
 from enginecheck.refusals.addresses import without_secrets

@@ -72,7 +72,7 @@ def run(
     from enginecheck.engine.decoder.sampling import Sampler
 
     # The targets in pyproject.toml are left out: they describe other engines, and this runs the builtin one.
-    chosen = with_defaults(isolated, context=context, config=config, ignore=ignore)
+    chosen = with_defaults(isolated, source, context=context, config=config, ignore=ignore)
     common.one_of(backend, choice.NAMES, "--backend")
     if raw and system is not None:
         raise UsageError("--system needs the chat template, which --raw leaves out")

@@ -53,7 +53,9 @@ class Examined:
     def check_tokenizer(self, checkpoint: Checkpoint | None = None) -> "Codec | None":
         """Parse and try the tokenizer, if that is still to do. `checkpoint` is a copy that has its files."""
         if not self.tokenizer_checked:
-            self.codec = check_text(checkpoint or self.checkpoint, self.traced.vocabulary or 0, self.findings, self.traced.generates)
+            self.codec = check_text(
+                checkpoint or self.checkpoint, self.traced.vocabulary or 0, self.findings, self.traced.generates
+            )
             self.tokenizer_checked = True
             self.unchecked = [what for what in self.unchecked if what != TOKENIZER_UNCHECKED]
         return self.codec

@@ -5,7 +5,7 @@ from dataclasses import replace
 from enginecheck.examine import tying
 from enginecheck.examine.examined import MODULES_UNCHECKED, TOKENIZER_UNCHECKED, Examined, examine_checkpoint
 from enginecheck.examine.options import Options, Source
-from enginecheck.loader import open_checkpoint, open_config
+from enginecheck.loader import Checkpoint, open_checkpoint, open_config
 from enginecheck.loader.formats.schemes import fold_quantized
 from enginecheck.loader.modules import with_modules
 from enginecheck.refusals.addresses import without_secrets

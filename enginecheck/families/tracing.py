@@ -70,7 +70,9 @@ def trace_checkpoint(
     return traced
 
 
-def _trace(checkpoint: Checkpoint, context: int | None, config_only: bool, waived: Callable[[Refusal], bool], embed: bool) -> Traced:
+def _trace(
+    checkpoint: Checkpoint, context: int | None, config_only: bool, waived: Callable[[Refusal], bool], embed: bool
+) -> Traced:
     traced = Traced(tensors=checkpoint.tensors)
     gguf = checkpoint.container == "gguf"
     name = (checkpoint.config or {}).get("general.architecture" if gguf else "model_type")

@@ -47,7 +47,7 @@ def read_files(checkpoint: Checkpoint, as_written: bool = False) -> Lexicon:
         named = {key: value for key, value in (defaults | settings).items() if _names_a_token(key, value)}
         named |= {key: value for key, value in settings[NAMED].items() if value}
         names = {key: _token(value).content for key, value in named.items()}
-        if name != PLAIN and not (as_written and source == "tokenizer.json"):
+        if name not in (PLAIN, *encoder_classes.TOKENS) and not (as_written and source == "tokenizer.json"):
             set_up(tokenizer, name, settings, names.get("unk_token"))
         # A class's default that the vocabulary lacks is not the checkpoint's choice of a stop token.
         eos = names.get("eos_token")

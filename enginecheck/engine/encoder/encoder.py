@@ -14,7 +14,6 @@ from enginecheck.engine.backends.base import Backend, Segment, SessionMemory
 from enginecheck.engine.calls import Floats, Routine
 from enginecheck.engine.compile.compiler import emit, finish
 from enginecheck.engine.compile.emitter import Emitter
-from enginecheck.engine.compile.recipes import width
 from enginecheck.engine.compile.views import Views
 from enginecheck.engine.encoder.labels import labels
 from enginecheck.engine.encoder.pointers import DevicePtr, LoadedBlock
@@ -25,7 +24,7 @@ from enginecheck.loader.stored import Stored
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
 from enginecheck.lowering.units.vision import Pool, ViTBlock
-from enginecheck.program import Graph, TracedTensor, images
+from enginecheck.program import images
 from enginecheck.program.graph import walk
 from enginecheck.program.task import Task
 

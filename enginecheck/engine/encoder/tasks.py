@@ -69,7 +69,9 @@ def embed(model: TextEncoder, texts: str | Iterable[str], prompt: str | None, pr
 
 def classify(model: TextEncoder, items: Any) -> Floats:
     """[items, labels], for texts or pairs of texts. Only a cross-encoder of sentence-transformers cuts them short."""
-    cut = bool(model.pipeline or model.config.keys() & {"sentence_transformers", "sbert_ce_default_activation_function"})
+    cut = bool(
+        model.pipeline or model.config.keys() & {"sentence_transformers", "sbert_ce_default_activation_function"}
+    )
     limit, prompt = _length_limit(model) if cut else model.context, _prompt(model, None, None)
     rows = []
     for number, item in enumerate(_items(items)):
@@ -103,7 +105,10 @@ def fill(model: TextEncoder, text: str, top_k: int) -> list[list[Candidate]]:
         raise TextError(f"the text has no {mask} to fill" if mask else "the tokenizer names no mask token")
     (logits,) = model.by_token([row], lambda _, states: states[masked])
     return [
-        [Candidate(codec.decode([at]).strip(), int(at), float(each[at])) for at in np.argsort(-each, kind="stable")[:top_k]]
+        [
+            Candidate(codec.decode([at]).strip(), int(at), float(each[at]))
+            for at in np.argsort(-each, kind="stable")[:top_k]
+        ]
         for each in softmax(logits)
     ]
 
@@ -118,7 +123,9 @@ def answer(model: TextEncoder, question: str, passage: str) -> Answer:
     (logits,) = model.by_token([_row(tokens)])
     # The first token stands for "no answer", and keeps its share of the probability.
     starts, ends = softmax(np.concatenate([logits[:1], logits[tokens.last]]).T)[:, 1:]
-    spans = starts[:, None] * np.lib.stride_tricks.sliding_window_view(np.pad(ends, (0, LONGEST_ANSWER - 1)), LONGEST_ANSWER)
+    spans = starts[:, None] * np.lib.stride_tricks.sliding_window_view(
+        np.pad(ends, (0, LONGEST_ANSWER - 1)), LONGEST_ANSWER
+    )
     first, more = map(int, np.unravel_index(spans.argmax(), spans.shape))
     start, end = tokens.spans[first][0], tokens.spans[first + more][1]
     return Answer(passage[start:end], start, end, float(spans[first, more]))

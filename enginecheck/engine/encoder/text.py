@@ -155,7 +155,9 @@ class TextEncoder(Executor):
         self._memories += [backend.memory() for _ in range(len(rows) - len(self._memories))]
         for buffer, parts in zip(self._inputs, zip(*map(self._values, rows), strict=True), strict=True):
             backend.array(buffer)[: ends[-1]] = np.concatenate(parts).reshape(ends[-1], -1)
-        backend.step([Segment(memory, 0, len(row.ids)) for memory, row in zip(self._memories, rows, strict=False)], "all")
+        backend.step(
+            [Segment(memory, 0, len(row.ids)) for memory, row in zip(self._memories, rows, strict=False)], "all"
+        )
         states = backend.array(self._hidden)
         return [pick(row, states[end - len(row.ids) : end]) for row, end in zip(rows, ends, strict=True)]
 

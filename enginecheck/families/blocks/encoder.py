@@ -115,7 +115,9 @@ def task_head(
     """The head for the checkpoint's task. Those that only pre-training uses are left out."""
     if not m.gguf:
         m.left_out[r"(\w+\.)?pooler\."] = "the pooler"
-        m.left_out[r"cls\.seq_relationship\.|(sop_classifier|mask_predictions|lm_predictions)\."] = "a pre-training head"
+        m.left_out[r"cls\.seq_relationship\.|(sop_classifier|mask_predictions|lm_predictions)\."] = (
+            "a pre-training head"
+        )
         if m.task != FILL:
             m.left_out[_PRETRAINING] = "a pre-training head"
         if m.task == EMBED and m.pipeline:

@@ -94,7 +94,9 @@ def parameters(m: Builder, renamed: Mapping[str, str] | None = None) -> Config:
     return found
 
 
-def by_layer_type(m: Builder, kind: str, size: int, thetas: Mapping[str, float] | None = None, scaled: Collection[str] = (FULL,)) -> Rotary:
+def by_layer_type(
+    m: Builder, kind: str, size: int, thetas: Mapping[str, float] | None = None, scaled: Collection[str] = (FULL,)
+) -> Rotary:
     """The rope of one kind of layer, where `rope_parameters` has a block for each.
 
     A family that existed in transformers 4 gives the `thetas` that its old keys imply. Its `rope_scaling` reaches only
