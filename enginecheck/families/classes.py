@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from enginecheck.families.registry import FAMILIES
+from enginecheck.families.registry import ENCODERS, FAMILIES
 from enginecheck.refusals import Findings, Program
 from enginecheck.refusals.words import listed
 
@@ -39,7 +39,7 @@ class Declared(NamedTuple):
         if not self.name or self.is_of(model_type):
             return None
         stem = _stem(self.name)
-        found = [each for each in FAMILIES if _normalized(each) == stem]  # a multimodal type, then its text model's
+        found = [each for each in FAMILIES | ENCODERS if _normalized(each) == stem]  # a wrapper, then its text model
         return found[-1 if self.is_text_only else 0] if found else None
 
 

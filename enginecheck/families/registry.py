@@ -7,12 +7,20 @@ from enginecheck.families.family import Family, Wrapper
 
 _HYPHENATED = {"gpt_sw3": "gpt-sw3", "xlm_roberta": "xlm-roberta", "deberta_v2": "deberta-v2"}
 
-FAMILIES: dict[str, str] = {
-    _HYPHENATED.get(name[:-3], name[:-3]): f"enginecheck.families.known.{name[:-3]}"
-    for name in sorted(os.listdir(os.path.join(os.path.dirname(__file__), "known")))
-    if name.endswith(".py") and not name.startswith("_")
-}
-"""The module of each `model_type`."""
+
+def _modules(folder: str) -> dict[str, str]:
+    return {
+        _HYPHENATED.get(name[:-3], name[:-3]): f"enginecheck.families.{folder}.{name[:-3]}"
+        for name in sorted(os.listdir(os.path.join(os.path.dirname(__file__), folder)))
+        if name.endswith(".py") and not name.startswith("_")
+    }
+
+
+FAMILIES = _modules("known")
+"""The module of each `model_type` that generates text."""
+
+ENCODERS = _modules("encoders")
+"""The same for the text encoders."""
 
 VISION: dict[str, str] = {
     name: f"enginecheck.families.vision.{name}"
@@ -41,8 +49,8 @@ ARCHITECTURES: dict[str, str] = {
 
 
 def declaration(model_type: str) -> Family | Wrapper:
-    """The declaration of a `model_type` in FAMILIES or VISION."""
-    found: Family | Wrapper = import_module(FAMILIES.get(model_type) or VISION[model_type]).FAMILY
+    """The declaration of a `model_type` in FAMILIES, ENCODERS or VISION."""
+    found: Family | Wrapper = import_module(FAMILIES.get(model_type) or (ENCODERS | VISION)[model_type]).FAMILY
     return found
 
 

@@ -9,7 +9,7 @@ from enginecheck.families.accounts import keys, tensors
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.family import Family
-from enginecheck.families.registry import ARCHITECTURES, FAMILIES, VISION, text_family
+from enginecheck.families.registry import ARCHITECTURES, ENCODERS, FAMILIES, VISION, text_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.program import Graph, ShapeError
 from enginecheck.program.task import ENCODING, GENERATE, Task
@@ -78,7 +78,7 @@ def _trace(
     name = (checkpoint.config or {}).get("general.architecture" if gguf else "model_type")
     if name is None and not gguf and "architecture" in (checkpoint.config or {}):
         name = "timm_wrapper"  # timm's own config has no model_type
-    known = isinstance(name, str) and (name in ARCHITECTURES if gguf else name in FAMILIES or name in VISION)
+    known = isinstance(name, str) and (name in ARCHITECTURES if gguf else name in FAMILIES or name in ENCODERS | VISION)
     if not known or (gguf and (not checkpoint.tensors or "general.type" in (checkpoint.config or {}))):
         from enginecheck.families import unknown_family
 
@@ -177,7 +177,8 @@ def _computes_the_same(rival: str, values: Mapping[str, Any], m: Builder, graph:
         other = Builder(replace(family, task=m.task), config, m.tensors, m.context)
         other.pipeline = m.pipeline
         theirs = Graph(family.forward(other))
-        keys.cache_keys(other, theirs)
+        if m.task == GENERATE:
+            keys.cache_keys(other, theirs)
     except (ConfigError, ShapeError):
         return False
     same = _nodes(canonical(graph, m.context)) == _nodes(canonical(theirs, m.context))

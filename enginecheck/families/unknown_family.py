@@ -9,7 +9,7 @@ from enginecheck.families.accounts.tensors import pattern
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.family import Family
-from enginecheck.families.registry import ARCHITECTURES, FAMILIES, declaration
+from enginecheck.families.registry import ARCHITECTURES, ENCODERS, FAMILIES, declaration
 from enginecheck.loader import Checkpoint
 from enginecheck.program import Graph, ShapeError
 from enginecheck.refusals import Program
@@ -103,7 +103,7 @@ def _nearest(checkpoint: Checkpoint, name: str, patterns: set[str]) -> str | Non
     config = inner if isinstance(inner, Mapping) else config
     stored = {_without_prefix(each) for each in patterns}
     rated = []
-    for each in ARCHITECTURES if checkpoint.container == "gguf" else FAMILIES:
+    for each in ARCHITECTURES if checkpoint.container == "gguf" else FAMILIES | ENCODERS:
         model_type = ARCHITECTURES[each] if checkpoint.container == "gguf" else each
         family = declaration(model_type)
         if isinstance(family, Family):
@@ -117,7 +117,7 @@ def _nearest(checkpoint: Checkpoint, name: str, patterns: set[str]) -> str | Non
 
 
 def _without_prefix(name: str) -> str:
-    return re.sub(r"^((model|language_model|transformer)\.)+", "", name)
+    return re.sub(r"^((model|language_model|transformer|\w*bert\w*)\.)+", "", name)
 
 
 def _overlap(a: set[str], b: set[str]) -> float:

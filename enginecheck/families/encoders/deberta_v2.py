@@ -8,7 +8,7 @@ from enginecheck.families.blocks.encoder import class_logits, dense, layer, summ
 from enginecheck.families.blocks.ffn import activation
 from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder
-from enginecheck.families.known import bert
+from enginecheck.families.encoders import bert
 from enginecheck.program import Buckets, Relative, TracedTensor
 
 MOST_DISTANCE = 1 << 16

@@ -5,7 +5,7 @@ from functools import partial
 
 from enginecheck.families.blocks.encoder import embeddings, layers, self_attention, task_head
 from enginecheck.families.builder import Builder
-from enginecheck.families.known import bert, roberta
+from enginecheck.families.encoders import bert, roberta
 from enginecheck.program import Buckets, Relative, TracedTensor
 
 BUCKETS = Buckets("t5", 32, 128)  # whatever the config says, as is the padding id

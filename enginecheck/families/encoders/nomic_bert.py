@@ -8,7 +8,7 @@ from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.rope import head_size, rope
 from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder
-from enginecheck.families.known import bert
+from enginecheck.families.encoders import bert
 from enginecheck.program import TracedTensor
 from enginecheck.program.task import ANSWER
 

@@ -7,7 +7,7 @@ from enginecheck.families.blocks.ffn import activation
 from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder
 from enginecheck.families.classes import declared
-from enginecheck.families.known import bert, roberta
+from enginecheck.families.encoders import bert, roberta
 from enginecheck.program import TracedTensor
 from enginecheck.program.task import TAG
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from enginecheck.families.blocks.encoder import class_logits, dense, embeddings, layers, task_head, word_logits
 from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder
-from enginecheck.families.known import bert
+from enginecheck.families.encoders import bert
 from enginecheck.program import TracedTensor
 
 

@@ -2,6 +2,6 @@
 
 from dataclasses import replace
 
-from enginecheck.families.known import roberta
+from enginecheck.families.encoders import roberta
 
 FAMILY = replace(roberta.FAMILY, defaults={**roberta.FAMILY.defaults, "vocab_size": 30522})

@@ -5,7 +5,7 @@ from enginecheck.families.blocks.ffn import activation
 from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Norms
-from enginecheck.families.known import bert
+from enginecheck.families.encoders import bert
 from enginecheck.program import TracedTensor
 from enginecheck.program.task import EMBED
 

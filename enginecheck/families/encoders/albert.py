@@ -6,7 +6,7 @@ from enginecheck.families.blocks.encoder import class_logits, dense, embeddings,
 from enginecheck.families.blocks.ffn import activation
 from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import MOST_LAYERS, Builder
-from enginecheck.families.known import bert
+from enginecheck.families.encoders import bert
 from enginecheck.program import TracedTensor
 
 

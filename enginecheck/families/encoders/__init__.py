@@ -1,0 +1,1 @@
+"""The text encoders, one file for each `model_type`."""
