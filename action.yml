@@ -6,12 +6,14 @@ branding:
 
 inputs:
   sources:
-    description: Files, folders, glob patterns, hub ids or URLs, one a line.
+    description: Files, folders, glob patterns, hub ids, URLs or bucket prefixes, one a line.
     required: true
+  recursive:
+    description: true to check every checkpoint below each source.
   targets:
     description: Target names or TOML files, one a line. An empty input leaves the choice to pyproject.toml.
   ignore:
-    description: Warnings, unknown keys or unread tensors to waive, one a line.
+    description: Warnings, unknown keys, unread tensors or changes from the base to waive, one a line.
   strict:
     description: true to fail on warnings too.
   deep:
@@ -21,18 +23,46 @@ inputs:
   context:
     description: Tokens of context.
   memory:
-    description: The most memory that a model may need, such as 24GiB.
+    description: The memory of each device, such as 24GiB.
+  exclude:
+    description: Globs of the paths that a recursive search leaves out, one a line.
+  baseline:
+    description: An earlier JSON report. Only the findings that it lacks fail. false leaves out that of pyproject.toml.
+  fail-on:
+    description: The causes of the refusals that fail, of checkpoint, target and unknown; or none.
+  raise:
+    description: Codes of the notes and warnings that fail, one a line.
+  base:
+    description: The model that the sources were made from.
+  adapter:
+    description: A LoRA adapter to check against the sources.
+  sessions:
+    description: Sessions at once, each of the whole context.
+  tensor-parallel:
+    description: Devices that share the model.
+  kv-dtype:
+    description: The cache's type, such as fp8.
+  gpu:
+    description: A name or a capability, such as H100 or 9.0.
+  jobs:
+    description: Sources at a time.
+  json:
+    description: A file to write the JSON report to, as for a new baseline.
+  html:
+    description: A file to write the HTML page to.
   sarif:
     description: A file to write SARIF to.
   junit:
     description: A file to write JUnit XML to.
+  extras:
+    description: Extras to install, such as s3, gcs or azure, with commas between them.
   python-version:
     description: The Python to run on. The job's own is left as it is.
     default: "3.12"
 
 outputs:
   exit-code:
-    description: 0 for admitted, 1 for refused, 2 for unreadable or wrong usage.
+    description: 0 if nothing fails, 1 if a finding does, 2 for unreadable or wrong usage.
     value: ${{ steps.check.outputs.exit-code }}
   report:
     description: The path of the report in JSON.
@@ -51,12 +81,13 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
+        EXTRAS: ${{ inputs.extras }}
       run: |
         venv=$(mktemp -d "$RUNNER_TEMP/enginecheck.XXXXXX")
         "$PYTHON" -I -m venv "$venv"
         python="$venv/bin/python"
         [ -e "$python" ] || python="$venv/Scripts/python.exe"
-        "$python" -I -m pip install --quiet "$GITHUB_ACTION_PATH"
+        "$python" -I -m pip install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
         echo "python=$python" >>"$GITHUB_OUTPUT"
 
     # Inputs reach the script through the environment, where no shell reads them as code.
@@ -72,6 +103,20 @@ runs:
         CONFIG_ONLY: ${{ inputs.config-only }}
         CONTEXT: ${{ inputs.context }}
         MEMORY: ${{ inputs.memory }}
+        RECURSIVE: ${{ inputs.recursive }}
+        EXCLUDE: ${{ inputs.exclude }}
+        BASELINE: ${{ inputs.baseline }}
+        FAIL_ON: ${{ inputs.fail-on }}
+        RAISE: ${{ inputs.raise }}
+        BASE: ${{ inputs.base }}
+        ADAPTER: ${{ inputs.adapter }}
+        SESSIONS: ${{ inputs.sessions }}
+        TENSOR_PARALLEL: ${{ inputs.tensor-parallel }}
+        KV_DTYPE: ${{ inputs.kv-dtype }}
+        GPU: ${{ inputs.gpu }}
+        JOBS: ${{ inputs.jobs }}
+        JSON: ${{ inputs.json }}
+        HTML: ${{ inputs.html }}
         SARIF: ${{ inputs.sarif }}
         JUNIT: ${{ inputs.junit }}
       run: |
@@ -94,8 +139,25 @@ runs:
         each_line --ignore= "$IGNORE"
         each_line --context= "$CONTEXT"
         each_line --memory= "$MEMORY"
+        each_line --exclude= "$EXCLUDE"
+        each_line --fail-on= "$FAIL_ON"
+        each_line --raise= "$RAISE"
+        each_line --base= "$BASE"
+        each_line --adapter= "$ADAPTER"
+        each_line --sessions= "$SESSIONS"
+        each_line --tensor-parallel= "$TENSOR_PARALLEL"
+        each_line --kv-dtype= "$KV_DTYPE"
+        each_line --gpu= "$GPU"
+        each_line --jobs= "$JOBS"
+        case "$BASELINE" in
+        false | False | FALSE) arguments+=(--no-baseline) ;;
+        *) each_line --baseline= "$BASELINE" ;;
+        esac
+        each_line --output=json= "$JSON"
+        each_line --output=html= "$HTML"
         each_line --output=sarif= "$SARIF"
         each_line --output=junit= "$JUNIT"
+        switch recursive "$RECURSIVE"
         switch strict "$STRICT"
         switch deep "$DEEP"
         switch config-only "$CONFIG_ONLY"
@@ -119,7 +181,9 @@ runs:
         "$PYTHON" -I -m enginecheck check "${arguments[@]}" || status=$?
         echo "exit-code=$status" >>"$GITHUB_OUTPUT"
         if [ -e "$work/report.md" ]; then
-          cat "$work/report.md" >>"$GITHUB_STEP_SUMMARY"
+          # GitHub drops a summary of more than 1 MiB.
+          LC_ALL=C awk '(size += length + 1) > 1000000 { print "\nThe rest is left out."; exit } 1' \
+            "$work/report.md" >>"$GITHUB_STEP_SUMMARY"
           echo "report=$work/report.json" >>"$GITHUB_OUTPUT"
         fi
         exit "$status"

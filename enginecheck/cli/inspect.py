@@ -36,7 +36,7 @@ def inspect(
     This is no gate: the exit code is 0 for a refused model too, and 2 for an unreadable one.
     """
     common.one_of(format, ("text", "json"), "--format")
-    chosen = with_defaults(isolated, context=context, config=config)
+    chosen = with_defaults(isolated, source, context=context, config=config)
     try:
         with Meter("Reading") as meter:
             examined = examine(

@@ -16,7 +16,9 @@ from tests.support import GgufFile, copy_safetensors, fixture, read_tensors
 def put(path, data=""):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data if isinstance(data, bytes) else (data if isinstance(data, str) else json.dumps(data)).encode())
+    path.write_bytes(
+        data if isinstance(data, bytes) else (data if isinstance(data, str) else json.dumps(data)).encode()
+    )
     return path
 
 

@@ -38,10 +38,14 @@ class Bases:
         if path := self._at_path(folder, named):
             return path
         alike = self._by_name(named if "://" in named or not named.startswith("..") else _beside(adapter, named))
+        revision = revision if isinstance(revision, str) and revision != "main" else ""
+        if re.fullmatch(_HUB_ID, named):
+            alike = [each for each in alike if _may_be(each, named, revision)]
+        alike = [each for each in alike if len(alike) > 1 and _is_main(each)] or alike
         if len(alike) == 1:
             return alike[0]
         if re.fullmatch(_HUB_ID, named) and (not alike or all(re.search(_SNAPSHOT, each) for each in alike)):
-            return f"hf://{named}" + (f"@{revision}" if isinstance(revision, str) and revision else "")
+            return f"hf://{named}" + (revision and f"@{revision}")
         where = f"could be any of {listed(alike, 3)}" if alike else "is neither at that path nor in the tree"
         raise folder.error(
             "",
@@ -56,9 +60,8 @@ class Bases:
         return next((path for path in paths if os.path.isfile(os.path.join(path, "config.json"))), None)
 
     def _by_name(self, named: str) -> list[str]:
-        """The checkpoints whose paths end most like the name. Of a repository's snapshots, the one of `main`."""
-        alike = next((self._endings[ending] for ending in _endings(named) if ending in self._endings), [])
-        return [each for each in alike if len(alike) > 1 and _is_main(each)] or alike
+        """The checkpoints whose paths end most like the name."""
+        return next((self._endings[ending] for ending in _endings(named) if ending in self._endings), [])
 
     @cached_property
     def _endings(self) -> dict[str, list[str]]:
@@ -82,6 +85,12 @@ def _endings(path: str) -> list[str]:
     endings = [snapshot[0] for snapshot in re.finditer(f"{_SNAPSHOT}.*", path)]
     parts = re.split(r"/+|--", re.sub(_SNAPSHOT, r"\1/\2", path))
     return [each.casefold() for each in (*endings, *("/".join(parts[start:]) for start in range(len(parts))))]
+
+
+def _may_be(source: str, repository: str, revision: str) -> bool:
+    """Only a snapshot in the hub's cache shows which repository and commit it is."""
+    found = re.search(_SNAPSHOT, source.replace(os.sep, "/"))
+    return not found or (f"{found[1]}/{found[2]}".casefold() == repository.casefold() and found[3].startswith(revision))
 
 
 def _is_main(source: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from enginecheck.loader.discovery.listing import Entry, Tree, may_matter
@@ -15,13 +15,15 @@ from enginecheck.loader.sources.locating import Located
 from enginecheck.loader.sources.ollama import MANIFEST
 from enginecheck.refusals import CheckpointError
 from enginecheck.refusals.gate import PassedOver
-from enginecheck.refusals.words import listed, shown
+from enginecheck.refusals.words import listed
 
 # Folders of other tools, and what a hub cache holds besides the snapshots of models.
 _NEVER = (
-    r"(^|/)(\.(git|hg|svn|dvc|venv|tox|locks|no_exist|ipynb_checkpoints|snapshots?|zfs|Trash[^/]*)|__MACOSX|__pycache__"
-    r"|lost\+found|node_modules|site-packages|(datasets|spaces)--[^/]+|models--[^/]+/(blobs|refs)|huggingface/xet)(/|$)"
+    r"(^|/)(\.(git|hg|svn|dvc|venv|tox|locks|no_exist|ipynb_checkpoints|snapshots?|zfs|Trash[^/]*)|__MACOSX"
+    r"|__pycache__|lost\+found|node_modules|site-packages|wandb|huggingface/xet|(datasets|spaces)--[^/]+"
+    r"|models--[^/]+/(blobs|refs))(/|$)"
 )
+_FILE_ENDING = r"(?i)\.[a-z][a-z0-9]{0,10}$"
 _SNAPSHOT = r"(^|/)models--[^/]+/snapshots/"
 
 
@@ -43,37 +45,57 @@ class Searched(NamedTuple):
 
 def search(source: str, excluded: Callable[[str], bool] = lambda source: False, config_only: bool = False) -> Searched:
     """The checkpoints below a folder, or the file that was given. A folder that has none is an error."""
-    source = Located(source)
+    source, skipped = Located(source), list[str]()
+
+    def is_skipped(path: str) -> bool:
+        if found := excluded(path):
+            skipped.append(path)
+        return found
+
     try:
         place = source.place()
         if place.file:
             return Searched([Found(source)], [])
         # The folder of a repository in the hub's cache stands here for all its snapshots.
         root = LocalFolder(str(source)) if os.path.isdir(source) else place.folder
-        result = _search(root, excluded, config_only)
+        result = _search(root, is_skipped, config_only)
     except CheckpointError as error:
         return Searched([Found(source, error=error)], [])
-    if not result.found:
-        seen = listed([f"{each.path} ({each.why})" for each in result.passed_over], 3)
-        said = "holds no safetensors or GGUF checkpoint at any depth that is not excluded, so nothing was checked."
-        empty = root.error("", said + f" It has {seen}." * bool(seen), code="source.not-a-checkpoint")
-        return Searched([Found(source, error=empty)], [])
-    return result
+    if result.found:
+        return result
+    said = "holds no safetensors or GGUF checkpoint at any depth, so nothing was checked."
+    if skipped:
+        said += f" These were excluded: {listed(skipped, 3)}."
+    empty = root.error("", said, code="source.not-a-checkpoint")
+    return result._replace(found=[Found(source, error=empty)])
 
 
 def _search(root: Folder, excluded: Callable[[str], bool], config_only: bool) -> Searched:
-    result = Searched([], [])
+    walked = []
     if isinstance(root, LocalFolder):
-        files = _walk(root, excluded, result)
+        walked = list(_walk(root, excluded))
+        files = {each.path: each.files for each in walked}
     elif (names := root.walk()) is not None:
         files = _by_folder(names)
     else:
         raise root.error("", "cannot be listed, so it cannot be searched. Name each checkpoint.", code="source.address")
     tree = Tree(root, files, config_only)
-    found = (found_in(tree, entry) for entry in tree.entries)
-    result.found.extend(each for each in found if not excluded(each.source))
-    result.passed_over.extend(PassedOver(root.where(path), why) for path, why in tree.passed_over)
-    return result._replace(passed_over=sorted(each for each in result.passed_over if not excluded(each.path)))
+    found = [found_in(tree, entry) for entry in tree.entries]
+    passed_over = [PassedOver(root.where(path), why) for path, why in tree.passed_over]
+    holders = {entry.folder for entry in tree.entries if not entry.file}
+    for path, _, dead_links, error in walked:
+        if error:
+            found.append(Found(root.where(path), error=root.error(path, cannot_read(error))))
+        for name, why in dead_links.items():
+            link = posixpath.join(path, name)
+            if why == trees.BROKEN and path not in holders and not re.search(_FILE_ENDING, name):
+                # It may be a model on a disk that is not mounted.
+                fault = "is a broken link: its target is gone. Mend it, or leave it out with --exclude."
+                found.append(Found(root.where(link), error=root.error(link, fault, code="source.absent")))
+            elif not is_part_of_model(name):  # of such a file, its checkpoint's check says what is wrong
+                passed_over.append(PassedOver(root.where(link), why))
+    found = [each for each in found if not excluded(each.source)]
+    return Searched(found, sorted(each for each in passed_over if not excluded(each.path)))
 
 
 def found_in(tree: Tree, entry: Entry) -> Found:
@@ -92,23 +114,14 @@ def found_in(tree: Tree, entry: Entry) -> Found:
     return Found(source, identity, entry.is_adapter)
 
 
-def _walk(root: LocalFolder, excluded: Callable[[str], bool], result: Searched) -> dict[str, list[str]]:
+def _walk(root: LocalFolder, excluded: Callable[[str], bool]) -> Iterator[trees.Walked]:
     own = os.path.basename(os.path.abspath(root.where("")))
     own = f"{own}/" if own.startswith("models--") else ""
-
-    def wants(path: str) -> bool:
-        return not re.search(_NEVER, own + path) and not excluded(root.where(path))
-
-    files = {}
-    for path, names, dead_links, error in trees.walk(root.where(""), wants):
-        if error:
-            fault, where = cannot_read(error), root.where(path)
-            result.found.append(Found(where, error=CheckpointError(f"{shown(where, 400)} {fault}", code=fault.code)))
-        files[path] = names if re.fullmatch(MANIFEST, f"{path}/tag") else list(filter(may_matter, names))
-        # The check of a checkpoint says what is wrong with one of its own files.
-        dead = ((name, why) for name, why in dead_links.items() if not is_part_of_model(name))
-        result.passed_over.extend(PassedOver(root.where(posixpath.join(path, name)), why) for name, why in dead)
-    return files
+    for each in trees.walk(
+        root.where(""), lambda path: not (re.search(_NEVER, own + path) or excluded(root.where(path)))
+    ):
+        is_manifests = re.fullmatch(MANIFEST, f"{each.path}/tag")
+        yield each if is_manifests else each._replace(files=list(filter(may_matter, each.files)))
 
 
 def _by_folder(names: Iterable[str]) -> dict[str, list[str]]:

@@ -61,7 +61,8 @@ def _scan(path: str) -> _Scan:
                 is_folder = entry.is_dir()
             except OSError as error:
                 if isinstance(error, FileNotFoundError | NotADirectoryError) or error.errno == errno.ELOOP:
-                    scan.dead_links[entry.name] = LOOP if error.errno == errno.ELOOP else BROKEN
+                    if not entry.name.startswith("."):
+                        scan.dead_links[entry.name] = LOOP if error.errno == errno.ELOOP else BROKEN
                     is_folder = False
                 else:  # listing it will say what is wrong
                     is_folder = True

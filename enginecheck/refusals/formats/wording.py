@@ -165,7 +165,8 @@ def evidence_in_words(report: Report) -> str:
     found = report.evidence
     if not found:
         return ""
-    text = f"{found.engine} {found.version}".strip() + f" on {found.device}, in {found.precision}"
+    precision = "with quantised weights" if found.precision == "quantised" else f"in {found.precision}"
+    text = f"{found.engine} {found.version}".strip() + f" on {found.device}, {precision}"
     errors = {"prefill": found.prefill_error, "cached decoding": found.decoding_error}
     if measured := [f"{error:.2g} in {how}" for how, error in errors.items() if error is not None]:
         text += f". Over {found.tokens} tokens of a twin, its error against {found.reference} is"
