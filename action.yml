@@ -20,6 +20,8 @@ inputs:
     description: true to read every weight.
   config-only:
     description: true to judge config.json alone.
+  config:
+    description: A config.json in place of the checkpoint's.
   context:
     description: Tokens of context.
   memory:
@@ -101,6 +103,7 @@ runs:
         STRICT: ${{ inputs.strict }}
         DEEP: ${{ inputs.deep }}
         CONFIG_ONLY: ${{ inputs.config-only }}
+        CONFIG: ${{ inputs.config }}
         CONTEXT: ${{ inputs.context }}
         MEMORY: ${{ inputs.memory }}
         RECURSIVE: ${{ inputs.recursive }}
@@ -137,6 +140,7 @@ runs:
         }
         each_line --target= "$TARGETS"
         each_line --ignore= "$IGNORE"
+        each_line --config= "$CONFIG"
         each_line --context= "$CONTEXT"
         each_line --memory= "$MEMORY"
         each_line --exclude= "$EXCLUDE"

@@ -180,7 +180,9 @@ def _choose(folder: Folder, config: Mapping[str, Any] | None) -> str:
         found = "no model.safetensors and no index that can be read, and it cannot be listed. Name the weights' file."
     else:
         hint = (
-            "To judge the config alone, use --config-only." if config is not None else "Name the checkpoint's folder."
+            "To judge the config alone, use --config-only."
+            if config is not None
+            else "Name the checkpoint's folder, or search this one with --recursive."
         )
         found = f"no safetensors or GGUF file. {hint}"
     raise folder.error("", f"holds {found}", code="source.not-a-checkpoint")

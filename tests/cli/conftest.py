@@ -35,3 +35,9 @@ def cli(capsysbinary, tmp_path, monkeypatch):
         return Result(code, out, err)
 
     return run
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    """A name that is taken for a hub id by mistake then fails at once."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)

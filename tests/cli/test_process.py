@@ -14,9 +14,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from enginecheck.cli.defaults import Defaults
 from tests.cli.documents import valid_json, valid_sarif
+from tests.cli.registries import put
 from tests.loader.server import serving
-from tests.support import MODELS, fixture
+from tests.support import MODELS, copy_safetensors, fixture
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals, terminals and bash")
 
@@ -83,26 +85,32 @@ def test_a_terminal_gets_progress_and_an_interrupt_ends_every_job(request):
     assert b"Traceback" not in shown
 
 
-def test_the_actions_script(tmp_path):
+def run_action(folder, **inputs):
+    """The exit code and the outputs of the Action's last step."""
     action = yaml.safe_load((ROOT / "action.yml").read_text())
     assert not any("${{" in step.get("run", "") for step in action["runs"]["steps"])
     step = action["runs"]["steps"][-1]
+    inputs = dict.fromkeys(action["inputs"], "") | {name.replace("_", "-"): value for name, value in inputs.items()}
+    assert inputs.keys() == action["inputs"].keys()
+    environment = {name: inputs.get(value.split()[1].removeprefix("inputs.")) for name, value in step["env"].items()}
+    # The step's -I drops PYTHONPATH, and these sources need not be the installed ones.
+    python = put(folder / "python", f'#!/bin/sh\nshift\nexec {shlex.quote(sys.executable)} "$@"')
+    python.chmod(0o755)
+    environment |= {"PYTHON": str(python), "PYTHONPATH": str(ROOT), "RUNNER_TEMP": "."}
+    environment |= {"GITHUB_OUTPUT": "out", "GITHUB_STEP_SUMMARY": "summary"}
+    done = subprocess.run(["bash", "-eo", "pipefail", "-c", step["run"]], cwd=folder, env=os.environ | environment)
+    outputs = dict(line.split("=", 1) for line in (folder / "out").read_text().splitlines())
+    assert outputs["exit-code"] == str(done.returncode)
+    return done.returncode, valid_json((folder / outputs["report"]).read_text())
+
+
+def test_the_actions_script(tmp_path):
     for name in ("llama", "gemma2"):
         shutil.copy(fixture(name, "gguf"), tmp_path / f"my {name}.gguf")
-    inputs = dict.fromkeys(action["inputs"], "") | {"strict": "false", "targets": "minimal\n", "sarif": "r.sarif"}
-    inputs["sources"] = "  my *.gguf\r\n\n$(touch ran)\n--version\n"
-    environment = {name: inputs.get(value.split()[1].removeprefix("inputs.")) for name, value in step["env"].items()}
-    environment |= {
-        "PYTHON": sys.executable,
-        "RUNNER_TEMP": ".",
-        "GITHUB_OUTPUT": "out",
-        "GITHUB_STEP_SUMMARY": "summary",
-    }
-    done = subprocess.run(["bash", "-eo", "pipefail", "-c", step["run"]], cwd=tmp_path, env=os.environ | environment)
-    outputs = dict(line.split("=", 1) for line in (tmp_path / "out").read_text().splitlines())
-    assert (done.returncode, outputs["exit-code"], (tmp_path / "ran").exists()) == (2, "2", False)
-    reports = valid_json((tmp_path / outputs["report"]).read_text())["reports"]
-    assert {each["source"]: each["verdict"] for each in reports} == {
+    sources = "  my *.gguf\r\n\n$(touch ran)\n--version\n"
+    code, document = run_action(tmp_path, sources=sources, strict="false", targets="minimal\n", sarif="r.sarif")
+    assert (code, (tmp_path / "ran").exists()) == (2, False)
+    assert {each["source"]: each["verdict"] for each in document["reports"]} == {
         "my gemma2.gguf": "refused",
         "my llama.gguf": "admitted",
         "$(touch ran)": "unreadable",
@@ -110,6 +118,23 @@ def test_the_actions_script(tmp_path):
     }
     assert "1 admitted, 1 refused, 2 unreadable" in (tmp_path / "summary").read_text("utf-8")
     assert valid_sarif((tmp_path / "r.sarif").read_text())["results"]
+
+
+def test_the_action_gates_a_tree(tmp_path):
+    copy_safetensors("mistral", tmp_path / "m/a"), put(tmp_path / "m/old/broken.gguf")
+    inputs = {"sources": "m", "recursive": "true", "exclude": "old\n", "targets": "minimal", "raise": "text.no-*"}
+    inputs |= {"fail_on": "target, checkpoint", "memory": "1GiB", "base": str(MODELS / "mistral"), "jobs": "2"}
+    assert run_action(tmp_path, **inputs, baseline="false", json="base.json")[0] == 1
+    code, document = run_action(tmp_path, **inputs, baseline="base.json")
+    (report,) = document["reports"]
+    assert (code, report["fail_on"], report["raise"]) == (0, ["checkpoint", "target"], ["text.no-tokenizer"])
+    assert "0 new, 3 known" in (tmp_path / "summary").read_text("utf-8")
+
+
+def test_the_action_has_an_input_for_each_setting():
+    text = (ROOT / "action.yml").read_text()
+    flags = {name.replace("_", "-") for name in Defaults._fields} - {"format", "raised"} | {"raise"}
+    assert [flag for flag in flags if not re.search(rf"each_line --{flag}=|switch {flag} ", text)] == []
 
 
 def test_each_hook_checks_the_files_that_it_picks(cli):

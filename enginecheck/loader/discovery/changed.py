@@ -26,7 +26,8 @@ def checkpoints_of(files: Iterable[str], config_only: bool = False) -> Iterator[
         path, name = posixpath.split(os.path.normpath(file).replace(os.sep, "/"))
         if path not in folders:
             folders[path] = _Folder(path)
-        if not os.path.isdir(path or os.curdir) or os.path.isdir(file):  # mistyped, or not a file: it must not pass
+        mistyped = not os.path.isdir(path or os.curdir) and may_matter(name)
+        if mistyped or os.path.isdir(file):
             yield Found(file)
         elif owners := list(folders[path].owners(name)):
             yield from (found_in(folders[path].tree, entry) for entry in owners)

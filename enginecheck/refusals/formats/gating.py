@@ -1,7 +1,7 @@
 """The words for what decides the exit code beside the verdicts: --strict, --fail-on, --raise and a baseline."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from enginecheck.refusals.catalogue import CAUSES
 from enginecheck.refusals.formats.outcome import Outcome
@@ -9,6 +9,8 @@ from enginecheck.refusals.gate import Finding
 from enginecheck.refusals.kinds import Refusal
 from enginecheck.refusals.report import Notice, Report
 from enginecheck.refusals.words import counted, listed
+
+Quote = Callable[[str], str]
 
 GONE = "Gone since the baseline"
 NEW, KNOWN, NOT_FAILING, RAISED = "new", "known", "not failing", "raised"
@@ -47,10 +49,9 @@ def remarks(outcome: Outcome, report: Report) -> list[str]:
     if by_code:
         sentences.append(f"--raise fails on {listed(dict.fromkeys(each.code for each in by_code))}.")
     counts = _standings(outcome, report)
-    if counts[KNOWN]:
-        new = f", and {counts[NEW]:,} {'is' if counts[NEW] == 1 else 'are'} new" * bool(counts[NEW])
-        sentences.append(f"The baseline has {counted(counts[KNOWN], 'finding')} of these{new}.")
-    if counts[NOT_FAILING]:
+    if counts[KNOWN] and not outcome.is_single:  # of a single report, the summary says these
+        sentences.append(f"Against the baseline: {counts[NEW]:,} new, {counts[KNOWN]:,} known.")
+    if counts[NOT_FAILING] and not outcome.is_single:
         sentences.append(f"{_fail_on(outcome, report)} leaves out {counted(counts[NOT_FAILING], 'refusal')}.")
     return sentences
 
@@ -71,27 +72,27 @@ def gone_table(outcome: Outcome) -> list[tuple[str, ...]]:
     return rows and [("code", "findings", "target", "source"), *rows]
 
 
-def summary(outcome: Outcome) -> list[str]:
-    """The closing sentences of a run."""
-    return [*_passed_over(outcome), *unmatched(outcome), *_decision(outcome)]
+def summary(outcome: Outcome, quote: Quote = str) -> list[str]:
+    """The closing sentences of a run. Each path or pattern in them goes through `quote`."""
+    return [*_passed_over(outcome, quote), *unmatched(outcome, quote), *_decision(outcome, quote)]
 
 
-def unmatched(outcome: Outcome) -> list[str]:
+def unmatched(outcome: Outcome, quote: Quote = str) -> list[str]:
     """The settings that had no effect."""
     return [
-        *(f"--ignore {pattern} matched nothing." for pattern in outcome.gate.unmatched_ignores),
-        *(f"The settings for {glob} matched no checkpoint." for glob in outcome.gate.unmatched_globs),
+        *(f"--ignore {quote(pattern)} matched nothing." for pattern in outcome.gate.unmatched_ignores),
+        *(f"The settings for {quote(glob)} matched no checkpoint." for glob in outcome.gate.unmatched_globs),
     ]
 
 
-def _passed_over(outcome: Outcome) -> Iterator[str]:
+def _passed_over(outcome: Outcome, quote: Quote) -> Iterator[str]:
     paths: dict[str, list[str]] = {}
     for path, why in outcome.gate.passed_over:
         paths.setdefault(why, []).append(path)
-    return (f"Passed over {listed(alike)}: {why}." for why, alike in paths.items())
+    return (f"Passed over {listed(alike, name=quote)}: {why}." for why, alike in paths.items())
 
 
-def _decision(outcome: Outcome) -> Iterator[str]:
+def _decision(outcome: Outcome, quote: Quote) -> Iterator[str]:
     if not outcome.is_gated:
         return
     counts: Counter[str] = Counter()
@@ -99,10 +100,10 @@ def _decision(outcome: Outcome) -> Iterator[str]:
         counts.update(_standings(outcome, report))
     if baseline := outcome.gate.baseline:
         if baseline.moved_from is not None:
-            yield f"The baseline's sources are taken to have moved here from {baseline.moved_from}."
+            yield f"The baseline's sources are taken to have moved here from {quote(baseline.moved_from)}."
         unseen = f", {baseline.not_checked:,} not checked in this run" * bool(baseline.not_checked)
         figures = f"{counts[NEW]:,} new, {counts[KNOWN]:,} known, {len(baseline.gone):,} gone{unseen}"
-        yield f"Findings against the baseline {baseline.file}: {figures}."
+        yield f"Findings against the baseline {quote(baseline.file)}: {figures}."
     narrowed = [each for each in outcome.reports if len(outcome.policy(each).fail_on) < len(CAUSES)]
     if flags := list(dict.fromkeys(_fail_on(outcome, each) for each in narrowed)):
         yield f"{flags[0] if len(flags) == 1 else '--fail-on'} leaves out {counted(counts[NOT_FAILING], 'refusal')}."
