@@ -111,7 +111,8 @@ class EngineProcess:
         logits = self._folder / "logits.npz"
         ids, length = list(map(int, ids)), max(context, len(ids))
         facts = self.ask(checkpoint=Path(checkpoint), ids=ids, prefix=prefix, length=length, logits=logits)
-        found = Answer(*(str(facts.get(key, "")) for key in ("version", "device", "precision")))
+        version, device, precision = (str(facts.get(key, "")) for key in ("version", "device", "precision"))
+        found = Answer(version, device, precision)
         if "error" in facts:
             return found._replace(stage=facts["stage"], error=facts["error"])
         if found.precision not in (known := {**TOLERANCES, **self.runner.tolerances}):
@@ -120,7 +121,7 @@ class EngineProcess:
             found = found._replace(logits=arrays.get("logits"), decoded=arrays.get("decoded"))
         for rows in (found.logits, *(() if found.decoded is None else (found.decoded,))):
             if rows is None or rows.ndim != 2 or not 0 < len(rows) <= len(ids):
-                self.fail(f"gave logits of the shape {list(np.shape(rows))} for {len(ids)} ids")
+                self.fail(f"gave logits of the shape {[] if rows is None else list(rows.shape)} for {len(ids)} ids")
         return found
 
     def _send(self, line: bytes) -> None:

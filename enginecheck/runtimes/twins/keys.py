@@ -101,7 +101,7 @@ def _is_list(value: object) -> bool:
 
 
 def _items(value: Any) -> Sequence[Any]:
-    return value if _is_list(value) else [value]  # type: ignore[no-any-return]
+    return value if _is_list(value) else [value]
 
 
 def _is_size(value: object) -> bool:

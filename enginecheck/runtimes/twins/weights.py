@@ -134,7 +134,7 @@ class _Run:
         return [x, weights, *matrices, *map(self.bias, biases, (inner, inner, size))]
 
     def matrix(self, node: Node | None, deviation: float, again: bool = False) -> Array | None:
-        return node and self.constant(node, lambda name, _: self.store.matrix(name, deviation), again)
+        return None if node is None else self.constant(node, lambda name, _: self.store.matrix(name, deviation), again)
 
     def bias(self, node: Node | None, size: float) -> Array | None:
         return self.vector(node, -_BIAS * size * math.sqrt(3), _BIAS * size * math.sqrt(3))
@@ -146,7 +146,7 @@ class _Run:
             values = self.random.uniform(low, high, shape) * (self.random.choice([-1, 1], shape) if signed else 1)
             return self.store.put(name, _as_stored(node, values))
 
-        return node and self.constant(node, draw)
+        return None if node is None else self.constant(node, draw)
 
     def constant(self, node: Node, draw: Callable[[str, Any], Array], again: bool = False) -> Array:
         if node.op not in ("weight", "stack"):
