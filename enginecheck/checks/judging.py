@@ -1,6 +1,7 @@
 """Hold an examined checkpoint to one target, and gather every finding into a Report."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 
 from enginecheck.examine import fit
@@ -15,7 +16,7 @@ from enginecheck.lowering.admission import (
     task_refusal,
 )
 from enginecheck.program.task import EMBED
-from enginecheck.refusals import Findings, Program, Report
+from enginecheck.refusals import Findings, Program, Refusal, Report
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import KINDS
 from enginecheck.refusals.remedies import as_argument
@@ -23,6 +24,7 @@ from enginecheck.refusals.sizes import in_bytes
 from enginecheck.runtimes.findings import findings_on
 from enginecheck.runtimes.runtime import Runtime, runtime_for
 
+LEFT_OUT = "tensor.left-out"
 _ORDER = {kind: place for place, kind in enumerate(KINDS.values())}
 
 
@@ -46,6 +48,7 @@ def judge(examined: Examined, target: Target) -> Report:
         found.refusals += feature_refusals(examined.plan.steps, lists, examined.traced.keys)
         found.refusals += limit_refusals(examined.plan.steps, lists, examined.plan.context)
         found.refusals += format_refusals(examined.plan.graph, examined.traced.tensors, lists)
+        found.refusals += _part_refusals(examined, lists)
     if memory and (too_much := fit.refusal(memory)):
         found.refuse(too_much)
     if examined.plan and not memory and (limit := examined.memory_limit(target)):
@@ -56,6 +59,7 @@ def judge(examined: Examined, target: Target) -> Report:
         why = "its memory is known only for one session on one device, with the default cache"
         found.refuse(Program(why, code="limit.memory-unknown"))
     found.extend(findings_on(runtime))
+    towers = _account_towers(examined, lists, found)
     out = "fixed.gguf" if examined.checkpoint.container == "gguf" else "fixed"
     named = _other_sources(examined)
     ordered = sorted(dict.fromkeys(found.refusals), key=lambda each: _ORDER[type(each)])
@@ -67,9 +71,31 @@ def judge(examined: Examined, target: Target) -> Report:
     model, unchecked = examined.model(), (*examined.unchecked, *(["memory"] if examined.plan and not memory else []))
     if examined.embedder and EMBED.name not in runtime.tasks():
         unchecked += (MODULES_UNCHECKED,)
-    return Report(
-        examined.source, target.name, refusals, warnings, notes, None, model, unchecked, waived + muted, memory
-    )
+    unchecked += tuple(f"the {name} ({why})" for name, why in towers.items())
+    findings = (refusals, warnings, notes, None, model, unchecked, waived + muted)
+    return Report(examined.source, target.name, *findings, memory, unchecked_parts=tuple(towers))
+
+
+def _part_refusals(examined: Examined, lists: Target) -> Iterator[Refusal]:
+    """What the target lacks for the streams beside the main one. Their layers are not the main one's, so go unnamed."""
+    for part, plan in examined.other_parts(lists):
+        lacking = feature_refusals([replace(step, layer=None) for step in plan.steps], lists, part.keys)
+        for refusal in (*lacking, *limit_refusals(plan.steps, lists, None)):
+            yield replace(refusal, detail="; ".join(filter(None, (refusal.detail, f"in the {part.name}"))))
+        yield from format_refusals(plan.graph, examined.traced.tensors, lists)
+
+
+def _account_towers(examined: Examined, lists: Target, found: Findings) -> dict[str, str]:
+    """Add what the towers' own accounts found. Gives those that are not checked, each with the reason."""
+    unchecked = {}
+    for tower in examined.towers if examined.plan else ():
+        judged = tower.on(lists)
+        if judged.unchecked:
+            unchecked[tower.name] = judged.unchecked
+        else:  # the text's account left it out, and this one does not
+            found.notes[:] = [each for each in found.notes if not (each.code == LEFT_OUT and each.key in tower.members)]
+        found.extend(judged.findings)
+    return unchecked
 
 
 def _other_sources(examined: Examined) -> dict[str, str]:

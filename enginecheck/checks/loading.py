@@ -32,6 +32,7 @@ def load(
     config: ConfigLike = None,
     ignore: Iterable[str] | None = (),
     deep: bool = False,
+    text_only: bool = False,
     memory: int | str | None = None,
     base: Source | None = None,
     progress: Progress | None = None,
@@ -41,12 +42,20 @@ def load(
     The model must pass `builtin` as well as `target`, since it is the builtin engine that runs it.
     """
     from enginecheck.engine.engine import Engine, with_embedder, wrap_encoder
+    from enginecheck.engine.vision.vision import vision_of
     from enginecheck.loader.weights import Weights
 
     backend = "auto" if backend is None else backend
     asked, builtin = load_target("builtin" if target is None else target), load_target("builtin")
     options = Options(
-        context=context, config=config, ignore=ignore, deep=deep, memory=memory, base=base, progress=progress
+        context=context,
+        config=config,
+        ignore=ignore,
+        deep=deep,
+        text_only=text_only,
+        memory=memory,
+        base=base,
+        progress=progress,
     )
     examined = examine_fully(source, options)
     report = judge(examined, asked)
@@ -67,7 +76,7 @@ def load(
         encoder = _text_encoder(examined, weights, text, backend, threads)
         if encoder and task != GENERATE:
             return wrap_encoder(encoder, text.report)
-        engine = Engine(examined.plan, weights, text.report, text.codec, backend, threads)
+        engine = Engine(examined.plan, weights, text.report, text.codec, backend, threads, vision=vision_of(examined))
         return with_embedder(engine, encoder) if encoder else engine
     except Refused as refused:  # a device with too little memory
         raise Refused(replace(report, refusals=refused.refusals)) from None

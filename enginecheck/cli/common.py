@@ -40,6 +40,7 @@ ignore_option = click.option(
 )
 text_or_json_option = click.option("--format", default="text", metavar="NAME", help="text or json.")
 threads_option = click.option("--threads", type=COUNT, metavar="N", help="By default, one for each core.")
+text_only_option = click.option("--text-only/--no-text-only", default=None, help="Leave a vision tower out.")
 isolated_option = click.option("--isolated", is_flag=True, help="Take no defaults from pyproject.toml.")
 
 

@@ -28,6 +28,7 @@ class Defaults(NamedTuple):
     context: int | None = None
     config: str | None = None
     config_only: bool = False
+    text_only: bool = False
     deep: bool = False
     memory: int | str | None = None
     sessions: int = 1
@@ -64,6 +65,7 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "context": _COUNT,
     "config": _PATH,
     "config-only": _BOOLEAN,
+    "text-only": _BOOLEAN,
     "deep": _BOOLEAN,
     "memory": (lambda value: type(value) in (int, str), 'a size such as "24GiB"'),
     "sessions": _COUNT,

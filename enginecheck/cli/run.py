@@ -29,6 +29,7 @@ _UNESCAPED = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 @click.command()
 @common.source_argument
 @click.argument("prompt", metavar="INPUT", help="The prompt (- is standard input), or an image file.")
+@click.option("--image", "images", multiple=True, metavar="FILE", help="A picture to go with the prompt. Repeatable.")
 @click.option("--max-tokens", type=Integer(min=0), default=256, metavar="N", help="The most tokens to generate.")
 @click.option("--temperature", default=0.0, metavar="T", help="0 always takes the likeliest token.")
 @click.option("--top-k", type=Integer(), metavar="K", help="Sample among the K likeliest tokens.")
@@ -42,12 +43,14 @@ _UNESCAPED = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 @click.option("--target", metavar="NAME", help="A target to pass as well as builtin.")
 @common.context_option
 @common.config_option
+@common.text_only_option
 @common.ignore_option
 @common.isolated_option
 @common.guarded
 def run(
     source: str,
     prompt: str,
+    images: Sequence[str],
     max_tokens: int,
     temperature: float,
     top_k: int | None,
@@ -61,6 +64,7 @@ def run(
     target: str | None,
     context: int | None,
     config: str | None,
+    text_only: bool | None,
     ignore: Sequence[str],
     isolated: bool,
 ) -> int:
@@ -72,12 +76,13 @@ def run(
     from enginecheck.engine.decoder.sampling import Sampler
 
     # The targets in pyproject.toml are left out: they describe other engines, and this runs the builtin one.
-    chosen = with_defaults(isolated, source, context=context, config=config, ignore=ignore)
+    chosen = with_defaults(isolated, source, context=context, config=config, ignore=ignore, text_only=text_only)
     common.one_of(backend, choice.NAMES, "--backend")
     if raw and system is not None:
         raise UsageError("--system needs the chat template, which --raw leaves out")
     prompt = _standard_input() if prompt == "-" else prompt
-    messages = [{"role": "system", "content": system or ""}, {"role": "user", "content": prompt}]
+    parts = [*({"type": "image", "image": each} for each in images), {"type": "text", "text": prompt}]
+    messages = [{"role": "system", "content": system or ""}, {"role": "user", "content": parts if images else prompt}]
     try:
         Sampler(temperature, top_k, top_p, seed)  # validates the flags before any download
         with Meter("Loading") as meter:
@@ -89,17 +94,27 @@ def run(
                 context=chosen.context,
                 config=chosen.config,
                 ignore=chosen.ignore,
+                text_only=chosen.text_only,
                 progress=meter,
             )
         with engine:
             _show_backend(engine, choice.native_missing() if (backend, engine.backend) == ("auto", "numpy") else None)
             if engine.task != "generate":
+                if images:
+                    raise UsageError("--image is for a language model with a vision tower")
                 _classify(engine, prompt, top)
                 return 0
             asked = prompt if system is None else messages
             _stream(
                 engine.generate(
-                    asked, max_tokens, temperature, seed, top_k=top_k, top_p=top_p, chat=False if raw else None
+                    asked,
+                    max_tokens,
+                    temperature,
+                    seed,
+                    top_k=top_k,
+                    top_p=top_p,
+                    chat=False if raw else None,
+                    images=images if system is None else (),
                 )
             )
     except (ValueError, RuntimeError) as error:  # a bad argument, input or tokenizer; a backend that is not there

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from enginecheck.engine.encoder.preprocessing import Picture
     from enginecheck.engine.encoder.tasks import Answer, Candidate, Tag
     from enginecheck.engine.encoder.text import TextEncoder
+    from enginecheck.engine.vision.vision import Vision
     from enginecheck.text.codec import Codec
 
 __all__ = ["ContextFull", "Engine", "Ids", "Logits", "Session", "with_embedder", "wrap_encoder"]
@@ -54,8 +55,9 @@ class Engine:
         backend: str = "auto",
         threads: int | None = None,
         tapped: bool = False,
+        vision: "Vision | str" = "it has no vision tower",
     ) -> None:
-        self._set_model(Decoder(plan, weights, codec, backend, threads, tapped), report)
+        self._set_model(Decoder(plan, weights, codec, backend, threads, tapped, vision), report)
 
     def _set_model(self, model: "Decoder | Encoder | TextEncoder", report: Report | Callable[[], Report]) -> None:
         self._model, self._report = model, report
@@ -137,6 +139,12 @@ class Engine:
         """[len(ids), vocabulary]: the logits at each position of a new sequence."""
         return self._decoder("logits").outputs(ids)[0]
 
+    def forward(self, **inputs: Any) -> Logits:
+        """A vision-language model's logits, for the arrays of transformers' processor. Padding gets zeros."""
+        from enginecheck.engine.decoder.prompts import forward_with_pictures
+
+        return forward_with_pictures(self._decoder("forward"), inputs)
+
     def outputs(self, ids: Ids) -> list[Logits]:
         """As `logits`, followed by the residual stream after each unit if the engine was made with `tapped`."""
         return self._decoder("outputs").outputs(ids)
@@ -156,17 +164,23 @@ class Engine:
         top_p: float | None = None,
         stop: Sequence[str] | None = (),
         chat: bool | None = None,
+        images: Sequence[Any] = (),
     ) -> Iterator[str]:
         """Yield the answer's text as it comes, up to a stop token, a `stop` string, `max_tokens` or a full context.
 
         Messages go through the chat template. So does a string, as one user message, if there is a template and `chat`
-        is not False.
+        is not False. Pictures are image parts of the messages, or `images` that go before the string.
         """
         from enginecheck.engine.decoder.generate import stream
+        from enginecheck.engine.decoder.prompts import prompt_feed
 
-        self._decoder("generate")
-        feed, sampler = self.session().feed, Sampler(0.0 if temperature is None else temperature, top_k, top_p, seed)
-        ids = self.tokenizer.prompt_ids(prompt_or_messages, chat=chat, room=self.context)
+        decoder = self._decoder("generate")
+        session, sampler = self.session(), Sampler(0.0 if temperature is None else temperature, top_k, top_p, seed)
+        ids, prompt = prompt_feed(decoder, prompt_or_messages, chat, images)
+
+        def feed(unfed: Sequence[int]) -> Logits:
+            return session.feed(unfed) if session.length else decoder.feed_many([(session, prompt())])[0]
+
         return stream(self.tokenizer, feed, ids, sampler, max_tokens=max_tokens, room=self.context, stop=stop)
 
     def encode(self, pixels: ArrayLike) -> Logits:

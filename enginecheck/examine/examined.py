@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 
 from enginecheck.examine import fit
 from enginecheck.examine.options import Options
+from enginecheck.examine.parts import parts_bytes
+from enginecheck.examine.towers import Tower
 from enginecheck.examine.waivers import Waivers
 from enginecheck.families import Traced, trace_checkpoint
+from enginecheck.families.parts import Part
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import ABSENT
 from enginecheck.lowering import Plan, Target
@@ -39,6 +42,13 @@ class Examined:
     codec: "Codec | None" = None
     tokenizer_checked: bool = False
     embedder: "Examined | None" = None  # a language model in a sentence-transformers folder, with its modules
+    parts: "list[tuple[Part, Plan]]" = field(default_factory=list)  # for each of `traced.parts`
+    towers: list[Tower] = field(default_factory=list)
+
+    def other_parts(self, target: Target | None = None) -> "list[tuple[Part, Plan]]":
+        """The streams beside the main one: `parts`, and the towers that are computed, on a target or on any."""
+        towers = (tower.on(target) if target else tower.examined() for tower in self.towers)
+        return [*self.parts, *((each.program.part, each.program.plan) for each in towers if each.program)]
 
     @property
     def waivers(self) -> Waivers:
@@ -81,7 +91,10 @@ class Examined:
         if not (self.plan and self.traced.task):
             return None
         tensors, limit = self.traced.tensors, self.memory_limit(target)
-        return fit.for_checkpoint(self.checkpoint, self.plan, tensors, self.has_tokenizer, limit, self.traced.task)
+        weights, working = parts_bytes(self.plan, [plan for _, plan in self.other_parts(target)], tensors)
+        room = limit and max(limit - weights - working, 1)
+        main = fit.for_checkpoint(self.checkpoint, self.plan, tensors, self.has_tokenizer, room, self.traced.task)
+        return main and replace(main, weights=main.weights + weights, working=main.working + working, limit=limit)
 
     def model(self) -> Model:
         """What the checkpoint is."""
@@ -89,9 +102,7 @@ class Examined:
         formats: Counter[str] = Counter()
         for (format, shape), count in Counter([info[1:3] for info in tensors]).items():
             formats[format.removeprefix("?")] += count * prod(shape)
-        declared = (
-            sum(prod(map(int, shape)) for shape in traced.graph.weights.values()) if traced.graph and not tensors else 0
-        )
+        declared = sum(prod(map(int, shape)) for shape in traced.weights.values()) if not tensors else 0
         return Model(
             self.checkpoint.name,
             self.checkpoint.container,
@@ -113,8 +124,16 @@ def examine_checkpoint(checkpoint: Checkpoint, options: Options, source: str = "
     traced = trace_checkpoint(checkpoint, options.context, options.config_only, options.waivers.covers, embed)
     context = options.context or traced.limit
     plan, unlowered = find_units(traced.graph, context, whole=traced.encodes) if traced.graph else (None, [])
+    parts = []
+    for part in traced.parts if plan else ():
+        part_plan, more = find_units(part.graph, min(options.context or part.limit, part.limit), whole=True)
+        parts.append((part, part_plan))
+        unlowered += more
+    towers = [Tower(each, checkpoint, options, options.context or traced.limit or 1) for each in traced.towers]
     findings = Findings()
     findings.extend(checkpoint.findings)
     findings.extend(traced.findings)
     findings.refusals += unlowered
-    return Examined(source or checkpoint.name, checkpoint, options, traced, plan, unlowered, findings)
+    return Examined(
+        source or checkpoint.name, checkpoint, options, traced, plan, unlowered, findings, parts=parts, towers=towers
+    )

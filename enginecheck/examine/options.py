@@ -27,6 +27,7 @@ class Options:
     ignore: Iterable[str] | None = ()
     deep: bool = False
     config_only: bool = False
+    text_only: bool = False
     memory: int | str | None = None
     sessions: int = 1
     tensor_parallel: int = 1

@@ -67,7 +67,7 @@ def _unwrap(wrapper: Wrapper, outer: Config, named: classes.Declared, findings: 
     else:
         tied = {"tie_word_embeddings": True} if wrapper.tied_inside and inner.get("tie_word_embeddings") else {}
         inner |= {**from_outer, **wrapper.fixed, **tied}
-        family = replace(family, bodies=wrapper.bodies, heads=wrapper.heads)
+        family = replace(family, bodies=wrapper.bodies, heads=wrapper.heads, multimodal=True, tower=wrapper.tower)
         family = replace(family, more_bodies=wrapper.more_bodies, more_heads=wrapper.more_heads)
     if outer.given("is_causal") and not outer.flag("is_causal"):
         inner["is_causal"] = False

@@ -62,3 +62,5 @@ class Conventions:
     inert_tensors: Collection[str] = ()  # patterns of whole names
     left_out: Mapping[str, str] = field(default_factory=dict)  # patterns of names' starts, and what that part is
     gguf: Gguf | None = None
+    multimodal: bool = False  # the declared class is a Wrapper's whole one, with the towers
+    tower: str | None = None  # as in Wrapper

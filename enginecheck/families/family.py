@@ -30,11 +30,13 @@ class Family(Conventions):
     pretraining: Task | None = None  # of an encoder, what the first output of its class ForPreTraining is for
     # The keys that it reads, where they are not config.json's top level, and the prefix to name them with.
     section: Callable[[Mapping[str, Any]], tuple[Mapping[str, Any], str]] | None = None
+    # Further streams by name, such as an encoder. Each is traced by itself, from the same config and tensors.
+    parts: "Mapping[str, Family]" = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Wrapper:
-    """A multimodal `model_type`, of which the engine computes the text model under `text_config`.
+    """A multimodal `model_type`: a text model under `text_config`, whose account leaves its towers out.
 
     The names and `outer` keys are those of its whole class. If `architectures` names the text model's class, the text
     model's own apply.
@@ -52,6 +54,7 @@ class Wrapper:
     inert: Collection[str] = ()
     classes: Collection[str] = ()
     own: Family | None = None  # the text model, where it is no causal LM by itself and so has no file
+    tower: str | None = None  # the module in `towers/` that has its vision tower
     flat: bool = False  # with no `text_config`, the text model's keys are at the top level
     tied_inside: bool = False  # the inner `tie_word_embeddings` ties the head as well as the outer one
     auto_is_text: bool = False  # with no `architectures`, AutoModelForCausalLM builds the text model's class

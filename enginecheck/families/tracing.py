@@ -1,6 +1,6 @@
 """From a checkpoint to its program: choose the family, trace its forward pass, and check keys and tensors."""
 
-from collections.abc import Callable, Collection, Mapping, Sized
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,9 +9,11 @@ from enginecheck.families.accounts import keys, tensors
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.family import Family
+from enginecheck.families.parts import Part, StoredTower, keys_read, stored_towers, trace_parts
 from enginecheck.families.registry import ARCHITECTURES, ENCODERS, FAMILIES, VISION, text_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.program import Graph, ShapeError
+from enginecheck.program.shapes import Dims
 from enginecheck.program.task import ENCODING, GENERATE, Task
 from enginecheck.refusals import Findings, MissingTensor, Program, Refusal, UnreadTensor
 
@@ -34,6 +36,14 @@ class Traced:
     limit: int | None = None  # the model's own context
     tied_copy: tuple[str, str] | None = None  # a stored head, and the embedding that the config ties it to
     inert: Collection[str] = ()  # stored tensors that are in no part of the model, such as buffers
+    parts: Sequence[Part] = ()  # the streams beside `graph` without which the model does not run, such as an encoder
+    towers: Sequence[StoredTower] = ()
+
+    @property
+    def weights(self) -> dict[str, Dims]:
+        """The shape of each tensor that `graph` or one of the `parts` reads."""
+        graphs = filter(None, (*(part.graph for part in self.parts), self.graph))
+        return {name: shape for graph in graphs for name, shape in graph.weights.items()}
 
     @property
     def generates(self) -> bool:
@@ -98,7 +108,9 @@ def _trace(
             family = tasks.for_task(family, traced.family, config, checkpoint, traced.findings, embed)
             m = Builder(family, config, _loaded_tensors(checkpoint, family, config, traced.findings), context)
             m.pipeline = checkpoint.pipeline
+        traced.parts = trace_parts(family, m, context)
         traced.graph = graph = Graph(family.forward(m))
+        traced.towers = stored_towers(m, graph, checkpoint.config or {})
         if gguf:
             keys.gguf_keys(m, checkpoint.config or {})
         else:
@@ -111,7 +123,7 @@ def _trace(
             keys.unread_rope_keys(m)
             keys.unread_keys(m.config, m.family.inert, m.findings)
         if not config_only:
-            tensors.account(m, graph, waived, checkpoint)
+            tensors.account(m, graph, waived, checkpoint, [part.graph for part in traced.parts])
             traced.tied_copy = m.tied_copy
             traced.inert = {*m.inert, *m.buffers}
     except ConfigError as error:
@@ -125,9 +137,7 @@ def _trace(
         traced.findings.extend(m.findings)
         traced.task, traced.tensors, traced.layers, traced.limit = m.task, m.tensors, m.depth, m.limit
         traced.vocabulary = m.vocabulary or None
-        read = [(config.prefix + key, key in config.values) for config in (m.config, *m.blocks) for key in config.read]
-        traced.given = [path for path, given in read if given]
-        traced.keys = traced.given + [path for path, given in read if not given]
+        traced.keys, traced.given = keys_read(m.config, *m.blocks)
     if traced.findings.refusals:
         _fold_names(checkpoint, traced.findings, waived)
     return traced

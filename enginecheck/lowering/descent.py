@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from enginecheck.lowering.units.attention import Borrowed, LatentAttention, SelfAttention
-from enginecheck.lowering.units.base import Mismatch, operands, peel, peel_attr
+from enginecheck.lowering.units.base import Mismatch, TowerUnit, operands, peel, peel_attr
 from enginecheck.lowering.units.encoder import Dense, NeighbourConv, UnitLength, match_encoder_unit
 from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
 from enginecheck.lowering.units.parts import NORMS, Normalization
@@ -34,6 +34,7 @@ from enginecheck.refusals.features import in_layer
 
 EncoderUnit = Dense | UnitLength | NeighbourConv
 StreamUnit = Embedding | Block | StreamNorm | StreamScale | Head | PatchEmbedding | ViTBlock | Pool | EncoderUnit
+AnyUnit = StreamUnit | TowerUnit
 _Match = Callable[[Node], tuple[Core, Node]]
 
 # A block's main op decides its unit, and the code of a mismatch inside it. The first op that a block holds wins.
@@ -55,7 +56,7 @@ class Step:
     """A unit on the stream, and the nodes that it takes and gives. `layer` is None before and after the layers."""
 
     layer: int | None
-    unit: StreamUnit
+    unit: AnyUnit
     input: Node
     output: Node
     whole: bool = False  # the engine is given the whole input at once, so that a token may see later ones

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from enginecheck.program.attributes import Buckets, Mask, Rope, Routing, Temperature
 from enginecheck.program.images import offsets, patches, pool
+from enginecheck.program.patches import PATCH_OPS
 from enginecheck.program.positional import bucket_of, frequencies, rotations, temperatures
 
 Array = NDArray[Any]
@@ -254,4 +255,5 @@ OPS: dict[str, Callable[..., Any]] = {
     "scan": _scan,
     "route": _route,
     "experts": _experts,
+    **PATCH_OPS,
 }

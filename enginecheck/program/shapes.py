@@ -208,6 +208,24 @@ def _pool(x: Dims, parts: tuple[str, ...]) -> Dims:
 def _neighbours(x: Dims, count: int) -> Dims:
     _require(len(x) == 2 and count > 0 and count % 2, "it is not [tokens, size], or the count is not odd")
     return (x[0], _number(x[1]) * count)
+def _patchify(pixels: Dims, size: int, **_: Any) -> Dims:
+    _require(len(pixels) == 3, "it is not [channels, height, width]")
+    return ("patches", _number(pixels[0]) * size * size)
+
+
+def _axial_rope(x: Dims, grid: Dims, **_: Any) -> Dims:
+    _require(_number(_by_head(x)[-1]) % 4 == 0, f"a head of {x[-1]} values has no equal pairs for rows and columns")
+    return x
+
+
+def _merge_patches(x: Dims, grid: Dims, size: int, how: str, first: int) -> Dims:
+    _require(x[:-1] == grid[:-1], "there is not one row for each patch")
+    return ("tokens", _number(x[-1]) * (1 if how == "mean" else size * size))
+
+
+def _concat(a: Dims, b: Dims) -> Dims:
+    _require(len(a) == 2 and a[:-1] == b[:-1], "the rows differ")
+    return (a[0], _number(a[1]) + _number(b[1]))
 
 
 RULES: dict[str, Callable[..., Dims]] = {
@@ -235,4 +253,12 @@ RULES: dict[str, Callable[..., Dims]] = {
     "scan": _scan,
     "route": _route,
     "experts": _experts,
+    "patchify": _patchify,
+    "patch_grid": lambda pixels, **_: ("patches", 2),
+    "patch_positions": lambda grid, table, embedding, **_: (grid[0], table[-1]),
+    "axial_rope": _axial_rope,
+    "patch_attend": lambda q, k, v, grid, **_: _attend(q, k, v, None, mask=Mask(causal=False), slopes=()),
+    "merge_patches": _merge_patches,
+    "concat": _concat,
+    "clip": lambda x, low, high: _broadcast(_broadcast(x, low), high),
 }

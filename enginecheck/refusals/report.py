@@ -130,6 +130,7 @@ class Report:
     memory: Memory | None = None
     error_code: str | None = None  # of the CheckpointError, if `error` is its message
     evidence: Evidence | None = None  # of a probe
+    unchecked_parts: tuple[str, ...] = ()  # such as "vision tower": the verdict is on the rest of the model
     adapter_base: str | None = None  # what the source was checked against, if it is a LoRA adapter
 
     def __post_init__(self) -> None:
@@ -163,6 +164,7 @@ class Report:
             "model": asdict(self.model) if self.model else None,
             "memory": {**asdict(self.memory), "total": self.memory.total} if self.memory else None,
             "unchecked": list(self.unchecked),
+            **({"unchecked_parts": list(self.unchecked_parts)} if self.unchecked_parts else {}),
             "waived": [waiver.to_dict() for waiver in self.waived],
             **({"evidence": self.evidence._asdict()} if self.evidence else {}),
             **({"adapter_base": self.adapter_base} if self.adapter_base else {}),

@@ -1,6 +1,7 @@
 """Text to token ids and back, for one checkpoint."""
 
 import codecs
+import copy
 import operator
 from collections.abc import Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any
@@ -78,28 +79,43 @@ class Codec:
         """A conversation as the chat template writes it."""
         return self._render(normalised(messages), add_generation_prompt)
 
+    def with_template(self, template: str) -> "Codec":
+        """The same tokenizer with another chat template."""
+        if template == self.chat_template:
+            return self
+        other = copy.copy(self)
+        other.chat_template, other._compiled = template, None
+        return other
+
     def prompt_ids(
-        self, prompt_or_messages: str | Messages, *, chat: bool | None = None, room: int | None = None
+        self,
+        prompt_or_messages: str | Messages,
+        *,
+        chat: bool | None = None,
+        room: int | None = None,
+        rewrite: Callable[[str], str] = str,
     ) -> list[int]:
         """The ids to generate from, with BOS once if the tokenizer or the template adds it.
 
         Messages go through the chat template. So does a str, as one user message, if `chat` is true, or is None and
-        the checkpoint has a template. `room` is as in `encode`.
+        the checkpoint has a template. `room` is as in `encode`. The text goes through `rewrite` before it is tokenised.
         """
         prompt, lexicon = prompt_or_messages, self.lexicon
         if chat is None:
             chat = not isinstance(prompt, str) or bool(lexicon.template or lexicon.template_fault)
         if chat:
-            ids = self._chat_ids([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt, room)
+            ids = self._chat_ids(
+                [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt, room, rewrite
+            )
         elif isinstance(prompt, str):
-            ids = self.encode(prompt, add_special=False, room=room)
+            ids = self.encode(rewrite(prompt), add_special=False, room=room)
         else:
             raise TextError("with chat=False the prompt must be a str")
         if ids[: len(lexicon.prefix)] != lexicon.prefix:
             ids = lexicon.prefix + ids
         return ids if chat else ids + lexicon.suffix
 
-    def _chat_ids(self, given: Messages, room: int | None) -> list[int]:
+    def _chat_ids(self, given: Messages, room: int | None, rewrite: Callable[[str], str]) -> list[int]:
         if room is not None and isinstance(given, Sized) and len(given) > max(room, _PIECE):
             raise _too_long(f"{len(given):,} messages", room)
         messages = normalised(given)
@@ -107,8 +123,10 @@ class Codec:
         asked = (each.get("content") for each in messages if each["role"] == "user")
         self._require_room(sum(len(text) for text in asked if isinstance(text, str)), room)
         if sanitiser := self._chat()[1]:
-            return self._encode(sanitiser.encode, self._render(normalised(given, sanitiser.escape), True), room)
-        return self._encode(self.lexicon.encode, self._render(messages, True), room)
+            return self._encode(
+                sanitiser.encode, rewrite(self._render(normalised(given, sanitiser.escape), True)), room
+            )
+        return self._encode(self.lexicon.encode, rewrite(self._render(messages, True)), room)
 
     def _render(self, messages: list[dict[str, Any]], add_generation_prompt: bool) -> str:
         template, _ = self._chat()

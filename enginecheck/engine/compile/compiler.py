@@ -1,7 +1,7 @@
 """Plan -> Routine. A plan's graph is what its units expand into, so that compiling the ops compiles the units."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +11,14 @@ from enginecheck.engine.calls import Buffer, Routine
 from enginecheck.engine.compile.allocation import allocate
 from enginecheck.engine.compile.emitter import Emitter, Positional
 from enginecheck.engine.compile.recipes import RECIPES, activate, width
+from enginecheck.engine.compile.splicing import SpliceBuffers, splice_buffers, splice_into
 from enginecheck.engine.compile.views import Views
 from enginecheck.lowering import Plan
 from enginecheck.lowering.units.stream import Block, Embedding
 from enginecheck.program import ACTIVATIONS
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.reference import OPS
+from enginecheck.program.towers import Splice
 
 
 class Compiled(NamedTuple):
@@ -26,23 +28,31 @@ class Compiled(NamedTuple):
     ids: Buffer
     positional: tuple[Positional, ...]
     outputs: list[Buffer]  # the logits, then any taps
+    spliced: SpliceBuffers | None = None
 
 
-def compile_plan(plan: Plan, views: Views, tokens: int, tapped: bool = False) -> Compiled:
+def compile_plan(plan: Plan, views: Views, tokens: int, tapped: bool = False, splice: Splice | None = None) -> Compiled:
     """One step of a language model over at most `tokens` tokens. If `tapped`, it keeps the stream after each unit."""
     e = Emitter(views)
     ids = e.values[plan.steps[0].input] = e.buffer(1, integer=True)
     # What follows the last block works on each token alone, and so only on those whose logits are wanted.
     last = [step.output for step in plan.steps if isinstance(step.unit, Block | Embedding)][-1]
+    spliced = splice_into(e, plan, splice) if splice else []
     emit(e, plan.graph.nodes, last)
     outputs = [e.values[step.output] for step in (plan.steps[-1], *(plan.steps[:-1] if tapped else ()))]
     tables = [each.buffer for each in e.positional.values()]
-    routine, (ids, *ends) = finish(e, [ids, *tables, *outputs], tokens)
+    routine, (ids, *ends) = finish(e, [ids, *spliced, *tables, *outputs], tokens)
+    spliced, ends = ends[: len(spliced)], ends[len(spliced) :]
     positional = tuple(map(Positional, ends, (each.fill for each in e.positional.values())))
-    return Compiled(routine, ids, positional, ends[len(tables) :])
+    return Compiled(routine, ids, positional, ends[len(tables) :], splice and splice_buffers(spliced, splice))
 
 
-def emit(e: Emitter, nodes: Sequence[Node], last: Node | None = None) -> None:
+def emit(
+    e: Emitter,
+    nodes: Sequence[Node],
+    last: Node | None = None,
+    recipes: Mapping[str, Callable[[Emitter, Node], Buffer]] = RECIPES,
+) -> None:
     """The calls for those of the nodes that have no value yet. After `last`, only the wanted rows go on."""
     users: dict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
@@ -58,7 +68,9 @@ def emit(e: Emitter, nodes: Sequence[Node], last: Node | None = None) -> None:
             other = node.inputs[node.inputs[0] is gate]
             e.values[node] = activate(e, e.values[gate.inputs[0]], gate.op, e.values[other])
         else:
-            e.values[node] = RECIPES[node.op](e, node)
+            e.values[node] = recipes[node.op](e, node)
+        if node in e.hooks:
+            e.values[node] = e.hooks[node](e.values[node])
         if node is last:
             e.values[node] = e.call(calls.KeepRows, width(node), e.values[node])
 

@@ -36,6 +36,8 @@ class Emitter:
         self.positional: dict[object, Positional] = {}
         self.caches: dict[object, Cache] = {}
         self.states: list[State] = []
+        self.hooks: dict[Node, Callable[[Buffer], Buffer]] = {}  # further calls, whose result stands for a node's
+        self.spans: dict[Node, Buffer] = {}  # for the attention ops that take one
         self._buffers = 0
 
     def buffer(self, width: int, integer: bool = False) -> Buffer:

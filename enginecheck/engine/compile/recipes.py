@@ -100,6 +100,7 @@ def _attend(e: Emitter, node: Node) -> Buffer:
     fresh = (e.values[k], e.values[v]) if new else (None, None)
     attrs = node.attrs
     options: dict[str, Any] = {**_mask_options(attrs["mask"]), "softcap": attrs["softcap"] or 0.0}
+    options |= {"span": e.spans.get(node)}
     options |= {"sinks": e.views.optional(sinks), "slopes": row(attrs["slopes"] or None, q.size(-2))}
     if "buckets" in attrs:
         options |= relative_options(e, node)

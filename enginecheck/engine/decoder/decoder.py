@@ -1,8 +1,8 @@
 """A language model on its backend: it cuts token ids into steps, and runs them over the sessions' caches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,8 @@ from enginecheck.engine.backends import choice
 from enginecheck.engine.backends.base import Backend, Keep, Segment
 from enginecheck.engine.compile.compiler import compile_plan
 from enginecheck.engine.compile.views import Views
-from enginecheck.engine.decoder.session import Batch, Chunk, Ids, Logits, Session, require_room
+from enginecheck.engine.decoder.pictures import Pictures, fill_rows, lay_out
+from enginecheck.engine.decoder.session import Batch, Chunk, Feed, Ids, Logits, Session, require_room
 from enginecheck.engine.executor import Executor
 from enginecheck.examine.footprint import native_step_tokens, step_tokens
 from enginecheck.loader.weights import Weights
@@ -19,11 +20,15 @@ from enginecheck.lowering import Plan
 from enginecheck.program.task import GENERATE
 
 if TYPE_CHECKING:
+    from enginecheck.engine.vision.vision import Tile, Vision
     from enginecheck.text.codec import Codec
 
 
 class Decoder(Executor):
-    """If it is `tapped`, a step also keeps the residual stream after each unit."""
+    """If it is `tapped`, a step also keeps the residual stream after each unit.
+
+    `vision` is its tower, or the reason why it takes no picture.
+    """
 
     def __init__(
         self,
@@ -33,15 +38,20 @@ class Decoder(Executor):
         backend: str,
         threads: int | None,
         tapped: bool,
+        vision: "Vision | str" = "it has no vision tower",
     ) -> None:
-        compiled = compile_plan(plan, Views(weights), step_tokens(plan.context or 0), tapped)
+        context, splice = plan.context or 0, None if isinstance(vision, str) else vision.splice
+        most = max(step_tokens(context), min(splice.longest, context) if splice else 0)
+        compiled = compile_plan(plan, Views(weights), most, tapped, splice)
         super().__init__(GENERATE, plan.context or 0, choice.create(backend, compiled.routine, threads))
         self.vocabulary, self.refill = plan.graph.output.size(), plan.refill
         self._ids, self._positional, self._results = compiled.ids, compiled.positional, compiled.outputs
-        self._step_tokens = compiled.routine.tokens
+        self._step_tokens = step_tokens(context)
         if self.backend.name == "native":
             self._step_tokens = min(self._step_tokens, native_step_tokens(plan.graph))
         self._codec = codec
+        self._vision, self._spliced, self._axes = vision, compiled.spliced, splice.axes if splice else ()
+        self.tower = None if isinstance(vision, str) else vision.runner(self.backend.name, threads, tapped)
         self._tokenizer: Codec | None = None
 
     @property
@@ -56,23 +66,60 @@ class Decoder(Executor):
     def tokenizer(self, codec: "Codec") -> None:
         self._tokenizer = codec
 
-    def outputs(self, ids: Ids) -> list[Logits]:
+    @property
+    def vision(self) -> "Vision":
+        """Raises ValueError if the model takes no picture."""
+        if isinstance(self._vision, str):
+            raise ValueError(f"the model cannot take a picture: {self._vision}")
+        return self._vision
+
+    def _release(self, backend: Backend | None) -> None:
+        super()._release(backend)
+        if tower := getattr(self, "tower", None):
+            tower.close()
+
+    def prepared(self, ids: Ids, inputs: Mapping[str, Any], length: int) -> Feed:
+        """One sequence's ids, with the pictures in the other arrays of transformers' processor."""
+        return self.with_tiles(ids, self.vision.tiles(inputs), length)
+
+    def with_tiles(
+        self, ids: Ids, tiles: "Sequence[Tile]", length: int = 0, unmasked: NDArray[np.bool_] | None = None
+    ) -> Feed:
+        """Check the ids, and run the tower on each tile. `unmasked` is as in `lay_out`."""
+        if not tiles or not (tower := self.tower):
+            return Feed(self._checked(ids, length))
+        splice, given = self.vision.splice, np.array(ids)
+        # The image token may lie beyond the vocabulary.
+        tokens = self._checked(np.where(given == splice.token, splice.stand_in, given), length)
+        layout = lay_out(splice, given, tiles, unmasked)
+        rows = [self.locked(partial(lambda tile, _: tower(tile.pixels())[0], tile)) for tile in tiles]
+        return Feed(tokens, Pictures(*layout, np.concatenate(rows)))
+
+    def outputs(self, ids: Ids | Feed) -> list[Logits]:
         """The logits at each position of a new sequence, then any taps."""
-        memory, tokens = self.backend.memory(), self._checked(ids, 0)
+        tokens, pictures = ids if isinstance(ids, Feed) else Feed(self._checked(ids, 0))
+        shift = int(pictures.positions.max()) + 1 - len(tokens) if pictures else 0
+        rest = Chunk(self.backend.memory(), 0, tokens, len(tokens), shift, pictures)
         outs = [np.empty((len(tokens), buffer.width), np.float32) for buffer in self._results]
-        for start in range(0, len(tokens), self._step_tokens):
-            rows = slice(start, start + self._step_tokens)
-            chunk = Chunk(memory, start, tokens[rows], len(tokens))
-            self.locked(partial(self._step, chunks=[chunk], keep="all", outs=[out[rows] for out in outs]))
+        while len(rest.ids):
+            count = rest.pictures.step(self._step_tokens) if rest.pictures else self._step_tokens
+            kept = [out[rest.start : rest.start + count] for out in outs]
+            self.locked(partial(self._step, chunks=[rest.cut(slice(count))], keep="all", outs=kept))
+            rest = rest.cut(slice(count, None))
         return outs
 
-    def feed_many(self, feeds: Sequence[tuple[Session, Ids]]) -> Logits:
+    def feed_many(self, feeds: Sequence[tuple[Session, Ids | Feed]]) -> Logits:
         """Append ids to each session, and give the logits for the last of each."""
         if len({session for session, _ in feeds}) < len(feeds):
             raise ValueError("a session can be fed only once in one call")
         if any(session._decoder is not self for session, _ in feeds):
             raise ValueError("the session belongs to another engine")
-        batch = Batch([(session, self._checked(ids, session.length)) for session, ids in feeds])
+        batch = Batch(
+            [
+                (session, ids if isinstance(ids, Feed) else Feed(self._checked(ids, session.length)))
+                for session, ids in feeds
+            ]
+        )
         out = np.empty((len(feeds), self.vocabulary), np.float32)
 
         def step(backend: Backend) -> None:
@@ -100,12 +147,17 @@ class Decoder(Executor):
     def _step(self, backend: Backend, chunks: Sequence[Chunk], keep: Keep, outs: Sequence[Logits]) -> None:
         """One step, with the kept rows in `outs`."""
         row = 0
-        for _, start, ids, total in chunks:
+        for _, start, ids, total, shift, pictures in chunks:
             rows = slice(row, row := row + len(ids))
             backend.array(self._ids)[rows, 0] = ids
             positions = np.arange(start, start + len(ids))
             for buffer, fill in self._positional:
-                backend.array(buffer)[rows] = fill(positions, total)
+                if pictures and self._axes:
+                    backend.array(buffer)[rows] = pictures.rotations(fill, self._axes, total + shift)
+                else:
+                    backend.array(buffer)[rows] = fill(positions + shift, total + shift)
+            if self._spliced:
+                fill_rows(backend, self._spliced, rows, positions, pictures)
         backend.step([Segment(chunk.memory, chunk.start, len(chunk.ids)) for chunk in chunks], keep)
         for out, buffer in zip(outs, self._results, strict=False):
             out[:] = backend.array(buffer)[: len(out)]

@@ -49,7 +49,7 @@ class Preprocessing:
     round_crop: bool = False  # timm rounds the crop's corner, and transformers floors it
 
     def __call__(self, picture: Picture, channels: int) -> NDArray[np.float32]:
-        image = _opened(picture).convert("L" if channels == 1 else "RGB")
+        image = opened(picture).convert("L" if channels == 1 else "RGB")
         if self.size:
             width, height = image.size
             if isinstance(self.size, tuple):
@@ -67,7 +67,8 @@ class Preprocessing:
         return np.ascontiguousarray(values.transpose(2, 0, 1)[None], np.float32)
 
 
-def _opened(picture: Picture) -> Image.Image:
+def opened(picture: Picture) -> Image.Image:
+    """The picture, upright. Raises ValueError if it cannot be read."""
     try:
         if isinstance(picture, Image.Image):
             return picture

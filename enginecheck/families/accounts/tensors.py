@@ -34,11 +34,14 @@ def pattern(name: str) -> str:
     return _NUMBER.sub("N", name)
 
 
-def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool], checkpoint: Checkpoint) -> None:
-    """Record every difference between the tensors that `graph` reads and those that are stored."""
+def account(
+    m: Builder, graph: Graph, waived: Callable[[Refusal], bool], checkpoint: Checkpoint, parts: Iterable[Graph] = ()
+) -> None:
+    """Record every difference between the tensors that `graph` and other `parts` read and those that are stored."""
+    read = {name: shape for part in parts for name, shape in part.weights.items()} | graph.weights
     tensors, findings = m.tensors, m.findings
     missing, shapes = [], []
-    for name, shape in ({**m.inert, **graph.weights} if m.inert else graph.weights).items():
+    for name, shape in ({**m.inert, **read} if m.inert else read).items():
         info = tensors.get(name)
         if info is None:
             missing.append(MissingTensor(name))
@@ -48,7 +51,7 @@ def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool], checkpo
     for name in m.inert:  # the reference loads these, so they must hold weights
         if (info := tensors.get(name)) and info.format not in DECODABLE and not info.format.startswith(REFUSED):
             findings.refuse(Format(name, info.format))
-    rest = tensors.keys() - graph.weights.keys() - m.inert.keys()
+    rest = tensors.keys() - read.keys() - m.inert.keys()
     names = _needed(m, graph, [name for name in tensors if name in rest]) if rest else []
     unread = [UnreadTensor(name) for name in _without_zero_biases(m, names, checkpoint)]
 
@@ -61,7 +64,7 @@ def account(m: Builder, graph: Graph, waived: Callable[[Refusal], bool], checkpo
         why = "the weights were not gathered: they are flat or empty, as FSDP and ZeRO-3 leave them"
         findings.refuse(Program(why, code="program.not-gathered", key=(flat or unread)[0].tensor))
         return
-    if len(unread) > FOLD and len(missing) >= 0.9 * len(graph.weights):
+    if len(unread) > FOLD and len(missing) >= 0.9 * len(read):
         detail = (
             f"so are {len(missing) - 1:,} more: the stored names follow another scheme, as in {unread[0].tensor[:80]}"
         )

@@ -1,6 +1,7 @@
 """Dense feed-forward blocks, and the activations by transformers' names."""
 
 from enginecheck.families.builder import Builder, Projection
+from enginecheck.families.config import Config
 from enginecheck.program import TracedTensor
 
 _ACTIVATIONS = {
@@ -11,9 +12,9 @@ _ACTIVATIONS = {
 }
 
 
-def activation(m: Builder, key: str = "hidden_act") -> str:
-    """The op for the activation that a key names."""
-    name = m.config.text(key)
+def activation(m: Builder, key: str = "hidden_act", config: Config | None = None) -> str:
+    """The op for the activation that a key names, by default in the builder's own config."""
+    name = (config or m.config).text(key)
     if name not in _ACTIVATIONS:
         m.refuse("ffn.unknown", f"the activation {name[:40]!r}", key)
     return _ACTIVATIONS.get(name, "silu")

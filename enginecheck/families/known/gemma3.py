@@ -11,4 +11,5 @@ FAMILY = Wrapper(
     outer={"tie_word_embeddings": True},
     fixed={"final_logit_softcapping": None},
     inert=("mm_tokens_per_image",),
+    tower="gemma3",
 )

@@ -13,4 +13,5 @@ FAMILY = Wrapper(
     },
     outer={"tie_word_embeddings": True},
     inert=("vision_soft_tokens_per_image",),
+    tower="gemma4",
 )

@@ -15,5 +15,6 @@ FAMILY = Wrapper(
     left_out={r"(vision_model|multi_modal_projector)\.": "the vision tower"},
     outer={"quantization_config": None},
     inert=("tie_word_embeddings",),
+    tower="llama4",
     auto_is_text=True,
 )

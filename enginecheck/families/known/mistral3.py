@@ -10,4 +10,5 @@ FAMILY = replace(
     others=("ministral3", "ministral", "llama"),
     fixed={},
     inert=("projector_hidden_act", "vision_feature_layer", "multimodal_projector_bias", "spatial_merge_size"),
+    tower="mistral3",
 )

@@ -4,4 +4,4 @@ from dataclasses import replace
 
 from enginecheck.families.known import qwen2_vl
 
-FAMILY = replace(qwen2_vl.FAMILY, text="qwen2_5_vl_text")
+FAMILY = replace(qwen2_vl.FAMILY, text="qwen2_5_vl_text", tower="qwen2_5_vl")

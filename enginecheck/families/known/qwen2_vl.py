@@ -40,6 +40,7 @@ FAMILY = Wrapper(
     heads=("lm_head",),
     left_out={r"(model\.)?visual\.": "the vision tower"},
     outer={"tie_word_embeddings": False},
+    tower="qwen2_vl",
     flat=True,
     tied_inside=True,
 )

@@ -14,6 +14,7 @@ FAMILY = Wrapper(
     heads=("lm_head",),
     left_out={**qwen3_5_text.FAMILY.left_out, r"visual\.": "the vision tower"},
     outer={"tie_word_embeddings": False},
+    tower="qwen3_5",
     auto_is_text=True,
     finds_text_config=True,
 )

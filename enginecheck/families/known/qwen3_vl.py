@@ -32,4 +32,5 @@ FAMILY = Wrapper(
     heads=("lm_head",),
     left_out={r"(model\.)?visual\.": "the vision tower"},
     outer={"tie_word_embeddings": False},
+    tower="qwen3_vl",
 )

@@ -57,6 +57,17 @@ class Unit:
         return found
 
 
+class TowerUnit(Unit):
+    """A unit in `tower.py`. What is inside it needs nothing of its own: a target's other units are the text's."""
+
+    def parts(self) -> list[Unit]:
+        return [self]
+
+    def expand(self, x: Node) -> Node:
+        """The nodes that it stands for."""
+        raise NotImplementedError
+
+
 def peel(node: Node, *ops: str) -> tuple[Node, Node | None]:
     """The node's first input and the node, if it is one of these ops; otherwise the node and None."""
     return (node.inputs[0], node) if node.op in ops else (node, None)

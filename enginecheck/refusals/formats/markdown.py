@@ -44,7 +44,7 @@ def _matrix(outcome: Outcome) -> Iterator[str]:
 
 def _section(outcome: Outcome, report: Report, said: set[str]) -> Iterator[str]:
     yield f"### {wording.status(outcome, report)}: {code_span(report.source)} on {code_span(report.target)}"
-    yield code_span(report.error or " · ".join(wording.facts(report.model)))
+    yield code_span(report.error or " · ".join([*wording.facts(report.model), *wording.unchecked_parts(report)]))
     if wording.cannot_judge(report):
         yield wording.CANNOT_JUDGE
     if groups := wording.abridged(wording.grouped(report, outcome)):

@@ -112,6 +112,7 @@ def _report(page: Page, outcome: Outcome, report: Report, title: str, said: set[
     page.blank()
     verdict = status(outcome, report)
     about = [title] if report.error is not None else [title, *wording.facts(report.model), f"target {report.target}"]
+    about += wording.unchecked_parts(report)
     page.row([verdict, phrases(about)], [widest([verdict]) + 1])
     page.blank()
     if report.error is not None:

@@ -146,6 +146,11 @@ def facts(model: Model | None) -> list[str]:
     return [fact for fact in (model.family, model.parameters and parameters(model.parameters), "+".join(main)) if fact]
 
 
+def unchecked_parts(report: Report) -> list[str]:
+    """For a headline, such as "vision tower not checked"."""
+    return [f"{name} not checked" for name in report.unchecked_parts]
+
+
 def memory_in_words(report: Report) -> str:
     """What the model takes, or nothing if that is not known."""
     memory = report.memory
