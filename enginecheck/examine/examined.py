@@ -129,7 +129,8 @@ def examine_checkpoint(checkpoint: Checkpoint, options: Options, source: str = "
         part_plan, more = find_units(part.graph, min(options.context or part.limit, part.limit), whole=True)
         parts.append((part, part_plan))
         unlowered += more
-    towers = [Tower(each, checkpoint, options, options.context or traced.limit or 1) for each in traced.towers]
+    context = options.context or traced.limit or 1
+    towers = [Tower(each, checkpoint, options, context, traced.findings.refusals) for each in traced.towers]
     findings = Findings()
     findings.extend(checkpoint.findings)
     findings.extend(traced.findings)

@@ -1,5 +1,6 @@
 """A language model's towers. A target that lists `vision-tower` judges one; on any other it is named as not checked."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from enginecheck.program.towers import Splice
 
 LISTED = "vision-tower.unit"
+# Faults of the whole checkpoint, which the tower's account would only repeat.
+_OF_EVERY_TENSOR = ("program.adapter", "program.not-gathered", "program.mlx-export", "program.wrapper-prefix")
 _USUAL_PATCHES = 64 * 64  # in a picture, for a tower that takes any size and has no processor to limit it
 
 
@@ -42,9 +45,10 @@ class ExaminedTower:
 class Tower:
     """It is traced when `examined` is first asked for, since most targets never ask."""
 
-    def __init__(self, stored: StoredTower, checkpoint: Checkpoint, options: Options, context: int) -> None:
+    def __init__(self, stored: StoredTower, checkpoint: Checkpoint, options: Options, context: int, refusals: Iterable[Refusal] = ()) -> None:
         self.name, self.members = stored.name, stored.members
         self._stored, self._checkpoint, self._options, self._context = stored, checkpoint, options, context
+        self._misread = any(each.code in _OF_EVERY_TENSOR for each in refusals)
         self._examined: ExaminedTower | None = None
 
     def on(self, target: Target) -> ExaminedTower:
@@ -63,6 +67,8 @@ class Tower:
         stored, found = self._stored, ExaminedTower()
         if self._options.text_only:
             found.unchecked = "--text-only"
+        elif self._misread:
+            found.unchecked = "its tensors cannot be read as they are"
         elif stored.declared and not stored.members and not self._options.config_only:
             found.unchecked = "it is not stored"
             found.findings.warn("tower.absent", f"the config declares a {self.name}, and none of its tensors is stored")
@@ -83,8 +89,10 @@ class Tower:
         findings, part, splice, kind, side = trace_tower(
             self._stored, self._checkpoint, options.config_only, options.waivers.covers
         )
-        if obstacle := _obstacle(findings.refusals):
-            return ExaminedTower(unchecked=obstacle)
+        faults = [each for each in findings.refusals if each.cause == "checkpoint"]
+        if obstacles := [each for each in findings.refusals if each not in faults]:
+            damaged = options.waivers.split(faults)[0]
+            return ExaminedTower(Findings(faults)) if damaged else _uncomputable(obstacles[0])
         if not part or not splice:
             return ExaminedTower(findings)
         geometry = Geometry.of(part.graph, side)
@@ -98,8 +106,8 @@ class Tower:
                 _USUAL_PATCHES if isinstance(processor, str) else processor.most_patches(geometry) or fitting, fitting
             )
         plan, unlowered = find_tower_units(part.graph, patches)
-        if obstacle := _obstacle(unlowered):
-            return ExaminedTower(unchecked=obstacle)
+        if unlowered:
+            return _uncomputable(unlowered[0])
         return ExaminedTower(findings, TowerProgram(part, plan, splice, geometry, kind, processor))
 
     def _processor(self, kind: str, geometry: "Geometry", findings: Findings) -> "Processor | str":
@@ -118,8 +126,5 @@ class Tower:
             return str(error)
 
 
-def _obstacle(refusals: list[Refusal]) -> str:
-    """Why enginecheck cannot compute a tower. The checkpoint's own faults are no such reason."""
-    return next(
-        (f"enginecheck cannot compute it: {each.message}" for each in refusals if each.cause != "checkpoint"), ""
-    )
+def _uncomputable(obstacle: Refusal) -> ExaminedTower:
+    return ExaminedTower(unchecked=f"it cannot be computed: {obstacle.message}")

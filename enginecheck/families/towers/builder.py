@@ -11,6 +11,7 @@ from enginecheck.loader import TensorInfo
 from enginecheck.program import Graph, TracedTensor, towers
 from enginecheck.program.task import EMBED_IMAGES, Task
 from enginecheck.program.towers import Splice
+from enginecheck.refusals import Program
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,6 +64,10 @@ class TowerBuilder(Builder):
             raise self.config.invalid("image_size", "at least one patch")
         self.limit = self.side**2 + extra
         return self.limit
+
+    def misfit(self, why: str, key: str) -> None:
+        """Record sizes with which transformers loads the tower and runs text, and fails on any picture."""
+        self.findings.refuse(Program(why, code="program.unlowered", key=key))
 
     def projector(self, module: str) -> str:
         """The role of a module beside the tower's body, under the prefix that it is stored with."""

@@ -14,7 +14,8 @@ def forward(m: TowerBuilder) -> TracedTensor:
     x = norm(m, siglip.siglip(m)[-1], "post_layernorm")
     size = m.side // isqrt(m.outer.size("mm_tokens_per_image"))
     if not size:
-        raise m.outer.invalid("mm_tokens_per_image", f"at most the {m.limit} patches of a picture")
+        m.misfit(f"mm_tokens_per_image is more than the {m.limit} patches of a picture", "mm_tokens_per_image")
+        size = 1
     marks = m.outer.count("boi_token_id"), m.outer.count("eoi_token_id")
     m.splice = m.splice._replace(marks=marks, unmasked=attending_layers(m), longest=(m.side // size) ** 2)
     gain = m.weight(m.projector("mm_soft_emb_norm.weight"), m.hidden) + 1

@@ -10,7 +10,7 @@ from enginecheck.program.towers import merge_patches
 def forward(m: TowerBuilder) -> TracedTensor:
     x, size = norm(m, siglip.siglip(m, "nearest")[-1], "post_layernorm"), m.outer.size("scale_factor")
     if m.side % size:
-        raise m.outer.invalid("scale_factor", f"a divisor of the {m.side} patches along a side")
+        m.misfit(f"scale_factor is {size}, and no divisor of the {m.side} patches along a side", "scale_factor")
     return m.linear(merge_patches(x, m.grid, size), m.projector("modality_projection.proj"), m.text.hidden)
 
 

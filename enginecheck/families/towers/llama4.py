@@ -3,12 +3,21 @@
 from functools import partial
 
 from enginecheck.families.blocks.stream import norm
-from enginecheck.families.config import ConfigError
 from enginecheck.families.family import Norms
 from enginecheck.families.towers.blocks import attention, layers, mlp, rope
 from enginecheck.families.towers.builder import Tower, TowerBuilder
 from enginecheck.program import TracedTensor
 from enginecheck.program.towers import merge_patches, patch_positions
+
+
+def projected(m: TowerBuilder, x: TracedTensor, role: str, inputs: str, outputs: int) -> TracedTensor:
+    """The key `inputs` states the width of `x` once more."""
+    projection, key = m.projection(role, outputs, m.config.size(inputs)), m.config.path(inputs)
+    if projection.weight.size() == x.size():
+        return projection(x)
+    m.misfit(f"{key} is {projection.weight.size()}, and the rows that it stands for have {x.size()} values", key)
+    m.inert[m.name(f"{role}.weight")] = outputs, projection.weight.size()
+    return x
 
 
 def forward(m: TowerBuilder) -> TracedTensor:
@@ -20,17 +29,12 @@ def forward(m: TowerBuilder) -> TracedTensor:
     )
     mixer = partial(attention, rotary=rope(m, "adjacent", kinds=("default",)))
     x = norm(m, layers(m, x, mixer, partial(mlp, function="gelu"))[-1], "layernorm_post")
-    size = round(1 / (ratio := c.positive("pixel_shuffle_ratio")))
+    size = max(round(1 / (ratio := c.positive("pixel_shuffle_ratio"))), 1)
     if size * ratio != 1 or m.side % size:
-        key = c.path("pixel_shuffle_ratio")
-        raise ConfigError(key, f"{key} is {ratio:g}, which joins no whole squares of patches", "program.unlowered")
-    x = merge_patches(x, m.grid, size, first=1)
-    for module, inputs, outputs in (
-        ("vision_adapter.mlp.fc1", "intermediate_size", "projector_input_dim"),
-        ("vision_adapter.mlp.fc2", "projector_output_dim", "projector_output_dim"),
-    ):
-        x = m.projection(module, c.size(outputs), c.size(inputs))(x).gelu()
-    return m.projection(m.projector("linear_1"), m.text.hidden, c.size("vision_output_dim"))(x)
+        m.misfit(f"a pixel_shuffle_ratio of {ratio:g} joins no whole squares of patches", c.path("pixel_shuffle_ratio"))
+    x = projected(m, merge_patches(x, m.grid, size, first=1), "vision_adapter.mlp.fc1", "intermediate_size", c.size("projector_input_dim"))
+    x = projected(m, x.gelu(), "vision_adapter.mlp.fc2", "projector_output_dim", c.size("projector_output_dim"))
+    return projected(m, x.gelu(), m.projector("linear_1"), "vision_output_dim", m.text.hidden)
 
 
 TOWER = Tower(

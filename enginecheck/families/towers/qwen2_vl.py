@@ -22,9 +22,10 @@ def merged(m: TowerBuilder, x: TracedTensor) -> TracedTensor:
 
 
 def projected(m: TowerBuilder, x: TracedTensor, first: str, second: str) -> TracedTensor:
-    if m.config.size("out_hidden_size") != m.text.hidden:
-        raise m.config.invalid("out_hidden_size", f"the language model's width of {m.text.hidden}")
-    return m.linear(m.linear(x, first, x.size(), bias=True).gelu(), second, m.text.hidden, bias=True)
+    width, key = m.config.size("out_hidden_size"), m.config.path("out_hidden_size")
+    if width != m.text.hidden:
+        m.misfit(f"{key} is {width}, and the language model's width {m.text.hidden}", key)
+    return m.linear(m.linear(x, first, x.size(), bias=True).gelu(), second, width, bias=True)
 
 
 def sections(m: TowerBuilder, default: tuple[int, ...]) -> tuple[Config, list[int], int]:
@@ -40,7 +41,7 @@ def sections(m: TowerBuilder, default: tuple[int, ...]) -> tuple[Config, list[in
 def merger(m: TowerBuilder, x: TracedTensor) -> TracedTensor:
     block, sizes, pairs = sections(m, (16, 24, 24))
     if sum(sizes) != pairs:
-        raise block.invalid("mrope_section", f"sizes that add up to a head's {pairs} pairs")
+        m.misfit(f"mrope_section adds up to {sum(sizes)}, and a head has {pairs} pairs", block.path("mrope_section"))
     m.splice = m.splice._replace(axes=tuple(axis % 3 for axis, size in enumerate(sizes) for _ in range(size)))
     return projected(m, merged(m, norm(m, x, "merger.ln_q")), "merger.mlp.0", "merger.mlp.2")
 

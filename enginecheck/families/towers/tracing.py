@@ -45,7 +45,7 @@ def trace_tower(
         findings.refuse(Program(str(error), code=error.code, key=error.key))
     except ShapeError as error:
         why = f"the sizes in vision_config do not fit together: {error}"
-        findings.refuse(Program(why, code="program.config", key="vision_config"))
+        findings.refuse(Program(why, code="program.unlowered", key="vision_config"))
     return TracedTower(findings)
 
 
