@@ -11,6 +11,7 @@ from enginecheck.examine.examined import Examined, examine_checkpoint
 from enginecheck.examine.options import ConfigLike, Options, Source
 from enginecheck.families.tasks import asks_to_embed
 from enginecheck.loader import Progress
+from enginecheck.loader.vocabulary import SideFiles
 from enginecheck.lowering import load_target
 from enginecheck.lowering.target import TargetLike
 from enginecheck.program.task import GENERATE
@@ -19,6 +20,7 @@ from enginecheck.refusals import Refused
 if TYPE_CHECKING:
     from enginecheck.engine.encoder.text import TextEncoder
     from enginecheck.engine.engine import Engine
+    from enginecheck.engine.vision.vision import Vision
     from enginecheck.loader.weights import Weights
 
 
@@ -42,7 +44,6 @@ def load(
     The model must pass `builtin` as well as `target`, since it is the builtin engine that runs it.
     """
     from enginecheck.engine.engine import Engine, with_embedder, wrap_encoder
-    from enginecheck.engine.vision.vision import vision_of
     from enginecheck.loader.weights import Weights
 
     backend = "auto" if backend is None else backend
@@ -82,6 +83,21 @@ def load(
         raise Refused(replace(report, refusals=refused.refusals)) from None
     finally:
         weights.close()
+
+
+def vision_of(examined: Examined) -> "Vision | str":
+    """An admitted model's tower, or why it takes no picture."""
+    tower = next((each for each in examined.towers if each.name == "vision tower"), None)
+    if not tower:
+        return "it has no vision tower"
+    if not (program := tower.examined().program):
+        return f"its vision tower was not loaded ({tower.examined().unchecked})"
+    from enginecheck.engine.vision.vision import Vision
+    from enginecheck.loader.weights import Weights
+
+    files = SideFiles(examined.checkpoint.folder)
+    template = None if files.text("chat_template.jinja") else files.table("chat_template.json").get("chat_template")
+    return Vision(program, Weights(examined.checkpoint), template if isinstance(template, str) else None)
 
 
 def _text_encoder(

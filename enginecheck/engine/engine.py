@@ -105,7 +105,9 @@ class Engine:
 
     def forward(self, **inputs: Any) -> Logits:
         """The first output of the model's class in transformers, for its processor's arrays. Padding gets zeros."""
-        return (self._embedder or self._model).forward(**inputs)
+        if isinstance(self._model, Decoder) and (not self._embedder or inputs.get("pixel_values") is not None):
+            return self._model.forward(inputs, hidden=bool(self._embedder))
+        return cast("Encoder | TextEncoder", self._embedder or self._model).forward(**inputs)
 
     def embed(self, texts: str | Iterable[str], *, prompt: str | None = None, prompt_name: str | None = None) -> Logits:
         """[len(texts), size], as sentence-transformers gives: after a prompt, and cut to the model's length limit."""
@@ -138,12 +140,6 @@ class Engine:
     def logits(self, ids: Ids) -> Logits:
         """[len(ids), vocabulary]: the logits at each position of a new sequence."""
         return self._decoder("logits").outputs(ids)[0]
-
-    def forward(self, **inputs: Any) -> Logits:
-        """A vision-language model's logits, for the arrays of transformers' processor. Padding gets zeros."""
-        from enginecheck.engine.decoder.prompts import forward_with_pictures
-
-        return forward_with_pictures(self._decoder("forward"), inputs)
 
     def outputs(self, ids: Ids) -> list[Logits]:
         """As `logits`, followed by the residual stream after each unit if the engine was made with `tapped`."""

@@ -48,7 +48,7 @@ class Examined:
     def other_parts(self, target: Target | None = None) -> "list[tuple[Part, Plan]]":
         """The streams beside the main one: `parts`, and the towers that are computed, on a target or on any."""
         towers = (tower.on(target) if target else tower.examined() for tower in self.towers)
-        return [*self.parts, *((each.program.part, each.program.plan) for each in towers if each.program)]
+        return [*self.parts, *((each.part, each.program.plan) for each in towers if each.part and each.program)]
 
     @property
     def waivers(self) -> Waivers:

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from enginecheck.examine.options import Options
 from enginecheck.families.config import ConfigError
 from enginecheck.families.parts import Part, StoredTower
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import SideFiles
-from enginecheck.lowering import Plan, Target
+from enginecheck.lowering import Target
 from enginecheck.refusals import Findings, Refusal
 
 if TYPE_CHECKING:
-    from enginecheck.examine.processor import Geometry, Processor
-    from enginecheck.program.towers import Splice
+    from enginecheck.lowering.towers import TowerProgram
+    from enginecheck.program.pictures import Geometry, Processor
 
 LISTED = "vision-tower.unit"
 # Faults of the whole checkpoint, which the tower's account would only repeat.
@@ -22,30 +22,27 @@ _OF_EVERY_TENSOR = ("program.adapter", "program.not-gathered", "program.mlx-expo
 _USUAL_PATCHES = 64 * 64  # in a picture, for a tower that takes any size and has no processor to limit it
 
 
-class TowerProgram(NamedTuple):
-    """A tower that can be computed. `processor` is the reason, if the checkpoint has no usable one."""
-
-    part: Part
-    plan: Plan  # its context is the patches of the largest picture
-    splice: "Splice"
-    geometry: "Geometry"
-    kind: str  # of its processor
-    processor: "Processor | str"
-
-
 @dataclass(eq=False)
 class ExaminedTower:
     """With neither a `program` nor a refusal, `unchecked` says why."""
 
     findings: Findings = field(default_factory=Findings)
-    program: TowerProgram | None = None
+    part: Part | None = None
+    program: "TowerProgram | None" = None
     unchecked: str = ""
 
 
 class Tower:
     """It is traced when `examined` is first asked for, since most targets never ask."""
 
-    def __init__(self, stored: StoredTower, checkpoint: Checkpoint, options: Options, context: int, refusals: Iterable[Refusal] = ()) -> None:
+    def __init__(
+        self,
+        stored: StoredTower,
+        checkpoint: Checkpoint,
+        options: Options,
+        context: int,
+        refusals: Iterable[Refusal] = (),
+    ) -> None:
         self.name, self.members = stored.name, stored.members
         self._stored, self._checkpoint, self._options, self._context = stored, checkpoint, options, context
         self._misread = any(each.code in _OF_EVERY_TENSOR for each in refusals)
@@ -81,9 +78,9 @@ class Tower:
         return found
 
     def _traced(self) -> ExaminedTower:
-        from enginecheck.examine.processor import Geometry
         from enginecheck.families.towers.tracing import trace_tower
-        from enginecheck.lowering.towers import find_tower_units
+        from enginecheck.lowering.towers import TowerProgram, find_tower_units
+        from enginecheck.program.pictures import Geometry
 
         options = self._options
         findings, part, splice, kind, side = trace_tower(
@@ -108,7 +105,7 @@ class Tower:
         plan, unlowered = find_tower_units(part.graph, patches)
         if unlowered:
             return _uncomputable(unlowered[0])
-        return ExaminedTower(findings, TowerProgram(part, plan, splice, geometry, kind, processor))
+        return ExaminedTower(findings, part, TowerProgram(plan, splice, geometry, kind, processor))
 
     def _processor(self, kind: str, geometry: "Geometry", findings: Findings) -> "Processor | str":
         from enginecheck.examine.processor import OWN_FILE, is_stated, read_processor

@@ -8,6 +8,7 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config
 from enginecheck.families.family import Family
 from enginecheck.program import Graph
+from enginecheck.program.task import GENERATE
 
 _TOWERS = {"the vision tower": "vision_config", "the audio tower": "audio_config"}
 
@@ -67,6 +68,8 @@ def stored_towers(m: Builder, graph: Graph, config: Mapping[str, Any]) -> list[S
             members = list(filter(re.compile("|".join(starts)).match, m.tensors))
             declared = m.family.multimodal and config.get(key) is not None
             if members or declared:
-                module = m.family.tower if m.family.multimodal and key == "vision_config" else None
+                module = (
+                    m.family.tower if m.family.multimodal and key == "vision_config" and m.task == GENERATE else None
+                )
                 found.append(StoredTower(what.removeprefix("the "), members, module, declared, m, graph))
     return found

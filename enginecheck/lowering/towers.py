@@ -1,5 +1,7 @@
 """Lowers a vision tower: an embedding, blocks and a projector. Each must expand to what was traced."""
 
+from typing import NamedTuple
+
 from enginecheck.lowering.descent import Step
 from enginecheck.lowering.plan import Plan
 from enginecheck.lowering.units.base import Mismatch, Unit
@@ -7,8 +9,20 @@ from enginecheck.lowering.units.tower import Merge, Projector, TowerBlock, Tower
 from enginecheck.program import Graph, ShapeError
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.canonical import canonical
+from enginecheck.program.pictures import Geometry, Processor
+from enginecheck.program.towers import Splice
 from enginecheck.refusals import Refusal
 from enginecheck.refusals.features import in_layer
+
+
+class TowerProgram(NamedTuple):
+    """A tower that can be computed. `processor` is the reason, if the checkpoint has no usable one."""
+
+    plan: Plan  # its context is the patches of the largest picture
+    splice: Splice
+    geometry: Geometry
+    kind: str  # of its processor
+    processor: Processor | str
 
 
 def find_tower_units(graph: Graph, patches: int) -> tuple[Plan, list[Refusal]]:

@@ -208,6 +208,8 @@ def _pool(x: Dims, parts: tuple[str, ...]) -> Dims:
 def _neighbours(x: Dims, count: int) -> Dims:
     _require(len(x) == 2 and count > 0 and count % 2, "it is not [tokens, size], or the count is not odd")
     return (x[0], _number(x[1]) * count)
+
+
 def _patchify(pixels: Dims, size: int, **_: Any) -> Dims:
     _require(len(pixels) == 3, "it is not [channels, height, width]")
     return ("patches", _number(pixels[0]) * size * size)

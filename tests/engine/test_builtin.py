@@ -107,5 +107,6 @@ def test_no_feature_of_builtin_goes_untried():
     files = [*support.FIXTURES.glob("models/*/model.*"), *support.FIXTURES.glob("vision/*/model.*")]
     # A context within the recorded ids keeps only the windows and thresholds that those ids cross.
     plans = [examine(path, Options(context=28)).plan for path in files] + [lower(graph) for graph in PROGRAMS.values()]
+    plans += [plan for path in support.FIXTURES.glob("towers/*/model.*") for _, plan in examine(path).other_parts()]
     tried = {need.code for plan in plans for step in plan.steps for need in needs(step.unit)}
     assert sorted(load_target("builtin").features - tried) == []

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from enginecheck.engine.backends import choice
 from enginecheck.engine.backends.base import Backend, Keep, Segment
+from enginecheck.engine.calls import Buffer
 from enginecheck.engine.compile.compiler import compile_plan
 from enginecheck.engine.compile.views import Views
-from enginecheck.engine.decoder.pictures import Pictures, fill_rows, lay_out
+from enginecheck.engine.decoder.pictures import Pictures, fill_rows, lay_out, share_out
 from enginecheck.engine.decoder.session import Batch, Chunk, Feed, Ids, Logits, Session, require_room
 from enginecheck.engine.executor import Executor
+from enginecheck.engine.inputs import padded, unpadded
 from enginecheck.examine.footprint import native_step_tokens, step_tokens
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
@@ -50,6 +52,7 @@ class Decoder(Executor):
         if self.backend.name == "native":
             self._step_tokens = min(self._step_tokens, native_step_tokens(plan.graph))
         self._codec = codec
+        self._skips_padding = getattr(plan.steps[0].unit, "skip_padding", False)
         self._vision, self._spliced, self._axes = vision, compiled.spliced, splice.axes if splice else ()
         self.tower = None if isinstance(vision, str) else vision.runner(self.backend.name, threads, tapped)
         self._tokenizer: Codec | None = None
@@ -95,16 +98,33 @@ class Decoder(Executor):
         rows = [self.locked(partial(lambda tile, _: tower(tile.pixels())[0], tile)) for tile in tiles]
         return Feed(tokens, Pictures(*layout, np.concatenate(rows)))
 
-    def outputs(self, ids: Ids | Feed) -> list[Logits]:
-        """The logits at each position of a new sequence, then any taps."""
+    def forward(self, inputs: Mapping[str, Any], hidden: bool = False) -> Logits:
+        """[batch, tokens, vocabulary], or the `hidden` states before the head. Pictures go to the rows in turn."""
+        given = {name: value for name, value in inputs.items() if value is not None}
+        if "mm_token_type_ids" in given:
+            given["token_type_ids"] = given.pop("mm_token_type_ids")
+        pictured = "pixel_values" in given
+        tiles = self.vision.tiles({name: given.pop(name, None) for name in self.vision.inputs}) if pictured else []
+        rows, length = unpadded(given)
+        shares = share_out(self.vision.splice, [row.ids for row in rows], tiles) if pictured else [[]] * len(rows)
+        results = []
+        for row, own in zip(rows, shares, strict=True):
+            feed = self.with_tiles(row.ids, own, unmasked=row.types == 1)
+            results.append(self.outputs(feed, 0 if pictured or self._skips_padding else row.start, hidden)[0])
+        return padded(rows, length, results)
+
+    def outputs(self, ids: Ids | Feed, first: int = 0, hidden: bool = False) -> list[Logits]:
+        """The logits at each position of a new sequence, then any taps. Its positions count from `first`."""
         tokens, pictures = ids if isinstance(ids, Feed) else Feed(self._checked(ids, 0))
-        shift = int(pictures.positions.max()) + 1 - len(tokens) if pictures else 0
+        shift = int(pictures.positions.max()) + 1 - len(tokens) if pictures else first
+        require_room(self.context, first, len(tokens))
+        results = [self._spliced.hidden] if hidden and self._spliced else self._results
         rest = Chunk(self.backend.memory(), 0, tokens, len(tokens), shift, pictures)
-        outs = [np.empty((len(tokens), buffer.width), np.float32) for buffer in self._results]
+        outs = [np.empty((len(tokens), buffer.width), np.float32) for buffer in results]
         while len(rest.ids):
             count = rest.pictures.step(self._step_tokens) if rest.pictures else self._step_tokens
             kept = [out[rest.start : rest.start + count] for out in outs]
-            self.locked(partial(self._step, chunks=[rest.cut(slice(count))], keep="all", outs=kept))
+            self.locked(partial(self._step, chunks=[rest.cut(slice(count))], keep="all", outs=kept, results=results))
             rest = rest.cut(slice(count, None))
         return outs
 
@@ -144,8 +164,15 @@ class Decoder(Executor):
         require_room(self.context, length, len(tokens))
         return tokens.astype(np.int32)
 
-    def _step(self, backend: Backend, chunks: Sequence[Chunk], keep: Keep, outs: Sequence[Logits]) -> None:
-        """One step, with the kept rows in `outs`."""
+    def _step(
+        self,
+        backend: Backend,
+        chunks: Sequence[Chunk],
+        keep: Keep,
+        outs: Sequence[Logits],
+        results: Sequence[Buffer] = (),
+    ) -> None:
+        """One step, with the kept rows of the logits and taps, or of other `results`, in `outs`."""
         row = 0
         for _, start, ids, total, shift, pictures in chunks:
             rows = slice(row, row := row + len(ids))
@@ -159,5 +186,5 @@ class Decoder(Executor):
             if self._spliced:
                 fill_rows(backend, self._spliced, rows, positions, pictures)
         backend.step([Segment(chunk.memory, chunk.start, len(chunk.ids)) for chunk in chunks], keep)
-        for out, buffer in zip(outs, self._results, strict=False):
+        for out, buffer in zip(outs, results or self._results, strict=False):
             out[:] = backend.array(buffer)[: len(out)]

@@ -1,6 +1,7 @@
 """Pictures among a decoder's token ids: the rows that replace their embeddings, their positions and their spans."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -56,16 +57,28 @@ def fill_rows(backend: Backend, buffers: SpliceBuffers, rows: slice, places: Who
         span[:, 0], span[:, 1] = 0, places + (pictures.ahead if pictures else 0)
 
 
+def share_out(
+    splice: "Splice", sequences: Sequence[NDArray[np.integer]], tiles: Sequence["Tile"]
+) -> "list[Sequence[Tile]]":
+    """The tiles of each sequence of a batch."""
+    ends = np.cumsum([0, *(tile.tokens for tile in tiles)])
+    counts = np.cumsum([0, *((ids == splice.token).sum() for ids in sequences)])
+    _require_tokens(splice, counts[-1], ends[-1])
+    return [tiles[first:end] for first, end in pairwise(np.searchsorted(ends, counts))]
+
+
+def _require_tokens(splice: "Splice", found: int, needed: int) -> None:
+    if found != needed:
+        raise ValueError(f"the ids hold {found:,} image tokens (id {splice.token}), and the pictures make {needed:,}")
+
+
 def lay_out(
     splice: "Splice", ids: Whole, tiles: Sequence["Tile"], unmasked: NDArray[np.bool_] | None = None
 ) -> tuple[Whole, Whole, Whole]:
     """The first three fields of Pictures. By default every picture's tokens are `unmasked`, if the model's can be."""
     pictured = ids == splice.token
-    places, needed = np.flatnonzero(pictured), sum(tile.tokens for tile in tiles)
-    if len(places) != needed:
-        raise ValueError(
-            f"the ids hold {len(places):,} image tokens ({splice.token}), and the pictures make {needed:,}"
-        )
+    places = np.flatnonzero(pictured)
+    _require_tokens(splice, len(places), sum(tile.tokens for tile in tiles))
     source, positions = np.where(pictured, pictured.cumsum() - 1, -1), np.arange(len(ids))[:, None].repeat(3, axis=1)
     done = 0
     for tile in tiles if splice.axes else ():

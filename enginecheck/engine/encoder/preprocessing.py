@@ -1,21 +1,19 @@
 """From an image file to pixels, as the checkpoint says: preprocessor_config.json, or timm's `pretrained_cfg`."""
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
+from enginecheck.engine.images import Picture as Picture
+from enginecheck.engine.images import opened
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import SideFiles
 
-Picture = str | os.PathLike[str] | IO[bytes] | Image.Image
-
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")  # none that Pillow hands to another program
 _MOST_PIXELS = 1 << 26
 _HALVES = {"image_mean": 0.5, "image_std": 0.5, "size": 224, "do_center_crop": False}
 _OPENAI = {
@@ -65,17 +63,6 @@ class Preprocessing:
             image = image.crop((left, top, left + self.crop[1], top + self.crop[0]))
         values = (np.atleast_3d(np.asarray(image, np.float32)) * self.rescale - self.mean) / self.std
         return np.ascontiguousarray(values.transpose(2, 0, 1)[None], np.float32)
-
-
-def opened(picture: Picture) -> Image.Image:
-    """The picture, upright. Raises ValueError if it cannot be read."""
-    try:
-        if isinstance(picture, Image.Image):
-            return picture
-        with Image.open(picture, formats=_FORMATS) as image:
-            return ImageOps.exif_transpose(image)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"the image cannot be read: {error}") from error
 
 
 def read_preprocessing(checkpoint: Checkpoint) -> Preprocessing:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine.calls import Floats
-from enginecheck.examine.processor import Geometry
+from enginecheck.program.pictures import Geometry
 
 # The array that says where each picture lies in `pixel_values`.
 LAYOUTS = {

@@ -47,7 +47,7 @@ def open_picture(picture: Any) -> "Image.Image":
     import numpy as np
     from PIL import Image
 
-    from enginecheck.engine.encoder.preprocessing import opened
+    from enginecheck.engine.images import opened
 
     if isinstance(picture, str) and picture.startswith("data:"):
         try:

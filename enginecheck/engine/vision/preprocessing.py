@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from enginecheck.engine.calls import Floats
-from enginecheck.examine.processor import Geometry, Processor
+from enginecheck.program.pictures import Geometry, Processor
 
 _MOST_PIXELS = 1 << 26
 _LONGEST_IDEFICS_EDGE = 4096

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from enginecheck.engine.calls import Floats
 from enginecheck.engine.vision.arrays import LAYOUTS, pictures_in
 from enginecheck.engine.vision.messages import open_picture
-from enginecheck.examine.examined import Examined
-from enginecheck.examine.towers import TowerProgram
-from enginecheck.loader.vocabulary import SideFiles
 from enginecheck.loader.weights import Weights
+from enginecheck.lowering.towers import TowerProgram
 from enginecheck.refusals.words import listed
 
 if TYPE_CHECKING:
@@ -94,18 +92,6 @@ class Vision:
 
         codec = codec.with_template(self._template) if self._template else codec
         return codec.prompt_ids(prompt, chat=chat, room=room, rewrite=expanded), tiles
-
-
-def vision_of(examined: Examined) -> Vision | str:
-    """An admitted model's tower, or why it takes no picture."""
-    tower = next((each for each in examined.towers if each.name == "vision tower"), None)
-    if not tower:
-        return "it has no vision tower"
-    if not (program := tower.examined().program):
-        return f"its vision tower was not loaded ({tower.examined().unchecked})"
-    files = SideFiles(examined.checkpoint.folder)
-    template = None if files.text("chat_template.jinja") else files.table("chat_template.json").get("chat_template")
-    return Vision(program, Weights(examined.checkpoint), template if isinstance(template, str) else None)
 
 
 def _text_of(codec: "Codec", token: int) -> str:

@@ -32,7 +32,13 @@ def forward(m: TowerBuilder) -> TracedTensor:
     size = max(round(1 / (ratio := c.positive("pixel_shuffle_ratio"))), 1)
     if size * ratio != 1 or m.side % size:
         m.misfit(f"a pixel_shuffle_ratio of {ratio:g} joins no whole squares of patches", c.path("pixel_shuffle_ratio"))
-    x = projected(m, merge_patches(x, m.grid, size, first=1), "vision_adapter.mlp.fc1", "intermediate_size", c.size("projector_input_dim"))
+    x = projected(
+        m,
+        merge_patches(x, m.grid, size, first=1),
+        "vision_adapter.mlp.fc1",
+        "intermediate_size",
+        c.size("projector_input_dim"),
+    )
     x = projected(m, x.gelu(), "vision_adapter.mlp.fc2", "projector_output_dim", c.size("projector_output_dim"))
     return projected(m, x.gelu(), m.projector("linear_1"), "vision_output_dim", m.text.hidden)
 
