@@ -52,7 +52,8 @@ class Decoder(Executor):
         if self.backend.name == "native":
             self._step_tokens = min(self._step_tokens, native_step_tokens(plan.graph))
         self._codec = codec
-        self._skips_padding = getattr(plan.steps[0].unit, "skip_padding", False)
+        # OPT and BioGPT, whose learned positions have an offset, number the tokens by the attention mask.
+        self._skips_padding = any(node.op == "positions" and node.attrs["offset"] for node in plan.graph)
         self._vision, self._spliced, self._axes = vision, compiled.spliced, splice.axes if splice else ()
         self.tower = None if isinstance(vision, str) else vision.runner(self.backend.name, threads, tapped)
         self._tokenizer: Codec | None = None

@@ -4,8 +4,8 @@ from enginecheck.families.blocks.encoder import class_logits, dense, embeddings,
 from enginecheck.families.blocks.ffn import activation
 from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family, Norms
 from enginecheck.families.encoders import bert
+from enginecheck.families.family import Family, Norms
 from enginecheck.program import TracedTensor
 from enginecheck.program.task import EMBED
 
