@@ -111,7 +111,7 @@ def check(
     if outcome is None:
         complain("none of these files belongs to a checkpoint, so nothing was checked", "note")
         return 0
-    reporting.deliver(outcome, chosen.format, files)
+    reporting.deliver(outcome, chosen.format, files, chosen.target)
     _hints(outcome, sources[0], chosen)
     return outcome.exit_code
 

@@ -14,7 +14,7 @@ from enginecheck.examine.headers import examine
 from enginecheck.examine.options import Options
 from enginecheck.lowering import load_target
 from enginecheck.refusals import CheckpointError, Model, Report
-from enginecheck.refusals.formats import Outcome, text, wording
+from enginecheck.refusals.formats import Outcome, matrix, text, wording
 from enginecheck.refusals.formats.json_report import dumps
 from enginecheck.refusals.formats.page import Page, Span, phrases, widest
 from enginecheck.refusals.sizes import in_bytes
@@ -88,7 +88,7 @@ def _page(report: Report, model: Model, found: Sequence[Stage]) -> Page:
             page.paragraph(unit.description, indent)
             page.paragraph(Span("; ".join(unit.variants), "cyan"), indent + 4)
     page.blank()
-    verdict = text.status(Outcome([report]), report)
+    verdict = matrix.status(Outcome([report]), report)
     page.row([verdict, phrases([f"target {report.target}"])], [widest([verdict]) + 1])
     text.findings(page, report, set())
     return page

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
-from enginecheck.cli.output import is_stream, save, write
+from enginecheck.cli.output import is_stream, save, show, width, write
 from enginecheck.loader.sources.folders import file_identity
-from enginecheck.lowering.target import selected, shipped, shipped_path
-from enginecheck.refusals.formats import FORMATS, Outcome, render
+from enginecheck.lowering.target import ALL, selected, shipped, shipped_path
+from enginecheck.refusals.formats import FORMATS, Outcome, render, text
+from enginecheck.refusals.formats.page import Page, Span
+from enginecheck.refusals.formats.reasons import has_details
 
 
 def output_files(arguments: Sequence[str], format: str, targets: Sequence[str] = ()) -> list[tuple[str, str]]:
@@ -19,14 +21,28 @@ def output_files(arguments: Sequence[str], format: str, targets: Sequence[str] =
     return files
 
 
-def deliver(outcome: Outcome, format: str, files: Sequence[tuple[str, str]]) -> None:
-    """Write the files, and print the verdict: as text, if the chosen format has gone to a file."""
+def deliver(outcome: Outcome, format: str, files: Sequence[tuple[str, str]], targets: Sequence[str] = ()) -> None:
+    """Write the files, and print the verdict: as text, if the chosen format has gone to a file.
+
+    `targets` are the names that a check was given.
+    """
     for name, path in files:
         save(path, render(name, outcome))
     if format == "text" or format in dict(files):
-        common.show_reports(outcome)
+        show(_page(outcome, targets))
     else:
         write(render(format, outcome), encoding="utf-8")
+
+
+def _page(outcome: Outcome, targets: Sequence[str]) -> Page:
+    """`-t all` gives the matrix alone. It and a plain verdict each end with a line that points to the other."""
+    page, first = text.lay_out(outcome, Page(width()), details=ALL not in targets), outcome.reports[0]
+    if ALL in targets and any(has_details(outcome, each) for each in outcome.reports if each.error is None):
+        page.paragraph(Span("For every finding and its remedy, name one target, or add `-o html=FILE`.", "dim"))
+    elif list(targets) == ["builtin"] and outcome.is_single and first.target == "builtin" and first.error is None:
+        page.blank()
+        page.paragraph(Span("For vLLM, Ollama, llama.cpp, MLX and the other targets, add `-t all`.", "dim"))
+    return page
 
 
 def target_files(targets: Iterable[str]) -> list[str]:

@@ -6,7 +6,14 @@ from enginecheck.refusals.formats.outcome import Outcome
 
 __all__ = ["FORMATS", "Outcome", "render"]
 
-_MODULES = {"text": "text", "json": "json_report", "sarif": "sarif", "junit": "junit", "markdown": "markdown"}
+_MODULES = {
+    "text": "text",
+    "json": "json_report",
+    "sarif": "sarif",
+    "junit": "junit",
+    "markdown": "markdown",
+    "html": "html_report",
+}
 FORMATS = tuple(_MODULES)
 
 

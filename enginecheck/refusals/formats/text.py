@@ -5,23 +5,15 @@ from dataclasses import replace
 from itertools import groupby
 
 from enginecheck.refusals.catalogue import CAUSES
-from enginecheck.refusals.formats import gating, wording
+from enginecheck.refusals.formats import gating, matrix, wording
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.formats.page import Cell, Page, Span, phrases, widest
+from enginecheck.refusals.formats.reasons import has_details
 from enginecheck.refusals.report import Report
 
 _INDENT = 2
 _LABEL = len("Attention") - _INDENT  # so that a block's rows line up with its message
-_STYLES = {
-    "✓": "bold green",
-    "✗": "bold red",
-    "!": "bold yellow",
-    "?": "bold yellow",
-    "~": "yellow",
-    "Warning": "yellow",
-    "Waived": "magenta",
-    "Note": "dim",
-}
+_STYLES = {"Warning": "yellow", "Waived": "magenta", "Note": "dim"}
 
 
 def render(outcome: Outcome) -> str:
@@ -29,18 +21,17 @@ def render(outcome: Outcome) -> str:
     return str(lay_out(outcome, Page()))
 
 
-def lay_out(outcome: Outcome, page: Page) -> Page:
-    """One report; or those of several that have something to say, and then their matrix."""
+def lay_out(outcome: Outcome, page: Page, details: bool = True) -> Page:
+    """One report; or the matrix of several, after the `details` of those that have something to say."""
     said: set[str] = set()
     if outcome.is_single:
         return lay_out_run(outcome, lay_out_one(outcome, outcome.reports[0], page))
     for row in outcome.rows:
         for report in row[:1] if row[0].error is not None else row:
-            says = report.refusals or report.warnings or report.waived
-            if not outcome.passed(report) or (says and not gating.is_all_known(outcome, report)):
+            if has_details(outcome, report) if details else report.error is not None and len(outcome.rows) > 1:
                 _report(page, outcome, report, report.source, said, brief=True)
-    _matrix(page, outcome)
-    for target in outcome.targets if len(outcome.rows) > 1 else ():
+    matrix.lay_out(outcome, page)
+    for target in outcome.targets if details and len(outcome.rows) > 1 else ():
         if rows := wording.gap_table(outcome, target):
             page.blank()
             page.paragraph(Span(f"What {target} lacks, by the checkpoints that each would unlock", "bold"))
@@ -55,12 +46,6 @@ def lay_out_one(outcome: Outcome, report: Report, page: Page) -> Page:
     """One report in full, without what concerns the whole run."""
     _report(page, outcome, report, report.model.name if report.model else report.source, set())
     return page
-
-
-def status(outcome: Outcome, report: Report) -> Span:
-    """The verdict in its colour."""
-    text = wording.status(outcome, report)
-    return Span(text, _STYLES[text[0]])
 
 
 def findings(page: Page, report: Report, said: set[str], notes: bool = True, outcome: Outcome | None = None) -> None:
@@ -110,7 +95,7 @@ def _block(
 
 def _report(page: Page, outcome: Outcome, report: Report, title: str, said: set[str], brief: bool = False) -> None:
     page.blank()
-    verdict = status(outcome, report)
+    verdict = matrix.status(outcome, report)
     about = [title] if report.error is not None else [title, *wording.facts(report.model), f"target {report.target}"]
     about += wording.unchecked_parts(report)
     page.row([verdict, phrases(about)], [widest([verdict]) + 1])
@@ -147,12 +132,3 @@ def lay_out_run(outcome: Outcome, page: Page) -> Page:
             page.blank()
         page.paragraph(sentence)
     return page
-
-
-def _matrix(page: Page, outcome: Outcome) -> None:
-    """The source comes last, so that a long one does not push the verdicts out of line."""
-    page.blank()
-    rows: list[list[Cell]] = [[Span(name, "bold") for name in (*outcome.targets, "source")]]
-    for row in outcome.rows:
-        rows.append([*(status(outcome, each) if each else "–" for each in outcome.cells(row)), row[0].source])
-    page.table(rows)
