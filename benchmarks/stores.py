@@ -16,13 +16,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, stand_in("s3", Path(scratch)) as store:
         config = sparse.LLAMA_70B | {"architectures": ["LlamaForCausalLM"]}
         texts = sparse.write(store.root / "llama", config, sparse.shapes(config), shards=30)
-        for name, size in (("tokenizer.json", 9_085_000), ("tokenizer_config.json", 55_000)):  # about Llama 3's
-            store.put(f"llama/{name}", b"{}".ljust(size))
         headers = sum(map(len, texts))
         print(
             f"| Target | Requests | Bytes | Ratio to the index and headers ({headers:,}) | Not checked |\n{'|---' * 5}|"
         )
         for target in (*shipped(), "all"):
+            # About Llama 3's sizes. Each is put anew, so that no run finds the last one's copy.
+            for name, size in (("tokenizer.json", 9_085_000), ("tokenizer_config.json", 55_000)):
+                store.put(f"llama/{name}", b"{}".ljust(size))
             store.sent, store.asked = 0, []
             report, *_ = enginecheck.check_many([f"{store.address}/llama"], target)
             if report.error:

@@ -91,7 +91,8 @@ def test_matrix(cli, tmp_path):
     outputs = "-o", "json=r.json", "-o", "junit=r.xml", "-o", "sarif=r.sarif"
     text = cli(*sources, "--target", "minimal", "--target", "builtin", *outputs)
     assert text.code == 2
-    assert "✗ refused ✗ refused broken" in text.words
+    assert "✗ 4,2 ✗ 4 broken" in text.words
+    assert "4 MissingTensor: model.norm.weight [tensor.missing]" in text.words
     assert "attention.bias 1 1 3 ffn.bias 0 2 1" in text.words
     data = cli(*sources, "--target", "minimal", "--target", "builtin", "--jobs", 3, "--format", "json")
     assert data.out == (tmp_path / "r.json").read_text()

@@ -206,6 +206,9 @@ def test_a_70b_model_is_judged_from_little(tmp_path):
         assert report.admitted
         assert "tokenizer and chat template (--deep)" in report.unchecked
         assert store.sent < 2_000_000
+        folder, store.sent = locate(f"{store.address}/big").folder, 0
+        assert len(folder.read("tokenizer.json") + folder.read("tokenizer.json")) == 18_000_000
+        assert store.sent < 9_100_000
 
 
 @pytest.mark.parametrize(("scheme", "extra"), [("s3", "s3"), ("gs", "gcs"), ("az", "azure")])

@@ -96,7 +96,7 @@ def test_text_from_a_checkpoint_makes_no_markup(text):
     def structure(reports):
         return [(tag, list(attributes)) for tag, attributes in Parsed(reports).elements if tag != "code"]
 
-    assert structure(reports_holding(text)) == structure(reports_holding("tame"))
+    assert structure(reports_holding(text)) == structure(reports_holding("tame" + "\nx" * text.count("\n")))
 
 
 def test_the_page_loads_nothing_and_allows_its_own_script():

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from threading import Lock
 from typing import TypeVar
 
@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 _SHARD_HEAD = 1 << 14  # holds the header of a dense model's shard; a longer one takes a second request
 _PART, _PARTS = 8 * limits.MIB, 8  # of a download, at a time
+_KEPT = range(limits.MIB, 64 * limits.MIB)
+_read_kept = lru_cache(2)(Store.read)  # a large tokenizer.json may be asked for by several checks in a row
 
 
 class _Objects:
@@ -111,7 +113,8 @@ class BucketFolder(Folder):
         with self.blaming(name):
             if offset + size > version.size:
                 raise truncated(offset + size, version.size, at_least=True)
-            return self._objects.store.read(self._join(name), version, offset, size) if size else b""
+            read = _read_kept if name.endswith(".json") and size in _KEPT else Store.read
+            return read(self._objects.store, self._join(name), version, offset, size) if size else b""
 
     def local_path(self, name: str, progress: Progress | None = None) -> str:
         version = self._required(name)
