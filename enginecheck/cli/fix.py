@@ -20,7 +20,7 @@ from enginecheck.refusals.formats import Outcome, text
 from enginecheck.refusals.formats.json_report import dumps
 from enginecheck.refusals.formats.page import Page, Span
 from enginecheck.refusals.sizes import in_bytes
-from enginecheck.repair.result import Distillation, Fixed, NotFixed
+from enginecheck.repair.result import IDENTICAL, Distillation, Fixed, NotFixed
 from enginecheck.writer.records import FixError
 
 _BAR = 30
@@ -149,7 +149,9 @@ def _page(result: Fixed) -> Page:
     if result.source_bytes and result.output_bytes:
         sizes = f"{in_bytes(result.source_bytes)} → {in_bytes(result.output_bytes)}"
         rows.append((Span("size", "bold"), f"{sizes} ({result.output_bytes / result.source_bytes - 1:+.0%})"))
-    if measured := result.measured:
+    if result.measured == IDENTICAL:
+        rows.append((Span("verified", "bold"), IDENTICAL.text))
+    elif measured := result.measured:
         over = f"{measured.tokens:,} tokens of {measured.text}" if measured.tokens else measured.text
         if result.exact or measured.kl is None:
             label = Span("verified" if result.exact else "loss", "bold")

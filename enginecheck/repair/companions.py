@@ -41,6 +41,20 @@ def _with_same_tokenizer(files: dict[str, bytes], old: Mapping[str, Any], new: M
     return files | {_SETTINGS: f"{json.dumps(settings, indent=2)}\n".encode()}
 
 
+def readable_by_4(files: dict[str, bytes]) -> dict[str, bytes]:
+    """The tokenizer's settings without the two spellings of transformers 5 at which version 4 stops."""
+    try:
+        old = dict(json.loads(files.get(_SETTINGS, b"{}")))
+    except (ValueError, TypeError, RecursionError):
+        return files
+    new = dict(old)
+    if isinstance(new.get("extra_special_tokens"), list):
+        new["additional_special_tokens"] = new.pop("extra_special_tokens") or new.get("additional_special_tokens", [])
+    if new.get("tokenizer_class") == "TokenizersBackend":
+        new["tokenizer_class"] = "PreTrainedTokenizerFast"
+    return files if new == old else files | {_SETTINGS: f"{json.dumps(new, indent=2)}\n".encode()}
+
+
 def tokenize_alike(source: Draft, output: Draft) -> bool:
     """Whether the two tokenizers give the same ids for the built-in text."""
     old, new = (codec and codec.encode(TEXT) for codec in map(measuring.codec_of, (source, output)))

@@ -23,9 +23,9 @@ from enginecheck.repair import companions, measuring
 from enginecheck.repair.casting import Caster
 from enginecheck.repair.distill import FORMATS, DistillError, DistillSettings
 from enginecheck.repair.planning import as_draft, planned
-from enginecheck.repair.result import Fixed, NotFixed
+from enginecheck.repair.result import IDENTICAL, Fixed, NotFixed
 from enginecheck.repair.training import Curve, DistillJob
-from enginecheck.writer import outputs, staging, writers
+from enginecheck.writer import linking, outputs, staging, writers
 from enginecheck.writer.drafts import Draft
 from enginecheck.writer.records import FixError
 
@@ -101,10 +101,13 @@ def fix(
                 sample = measuring.held_out(plan.original, _read(text), Path(text).name)
             else:
                 sample = job.sample if job else (measuring.held_out if inexact else measuring.random_ids)(plan.original)
+            copied = {} if gguf else companions.copied_files(found, lora.checkpoint if lora else None)
+            if (files := companions.readable_by_4(copied)) != copied:
+                found = found.noting("fix.tokenizer-config", "respell tokenizer_config.json for transformers 4")
             report = replace(judge(found.examined, allowed), source=name or examined.source)
             result = Fixed(examined.source, name, report, found.rewrites, draft.nbytes, found.nbytes)
-            files = {} if gguf else companions.copied_files(found, lora.checkpoint if lora else None)
-            names = (*writers.WRITTEN, *files)
+            unchanged = linking.unchanged_files(found)
+            names = (*writers.WRITTEN, *files, *unchanged)
             if dry_run:
                 if name and force:
                     outputs.check_folder(place, names)
@@ -115,11 +118,15 @@ def fix(
                     found, done = job.run(unrounded, found, formats, state, told, curve or (lambda *_: None))
                     found, _ = Caster(allowed, told).cast(found, formats)  # trained floats are F32
                     result = replace(result, distillation=done, output_bytes=found.nbytes)
+                linked = bool(unchanged) and not job and linking.link_weights(path, found, unchanged, told)
                 if gguf:
                     writers.write_gguf(path, found, told)
+                elif linked:
+                    writers.write_side_files(path, found.config, files)
                 else:
                     writers.write_folder(path, found.config, companions.stored_tensors(found), files, told)
-                result = _verified(result, path, plan.original, allowed, sample, max_kl, told)
+                same_weights = linked and not lora and text is None
+                result = _verified(result, path, plan.original, allowed, sample, max_kl, told, same_weights)
         except DistillError as error:
             raise FixError(str(error)) from None
         except OSError as error:
@@ -176,8 +183,12 @@ def _verified(
     sample: measuring.Sample,
     max_kl: float | None,
     progress: Progress,
+    same_weights: bool,
 ) -> Fixed:
-    """The result with the verdict and the measurement of the files as they lie on disk."""
+    """The result with the verdict and the measurement of the files as they lie on disk.
+
+    The same program over the source's own weight files is the same function, and is not run.
+    """
     examined = examine(path, Options(ignore=original.source.waivers.patterns))
     report: Report = replace(judge(examined, target), source=result.report.source)
     if report.model and report.model.name == path.name:  # which is only the temporary name
@@ -186,7 +197,9 @@ def _verified(
         raise NotFixed(replace(result, report=report))
     with closing(Weights(examined.checkpoint)) as weights:
         written = as_draft(examined, weights)
-        measured = measuring.measure(original, written, sample, progress)
+        ours, theirs = original.examined.plan, examined.plan
+        same = same_weights and ours and theirs and str(ours.graph) == str(theirs.graph)
+        measured = IDENTICAL if same else measuring.measure(original, written, sample, progress)
     codes = {rewrite.code for rewrite in result.rewrites}
     if "fix.family" in codes and "fix.adapter" not in codes and not companions.tokenize_alike(original, written):
         warning = Notice("fix.tokenizer", "under the new model type, transformers cuts text into other tokens")

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
+from enginecheck.examine import rope_keys
 from enginecheck.families.blocks.layers import FULL, SLIDING
 from enginecheck.families.registry import text_family
 from enginecheck.lowering import Plan, Target
@@ -17,7 +18,6 @@ from enginecheck.lowering.units.base import leaf
 from enginecheck.lowering.units.ffn import FeedForward
 from enginecheck.lowering.units.parts import activation_need
 from enginecheck.lowering.units.stream import Block, Embedding, Head, StreamNorm
-from enginecheck.repair import rope
 from enginecheck.writer.drafts import REMOVE, Draft
 
 
@@ -118,7 +118,7 @@ def _limited(found: Draft, draft: Draft, plan: Plan) -> Draft:
     """With the context as the model's limit. What rope works out from the old limit is stated first."""
     if not draft.context:
         return found
-    rotations = rope.rotations(plan)
+    rotations = rope_keys.rotations(plan)
     if draft.gguf:
         key = "rope.scaling.original_context_length"
         if any(each.rope.scaling == "yarn" or each.divisors for each in rotations) and not found.settings.get(key):
@@ -127,8 +127,8 @@ def _limited(found: Draft, draft: Draft, plan: Plan) -> Draft:
     family = text_family(str(draft.examined.traced.family))
     stated = {**(draft.settings.get("rope_parameters") or {}), **(draft.settings.get("rope_scaling") or {})}
     if rotations and stated.get("rope_type", stated.get("type", "default")) != "default" and FULL not in stated:
-        pinned = rope.block(draft, rotations[0].rope, rotations[0].size, pinned=True)
-        found = found.edited(rope.spellings(pinned, str(found.settings.get("model_type"))))
+        pinned = rope_keys.block(draft.examined, rotations[0].rope, rotations[0].size, pinned=True)
+        found = found.edited(rope_keys.spellings(pinned, str(found.settings.get("model_type"))))
     key = family.keys.get("max_position_embeddings", "max_position_embeddings")
     keys = [family.aliases.get(key, key), *([key] if key in found.settings else [])]
     return replace(found.edited(dict.fromkeys(keys, draft.context)), context=None)
@@ -157,7 +157,7 @@ def plain(draft: Draft, plan: Plan, target: Target, approximate: bool) -> Iterat
     activation = ffns[0].activation
     if approximate and activation_need(activation).code not in target.features:
         activation = _offered(target) or activation
-    first, rotations = mixers[0], rope.rotations(plan)
+    first, rotations = mixers[0], rope_keys.rotations(plan)
     given = {**draft.config, **{key: value for key, value in draft.settings.items() if value is not None}}
     limit = next((each.rope.original for each in rotations if each.rope.scaling == "dynamic"), plan.context)
     config = {key: given[key] for key in _CARRIED if key in given} | {key: given.get(key) for key in _TOKENS}
@@ -174,14 +174,14 @@ def plain(draft: Draft, plan: Plan, target: Target, approximate: bool) -> Iterat
         "rms_norm_eps": eps,
         "tie_word_embeddings": tied,
     }
-    turns = rope.block(draft, rotations[0].rope, rotations[0].size, pinned=True) if rotations else None
+    turns = rope_keys.block(draft.examined, rotations[0].rope, rotations[0].size, pinned=True) if rotations else None
     for model_type, keys in _families(mixers):
         if model_type == "llama" and first.out.width % first.q.count:  # which transformers rejects
             continue
         keys = {"architectures": [f"{_CLASSES[model_type]}ForCausalLM"], "model_type": model_type, **config, **keys}
         if turns:
             share = {"partial_rotary_factor": 1.0} if model_type == "glm" else {}
-            keys |= rope.spellings(share | turns, model_type)
+            keys |= rope_keys.spellings(share | turns, model_type)
         yield Candidate(replace(draft, config=keys, context=None), ["lm_head.weight"] * (not tied), stream)
 
 

@@ -10,11 +10,11 @@ from enginecheck.loader import Progress
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Target
 from enginecheck.refusals import Refusal
-from enginecheck.repair import formats, layouts, rope
+from enginecheck.repair import formats, layouts
 from enginecheck.repair.casting import Caster
 from enginecheck.repair.merging import merged
 from enginecheck.repair.restructure import rewritings
-from enginecheck.repair.stating import stated
+from enginecheck.repair.stating import both_spellings, stated
 from enginecheck.writer import tensors
 from enginecheck.writer.drafts import Draft
 from enginecheck.writer.records import FixError
@@ -68,7 +68,7 @@ def planned(
     best: Planned | None = None
     caster = Caster(target, progress)
     for draft in rewritings(original, target, approximate):
-        unrounded = rope.both_spellings(draft)
+        unrounded = both_spellings(draft)
         chosen = formats.quantized_formats(unrounded, quantize, target) if quantize else {}
         output, overflows = caster.cast(formats.quantized(unrounded, quantize or "", chosen), chosen)
         output = formats.widened(output, target, schemes, chosen)

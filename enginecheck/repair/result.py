@@ -22,6 +22,9 @@ class Measurement:
     text: str
 
 
+IDENTICAL = Measurement(0.0, 0.0, 1.0, 0, "the same program, over the source's own weight files")
+
+
 @dataclass(frozen=True)
 class Distillation:
     """`curve` has the KL on held-out text after some of the steps, and `step` is the one that was written."""

@@ -1,10 +1,19 @@
 """Adds the keys that a target needs and a config lacks, since transformers ignores them or has a default."""
 
 from enginecheck.checks.judging import judge
+from enginecheck.examine.rope_keys import with_both_spellings
 from enginecheck.lowering import Target
 from enginecheck.runtimes.implied import implied_values, same_model
 from enginecheck.runtimes.runtime import runtime_for
 from enginecheck.writer.drafts import Draft
+
+
+def both_spellings(draft: Draft) -> Draft:
+    """With rope in the spellings of transformers 4 and 5, where that leaves the program as it is."""
+    if not (after := with_both_spellings(draft.examined)):
+        return draft
+    draft = draft.with_keys(after.checkpoint.config or {})
+    return draft.noting("fix.rope", "write the rope settings in the spellings of transformers 4 and 5")
 
 
 def stated(draft: Draft, target: Target) -> Draft:

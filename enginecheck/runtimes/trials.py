@@ -1,15 +1,16 @@
-"""Remedies for what an engine reads differently: a shorter context, or one edit of the config.
+"""Remedies for what an engine reads differently: both spellings of rope, a shorter context, or one more key.
 
 Each is tried before it is offered: the comparison is made again, and the refusal must be gone.
 """
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from enginecheck.examine.editing import edited, place
 from enginecheck.examine.examined import Examined, examine_checkpoint
+from enginecheck.examine.rope_keys import with_both_spellings
 from enginecheck.refusals import Findings, Refusal
 from enginecheck.runtimes.comparing import compare_reading
 from enginecheck.runtimes.implied import implied_values, same_model
@@ -17,9 +18,9 @@ from enginecheck.runtimes.runtime import OTHER_ENGINE, Runtime, runtime_for
 
 _SHORTER = f"Keep the engine's context to `N` tokens or fewer, and check with `--context N`. {OTHER_ENGINE}"
 _ADD = "Set `KEY` to `VALUE` in config.json. `enginecheck fix SOURCE -t TARGET -o OUT` writes a copy that has it."
+_ROPE = "`enginecheck fix SOURCE -t TARGET -o OUT` writes a copy with rope in both spellings, which mends this."
 _SET = "Set `KEY` to `VALUE` in config.json, which changes nothing in transformers."
 _REMOVE = "Remove `KEY` from config.json, which changes nothing in transformers."
-_TEXT = "text_config."
 
 CodeAndKey = tuple[str, str | None]
 
@@ -36,7 +37,14 @@ def compare_with_remedies(runtime: Runtime) -> Findings:
     def left_at(length: int) -> set[CodeAndKey]:
         return _left(runtime, examine_checkpoint(examined.checkpoint, replace(examined.options, context=length)))
 
+    @cache
+    def left_respelled() -> set[CodeAndKey]:
+        trial = with_both_spellings(examined)
+        return _left(runtime, trial) if trial else before
+
     def remedied(refusal: Refusal) -> Refusal:
+        if _is_about_rope(refusal.key) and not any(_is_about_rope(key) for _, key in left_respelled()):
+            return replace(refusal, advice=_ROPE)
         for length in sorted(thresholds.get(refusal, ()), reverse=True):
             if length < context and left_at(length) <= before - {_code_and_key(refusal)}:
                 return replace(refusal, advice=_SHORTER).with_placeholders(N=length)
@@ -45,6 +53,10 @@ def compare_with_remedies(runtime: Runtime) -> Findings:
         return _with_edit(runtime, refusal, allowed) if examined.traced.generates else refusal
 
     return replace(found, refusals=list(map(remedied, found.refusals)))
+
+
+def _is_about_rope(key: str | None) -> bool:
+    return "rope" in (key or "") or "rotary" in (key or "")
 
 
 def _code_and_key(refusal: Refusal) -> CodeAndKey:
@@ -58,18 +70,14 @@ def _left(runtime: Runtime, trial: Examined) -> set[CodeAndKey]:
 def _with_edit(runtime: Runtime, refusal: Refusal, allowed: set[CodeAndKey] | None) -> Refusal:
     """`allowed` are the refusals that may be left after the edit, or None for any of another key."""
     examined, path = runtime.examined, refusal.key or ""
-    config = examined.checkpoint.config or {}
-    inner = path.startswith(_TEXT) and isinstance(config.get("text_config"), Mapping)
-    table, key = (config["text_config"], path.removeprefix(_TEXT)) if inner else (config, path)
+    table, key = place(examined, path)
     absent = table.get(key) in (None, [])
     if not key or "." in key or (not absent and path in (*examined.traced.given, "architectures")):
         return refusal  # another value would be another model
     implied = implied_values(examined, [path], runtime.classes)
     values: list[Any] = [value for each, value in implied if each == path and value not in (None, [], table.get(key))]
     for value in values if absent else (*values, None):
-        edited = {name: old for name, old in table.items() if name != key} | ({} if value is None else {key: value})
-        checkpoint = replace(examined.checkpoint, config={**config, "text_config": edited} if inner else edited)
-        trial = examine_checkpoint(checkpoint, examined.options)
+        trial = edited(examined, {}, [path]) if value is None else edited(examined, {path: value})
         if not same_model(examined, trial):
             continue
         left = _left(runtime, trial)

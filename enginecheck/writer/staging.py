@@ -48,7 +48,7 @@ def _require_free(output: Path, force: bool, names: Collection[str]) -> None:
 
 def _kept(old: Path, new: Path) -> list[Path]:
     """What a folder holds and another does not replace."""
-    shards = old_shards(old)
+    shards = {*old_shards(old), *["model.safetensors"] * bool(old_shards(new))}  # which a loader would prefer
     return [each for each in old.iterdir() if each.name not in shards and not os.path.lexists(new / each.name)]
 
 

@@ -75,7 +75,12 @@ def _side_files(folder: Files, code: bool) -> dict[str, bytes]:
 def write_folder(
     path: Path, config: Mapping[str, Any], tensors: Mapping[str, Tensor], files: Mapping[str, bytes], progress: Progress
 ) -> None:
-    """A safetensors checkpoint. The config comes last, so that an unfinished folder is no checkpoint."""
+    """A safetensors checkpoint."""
+    _write_weights(path, tensors, progress)
+    write_side_files(path, config, files)
+
+
+def _write_weights(path: Path, tensors: Mapping[str, Tensor], progress: Progress) -> None:
     path.mkdir(exist_ok=True)
     # The widest first, which keeps each aligned. The safetensors package would need them all in memory.
     tensors = dict(sorted(tensors.items(), key=lambda item: -SAFETENSORS_BITS[item[1].format]))
@@ -90,6 +95,10 @@ def write_folder(
         _stream(file, tensors.values(), 1, progress)
     _reopen(path / "unfinished", tensors)
     (path / "unfinished").rename(path / "model.safetensors")
+
+
+def write_side_files(path: Path, config: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
+    """The rest of a folder. The config comes last, so that an unfinished folder is no checkpoint."""
     config = {key: value for key, value in config.items() if key != "transformers_weights"}
     for name, data in {**files, "config.json": f"{json.dumps(config, indent=2)}\n".encode()}.items():
         (path / name).parent.mkdir(exist_ok=True)

@@ -214,7 +214,7 @@ def test_the_remedies_name_fix_for_what_it_mends_and_nothing_else():
             "adapter.own-tokenizer",
             "file.adapter-beside",
         },
-        "": {*EXACT, "program.wrapper-prefix", "config.rope-theta"},
+        "": {*EXACT, "program.wrapper-prefix", "config.rope-theta", "llamacpp.ollama-tokenizer"},
     }
     remedies = {code: entry.remedy for code, entry in catalogue().items() if "`enginecheck fix" in entry.remedy}
     keys = {"llamacpp.drift", "llamacpp.converter", "llamacpp.unsupported"}  # those in test_keys.py

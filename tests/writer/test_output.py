@@ -209,7 +209,7 @@ def test_the_safetensors_package_reopens_what_is_written(tmp_path, monkeypatch):
     stream = writers._stream
     monkeypatch.setattr(writers, "_stream", lambda file, *rest: (stream(file, *rest), file.write(bytes(8))))
     with pytest.raises(enginecheck.FixError, match="safetensors package cannot open"):
-        enginecheck.fix(fixture("llama"), tmp_path / "out")
+        enginecheck.fix(fixture("phi3"), tmp_path / "out", "minimal")
     assert list(tmp_path.iterdir()) == []
 
 
