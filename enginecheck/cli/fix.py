@@ -80,7 +80,7 @@ def fix(
     from enginecheck.repair.fixing import fix as fix_checkpoint
 
     common.one_of(format, ("text", "json"), "--format")
-    chosen = with_defaults(isolated, target=[target] if target else None, config=config, ignore=ignore)
+    chosen = with_defaults(isolated, source, target=[target] if target else None, config=config, ignore=ignore)
     if len(chosen.target) != 1:
         raise common.UsageError("pyproject.toml names several targets; choose one with --target")
     try:

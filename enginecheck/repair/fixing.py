@@ -102,7 +102,8 @@ def fix(
             else:
                 sample = job.sample if job else (measuring.held_out if inexact else measuring.random_ids)(plan.original)
             copied = {} if gguf else companions.copied_files(found, lora.checkpoint if lora else None)
-            if (files := companions.readable_by_4(copied)) != copied:
+            files = companions.readable_by_4(copied) if allowed.runtime == "transformers" else copied
+            if files != copied:
                 found = found.noting("fix.tokenizer-config", "respell tokenizer_config.json for transformers 4")
             report = replace(judge(found.examined, allowed), source=name or examined.source)
             result = Fixed(examined.source, name, report, found.rewrites, draft.nbytes, found.nbytes)

@@ -81,5 +81,5 @@ def test_a_file_of_another_framework_is_written_anew(tmp_path):
 def test_the_tokenizer_s_settings_are_those_that_transformers_4_loads(tmp_path, saved, wanted):
     source = copy_safetensors("llama", tmp_path / "source")
     (source / "tokenizer_config.json").write_text(json.dumps(saved))
-    enginecheck.fix(source, tmp_path / "out")
+    enginecheck.fix(source, tmp_path / "out", "transformers-4", ignore=["target.unmeasured"])
     assert json.loads((tmp_path / "out/tokenizer_config.json").read_text()) == wanted
