@@ -20,6 +20,8 @@ inputs:
     description: true to read every weight.
   config-only:
     description: true to judge config.json alone.
+  text-only:
+    description: true to leave a vision tower out.
   config:
     description: A config.json in place of the checkpoint's.
   context:
@@ -103,6 +105,7 @@ runs:
         STRICT: ${{ inputs.strict }}
         DEEP: ${{ inputs.deep }}
         CONFIG_ONLY: ${{ inputs.config-only }}
+        TEXT_ONLY: ${{ inputs.text-only }}
         CONFIG: ${{ inputs.config }}
         CONTEXT: ${{ inputs.context }}
         MEMORY: ${{ inputs.memory }}
@@ -163,6 +166,7 @@ runs:
         each_line --output=junit= "$JUNIT"
         switch recursive "$RECURSIVE"
         switch strict "$STRICT"
+        switch text-only "$TEXT_ONLY"
         switch deep "$DEEP"
         switch config-only "$CONFIG_ONLY"
 

@@ -31,13 +31,18 @@ class _Identity(NamedTuple):
     layer: int | None
 
 
+class _Said(NamedTuple):
+    message: str
+    layers: frozenset[int]  # of a refusal that stands for several; the first release did not store them
+
+
 class _Entry(NamedTuple):
-    """The findings of one source for one target, with their messages."""
+    """The findings of one source for one target."""
 
     source: str
     name: str
     target: str
-    findings: Mapping[_Identity, list[str]]
+    findings: Mapping[_Identity, list[_Said]]
 
 
 class Baseline(NamedTuple):
@@ -89,14 +94,16 @@ def _document(path: str) -> dict[str, Any]:
 
 def _entry(report: Mapping[str, Any]) -> _Entry:
     source, target, model = _text(report["source"]), _text(report["target"]), report.get("model") or {}
-    findings: dict[_Identity, list[str]] = {}
+    findings: dict[_Identity, list[_Said]] = {}
     for section in _SECTIONS:
         for each in report[section]:
             key, layer = each.get("key"), each.get("layer")
             identity = _Identity(
                 section, _text(each["code"]), key and _text(key), None if layer is None else int(layer)
             )
-            findings.setdefault(identity, []).append(_text(each.get("message", "")))
+            findings.setdefault(identity, []).append(
+                _Said(_text(each.get("message", "")), frozenset(each.get("layers", ())))
+            )
     return _Entry(source, _name(source, model.get("container"), model.get("name")), target, findings)
 
 
@@ -158,26 +165,28 @@ def compare(
     return Compared(baseline.file, known, gone, not_checked, moved[0] if moved else None)
 
 
-def _match(report: Report, entry: _Entry) -> tuple[set[Finding], dict[_Identity, list[str]]]:
+def _match(report: Report, entry: _Entry) -> tuple[set[Finding], dict[_Identity, list[_Said]]]:
     """The known findings, and the entry's that are left. Each of its findings accounts for one of the report's."""
-    rest = {identity: list(messages) for identity, messages in entry.findings.items()}
+    rest = {identity: list(alike) for identity, alike in entry.findings.items()}
     known: set[Finding] = set()
     for same_message in (True, False):  # it only chooses among several of one identity
         for section in _SECTIONS:
             for each in getattr(report, section):
                 identity = _Identity(section, each.code, each.key and _text(each.key), getattr(each, "layer", None))
-                messages = rest.get(identity)
-                if messages and each not in known and (each.message in messages or not same_message):
-                    messages.remove(each.message if same_message else messages[0])
-                    known.add(each)
+                for said in () if each in known else rest.get(identity, ()):
+                    in_its_layers = not said.layers or said.layers.issuperset(getattr(each, "layers", ()))
+                    if in_its_layers and (each.message == said.message or not same_message):
+                        rest[identity].remove(said)
+                        known.add(each)
+                        break
     return known, rest
 
 
-def _gone(source: str, target: str, findings: Mapping[_Identity, list[str]], raised: Sequence[str]) -> list[Gone]:
+def _gone(source: str, target: str, findings: Mapping[_Identity, list[_Said]], raised: Sequence[str]) -> list[Gone]:
     return [
         Gone(source, target, code, key, layer, message)
-        for (section, code, key, layer), messages in findings.items()
-        for message in messages
+        for (section, code, key, layer), alike in findings.items()
+        for message, _ in alike
         if section != "notes" or code in raised
     ]
 

@@ -52,8 +52,8 @@ class Run:
         jobs = shared.jobs or (_REMOTE_JOBS if remote else 1)
         with executors.dask(self.scheduler) if self.scheduler else executors.threads(jobs) as pool:
             with Meter("Searching" if self.mode == "recursive" else "Checking"):
-                chosen, passed_over = found = self._select(pool.map if pool and not self.scheduler else map)
-            if not chosen:
+                found = self._select(pool.map if pool and not self.scheduler else map)
+            if not (chosen := found.chosen):
                 return None
             pool = pool if self.scheduler or len(chosen) > 1 else None
             with Meter("Checking") as meter:
@@ -69,8 +69,8 @@ class Run:
             _policy(shared),
             {row[0].source: _policy(each.settings) for each, row in rows if each.settings is not shared},
             baseline and self._compare(baseline, reports, found),
-            self._root(),
-            passed_over,
+            _root(found),
+            found.passed_over,
             # A hook sees only a few of the models that the settings are for.
             _unmatched_ignores(rows) if self.mode != "changed" else (),
             unmatched_globs,
@@ -134,18 +134,10 @@ class Run:
         except BaselineError as error:
             raise UsageError(str(error)) from None
 
-    def _root(self) -> str | None:
-        if self.mode != "recursive":
-            return None
-        from enginecheck.checks.baseline import common_folder, path_name
-
-        roots = (os.path.dirname(each) if os.path.isfile(each) else without_secrets(each) for each in self.sources)
-        return common_folder(map(path_name, roots))
-
     def _compare(self, baseline: "Baseline", reports: Sequence[Report], found: Selection) -> Compared:
         from enginecheck.checks.baseline import compare, is_within, path_name
 
-        roots = [path_name(without_secrets(each)) for each in self.sources if self.mode == "recursive"]
+        roots = list(map(path_name, found.roots))
         twice = {path_name(each.path) for each in found.passed_over if each.why == selection.TWICE}
         closed = [path_name(without_secrets(each.source)) for each in found.chosen if each.error]
 
@@ -154,8 +146,16 @@ class Run:
             hidden = source in twice or any(is_within(source, folder) for folder in closed)
             return above is not None and not hidden and not self.settings.excludes(source, above)
 
-        root = self._root()
+        root = _root(found)
         return compare(baseline, reports, lambda source: self.settings.of(source, root or "").raised, root, was_sought)
+
+
+def _root(found: Selection) -> str | None:
+    if not found.roots:
+        return None
+    from enginecheck.checks.baseline import common_folder, path_name
+
+    return common_folder(path_name(os.path.dirname(each) if os.path.isfile(each) else each) for each in found.roots)
 
 
 def _policy(settings: Defaults) -> Policy:
@@ -170,7 +170,10 @@ def _reports(chosen: Chosen, job: Job, checked: Iterator[Report]) -> Iterator[Re
             base = without_secrets(chosen.adapter_base)
             note = Notice("adapter.base", f"a LoRA adapter, checked with its base {base}")
             error = report.error and f"This LoRA adapter cannot be checked with its base {base}. {report.error}"
-            report = replace(report, adapter_base=base, notes=(note, *report.notes) * (not error), error=error)
+            model = report.model and replace(report.model, name=os.path.basename(os.path.abspath(chosen.source)))
+            report = replace(
+                report, model=model, adapter_base=base, notes=(note, *report.notes) * (not error), error=error
+            )
         yield report if report.source == chosen.source else replace(report, source=chosen.source)
 
 

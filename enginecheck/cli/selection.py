@@ -34,38 +34,47 @@ class Selection(NamedTuple):
 
     chosen: list[Chosen]
     passed_over: Sequence[PassedOver] = ()
+    roots: Sequence[str] = ()  # what was searched
 
 
 def named(sources: Sequence[str], settings: Settings, each: Map = map) -> Selection:
     """The sources as they were given, and each model of a folder of GGUFs. The shards of one model count once."""
     models = list(dict.fromkeys(model for models in each(expand_source, dict.fromkeys(sources)) for model in models))
-    keys: Sequence[object] = models
-    if len(models) > 1:
-        from enginecheck.loader.discovery.same import identities
+    return Selection(_whole_checkpoints([Chosen(model, settings.of(model)) for model in models]))
 
-        keys = identities(list(map(Located, models)))
+
+def _whole_checkpoints(chosen: list[Chosen]) -> list[Chosen]:
+    """Without the sources that are another file of a checkpoint that came before."""
+    if len(chosen) == 1:
+        return chosen
+    from enginecheck.loader.discovery.same import identities
+
     firsts: dict[object, Chosen] = {}
-    for model, key in zip(models, keys, strict=True):
-        own = settings.of(model)
-        firsts.setdefault((key, id(own)), Chosen(model, own))
-    return Selection(list(firsts.values()))
+    for each, key in zip(chosen, identities([Located(each.source) for each in chosen]), strict=True):
+        firsts.setdefault((key, id(each.settings)), each)
+    return list(firsts.values())
 
 
 def recursive(roots: Sequence[str], settings: Settings, each: Map = map) -> Selection:
     """Every checkpoint below the roots. One that is a file stands for itself."""
     from enginecheck.loader.discovery.bases import Bases
-    from enginecheck.loader.discovery.search import search
+    from enginecheck.loader.discovery.search import root_of, search
 
     def search_in(root: str) -> "Searched":
         return search(root, lambda path: settings.excludes(path, root), settings.common.config_only)
 
-    roots = list(dict.fromkeys(roots))
+    roots = list(each(root_of, map(Located, dict.fromkeys(roots))))
     searched = list(each(search_in, roots))
     found = [(model, root) for root, result in zip(roots, searched, strict=True) for model in result.found]
     bases = Bases(lambda: (model for model, _ in found), filter(os.path.isdir, roots))
     chosen, twice = _once_each(found, settings, bases)
     chosen.sort(key=lambda each: each.source.split("/"))
-    return Selection(chosen, [*dict.fromkeys(each for result in searched for each in result.passed_over), *twice])
+    passed_over = [*dict.fromkeys(each for result in searched for each in result.passed_over), *twice]
+    return Selection(
+        _whole_checkpoints(chosen) if any(map(os.path.isfile, roots)) else chosen,
+        passed_over,
+        list(map(without_secrets, roots)),
+    )
 
 
 def changed(files: Sequence[str], settings: Settings) -> Selection:

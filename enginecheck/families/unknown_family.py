@@ -27,6 +27,7 @@ _FEATURE_PATTERNS = {
     "a gated FFN": r"gate_proj|gate_up_proj|ffn_gate[._]|\.w3\.",
     "a vision tower": r"vision|visual|patch_embed",
 }
+_NEAREST: dict[object, str | None] = {}
 _COMMONEST = ("llama", "qwen2", "qwen3", "mistral", "qwen3_moe", "mixtral", "deepseek_v3", "gemma2", "gpt2")
 _RENAME = (
     'If it is {0} under another name, set `"model_type": "{0}"` in a copy of the config, '
@@ -83,7 +84,7 @@ def unknown(checkpoint: Checkpoint, name: object) -> Program:
     hints = []
     if depth := len({found[1] for each in checkpoint.tensors if (found := _LAYER.search(each))}):
         hints.append(f"the tensors suggest {depth} layers{' with ' if features else ''}{', '.join(features)}")
-    if nearest := _nearest(checkpoint, str(name)[:80], patterns):
+    if nearest := _remembered_nearest(checkpoint, str(name)[:80], patterns):
         hints.append(f"the nearest known family is {nearest}")
     if checkpoint.config is None:
         return Program("there is no config.json", code="program.no-config", detail="; ".join(hints))
@@ -92,6 +93,19 @@ def unknown(checkpoint: Checkpoint, name: object) -> Program:
         advice = [_RENAME.format(nearest), _PROBE] if nearest else [_PROBE]
     why = f"the config has no {key}" if name is None else f"the family {str(name)[:80]!r} is not known"
     return Program(why, code="program.unknown-family", key=key, detail="; ".join(hints), advice=" ".join(advice))
+
+
+def _remembered_nearest(checkpoint: Checkpoint, name: str, patterns: set[str]) -> str | None:
+    """Tracing every family takes half a second, and a registry has many fine-tunes of one model."""
+    config = checkpoint.config or {}
+    inner = config.get("text_config")
+    # Of the texts in a config, which name the model and its maker, only the keys count.
+    values = (inner if isinstance(inner, Mapping) else config).items()
+    numbers = frozenset((key, value if isinstance(value, int | float) else None) for key, value in values)
+    alike = checkpoint.container, name, hash(frozenset(checkpoint.tensors)), hash(numbers)
+    if alike not in _NEAREST:
+        _NEAREST[alike] = _nearest(checkpoint, name, patterns)
+    return _NEAREST[alike]
 
 
 def _nearest(checkpoint: Checkpoint, name: str, patterns: set[str]) -> str | None:

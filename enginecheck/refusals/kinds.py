@@ -87,6 +87,7 @@ class Refusal:
         """The refusal as JSON holds it."""
         values = ((each.name, getattr(self, each.name)) for each in fields(self) if each.repr)
         own = {name: list(value) if isinstance(value, tuple) else value for name, value in values}
+        own |= {"layers": list(self.layers)} if self.layers else {}
         return {"kind": self.kind, **own, "message": self.message, "cause": self.cause, "remedy": self.remedy}
 
     def __str__(self) -> str:

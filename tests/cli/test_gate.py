@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from enginecheck.checks.baseline import compare, read_baseline
+from enginecheck.refusals import Program, Report
 from tests.cli.documents import valid_json, valid_junit, valid_sarif
 from tests.cli.registries import put, put_gguf, sharded, split_gguf
 from tests.released.test_interface import RELEASES
@@ -140,6 +142,15 @@ def test_a_second_finding_with_the_same_code_and_key_is_new(cli):
     refusals = cli(*line, *AGAINST, "--format", "json").json["refusals"]
     assert {(each["code"], each["key"]) for each in refusals} == {("limit.multiple", None)}
     assert [each["message"] for each in refusals if each["known"]] == [document["refusals"][0]["message"]]
+
+
+def test_a_refusal_of_several_layers_is_new_in_another_layer(cli):
+    def compared(layers):
+        report = Report("m", "t", (Program("why", code="llamacpp.drift", layers=layers),))
+        return compare(read_baseline("base.json"), [report], lambda source: ()).known["m", "t"]
+
+    put("base.json", Report("m", "t", (Program("why", code="llamacpp.drift", layers=(0, 2)),)).to_dict())
+    assert [len(compared(layers)) for layers in ((0, 2), (2,), (0, 1, 2))] == [1, 1, 0]
 
 
 def test_a_checkpoint_is_the_same_by_any_of_its_files(cli, tmp_path):

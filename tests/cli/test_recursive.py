@@ -269,3 +269,4 @@ def test_the_files_of_one_model_count_once(cli):
     want = {str(shards[-1]): "admitted", other: "refused", str(parts[0]): "admitted"}
     assert verdicts(cli(*sources, "--format", "json")) == want
     assert cli(*shards, "--format", "json").json["source"] == str(shards[0])
+    assert list(verdicts(cli(*shards, "./m", *JSON))) == ["./m"]

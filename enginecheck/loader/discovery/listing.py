@@ -67,8 +67,15 @@ def is_model_config(folder: Folder, name: str = CONFIG) -> bool:
 class Tree:
     """The files of each folder below `root`, and the checkpoints among them."""
 
-    def __init__(self, root: Folder, files: Mapping[str, Sequence[str]], config_only: bool = False) -> None:
+    def __init__(
+        self,
+        root: Folder,
+        files: Mapping[str, Sequence[str]],
+        config_only: bool = False,
+        findings: Findings | None = None,
+    ) -> None:
         self.root, self.files, self._config_only = root, files, config_only
+        self._findings = findings  # of looking the root up, which hold for all below it
         self._children: dict[str, list[str]] = {}
         for path in filter(None, files):
             self._children.setdefault(posixpath.dirname(path), []).append(path)
@@ -78,8 +85,9 @@ class Tree:
     def source(self, entry: Entry) -> Located:
         """The entry as a source, which needs no second listing to be opened."""
         folder = self.root.below(entry.folder) if entry.folder else self.root
-        known = folder and not isinstance(folder, LocalFolder)
-        return Located(self.root.where(entry.path), Place(folder, entry.file) if folder and known else None)
+        if folder is None or isinstance(folder, LocalFolder):
+            return Located(self.root.where(entry.path))
+        return Located(self.root.where(entry.path), Place(folder, entry.file, findings=self._findings))
 
     def folder(self, path: str) -> Folder:
         """A folder of the tree."""
@@ -112,7 +120,8 @@ class Tree:
         ggufs += [name for name in names if self._is_unnamed_gguf(path, name)]
         yield from (Entry(path, name, is_gguf=True) for name in ggufs)
         models = safetensors_among(names)
-        if ADAPTER_CONFIG in names and models in ([], [ADAPTER]) and not any(map(self._is_whole_pickle, names)):
+        only_adapter = models == [ADAPTER] or not (models or ggufs)
+        if ADAPTER_CONFIG in names and only_adapter and not any(name.startswith("pytorch_model") for name in names):
             yield Entry(path, is_adapter=True, parts=self._parts(path, names))
         elif models:
             named = len(safetensors_among(self.files[path])) > 1  # the folder alone would be ambiguous
@@ -124,10 +133,6 @@ class Tree:
             yield from (
                 each._replace(parts=tuple(modules)) for each in self._entries(modules[0], self.files[modules[0]])
             )
-
-    @staticmethod
-    def _is_whole_pickle(name: str) -> bool:
-        return name.startswith("pytorch_") and bool(re.fullmatch(_PICKLED_MODEL, name))
 
     def _is_model_without_weights(self, path: str, names: Sequence[str]) -> bool:
         """A pickled model is a checkpoint that cannot be read, and must not pass as no checkpoint."""

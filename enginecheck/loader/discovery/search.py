@@ -4,13 +4,14 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from enginecheck.loader.discovery.listing import Entry, Tree, may_matter
 from enginecheck.loader.faults import cannot_read
 from enginecheck.loader.inputs import is_part_of_model
 from enginecheck.loader.sources import trees
-from enginecheck.loader.sources.folders import Folder, LocalFolder
+from enginecheck.loader.sources.folders import LocalFolder, Place
 from enginecheck.loader.sources.locating import Located
 from enginecheck.loader.sources.ollama import MANIFEST
 from enginecheck.refusals import CheckpointError
@@ -43,6 +44,15 @@ class Searched(NamedTuple):
     passed_over: list[PassedOver]
 
 
+def root_of(source: Located) -> Located:
+    """A source in the spelling that the checkpoints below it start with, such as `hf://org/name` for a hub id."""
+    if not os.path.lexists(source):
+        with suppress(CheckpointError):
+            if not (place := source.place()).file:
+                return Located(place.folder.where(""), place)
+    return source
+
+
 def search(source: str, excluded: Callable[[str], bool] = lambda source: False, config_only: bool = False) -> Searched:
     """The checkpoints below a folder, or the file that was given. A folder that has none is an error."""
     source, skipped = Located(source), list[str]()
@@ -58,7 +68,7 @@ def search(source: str, excluded: Callable[[str], bool] = lambda source: False, 
             return Searched([Found(source)], [])
         # The folder of a repository in the hub's cache stands here for all its snapshots.
         root = LocalFolder(str(source)) if os.path.isdir(source) else place.folder
-        result = _search(root, is_skipped, config_only)
+        result = _search(place._replace(folder=root), is_skipped, config_only)
     except CheckpointError as error:
         return Searched([Found(source, error=error)], [])
     if result.found:
@@ -70,8 +80,8 @@ def search(source: str, excluded: Callable[[str], bool] = lambda source: False, 
     return result._replace(found=[Found(source, error=empty)])
 
 
-def _search(root: Folder, excluded: Callable[[str], bool], config_only: bool) -> Searched:
-    walked = []
+def _search(place: Place, excluded: Callable[[str], bool], config_only: bool) -> Searched:
+    root, walked = place.folder, []
     if isinstance(root, LocalFolder):
         walked = list(_walk(root, excluded))
         files = {each.path: each.files for each in walked}
@@ -79,7 +89,7 @@ def _search(root: Folder, excluded: Callable[[str], bool], config_only: bool) ->
         files = _by_folder(names)
     else:
         raise root.error("", "cannot be listed, so it cannot be searched. Name each checkpoint.", code="source.address")
-    tree = Tree(root, files, config_only)
+    tree = Tree(root, files, config_only, place.findings)
     found = [found_in(tree, entry) for entry in tree.entries]
     passed_over = [PassedOver(root.where(path), why) for path, why in tree.passed_over]
     holders = {entry.folder for entry in tree.entries if not entry.file}

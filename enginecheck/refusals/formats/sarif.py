@@ -40,7 +40,7 @@ def render(outcome: Outcome) -> str:
 
 
 def _verdict(report: Report) -> dict[str, Any]:
-    fields = {name: getattr(report, name) for name in ("source", "target", "verdict", "unchecked")}
+    fields = {name: getattr(report, name) for name in ("source", "target", "verdict", "unchecked", "unchecked_parts")}
     if report.evidence:
         fields["evidence"] = report.evidence._asdict()
     return fields | {"waived": [{"code": each.code, "message": str(each)} for each in report.waived]}
