@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from enginecheck.examine import fit
 from enginecheck.examine.examined import MODULES_UNCHECKED, Examined
 from enginecheck.families.registry import ARCHITECTURES
 from enginecheck.lowering import Target
@@ -16,12 +15,12 @@ from enginecheck.lowering.admission import (
     task_refusal,
 )
 from enginecheck.program.task import EMBED
-from enginecheck.refusals import Findings, Program, Refusal, Report
+from enginecheck.refusals import Findings, Refusal, Report
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import KINDS
 from enginecheck.refusals.remedies import as_argument
-from enginecheck.refusals.sizes import in_bytes
 from enginecheck.runtimes.findings import findings_on
+from enginecheck.runtimes.fitting import fit_on
 from enginecheck.runtimes.runtime import Runtime, runtime_for
 
 LEFT_OUT = "tensor.left-out"
@@ -35,7 +34,7 @@ def judge(examined: Examined, target: Target) -> Report:
     runtime = runtime_for(examined, target)
     if unlisted := task_refusal(examined.traced.task, replace(target, tasks=runtime.tasks())):
         runtime = Runtime(examined, target)  # the engine's own rules are for its other tasks
-    found, memory, lists = Findings(), examined.estimate(target), runtime.lists()
+    found, lists = Findings(), runtime.lists()
     if family:
         found.refusals += family_refusals(
             [family, ARCHITECTURES.get(family, family)][: 1 + (container == "gguf")], lists
@@ -49,15 +48,8 @@ def judge(examined: Examined, target: Target) -> Report:
         found.refusals += limit_refusals(examined.plan.steps, lists, examined.plan.context)
         found.refusals += format_refusals(examined.plan.graph, examined.traced.tensors, lists)
         found.refusals += _part_refusals(examined, lists)
-    if memory and (too_much := fit.refusal(memory)):
-        found.refuse(too_much)
-    if examined.plan and not memory and (limit := examined.memory_limit(target)):
-        why = f"its memory cannot be estimated, so it cannot be held to the limit of {in_bytes(limit)}"
-        found.refuse(Program(why, code="limit.memory-unknown"))
-    asked = examined.options
-    if (asked.sessions, asked.tensor_parallel, asked.kv_dtype, asked.gpu) != (1, 1, None, None):
-        why = "its memory is known only for one session on one device, with the default cache"
-        found.refuse(Program(why, code="limit.memory-unknown"))
+    memory, unfit = fit_on(examined, target)
+    found.extend(unfit)
     found.extend(findings_on(runtime))
     towers = _account_towers(examined, lists, found)
     out = "fixed.gguf" if examined.checkpoint.container == "gguf" else "fixed"
@@ -68,7 +60,8 @@ def judge(examined: Examined, target: Target) -> Report:
     )
     warnings, muted = examined.waivers.split(dict.fromkeys(found.warnings))
     notes = tuple(dict.fromkeys(found.notes))
-    model, unchecked = examined.model(), (*examined.unchecked, *(["memory"] if examined.plan and not memory else []))
+    model = examined.model()
+    unchecked = (*examined.unchecked, *runtime.unchecked(), *(["memory"] if examined.plan and not memory else []))
     if examined.embedder and EMBED.name not in runtime.tasks():
         unchecked += (MODULES_UNCHECKED,)
     unchecked += tuple(f"the {name} ({why})" for name, why in towers.items())

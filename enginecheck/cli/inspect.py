@@ -16,6 +16,7 @@ from enginecheck.lowering import load_target
 from enginecheck.refusals import CheckpointError, Model, Report
 from enginecheck.refusals.formats import Outcome, matrix, text, wording
 from enginecheck.refusals.formats.json_report import dumps
+from enginecheck.refusals.formats.memory import memory_in_words
 from enginecheck.refusals.formats.page import Page, Span, phrases, widest
 from enginecheck.refusals.sizes import in_bytes
 
@@ -75,7 +76,7 @@ def _page(report: Report, model: Model, found: Sequence[Stage]) -> Page:
         "layers": model.layers and f"{model.layers:,}",
         "context": model.context and f"{model.context:,}",
         "vocabulary": model.vocabulary and f"{model.vocabulary:,}",
-        "memory": wording.memory_in_words(report),
+        "memory": memory_in_words(report),
     }
     page.table([(Span(name, "dim"), value) for name, value in facts.items() if value], 2)
     for place, stage in enumerate(found):

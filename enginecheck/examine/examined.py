@@ -1,14 +1,12 @@
 """Trace and lower: a Checkpoint becomes a Graph, a Plan, and its faults and needs."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from enginecheck.examine import fit
 from enginecheck.examine.options import Options
-from enginecheck.examine.parts import parts_bytes
 from enginecheck.examine.towers import Tower
 from enginecheck.examine.waivers import Waivers
 from enginecheck.families import Traced, trace_checkpoint
@@ -17,7 +15,7 @@ from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import ABSENT
 from enginecheck.lowering import Plan, Target
 from enginecheck.lowering.plan import find_units
-from enginecheck.refusals import Findings, Memory, Model, Refusal
+from enginecheck.refusals import Findings, Model, Refusal
 from enginecheck.text.checks import check_text
 
 if TYPE_CHECKING:
@@ -82,19 +80,11 @@ class Examined:
             refusals += [*again.traced.findings.refusals, *again.unlowered]
         return Findings(list(refusals), list(self.findings.warnings), list(self.findings.notes))
 
-    def memory_limit(self, target: Target) -> int | None:
-        """The lower of the caller's limit and the target's."""
-        return min((limit for limit in (self.options.memory_limit, target.limits.get("memory")) if limit), default=None)
-
-    def estimate(self, target: Target) -> Memory | None:
-        """The memory that it takes. None without a plan, or for a config alone whose scheme has no known size."""
-        if not (self.plan and self.traced.task):
-            return None
-        tensors, limit = self.traced.tensors, self.memory_limit(target)
-        weights, working = parts_bytes(self.plan, [plan for _, plan in self.other_parts(target)], tensors)
-        room = limit and max(limit - weights - working, 1)
-        main = fit.for_checkpoint(self.checkpoint, self.plan, tensors, self.has_tokenizer, room, self.traced.task)
-        return main and replace(main, weights=main.weights + weights, working=main.working + working, limit=limit)
+    def setting(self, *keys: str) -> Any:
+        """The value of the first of these keys that the config sets, at its top or in text_config."""
+        config = self.checkpoint.config or {}
+        places = [each for each in (config, config.get("text_config")) if isinstance(each, Mapping)]
+        return next((each[key] for each in places for key in keys if each.get(key)), None)
 
     def model(self) -> Model:
         """What the checkpoint is."""

@@ -1,111 +1,75 @@
-"""The memory that the builtin engine takes for a model, worked out from its headers."""
+"""Whether a model fits an engine's devices, and how much would."""
 
-from collections import Counter
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import replace
 
-from enginecheck.loader import Checkpoint, TensorInfo
-from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME
-from enginecheck.lowering import Plan
-from enginecheck.lowering.admission import roles
-from enginecheck.program import TracedTensor
-from enginecheck.program.shapes import volume
-from enginecheck.program.task import GENERATE, Task
-from enginecheck.refusals import Limit, Memory
-
-_LIVE = 3  # buffers of one width that a step holds at once
-# As measured by `python -m benchmarks.engine FOLDER memory`.
-_RUNTIME = 30 << 20  # NumPy and the engine's own code
-_TOKENIZER = 4 << 20  # its libraries
-_TOKEN_BYTES = 550  # one entry of a parsed vocabulary
+from enginecheck.examine.sizing import Sizing
+from enginecheck.refusals import Limit, Memory, Program, Refusal
+from enginecheck.refusals.sizes import in_bytes
+from enginecheck.refusals.words import counted
 
 
-def for_checkpoint(
-    checkpoint: Checkpoint,
-    plan: Plan,
-    tensors: Mapping[str, TensorInfo],
-    tokenizer: bool,
-    limit: int | None,
-    task: Task = GENERATE,
-) -> Memory | None:
-    """As `estimate`. A config alone is sized by its scheme, and gives None if that is one whose size is not known."""
-    config = checkpoint.config or {}
-    places = [each for each in (config, config.get("text_config")) if isinstance(each, Mapping)]
-    dtype = next((each[key] for each in places for key in ("dtype", "torch_dtype") if each.get(key)), None)
-    float_bytes = 4 if dtype == "float32" else 2
-    if not checkpoint.tensors and checkpoint.container == "safetensors":
-        from enginecheck.loader.formats.sizes import declared_sizes
+def fit(sizing: Sizing) -> tuple[Memory | None, list[Refusal]]:
+    """The memory for what the options ask, if it is known, and what is wrong with that."""
+    options, limit = sizing.examined.options, sizing.limit
+    context, sessions, devices = sizing.plan.context or 0, options.sessions, options.tensor_parallel
+    refusals = sizing.unsplittable(devices)
+    if options.kv_dtype not in (None, "auto", *sizing.kv_dtypes):
+        why = f"{sizing.engine} cannot keep this model's cache in {options.kv_dtype}: it has {', '.join(sizing.kv_dtypes)}"
+        refusals = [*refusals, Program(why, code="limit.kv-dtype", key="--kv-dtype")]
+    if sessions > sizing.most_sessions:
+        refusals = [*refusals, Limit("sessions", sizing.most_sessions, sessions, code="limit.sessions")]
+    if refusals:
+        return None, refusals  # any figure would be for something that was not asked
+    if sizing.tensors is None:
+        why = f"its memory cannot be estimated, so it cannot be held to the limit of {in_bytes(limit or 0)}"
+        return None, [Program(why, code="limit.memory-unknown")] if limit else []
+    memory = _memory(sizing, context, sessions, devices)
+    if not limit:
+        return memory, []
 
-        uses = [(role, name) for role, names, _ in roles(plan.graph) if role != "vector" for name in names]
-        matrices = {name: tuple(map(int, plan.graph.weights[name])) for _, name in uses}
-        sized = declared_sizes(checkpoint, matrices, [name for role, name in uses if role == "embedding"], float_bytes)
-        if sized is None:
-            return None
-        tensors = sized
-    return estimate(plan, tensors, float_bytes, tokenizer, limit, task)
+    def fits(context: int = context, sessions: int = sessions, devices: int = devices) -> bool:
+        return _memory(sizing, context, sessions, devices).total <= limit
 
-
-def estimate(
-    plan: Plan,
-    tensors: Mapping[str, TensorInfo],
-    float_bytes: int,
-    tokenizer: bool,
-    limit: int | None,
-    task: Task = GENERATE,
-) -> Memory:
-    """What one session takes once it has filled the plan's context. A value that is not stored takes `float_bytes`."""
-    from enginecheck.examine import footprint
-    from enginecheck.lowering.caches import caches, state_size
-
-    graph, context = plan.graph, plan.context or 0
-    weights = sum(
-        [
-            tensors[name].nbytes if name in tensors else float_bytes * volume(shape)[0]
-            for name, shape in graph.weights.items()
-        ]
+    enough = (n for n in range(1, sizing.most_devices + 1) if fits(devices=n) and not sizing.unsplittable(n))
+    memory = replace(
+        memory,
+        longest_context=_largest(lambda n: fits(context=n), sizing.longest),
+        most_sessions=_largest(lambda n: fits(sessions=n), sizing.most_sessions) if memory.cache else None,
+        fewest_devices=next(enough, 0) if sizing.most_devices > 1 else None,
     )
-    # The logits are as wide as the vocabulary, and are made for the last token alone.
-    end = plan.steps[-1].input.depth if plan.steps else 0
-    nodes = [node for node in graph if 0 < node.depth <= end and node.op != "reshape"]
-    widths = Counter([width for node in nodes for width in _widths(node)])
-    live = [width for width, count in widths.items() for _ in range(min(count, _LIVE))]
-    matrices = {info.format for role, names, _ in roles(graph) if role == "matrix" and (info := tensors.get(names[0]))}
-    half = any(format in GGML_BY_NAME for format in matrices.difference(FLOATS))
-    row = footprint.row_bytes(live, half)
-    step = footprint.native_step_tokens(graph) if task == GENERATE else context  # an encoder takes one step
-    shapes = caches(nodes, lambda name: name not in tensors or tensors[name].format in FLOATS)
-    position, states = footprint.position_bytes(shapes, half), 4 * sum(map(state_size, nodes))
-    # A long step keeps a copy of the states, in case it is interrupted.
-    fixed = _RUNTIME + states + (_TOKENIZER + _TOKEN_BYTES * graph.output.size() if tokenizer else 0)
-    longest = None if limit is None else _longest(limit - weights - fixed - states, position, row, step, context)
-    return Memory(weights, position * context + states, fixed + row * min(context, step), context, limit, longest)
+    return memory, [] if memory.total <= limit else [_too_much(memory, limit)]
 
 
-def _longest(room: int, position: int, row: int, step: int, context: int) -> int:
-    """The context that fits, if each token takes `position` bytes and each of the first `step` takes a `row` too."""
-    if room < step * (position + row):
-        return max(room, 0) // max(position + row, 1)
-    return (room - step * row) // position if position else context
+def _memory(sizing: Sizing, context: int, sessions: int, devices: int) -> Memory:
+    load = context, sessions, devices
+    parts = sizing.weights(devices), sizing.cache(*load), sizing.working(*load)
+    return Memory(
+        *parts,
+        context,
+        sizing.limit,
+        sessions=sessions,
+        devices=devices,
+        reserved=-(-sum(parts) * (100 - sizing.budget) // sizing.budget),
+        engine=sizing.engine,
+        kv_dtype=sizing.kv_dtype,
+        bounds=sizing.bounds(devices),
+    )
 
 
-def _width(node: TracedTensor) -> int:
-    return volume(node.shape)[0]
+def _largest(fits: Callable[[int], bool], most: int) -> int:
+    """The largest number from 1 to `most` that fits, or 0."""
+    return bisect_left(range(1, most + 1), True, key=lambda n: not fits(n))
 
 
-def _widths(node: TracedTensor) -> list[int]:
-    if node.op == "experts":
-        picks, up = node.inputs[1].attrs["routing"].top, node.inputs[3]
-        return [*[picks * up.size(1)] * _LIVE, picks * up.size(2), up.size(2)]
-    if node.op == "latent_attend":
-        return [*[node.size(-2) * node.inputs[2].size()] * _LIVE, _width(node)]
-    return [_width(node)]
-
-
-def refusal(memory: Memory) -> Limit | None:
-    """The refusal of a model that needs more than its limit."""
-    if memory.limit is None or memory.total <= memory.limit:
-        return None
-    fits = memory.longest_context
-    detail = f"the longest context that fits is {fits:,}" if fits else "no context fits"
-    shorter = f"Check and serve with `--context {fits}`. " if fits else ""
-    advice = f"{shorter}A smaller quantisation or a smaller model takes less memory."
-    return Limit("memory", memory.limit, memory.total, code="limit.memory", detail=detail, advice=advice)
+def _too_much(memory: Memory, limit: int) -> Limit:
+    longest = memory.longest_context
+    detail = f"the longest context that fits is {longest:,}" if longest else "no context fits"
+    if memory.sessions > 1:
+        detail += f" for {counted(memory.sessions, 'session')}"
+    changes = {"context": longest, "sessions": memory.most_sessions, "tensor-parallel": memory.fewest_devices}
+    flags = " or ".join(f"`--{flag} {value}`" for flag, value in changes.items() if value)
+    advice = f"Check and serve with {flags}. " * bool(flags)
+    advice += "A smaller quantisation or a smaller model takes less memory."
+    return Limit("memory", limit, memory.total, code="limit.memory", detail=detail, advice=advice)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from enginecheck.lowering.admission import is_transposed
-from enginecheck.lowering.units.base import leaf
+from enginecheck.lowering.units.base import Unit, leaf
+from enginecheck.lowering.units.recurrent import Convolved, DeltaNet, Mamba2, ShortConv
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.graph import stored
 from enginecheck.program.shapes import volume
@@ -62,3 +63,61 @@ def state_size(node: Node) -> int:
     if node.op in ("delta_rule", "scan"):  # for each output value, a vector as long as a head of k, or a group of B
         return volume(node.shape)[0] * int(node.inputs[1 if node.op == "delta_rule" else 2].size())
     return 0
+
+
+class Attended(NamedTuple):
+    """The cache of one attention layer, before any engine's choices.
+
+    In latent attention the heads are expanded from `rank` values, and share `rope` of their keys' values.
+    """
+
+    heads: int
+    key_size: int
+    value_size: int
+    window: int | None = None
+    chunk: int | None = None
+    rank: int = 0
+    rope: int = 0
+
+    def values(self, absorbed: bool = True) -> int:
+        """For one position. An engine that has `absorbed` the matrices of latent attention keeps the latent alone."""
+        return self.rank + self.rope if self.rank and absorbed else self.heads * (self.key_size + self.value_size)
+
+
+class State(NamedTuple):
+    """The values that one recurrent layer carries. `grouped` of its convolution's belong to Mamba-2's `groups`."""
+
+    convolution: int
+    recurrent: int = 0
+    grouped: int = 0
+    groups: int = 1
+
+
+def attended(nodes: Iterable[Node]) -> list[Attended]:
+    """A cache for each causal attention op. Layers that share keys and values share one."""
+    found: dict[object, Attended] = {}
+    for node in nodes:
+        if node.op in ("attend", "latent_attend") and (mask := node.attrs["mask"]).causal:
+            rank, rope = (node.inputs[2].size(), node.inputs[3].size()) if node.op == "latent_attend" else (0, 0)
+            heads = node.size(-2) if rank else node.inputs[1].size(-2)
+            layer = Attended(heads, node.inputs[0].size() + rope, node.size(), mask.window, mask.chunk, rank, rope)
+            found.setdefault(cache_key(node), layer)
+    return list(found.values())
+
+
+def states(units: Iterable[Unit]) -> list[State]:
+    """The state of each recurrent unit."""
+    found = []
+    for unit in units:
+        if isinstance(unit, ShortConv):
+            found.append(State(unit.x.width * (unit.taps.size() - 1)))
+        elif isinstance(unit, DeltaNet):
+            found.append(State(_history(unit.q, unit.k, unit.v), unit.v.projection.width * unit.k.size))
+        elif isinstance(unit, Mamba2):
+            grouped, recurrent = _history(unit.b, unit.c), unit.x.projection.width * unit.b.size
+            found.append(State(_history(unit.x) + grouped, recurrent, grouped, unit.b.count))
+    return found
+
+
+def _history(*inputs: Convolved) -> int:
+    return sum(each.projection.width * (each.taps.size() - 1) for each in inputs)

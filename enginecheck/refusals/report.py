@@ -83,19 +83,35 @@ class Model:
 
 @dataclass(frozen=True)
 class Memory:
-    """The bytes that the builtin engine takes for one session that has filled `context`."""
+    """The bytes that `engine` takes on each of `devices`, for `sessions` sessions that have filled `context`.
+
+    With a `limit`, each of `longest_context`, `most_sessions` and `fewest_devices` is what fits if the other two
+    settings stay as they are, and 0 if nothing does. `fewest_devices` is None for an engine of one device.
+    """
 
     weights: int
     cache: int
     working: int  # a step's buffers, the tokenizer and the engine's own code
     context: int
     limit: int | None = None
-    longest_context: int | None = None  # that fits in `limit`; 0 if none does
+    longest_context: int | None = None
+    most_sessions: int | None = None
+    fewest_devices: int | None = None
+    sessions: int = 1
+    devices: int = 1
+    reserved: int = 0  # the share of a device that the engine leaves alone
+    engine: str = "builtin"
+    kv_dtype: str | None = None
+    bounds: tuple[str, ...] = ()  # the parts that are only bounds, among "weights", "cache" and "working"
 
     @property
     def total(self) -> int:
         """The peak."""
-        return self.weights + self.cache + self.working
+        return self.weights + self.cache + self.working + self.reserved
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as JSON holds them."""
+        return {**asdict(self), "bounds": list(self.bounds), "total": self.total}
 
 
 class Evidence(NamedTuple):
@@ -162,7 +178,7 @@ class Report:
             "error": self.error,
             "error_code": self.error_code,
             "model": asdict(self.model) if self.model else None,
-            "memory": {**asdict(self.memory), "total": self.memory.total} if self.memory else None,
+            "memory": self.memory.to_dict() if self.memory else None,
             "unchecked": list(self.unchecked),
             **({"unchecked_parts": list(self.unchecked_parts)} if self.unchecked_parts else {}),
             "waived": [waiver.to_dict() for waiver in self.waived],

@@ -104,6 +104,10 @@ class Runtime:
         """What else it will not load, or loses."""
         return Findings()
 
+    def unchecked(self) -> list[str]:
+        """What a report for this engine did not look at, beside what no report does."""
+        return []
+
     @cached_property
     def accounted(self) -> Findings:
         """The checkpoint's faults and needs, with its keys and tensors accounted for without those set aside."""

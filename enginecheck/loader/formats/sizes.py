@@ -9,7 +9,7 @@ from math import ceil, prod
 
 from enginecheck.loader.checkpoint import Checkpoint, TensorInfo
 from enginecheck.loader.formats.declared import declared_scheme
-from enginecheck.loader.formats.layout import Layout
+from enginecheck.loader.formats.layout import Layout, Scheme
 from enginecheck.loader.formats.parts import tiles
 from enginecheck.loader.formats.schemes import declared_blocks
 from enginecheck.loader.formats.types import REFUSED
@@ -28,15 +28,29 @@ def declared_sizes(
 
     `embeddings` names those that are looked up. An unstated scale takes `float_bytes`.
     """
-    blocks = declared_blocks(checkpoint.config or {})
-    scheme = declared_scheme(replace(checkpoint, findings=Findings()), blocks, floats_only=False)
+    scheme, layouts = declared_layouts(checkpoint, matrices, embeddings)
     if scheme is None:
         return {}
-    if not (layouts := scheme.sized or scheme.layouts):
+    if layouts is None:
         return None
+    size = cache(lambda layout, shape: _bytes(layout, shape, float_bytes))
+    found = {}
+    for name, layout in layouts.items():
+        format = layout.format if scheme.layouts else REFUSED + scheme.name
+        found[name] = TensorInfo(name, format, matrices[name], 0, 0, size(layout, matrices[name]))
+    return found
+
+
+def declared_layouts(
+    checkpoint: Checkpoint, matrices: Mapping[str, tuple[int, ...]], embeddings: Iterable[str]
+) -> tuple[Scheme | None, dict[str, Layout] | None]:
+    """The declared scheme, and the layout of each of the `matrices` that it quantises, if that is known."""
+    blocks = declared_blocks(checkpoint.config or {})
+    scheme = declared_scheme(replace(checkpoint, findings=Findings()), blocks, floats_only=False)
+    if not (scheme and (layouts := scheme.sized or scheme.layouts)):
+        return scheme, None
     text = json.dumps(blocks, default=str).replace("\\", "")
     tables, spelled = set(embeddings), _spelling(text)
-    size = cache(lambda layout, shape: _bytes(layout, shape, float_bytes))
     found = {}
     for name, shape in matrices.items():
         module = name.removesuffix(".weight")
@@ -50,9 +64,8 @@ def declared_sizes(
         elif name not in tables and "." not in module and module not in text:
             module = "lm_head"  # a head of another name, such as embed_out
         if own := layouts(spelled(module)):
-            format = own[0].format if scheme.layouts else REFUSED + scheme.name
-            found[name] = TensorInfo(name, format, shape, 0, 0, size(own[0], shape))
-    return found
+            found[name] = own[0]
+    return scheme, found
 
 
 def _spelling(block: str) -> Callable[[str], str]:

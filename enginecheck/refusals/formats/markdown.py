@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from enginecheck.refusals.formats import gating, wording
 from enginecheck.refusals.formats.escaping import code_span, without_commands
+from enginecheck.refusals.formats.memory import memory_in_words
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.formats.reasons import NOT_ASKED, has_details, reasons
 from enginecheck.refusals.report import Report
@@ -81,7 +82,7 @@ def _section(outcome: Outcome, report: Report, said: set[str]) -> Iterator[str]:
     for remark in gating.remarks(outcome, report):
         yield remark if outcome.passed(report) else f"**{remark}**"
     if report.memory:
-        yield f"Memory: {wording.memory_in_words(report)}"
+        yield f"Memory: {memory_in_words(report)}"
     if report.evidence:
         yield f"Probed: {code_span(wording.evidence_in_words(report))}"
     if report.unchecked:

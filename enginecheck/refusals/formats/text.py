@@ -6,6 +6,7 @@ from itertools import groupby
 
 from enginecheck.refusals.catalogue import CAUSES
 from enginecheck.refusals.formats import gating, matrix, wording
+from enginecheck.refusals.formats.memory import memory_in_words
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.formats.page import Cell, Page, Span, phrases, widest
 from enginecheck.refusals.formats.reasons import has_details
@@ -107,7 +108,7 @@ def _report(page: Page, outcome: Outcome, report: Report, title: str, said: set[
     for remark in gating.remarks(outcome, report):
         page.paragraph(Span(remark, "" if outcome.passed(report) else "bold red"), _INDENT)
     if report.memory and not (brief and report.memory.longest_context is None):
-        page.paragraph(f"Memory: {wording.memory_in_words(report)}", _INDENT)
+        page.paragraph(f"Memory: {memory_in_words(report)}", _INDENT)
     if report.evidence:
         page.paragraph(f"Probed: {wording.evidence_in_words(report)}", _INDENT)
     if not brief:

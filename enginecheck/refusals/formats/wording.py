@@ -11,7 +11,6 @@ from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.kinds import Refusal
 from enginecheck.refusals.remedies import as_argument, filled, sentences
 from enginecheck.refusals.report import Model, Notice, Report
-from enginecheck.refusals.sizes import in_bytes
 from enginecheck.refusals.words import and_more
 
 MOST_LISTED = 40  # refusals of one code, in the formats that people read
@@ -149,20 +148,6 @@ def facts(model: Model | None) -> list[str]:
 def unchecked_parts(report: Report) -> list[str]:
     """For a headline, such as "vision tower not checked"."""
     return [f"{name} not checked" for name in report.unchecked_parts]
-
-
-def memory_in_words(report: Report) -> str:
-    """What the model takes, or nothing if that is not known."""
-    memory = report.memory
-    if not memory:
-        return ""
-    parts = f"weights {in_bytes(memory.weights)}, cache {in_bytes(memory.cache)}, working {in_bytes(memory.working)}"
-    text = f"{in_bytes(memory.total)} at a context of {memory.context:,} ({parts})."
-    if memory.longest_context is None:
-        return text
-    if not memory.longest_context:
-        return f"{text} No context fits."
-    return f"{text} The longest context that fits is {memory.longest_context:,}."
 
 
 def evidence_in_words(report: Report) -> str:

@@ -1,0 +1,111 @@
+"""What the other engines' `Sizing` classes share."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from math import prod
+
+from enginecheck.examine.examined import Examined
+from enginecheck.examine.sizing import Sizing
+from enginecheck.loader.formats.types import FLOATS
+from enginecheck.lowering.caches import Attended, State, attended, states
+from enginecheck.program.shapes import volume
+
+_TOWER = re.compile(r"(^|[._])(vision|visual|audio|projector)[._]|^(v|a|mm)\.")
+_DTYPE = ("dtype", "torch_dtype")
+_LAYER = re.compile(r"(?<=\.)\d+(?=\.)")
+
+
+def indexer_size(examined: Examined) -> int:
+    """The size of the keys by which sparse attention picks tokens, and 0 without it. Each layer caches them."""
+    return int(examined.setting("index_head_dim") or 128) if "index_head_dim" in examined.traced.keys else 0
+
+
+def padded(count: int, multiple: int) -> int:
+    """`count`, rounded up to a multiple."""
+    return -(-count // multiple) * multiple
+
+
+class EngineSizing(Sizing):
+    """An engine whose cache is worked out by its own rules, and whose buffers have an allowance."""
+
+    def bounds(self, devices: int) -> tuple[str, ...]:
+        return ("working",)
+
+    @cached_property
+    def layers(self) -> list[Attended]:
+        """They come from the trace, since the plan has lost the windows that its context does not reach."""
+        return attended(self.examined.traced.graph or ())
+
+    @cached_property
+    def states(self) -> list[State]:
+        """Those of the recurrent layers."""
+        return states(self.plan.units)
+
+    @property
+    def vocabulary(self) -> int:
+        """The width of the output."""
+        return self.plan.graph.output.size()
+
+    @cached_property
+    def heads(self) -> int:
+        """The most query heads in a layer."""
+        return max((node.size(-2) for node in self.plan.graph if node.op in ("attend", "latent_attend")), default=0)
+
+    @cached_property
+    def float_type(self) -> str:
+        """The type that the config states, or else that of the first float weight."""
+        stated = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}.get(str(self.examined.setting(*_DTYPE)))
+        formats = (info.format.lower() for info in (self.tensors or {}).values() if info.format in FLOATS[:3])
+        return stated or next(formats, "bf16")
+
+    def loaded(self, float_bytes: int) -> dict[str, int]:
+        """The bytes of each weight, if floats are cast to this size and the rest stays as it is stored."""
+        shapes = self.plan.graph.weights
+        return {
+            name: float_bytes * volume(shapes[name])[0] if self.is_float(name) else size
+            for name, size in self.stored.items()
+        }
+
+    @property
+    def guesses_towers(self) -> bool:
+        """Whether the model has a tower, of which only the config was seen."""
+        return not self.examined.checkpoint.tensors and self.towers(1) > 0
+
+    def towers(self, float_bytes: int) -> int:
+        """The encoders of images and sound beside the traced model. For a config alone, a generous guess."""
+        checkpoint, traced = self.examined.checkpoint, self.plan.graph.weights
+        if checkpoint.tensors:
+            infos = [info for name, info in self.examined.traced.tensors.items() if name not in traced]
+            sizes = (
+                float_bytes * prod(info.shape) if info.format in FLOATS else info.nbytes
+                for info in infos
+                if _TOWER.search(info.name)
+            )
+            return sum(sizes)
+        configs = map((checkpoint.config or {}).get, ("vision_config", "audio_config"))
+        return float_bytes * sum(_tower_values(each) for each in configs if isinstance(each, Mapping))
+
+    def by_layers(self, sizes: Mapping[str, int], devices: int) -> int:
+        """The most that a device gets of these weights, if each holds whole layers: its share, and one layer more."""
+        total = sum(sizes.values())
+        if devices == 1:
+            return total
+        layers: dict[str, int] = {}
+        for name, size in sizes.items():
+            layer = found[0] if (found := _LAYER.search(name)) else name
+            layers[layer] = layers.get(layer, 0) + size
+        return min(total, total // devices + max(layers.values(), default=0))
+
+    def cache_by_layers(self, sizes: list[int], devices: int) -> int:
+        """The most that a device gets of these layers' caches. Their kinds alternate, so a run of layers is typical."""
+        return min(sum(sizes), sum(sizes) // devices + max(sizes, default=0))
+
+
+def _tower_values(config: Mapping[str, object]) -> int:
+    def size(*keys: str) -> int:
+        return next((value for key in keys if type(value := config.get(key)) is int and value > 0), 0)
+
+    width, depth = size("embed_dim", "hidden_size"), size("num_hidden_layers", "depth")
+    # Attention and a gated FFN in each layer, and four layers' worth for the patches and the projector.
+    return (depth + 4) * width * (4 * width + 3 * (size("intermediate_size") or 4 * width))
