@@ -16,7 +16,8 @@ def fit(sizing: Sizing) -> tuple[Memory | None, list[Refusal]]:
     context, sessions, devices = sizing.plan.context or 0, options.sessions, options.tensor_parallel
     refusals = sizing.unsplittable(devices)
     if options.kv_dtype not in (None, "auto", *sizing.kv_dtypes):
-        why = f"{sizing.engine} cannot keep this model's cache in {options.kv_dtype}: it has {', '.join(sizing.kv_dtypes)}"
+        types = ", ".join(sizing.kv_dtypes)
+        why = f"{sizing.engine} cannot keep this model's cache in {options.kv_dtype}, only in {types}"
         refusals = [*refusals, Program(why, code="limit.kv-dtype", key="--kv-dtype")]
     if sessions > sizing.most_sessions:
         refusals = [*refusals, Limit("sessions", sizing.most_sessions, sessions, code="limit.sessions")]

@@ -31,7 +31,6 @@ class Sizing:
 
     engine = "builtin"
     most_devices = 1
-    most_sessions = MOST
     budget = 100  # the percentage of a device that the engine uses
 
     def __init__(self, examined: Examined, plan: Plan, limit: int | None) -> None:
@@ -47,6 +46,11 @@ class Sizing:
         """The type that was asked for, if the engine has it, or else the default."""
         asked = self.examined.options.kv_dtype
         return asked if asked and asked in self.kv_dtypes else self.kv_dtypes[0]
+
+    @property
+    def most_sessions(self) -> int:
+        """The most that the engine would take at once, if there were memory."""
+        return MOST
 
     @property
     def longest(self) -> int:

@@ -76,7 +76,8 @@ class EngineSizing(Sizing):
         """The encoders of images and sound beside the traced model. For a config alone, a generous guess."""
         checkpoint, traced = self.examined.checkpoint, self.plan.graph.weights
         if checkpoint.tensors:
-            infos = [info for name, info in self.examined.traced.tensors.items() if name not in traced]
+            stored = checkpoint.stored.tensors if checkpoint.stored else self.examined.traced.tensors
+            infos = [info for name, info in stored.items() if name not in traced]
             sizes = (
                 float_bytes * prod(info.shape) if info.format in FLOATS else info.nbytes
                 for info in infos

@@ -88,8 +88,8 @@ def test_bad_sizes(text):
         parse_size(text)
 
 
-def test_the_longest_context_that_fits_does_fit():
-    source = fixture("llama")
+def test_the_longest_context_that_fits_does_fit(tmp_path):
+    source = copy_safetensors("llama", tmp_path, config={"max_position_embeddings": 9000})
     limit = check(source, context=5000).memory.total
     report = check(source, context=9000, memory=limit)
     assert report.refusals == (Limit("memory", limit, report.memory.total),)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import enginecheck
-from enginecheck.examine.examined import Examined
+from enginecheck.examine.sizing import Sizing
 from tests.support import MODELS
 
 BUILTIN = enginecheck.load_target("builtin")
@@ -16,7 +16,7 @@ BUILTIN = enginecheck.load_target("builtin")
     "options", [{"memory": "1TiB"}, {"target": replace(BUILTIN, limits={"memory": 1 << 40})}], ids=["flag", "target"]
 )
 def test_a_limit_without_an_estimate_refuses(options, monkeypatch):
-    monkeypatch.setattr(Examined, "estimate", lambda *_: None)
+    monkeypatch.setattr(Sizing, "tensors", None)
     assert [each.code for each in enginecheck.check(MODELS / "llama", **options).refusals] == ["limit.memory-unknown"]
     report = enginecheck.check(MODELS / "llama")
     assert (report.admitted, "memory" in report.unchecked) == (True, True)

@@ -20,7 +20,10 @@ class LlamaCppSizing(EngineSizing):
 
     engine = "llama.cpp"
     most_devices = 16
-    most_sessions = 256
+
+    @property
+    def most_sessions(self) -> int:
+        return 256
 
     def bounds(self, devices: int) -> tuple[str, ...]:
         return ("weights", "cache", "working") if devices > 1 else ("working",)
@@ -38,10 +41,9 @@ class LlamaCppSizing(EngineSizing):
     def cache(self, context: int, sessions: int, devices: int) -> int:
         kind = GGML_BY_NAME[self.kv_dtype.upper().replace("FP8", "F8_E4M3")]
         sizes = [
-            self.cells(layer, context, sessions) * layer.values(self.absorbed) // kind.block * kind.size
-            for layer in self.layers
+            self.cells(layer, context, sessions) * self.values(layer) // kind.block * kind.size for layer in self.layers
         ]
-        sizes += [4 * sessions * (state.convolution + state.recurrent) for state in self.states]
+        sizes += [4 * sessions * self.state_copies() * (state.convolution + state.recurrent) for state in self.states]
         return self.cache_by_layers(sizes, devices)
 
     def cells(self, layer: Attended, context: int, sessions: int) -> int:
@@ -49,11 +51,19 @@ class LlamaCppSizing(EngineSizing):
         window = layer.window or layer.chunk
         return sessions * padded(min(context, window + STEP) if window else context, CELLS)
 
+    def values(self, layer: Attended) -> int:
+        """In one position of a layer's cache."""
+        return layer.values(self.absorbed)
+
+    def state_copies(self) -> int:
+        """Of a recurrent state, for each session."""
+        return 1
+
     def working(self, context: int, sessions: int, devices: int) -> int:
         """A micro-batch's buffers and logits in float32, its mask in two types, and one layer's cache in float16."""
         masks = 6 * padded(context, CELLS) * len({layer.window or layer.chunk for layer in self.layers})
         states = 4 * 4 * sessions * max((state.recurrent for state in self.states), default=0)
-        layers = [self.cells(layer, context, sessions) * layer.values(self.absorbed) for layer in self.layers]
+        layers = [self.cells(layer, context, sessions) * self.values(layer) for layer in self.layers]
         cast = 0 if self.kv_dtype == "f16" else 2 * max(layers, default=0)
         step = STEP * (4 * (sum(self.widths) + self.vocabulary) + masks)
         return _RUNTIME + self.tokenizer + step + states + cast + 4 * sessions * self.vocabulary

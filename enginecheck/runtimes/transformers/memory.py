@@ -29,7 +29,7 @@ class TransformersSizing(EngineSizing):
         """A window is a view of the whole prompt's keys, which stay allocated until the next token. So none counts."""
         size = self._float_size
         sizes = [size * context * layer.values(absorbed=False) for layer in self.layers]
-        sizes += [2 * size * state.convolution + 4 * state.recurrent for state in self.states]
+        sizes += [3 * size * state.convolution + 4 * state.recurrent for state in self.states]
         return sessions * self.cache_by_layers(sizes, devices)
 
     def working(self, context: int, sessions: int, devices: int) -> int:

@@ -54,13 +54,14 @@ class VllmSizing(EngineSizing):
         if model.lacks(80 if sizes.issubset(_FLASHINFER_HEADS) and not (sinks or model.is_latent) else 89):
             return (model.dtype,)
         scheme = block.get("kv_cache_scheme") or block.get("kv_cache_quant_algo")
-        is_fp8 = isinstance(scheme, dict) and scheme.get("num_bits") == 8 or str(scheme).lower() == "fp8"
+        is_fp8 = (isinstance(scheme, dict) and scheme.get("num_bits") == 8) or str(scheme).lower() == "fp8"
         if is_fp8 and model.method in ("modelopt", "compressed-tensors"):
             return ("fp8", model.dtype)
         return (model.dtype, "fp8", *(() if model.method in ("fp8", "modelopt") or model.is_latent else ("fp8_e5m2",)))
 
     def bounds(self, devices: int) -> tuple[str, ...]:
-        return ("weights", "working") if self.model.method == "mxfp4" or self.guesses_towers else ("working",)
+        inexact = self.model.method == "mxfp4" or self.guesses_towers or (devices > 1 and self.model.family in _UNSPLIT)
+        return ("weights",) * inexact + ("working",)
 
     @property
     def longest(self) -> int:
@@ -104,7 +105,9 @@ class VllmSizing(EngineSizing):
         for unit in self.plan.units:
             if isinstance(unit, Experts):
                 count, width, hidden = map(unit.banks[1].size, range(3))
-                sizes.append(3 * count * (padded(width // devices, 128) * padded(hidden, 256) - width // devices * hidden))
+                sizes.append(
+                    3 * count * (padded(width // devices, 128) * padded(hidden, 256) - width // devices * hidden)
+                )
         return sum(sizes) * 17 // 32
 
     @cached_property
@@ -130,7 +133,7 @@ class VllmSizing(EngineSizing):
         states, shapes = self._state_sizes(devices), [self._shape(layer, devices) for layer in self.layers]
         sizes = [prod(shape) * _BYTES[self.kv_dtype] for shape in shapes]
         wide_fp8 = self.kv_dtype == "fp8" and any(layer.key_size == 512 for layer in self.layers)
-        tokens = 64 if wide_fp8 and self.model.capability == 90 else _BLOCK  # for FlashAttention 4
+        tokens = 64 if self.model.indexer or (wide_fp8 and self.model.capability == 90) else _BLOCK  # by their kernels
         if states and sizes:
             tokens = padded(-(-max(states) // sizes[0]), tokens)
         attention = zip(self.layers, shapes, sizes, strict=True)
@@ -142,7 +145,9 @@ class VllmSizing(EngineSizing):
     def _shape(self, layer: Attended, devices: int) -> tuple[int, int]:
         """A device's heads, and the values of each."""
         if layer.rank and self.model.is_latent:
-            packed = self.model.indexer and self.kv_dtype == "fp8"  # with float32 scales, and the rotated part in 16 bits
+            packed = (
+                self.model.indexer and self.kv_dtype == "fp8"
+            )  # with float32 scales, and the rotated part in 16 bits
             return 1, layer.values() + (layer.rank // 32 + layer.rope if packed else 0)
         value_size = layer.key_size if layer.rank else layer.value_size  # padded
         return max(layer.heads // devices, 1), layer.key_size + value_size
@@ -168,7 +173,9 @@ class VllmSizing(EngineSizing):
         unsplit = self.model.family in _UNSPLIT
         for split in (split for fused in self.model.splits for split in fused if split.copies or unsplit):
             name = split.names[0]
-            copied[1 if unsplit else split.count] += sizes[name] * prod(map(int, split.weight.shape)) // prod(map(int, shapes[name]))
+            copied[1 if unsplit else split.count] += (
+                sizes[name] * prod(map(int, split.weight.shape)) // prod(map(int, shapes[name]))
+            )
         return sum(sizes.values()) + self.towers(float_bytes), copied
 
 

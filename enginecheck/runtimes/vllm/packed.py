@@ -36,7 +36,11 @@ def _faults(info: TensorInfo, layout: Layout | None, shape: tuple[int, ...], mod
     key, stored = model.block[0], info.parts if info.format.startswith(REFUSED) else None
     if not (layout and stored):
         if layout or stored:
-            why = f"is stored as floats, but {key} says {layout.format}" if layout else f"is quantised, but {key} leaves it in floats"
+            why = (
+                f"is stored as floats, but {key} says {layout.format}"
+                if layout
+                else f"is quantised, but {key} leaves it in floats"
+            )
             yield Program(f"{info.name} {why}", code="quant.contradiction", key=info.name)
         return
     wanted = _pieces(layout, *shape, model.method == "modelopt") if len(shape) == 2 else None

@@ -11,6 +11,6 @@ VLLM = "vLLM 0.32"
 
 @cache
 def pinned() -> dict[str, Any]:
-    """`registered` classes, unlisted ones that it runs through `transformers`, and the last release of `removed` ones."""
+    """`registered` classes, others that it runs through `transformers`, and the last release of `removed` ones."""
     tables = read_toml(os.path.join(os.path.dirname(__file__), "pinned.toml"))
     return {name: frozenset(value.split()) if isinstance(value, str) else value for name, value in tables.items()}

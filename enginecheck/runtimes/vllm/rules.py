@@ -27,7 +27,9 @@ def class_refusal(examined: Examined) -> Refusal | None:
         return None
     if release := known["removed"].get(name := str(names[0])):
         advice = f"Serve it with vLLM {release} or earlier, or with another engine."
-        return Program(f"{name} was removed after vLLM {release}", code="vllm.architecture", key="architectures", advice=advice)
+        return Program(
+            f"{name} was removed after vLLM {release}", code="vllm.architecture", key="architectures", advice=advice
+        )
     why = f"{VLLM} has no {shown(name, 80)}, and was not seen to build it through transformers"
     return Program(why, code="vllm.architecture", key="architectures")
 

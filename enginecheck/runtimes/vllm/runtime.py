@@ -41,7 +41,10 @@ class VllmRuntime(MeasuredRuntime):
                 from enginecheck.runtimes.vllm.schemes import scheme_refusals
 
                 found.refusals += scheme_refusals(model)
-            found.note("vllm.read-not-run", f"schemes and head sizes are held to the GPU rules of {VLLM}, which were read, not run")
+            found.note(
+                "vllm.read-not-run",
+                f"schemes and head sizes are held to the GPU rules of {VLLM}, which were read, not run",
+            )
         return found
 
     def unchecked(self) -> list[str]:

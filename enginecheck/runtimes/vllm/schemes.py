@@ -34,7 +34,9 @@ def scheme_refusals(model: VllmModel) -> list[Refusal]:
         advice = "Copy the quantiser's settings into config.json as `quantization_config`, with their `quant_method`."
         return [Program(why, code="vllm.scheme", advice=advice)]
     if method in _DEPRECATED:
-        return [Program(f"{VLLM} takes {method} only with --allow-deprecated-quantization", code="vllm.scheme", key=key)]
+        return [
+            Program(f"{VLLM} takes {method} only with --allow-deprecated-quantization", code="vllm.scheme", key=key)
+        ]
     if method not in (*_REQUIRED, *_OTHERS):
         return [Program(f"{VLLM} has no quantisation method {shown(method, 40)!r}", code="vllm.scheme", key=key)]
     if method in _OTHERS or model.declared is None:
@@ -43,7 +45,11 @@ def scheme_refusals(model: VllmModel) -> list[Refusal]:
     for names in (each.split("|") for each in _REQUIRED[method]):
         if not block.keys() & names:
             advice = "Set `KEY` in config.json to the value that the model was quantised with."
-            found.append(Program(f"vLLM has no default for {names[0]}", code="vllm.scheme", key=f"{key}.{names[0]}", advice=advice))
+            found.append(
+                Program(
+                    f"vLLM has no default for {names[0]}", code="vllm.scheme", key=f"{key}.{names[0]}", advice=advice
+                )
+            )
     layouts = set(model.layouts.values())
     found += [Program(why, code="vllm.scheme", key=key) for why in dict.fromkeys(_faults(model, layouts))]
     found += [_unverified(what, key) for what in dict.fromkeys(_doubts(model, layouts))]
@@ -86,7 +92,7 @@ def _faults(model: VllmModel, layouts: set[Layout]) -> Iterator[str]:
             yield "vLLM takes packed integers by group or by row, not with one scale"
     for fused in model.splits:
         if len({model.layouts.get(split.names[0]) for split in fused}) > 1:
-            yield "vLLM fuses the projections of queries, keys and values, and of gate and up, so each set needs one layout"
+            yield "vLLM fuses q, k and v, and gate and up, so they must be quantised alike"
 
 
 def _doubts(model: VllmModel, layouts: set[Layout]) -> Iterator[str]:

@@ -94,20 +94,20 @@ def test_a_scheme_that_we_cannot_decode_is_admitted(scheme, tmp_path):
     assert own(enginecheck.check(source, "vllm")) == []
 
 
-UP = "model.layers.0.mlp.up_proj."
+DOWN = "model.layers.0.mlp.down_proj."
 
 
 @pytest.mark.parametrize(
     ("changes", "code"),
     [
-        ({UP + "weight_scale": None}, "quant.missing-part"),
-        ({UP + "weight_scale_2": None}, "quant.missing-part"),
-        ({UP + "weight_scale": raw("F8_E4M3", 64, 2)}, "quant.part-shape"),
-        ({UP + "weight": raw("U8", 32, 32)}, "quant.part-shape"),
-        ({UP + "weight_scale": raw("F32", 64, 4)}, "quant.part-format"),
-        ({UP + "pre_quant_scale": raw("F32", 64)}, "quant.stray-part"),
+        ({DOWN + "weight_scale": None}, "quant.missing-part"),
+        ({DOWN + "weight_scale_2": None}, "quant.missing-part"),
+        ({DOWN + "weight_scale": raw("F8_E4M3", 64, 2)}, "quant.part-shape"),
+        ({DOWN + "weight": raw("U8", 32, 32)}, "quant.part-shape"),
+        ({DOWN + "weight_scale": raw("F32", 64, 4)}, "quant.part-format"),
+        ({DOWN + "pre_quant_scale": raw("F32", 64)}, "quant.stray-part"),
         (
-            {UP + "weight": raw("BF16", 64, 64), UP + "weight_scale": None, UP + "weight_scale_2": None},
+            {DOWN + "weight": raw("BF16", 64, 64), DOWN + "weight_scale": None, DOWN + "weight_scale_2": None},
             "quant.contradiction",
         ),
         ({"lm_head.weight": raw("U8", 128, 32), "lm_head.weight_scale": raw("F8_E4M3", 128, 4)}, "quant.contradiction"),
