@@ -9,10 +9,11 @@ from functools import cached_property
 
 from enginecheck.examine import footprint
 from enginecheck.examine.examined import Examined
+from enginecheck.examine.parts import parts_bytes
 from enginecheck.families.config import MOST
 from enginecheck.loader import TensorInfo
 from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME
-from enginecheck.lowering import Plan
+from enginecheck.lowering import Plan, Target
 from enginecheck.lowering.admission import roles
 from enginecheck.lowering.caches import caches, state_size
 from enginecheck.program import Graph, TracedTensor
@@ -33,8 +34,9 @@ class Sizing:
     most_devices = 1
     budget = 100  # the percentage of a device that the engine uses
 
-    def __init__(self, examined: Examined, plan: Plan, limit: int | None) -> None:
-        self.examined, self.plan, self.limit = examined, plan, limit
+    def __init__(self, examined: Examined, plan: Plan, target: Target) -> None:
+        self.examined, self.plan, self.target = examined, plan, target
+        self.limit = min(filter(None, (examined.options.memory_limit, target.limits.get("memory"))), default=None)
 
     @property
     def kv_dtypes(self) -> Sequence[str]:
@@ -71,7 +73,7 @@ class Sizing:
 
     def weights(self, devices: int) -> int:
         """The weights, as the engine holds them."""
-        return sum(self.stored.values())
+        return sum(self.stored.values()) + self.parts[0]
 
     def cache(self, context: int, sessions: int, devices: int) -> int:
         """The KV caches and the recurrent states."""
@@ -82,7 +84,14 @@ class Sizing:
         generates = self.examined.traced.generates  # an encoder takes one step
         step = min(context, footprint.native_step_tokens(self.plan.graph)) if generates else context
         # A long step keeps a copy of the states, in case it is interrupted.
-        return _RUNTIME + self._states + self.tokenizer + step * footprint.row_bytes(self.widths, self._is_rounded)
+        fixed = _RUNTIME + self._states + self.tokenizer + self.parts[1]
+        return fixed + step * footprint.row_bytes(self.widths, self._is_rounded)
+
+    @cached_property
+    def parts(self) -> tuple[int, int]:
+        """The weights and the buffers of the streams beside the main one, such as a vision tower."""
+        plans = [plan for _, plan in self.examined.other_parts(self.target)]
+        return parts_bytes(self.plan, plans, self.examined.traced.tensors)
 
     @cached_property
     def float_bytes(self) -> int:

@@ -26,8 +26,7 @@ def fit_on(examined: Examined, target: Target) -> tuple[Memory | None, Findings]
     for start, (folder, name) in _SIZINGS.items():
         if target.runtime.startswith(start):
             sizing = getattr(import_module(f"{__package__}.{folder}.memory"), name)
-    limit = min(filter(None, (options.memory_limit, target.limits.get("memory"))), default=None)
-    memory, refusals = fit(sizing(examined, examined.plan, limit))
+    memory, refusals = fit(sizing(examined, examined.plan, target))
     found = Findings(refusals)
     if options.gpu is not None and target.runtime != "vllm":
         why = f"target {target.name} has no rules for GPUs, so nothing was held to {options.gpu}"

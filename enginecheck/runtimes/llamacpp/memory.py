@@ -36,7 +36,7 @@ class LlamaCppSizing(EngineSizing):
         return ("f16", "bf16", "f32", *fp8, *(() if any(size % 32 for size in sizes) else _BLOCKS))
 
     def weights(self, devices: int) -> int:
-        return self.by_layers(self._weights, devices)
+        return self.by_layers(self._weights, devices) + self.parts[0]
 
     def cache(self, context: int, sessions: int, devices: int) -> int:
         kind = GGML_BY_NAME[self.kv_dtype.upper().replace("FP8", "F8_E4M3")]
@@ -66,7 +66,7 @@ class LlamaCppSizing(EngineSizing):
         layers = [self.cells(layer, context, sessions) * self.values(layer) for layer in self.layers]
         cast = 0 if self.kv_dtype == "f16" else 2 * max(layers, default=0)
         step = STEP * (4 * (sum(self.widths) + self.vocabulary) + masks)
-        return _RUNTIME + self.tokenizer + step + states + cast + 4 * sessions * self.vocabulary
+        return _RUNTIME + self.tokenizer + self.parts[1] + step + states + cast + 4 * sessions * self.vocabulary
 
     @cached_property
     def absorbed(self) -> bool:

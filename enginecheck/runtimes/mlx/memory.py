@@ -31,6 +31,7 @@ class MlxSizing(EngineSizing):
         return (self.float_type, *(("int8", "int4") if plain and not any(size % _GROUP for size in sizes) else ()))
 
     def weights(self, devices: int) -> int:
+        """It loads no tower."""
         return sum(self.stored.values())
 
     def cache(self, context: int, sessions: int, devices: int) -> int:

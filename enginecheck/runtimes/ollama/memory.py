@@ -56,7 +56,7 @@ class OllamaSizing(LlamaCppSizing):
 
     @cached_property
     def _towers(self) -> int:
-        return self.towers(2)
+        return max(self.towers(2) - self.parts[0], 0)
 
     def _is(self, starts: tuple[str, ...]) -> bool:
         return str(self.examined.traced.family).startswith(starts)
