@@ -11,6 +11,7 @@ from importlib.resources import files
 from enginecheck.refusals.catalogue import CAUSES
 from enginecheck.refusals.formats import gating, wording
 from enginecheck.refusals.formats.escaping import without_commands
+from enginecheck.refusals.formats.memory import memory_in_words
 from enginecheck.refusals.formats.outcome import Outcome
 from enginecheck.refusals.formats.reasons import NOT_ASKED, reasons
 from enginecheck.refusals.report import Memory, Report
@@ -167,7 +168,7 @@ def _details(outcome: Outcome, report: Report) -> str:
             parts.append(_finding(label, each.message, [each.code, gating.standing(outcome, report, each)], remedy))
     parts += [_finding("Waived", str(each), [each.code], []) for each in report.waived]
     parts += [_tag("p", remark) for remark in gating.remarks(outcome, report)]
-    parts.append(_tag("p", report.memory and f"Memory: {wording.memory_in_words(report)}"))
+    parts.append(_tag("p", report.memory and f"Memory: {memory_in_words(report)}"))
     parts.append(_tag("p", report.evidence and f"Probed: {wording.evidence_in_words(report)}"))
     return f'<section data-column="{outcome.targets.index(report.target)}">{"".join(parts)}</section>'
 
