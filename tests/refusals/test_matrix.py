@@ -69,6 +69,13 @@ def test_a_cell_has_its_code_where_there_is_room():
     assert words(drawn(reports)) == ["a b source", "✓ admitted ✗ refused · tensor.missing +1 one", "– ✓ admitted two"]
 
 
+def test_a_part_that_was_not_checked_shows_beside_admitted():
+    reports = [Report("one", "t", unchecked_parts=("vision tower",)), Report("two", "t")]
+    assert words(drawn(reports))[1] == "✓ admitted · vision tower not checked one"
+    for format in ("markdown", "html"):
+        assert re.search(r"✓ admitted(<br>`|</b><p>)vision tower not checked", render(format, Outcome(reports)))
+
+
 def test_many_targets_get_a_key_and_fit_80_columns():
     lines = drawn([Report(source, target, (MissingTensor(source),)) for source in ("x", "y") for target in TARGETS])
     assert max(map(len, lines)) <= 80

@@ -126,7 +126,7 @@ def _cell(outcome: Outcome, report: Report | None, target: str, tags: _Tags) -> 
     choices = [
         ("Verdict", status[2:]),
         *(("Cause", CAUSES[each.cause]) for each in report.refusals),
-        *(("Code", each.code) for each in found),
+        *(("Code", each.code) for each in found if each.code),
         *(("Gate", each.standing) for each in found if each.standing),
         *([("Gate", "passes" if outcome.passed(report) else "fails")] if outcome.is_gated else []),
         *([("Memory", "over the limit" if memory.total > memory.limit else "fits")] if memory and memory.limit else []),

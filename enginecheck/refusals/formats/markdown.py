@@ -16,7 +16,7 @@ _SECTIONS = 100  # GitHub shows no summary of more than 1 MiB
 def render(outcome: Outcome) -> str:
     """A section for each report, after the matrix if there are several. Of very many, those that fail come first."""
     blocks = [] if outcome.is_single else list(_matrix(outcome))
-    blocks.append("\n".join(f"- {code_span(sentence)}" for sentence in gating.summary(outcome)))
+    blocks.append("\n".join(f"- {sentence}" for sentence in gating.summary(outcome, code_span)))
     if gone := gating.gone_table(outcome):
         blocks += [f"### {gating.GONE}", table(gone[0], [list(map(_cell, row)) for row in gone[1:]])]
     said: set[str] = set()

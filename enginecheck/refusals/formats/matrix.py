@@ -68,7 +68,7 @@ def _coded(outcome: Outcome, report: Report | None) -> Cell:
     verdict, found = status(outcome, report), reasons(outcome, report)
     if not found:
         return verdict
-    first = found[0].code if not found[0].label else f"{found[0].label} {found[0].code}"
+    first = f"{found[0].label} {found[0].code}".strip() or found[0].message
     return verdict._replace(text=f"{verdict.text} · {first}" + f" +{len(found) - 1}" * (len(found) > 1))
 
 
@@ -90,7 +90,12 @@ def _numbered(outcome: Outcome, page: Page, heading: Sequence[Cell]) -> None:
     page.table([heading, *([*map(cell, outcome.cells(row)), row[0].source] for row in outcome.rows)])
     page.blank()
     page.paragraph(phrases([f"{mark} {' or '.join(words)}" for mark, words in marks.items()], "dim"))
-    page.table([[Span(str(number), "bold"), f"{reason} [{reason.code}]"] for reason, number in numbers.items()])
+    page.table(
+        [
+            [Span(str(number), "bold"), f"{reason} [{reason.code}]".removesuffix(" []")]
+            for reason, number in numbers.items()
+        ]
+    )
 
 
 def _entries(found: Iterable[Reason]) -> dict[Reason, Reason]:

@@ -12,7 +12,10 @@ NOT_ASKED = "–"  # the cell of a target that a source was not judged for
 
 
 class Reason(NamedTuple):
-    """The findings of one code and standing, in the words of the first. `label` is empty for a refusal or an error."""
+    """The findings of one code and standing, in the words of the first.
+
+    `label` is empty for a refusal or an error, and `code` for the parts of a model that were not checked.
+    """
 
     code: str
     message: str
@@ -31,6 +34,8 @@ def reasons(outcome: Outcome, report: Report) -> list[Reason]:
         (group.standing in (gating.KNOWN, gating.NOT_FAILING), Reason(group.code, _need(group), group.standing))
         for group in sorted(wording.grouped(report, outcome), key=lambda each: list(CAUSES).index(each.cause))
     ]
+    if report.admitted and (parts := wording.unchecked_parts(report)):
+        found.append((True, Reason("", ", ".join(parts))))
     for label, notices in (("warning", report.warnings), ("note", gating.raised(outcome, report))):
         for each in notices:
             reason = Reason(each.code, each.message, gating.standing(outcome, report, each), label)
