@@ -14,7 +14,7 @@ TOKENIZER = (ABSENT, UNUSABLE, "text.pre-tokenizer-unknown")
 
 _NEEDS = {
     *(UNKNOWN_FAMILY, UNKNOWN_KEY, "program.ollama-spelling", "program.rotated-weights", "program.classifier"),
-    *("quant.scheme", "tensor.format", *UNREAD, *TOKENIZER),
+    *("file.ollama-adapter", "quant.scheme", "tensor.format", *UNREAD, *TOKENIZER),
 }
 
 

@@ -73,6 +73,12 @@ class Modelfile(Protocol):
     def stops(self) -> tuple[str, ...]:
         """The strings of `PARAMETER stop`."""
 
+    def renderer(self) -> str | None:
+        """RENDERER, the name of Ollama's own code that builds prompts in the template's place."""
+
+    def paths(self, kind: str) -> tuple[str, ...]:
+        """The blobs of the layers of one kind, such as "adapter" or "projector"."""
+
 
 @dataclass
 class Checkpoint:

@@ -50,7 +50,8 @@ def compare_with_remedies(runtime: Runtime) -> Findings:
                 return replace(refusal, advice=_SHORTER).with_placeholders(N=length)
         # Once the engine gets past a failure, more may show. A drift is gone only if no failure hides it.
         allowed = before if refusal in thresholds else None
-        return _with_edit(runtime, refusal, allowed) if examined.traced.generates else refusal
+        editable = examined.traced.generates and examined.checkpoint.container != "gguf"
+        return _with_edit(runtime, refusal, allowed) if editable else refusal
 
     return replace(found, refusals=list(map(remedied, found.refusals)))
 

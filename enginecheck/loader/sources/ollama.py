@@ -16,6 +16,7 @@ _STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models", "/var/lib/oll
 _NAME = r"(?a)(?:(?:(\w[\w.:-]*)/)?(\w[\w.-]*)/)?(\w[\w.-]*)(?::(\w[\w.-]*))?"
 _DEFAULTS = ("registry.ollama.ai", "library", "", "latest")
 MANIFEST = r"(?P<store>(.*/)?)manifests/[^/]+/[^/]+/(?P<name>[^/]+)/(?P<tag>[^/]+)"
+_DIGEST = r"sha256[:-][0-9a-fA-F]{64}"
 _LAYER = "application/vnd.ollama.image."
 
 
@@ -77,23 +78,25 @@ def _place(store: str, name: str, path: str, manifest: dict[str, Any]) -> Place:
         raise Damaged("lists no weights. A cloud model has none on this machine.", code="source.not-a-checkpoint")
     if len(models) != 1:
         raise Damaged(f"lists {len(models)} GGUF models, not one. Pull or create the model again.")
-    if not re.fullmatch(r"sha256[:-][0-9a-fA-F]{64}", models[0]):
+    if not re.fullmatch(_DIGEST, models[0]):
         raise Damaged(f"gives the malformed digest {shown(models[0])}. Pull the model again.")
+    if isinstance(config := manifest.get("config"), dict) and config.get("digest"):
+        digests["config"] = [str(config["digest"])]
     blobs = LocalFolder(os.path.join(store, "blobs"))
-    names = {kind: each[-1].replace(":", "-") for kind, each in digests.items()}
+    names = {kind: [digest.replace(":", "-") for digest in each] for kind, each in digests.items()}
     findings = Findings()
     if "adapter" in digests:
         why = "Ollama applies a LoRA adapter to this model, and the engine would leave it out"
         findings.refuse(Program(why, code="file.ollama-adapter"))
     if "projector" in digests:
         findings.note("file.ignored", "ignored the model's multimodal projector")
-    return Place(blobs, names["model"], name, findings, _Modelfile(path, blobs, names))
+    return Place(blobs, names["model"][0], name, findings, _Modelfile(path, blobs, names))
 
 
 class _Modelfile(NamedTuple):
     manifest: str
     blobs: LocalFolder
-    names: dict[str, str]  # the blob of each kind of layer
+    names: dict[str, list[str]]  # the blobs of each kind of layer
 
     def template(self) -> str | None:
         return self._text("template") or self._text("prompt")  # its older name
@@ -104,14 +107,25 @@ class _Modelfile(NamedTuple):
     def stops(self) -> tuple[str, ...]:
         if "params" not in self.names:
             return ()
-        with self.blobs.blaming(name := self.names["params"]):
+        with self.blobs.blaming(name := self.names["params"][-1]):
             stops = parse_file(self._read(name), name, Findings()).get("stop") or []
             if not isinstance(stops, list) or not all(isinstance(each, str) for each in stops):
                 raise Damaged("has a `stop` that is not a list of strings. Pull or create the model again.")
         return tuple(stops)
 
+    def renderer(self) -> str | None:
+        if "config" not in self.names:
+            return None
+        with self.blobs.blaming(name := self.names["config"][0]):
+            return str(parse_file(self._read(name), name, Findings()).get("renderer") or "") or None
+
+    def paths(self, kind: str) -> tuple[str, ...]:
+        if malformed := [name for name in self.names.get(kind, ()) if not re.fullmatch(_DIGEST, name)]:
+            raise CheckpointError(f"{shown(self.manifest)} gives the malformed digest {shown(malformed[0])}.")
+        return tuple(map(self.blobs.where, self.names.get(kind, ())))
+
     def _text(self, kind: str) -> str | None:
-        return self._read(self.names[kind]).decode(errors="replace") if kind in self.names else None
+        return self._read(self.names[kind][-1]).decode(errors="replace") if kind in self.names else None
 
     def _read(self, name: str) -> bytes:
         data = self.blobs.read(name, limits.CONFIG)
