@@ -213,6 +213,7 @@ def test_the_remedies_name_fix_for_what_it_mends_and_nothing_else():
             "adapter.own-template",
             "adapter.own-tokenizer",
             "file.adapter-beside",
+            "ollama.adapter",
         },
         "": {*EXACT, "program.wrapper-prefix", "config.rope-theta", "llamacpp.ollama-tokenizer"},
     }

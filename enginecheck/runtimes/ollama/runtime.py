@@ -57,6 +57,11 @@ class GgufRuntime(MeasuredRuntime):
             conversion.note_jinja(found)
         return found
 
+    def unchecked(self) -> list[str]:
+        """A template in Go is searched, and not run."""
+        prompts = ["the prompts that Ollama builds"] * bool(self.examined.checkpoint.modelfile)
+        return [*super().unchecked(), *prompts]
+
     def measured_rules(self) -> Findings:
         """What was not measured."""
         return super().rules()
