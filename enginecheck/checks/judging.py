@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from enginecheck.examine.examined import MODULES_UNCHECKED, Examined
-from enginecheck.families.registry import ARCHITECTURES
+from enginecheck.families.registry import GGUF_FAMILIES
 from enginecheck.lowering import Target
 from enginecheck.lowering.admission import (
     family_refusals,
@@ -37,7 +37,7 @@ def judge(examined: Examined, target: Target) -> Report:
     found, lists = Findings(), runtime.lists()
     if family:
         found.refusals += family_refusals(
-            [family, ARCHITECTURES.get(family, family)][: 1 + (container == "gguf")], lists
+            [family, GGUF_FAMILIES.get(family, family)][: 1 + (container == "gguf")], lists
         )
     if unlisted:
         found.refuse(unlisted)

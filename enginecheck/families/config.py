@@ -179,7 +179,7 @@ class GgufConfig(Config):
         defaults |= {keys.get(key) or key: value for key, value in {**spelling.DEFAULTS, **gguf.defaults}.items()}
         super().__init__(values, defaults, prefix, keys)
         self.layer: int | None = None  # some sizes may be lists, with one for each layer
-        self._types = types
+        self.metadata, self._types = metadata, types
 
     def knows(self, key: str) -> bool:
         return bool(self._keys.get(key)) or key in self.defaults

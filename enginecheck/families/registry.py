@@ -47,6 +47,11 @@ ARCHITECTURES: dict[str, str] = {
 }
 """The `model_type` whose module has each GGUF `general.architecture`."""
 
+ENCODER_ARCHITECTURES = {"bert": "bert", "modern-bert": "modernbert", "nomic-bert": "nomic_bert"}
+"""The same for the encoders. RoBERTa, XLM-RoBERTa and DistilBERT are converted to `bert`."""
+
+GGUF_FAMILIES = ARCHITECTURES | ENCODER_ARCHITECTURES
+
 
 def declaration(model_type: str) -> Family | Wrapper:
     """The declaration of a `model_type` in FAMILIES, ENCODERS or VISION."""

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+RANK = 4  # the `pooling_type` of a reranker; the lower ones shape only embeddings
+
 KEYS: dict[str, str | None] = {
     "hidden_size": "embedding_length",
     "intermediate_size": "feed_forward_length",
@@ -13,6 +15,7 @@ KEYS: dict[str, str | None] = {
     "head_dim": "attention.key_length",
     "v_head_dim": "attention.value_length",
     "is_causal": "attention.causal",
+    "pooling_type": "pooling_type",
     "rms_norm_eps": "attention.layer_norm_rms_epsilon",
     "layer_norm_eps": "attention.layer_norm_epsilon",
     "sliding_window": "attention.sliding_window",
@@ -42,6 +45,7 @@ DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("rope_factor", "rope_scale_linear", "original_max_position_embeddings"), None),
     **dict.fromkeys(("num_nextn_predict_layers", "num_experts", "num_experts_per_tok", "n_group", "topk_group"), 0),
     "is_causal": True,
+    "pooling_type": 0,
     "rope_theta": 10000.0,
     "rope_type": "linear",
     "rope_attn_factor": 1.0,
@@ -62,7 +66,7 @@ INERT = (
 )
 
 # Converters write these whenever a config has them. llama.cpp reads each only for the architectures beside it.
-_WINDOWED = ("gemma2", "gemma3", "gemma4", "olmo2", "cohere2", "gpt-oss", "llama4")
+_WINDOWED = ("gemma2", "gemma3", "gemma4", "olmo2", "cohere2", "gpt-oss", "llama4", "modern-bert")
 _RECURRENT = ("mamba2", "qwen35", "qwen35moe", "qwen3next")
 READ_ONLY_BY: dict[str, tuple[str, ...]] = {
     "attention.sliding_window": (*_WINDOWED, "lfm2"),
@@ -81,6 +85,10 @@ NAMES: dict[str, str] = {
     "layers": "blk",
     "embed_tokens": "token_embd",
     "embed_positions": "position_embd",
+    "embed_types": "token_types",
+    "embed_norm": "token_embd_norm",
+    "attention_norm": "attn_output_norm",
+    "ffn_output_norm": "layer_output_norm",
     "norm": "output_norm",
     "input_layernorm": "attn_norm",
     "post_attention_layernorm": "ffn_norm",

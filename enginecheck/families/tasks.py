@@ -5,6 +5,7 @@ from dataclasses import replace
 from enginecheck.families import classes
 from enginecheck.families.config import Config
 from enginecheck.families.family import Family
+from enginecheck.families.spelling import RANK
 from enginecheck.loader import Checkpoint
 from enginecheck.program.task import ANSWER, CLASSIFY, EMBED, FILL, GENERATE, TAG, Task
 from enginecheck.refusals import Findings, Program
@@ -25,14 +26,32 @@ DECODERS: dict[Task, frozenset[str]] = {
     TAG: frozenset(f"{_ALL_THREE} {_NO_ANSWER}".split()),
     ANSWER: frozenset(f"{_ALL_THREE} gptj opt".split()),
 }
+_PARTLY_CAUSAL = ("deepseek_v32", "glm_moe_dsa", "gpt_neo")
 # Their class for answers keeps the base model under "transformer.", and not under "model.".
 _UNDER_TRANSFORMER = "arcee exaone4 llama ministral nemotron qwen2 qwen3 qwen3_moe qwen3_next seed_oss smollm3"
 
 
 def asks_to_embed(checkpoint: Checkpoint) -> bool:
-    """Whether modules.json, or a class without a head, makes it an embedding model."""
+    """Whether modules.json, a class without a head, or a GGUF's pooling makes it an embedding model."""
     pipeline = checkpoint.pipeline
+    if checkpoint.container == "gguf":
+        return _pooling(checkpoint) in (1, 2, 3)
     return pipeline.embeds if pipeline else classes.declared(checkpoint.config or {}).is_bare
+
+
+def _pooling(checkpoint: Checkpoint) -> object:
+    metadata = checkpoint.config or {}
+    return metadata.get(f"{metadata.get('general.architecture')}.pooling_type")
+
+
+def for_gguf(family: Family, checkpoint: Checkpoint, embed: bool) -> Family:
+    """The same for a GGUF. Converters leave it to the user to ask a classifier for its scores."""
+    if family.task == GENERATE:
+        wanted = embed and asks_to_embed(checkpoint)
+        return replace(family, task=EMBED, left_out={r"output\.": "the head"}) if wanted else family
+    pooling = _pooling(checkpoint)
+    ranks = pooling == RANK or (pooling is None and "cls.output.weight" in checkpoint.tensors)
+    return replace(family, task=CLASSIFY) if ranks else family
 
 
 def for_task(
@@ -47,13 +66,21 @@ def for_task(
         return family
     own = not config.prefix  # the text model of a multimodal one only generates
     if own and asks_to_embed(checkpoint) and (embed or not _can_generate(family, config, checkpoint)):
+        _require_known_mask(model_type, config, findings)
         left_out = {**family.left_out, rf"({'|'.join((*family.heads, 'score'))})\.": "the head"}
-        return replace(family, task=EMBED, left_out=left_out)
+        return replace(family, task=EMBED, left_out=left_out, bodies=(*family.bodies, *[""] * own))
     if asked and own and model_type in DECODERS[asked] and classes.Declared(name).is_of(model_type, *family.classes):
+        _require_known_mask(model_type, config, findings)
         moved = asked == ANSWER and model_type in _UNDER_TRANSFORMER.split()
         return replace(family, task=asked, bodies=("transformer.", "") if moved else family.bodies)
     classes.refuse_classifiers(checkpoint.config or {}, findings)
     return family
+
+
+def _require_known_mask(model_type: str, config: Config, findings: Findings) -> None:
+    if config.given("is_causal") and config.values["is_causal"] is not True and model_type in _PARTLY_CAUSAL:
+        why = f"is_causal is off, and in {model_type} transformers lifts the causal mask only in part"
+        findings.refuse(Program(why, code="program.stray-key", key="is_causal"))
 
 
 def _can_generate(family: Family, config: Config, checkpoint: Checkpoint) -> bool:

@@ -10,7 +10,7 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.family import Family
 from enginecheck.families.parts import Part, StoredTower, keys_read, stored_towers, trace_parts
-from enginecheck.families.registry import ARCHITECTURES, ENCODERS, FAMILIES, VISION, text_family
+from enginecheck.families.registry import ENCODERS, FAMILIES, GGUF_FAMILIES, VISION, text_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.program import Graph, ShapeError
 from enginecheck.program.shapes import Dims
@@ -88,7 +88,7 @@ def _trace(
     name = (checkpoint.config or {}).get("general.architecture" if gguf else "model_type")
     if name is None and not gguf and "architecture" in (checkpoint.config or {}):
         name = "timm_wrapper"  # timm's own config has no model_type
-    known = isinstance(name, str) and (name in ARCHITECTURES if gguf else name in FAMILIES or name in ENCODERS | VISION)
+    known = isinstance(name, str) and (name in GGUF_FAMILIES if gguf else name in FAMILIES or name in ENCODERS | VISION)
     if not known or (gguf and (not checkpoint.tensors or "general.type" in (checkpoint.config or {}))):
         from enginecheck.families import unknown_family
 
@@ -101,7 +101,7 @@ def _trace(
     traced.family, m = str(name), None
     try:
         if gguf:
-            family, rival = text_family(ARCHITECTURES[traced.family]), None
+            family, rival = tasks.for_gguf(text_family(GGUF_FAMILIES[traced.family]), checkpoint, embed), None
             m = _gguf_builder(checkpoint, family, traced.family, context)
         else:
             family, config, rival = choosing.choose(traced.family, checkpoint.config or {}, traced.findings)

@@ -80,7 +80,7 @@ def obstacle(checkpoint: Checkpoint) -> Notice | None:
     model, pre = metadata.get(MODEL_KEY), metadata.get(PRE_KEY)
     if model in (None, "none", "no_vocab"):
         return Notice(ABSENT, "the metadata holds no tokenizer", MODEL_KEY)
-    if model not in ("llama", "gpt2", "gemma4"):
+    if model not in ("llama", "gpt2", "gemma4", "bert", "t5"):
         return Notice(UNUSABLE, f"{MODEL_KEY} is {model!r:.60}, a kind of tokenizer that is not supported", MODEL_KEY)
     if model == "gpt2" and pre in (None, ""):
         return Notice(
@@ -88,7 +88,7 @@ def obstacle(checkpoint: Checkpoint) -> Notice | None:
         )
     if model == "gpt2" and not (isinstance(pre, str) and pre in PRE_TOKENIZERS):
         return Notice("text.pre-tokenizer-unknown", f"{PRE_KEY} is {pre!r:.60}, an unknown pre-tokenizer", PRE_KEY)
-    for key in (TOKENS_KEY,) if model == "llama" or pre == "kimi-k2" else (TOKENS_KEY, "tokenizer.ggml.merges"):
+    for key in (TOKENS_KEY,) if model in ("llama", "bert", "t5") or pre == "kimi-k2" else (TOKENS_KEY, "tokenizer.ggml.merges"):
         if key not in metadata:
             return Notice(UNUSABLE, f"the tokenizer has no {key}", key)
     return None

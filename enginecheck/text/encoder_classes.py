@@ -73,7 +73,7 @@ def build(
         tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token=unknown))
         chinese, lower = (bool(settings.get(key, True)) for key in ("tokenize_chinese_chars", "do_lower_case"))
         normalizer = normalizers.BertNormalizer(True, chinese, settings.get("strip_accents"), lower)
-        stages = normalizer, pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
+        stages = normalizer, pre_tokenizers.BertPreTokenizer(), decoders.WordPiece(cleanup=False)
     tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.decoder = stages
     return tokenizer
 

@@ -1,7 +1,7 @@
 """The tokenizer that llama.cpp builds from a GGUF file's metadata."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enginecheck.loader.vocabulary import MODEL_KEY, PRE_KEY, PRE_TOKENIZERS
 from enginecheck.text.errors import TextError
@@ -10,6 +10,10 @@ from enginecheck.text.lexicon import SPACE, Lexicon, from_letters, single_byte, 
 from enginecheck.text.merging import merge
 from enginecheck.text.splits import SPLITS
 
+if TYPE_CHECKING:
+    from enginecheck.text.gguf_encoders import EncoderModel
+
+_SEPARATED = ("jina-v1-en", "jina-v2-code", "roberta-bpe")
 _TEMPLATE_NAMES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
 
 
@@ -85,7 +89,14 @@ class _Bpe:
 def read_gguf(metadata: Mapping[str, Any]) -> Lexicon:
     """The tokenizer in metadata for which `obstacle` found nothing."""
     tokens = Tokens(metadata)
-    model = _SentencePiece(metadata, tokens) if metadata[MODEL_KEY] == "llama" else _Bpe(metadata, tokens)
+    name = metadata[MODEL_KEY]
+    model: _SentencePiece | _Bpe | EncoderModel
+    if name in ("bert", "t5"):
+        from enginecheck.text import gguf_encoders
+
+        model = gguf_encoders.EncoderModel(metadata, tokens)
+    else:
+        model = _SentencePiece(metadata, tokens) if name == "llama" else _Bpe(metadata, tokens)
 
     def encode(text: str) -> list[int]:
         ids = []
@@ -108,6 +119,13 @@ def read_gguf(metadata: Mapping[str, Any]) -> Lexicon:
             raise TextError(f"the tokenizer adds {role.upper()}, but tokenizer.ggml.{role}_token_id names no token")
         return [tokens.roles[role]] if wanted else []
 
+    prefix, adds_eos = added_if(model.add_bos, "bos"), setting(metadata, "tokenizer.ggml.add_eos_token", name == "t5")
+    suffix = added_if(True, "seperator") if name == "bert" else added_if(adds_eos, "eos")
+    # A pair is joined as llama.cpp's server joins a query and a document.
+    separates = setting(metadata, "tokenizer.ggml.add_sep_token", name == "bert" or metadata.get(PRE_KEY) in _SEPARATED)
+    ending = added_if(adds_eos, "eos" if "eos" in tokens.roles else "seperator")
+    separator = [tokens.roles["seperator"]] if separates and "seperator" in tokens.roles else []
+    layouts = (*prefix, -1, *suffix), (*prefix, -1, *ending, *separator, -2, *ending)
     template = metadata.get("tokenizer.chat_template")
     return Lexicon(
         encode=encode,
@@ -115,8 +133,9 @@ def read_gguf(metadata: Mapping[str, Any]) -> Lexicon:
         size=len(tokens.texts),
         added=tokens.added,
         control=frozenset(token for token in tokens.added if tokens.kinds[token] in (CONTROL, UNKNOWN)),
-        prefix=added_if(model.add_bos, "bos"),
-        suffix=added_if(setting(metadata, "tokenizer.ggml.add_eos_token", False), "eos"),
+        prefix=prefix,
+        suffix=suffix,
+        layouts=[[(token, 0) for token in layout] for layout in layouts],
         pads_start=model.pads_start,
         stop_ids=tokens.stop_ids,
         names={

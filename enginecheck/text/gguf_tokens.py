@@ -11,6 +11,7 @@ NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 
 _T = TypeVar("_T")
 _DEFAULT_IDS = {"llama": {"bos": 1, "eos": 2}, "gpt2": {"bos": 11, "eos": 11}, "gemma4": {}}
+_DEFAULT_IDS |= {"bert": {"bos": 101, "unknown": 100, "seperator": 102}, "t5": {"eos": 1, "unknown": 2}}
 
 # llama.cpp knows these tokens by their text, whatever the metadata says of them.
 _ENDINGS = (
@@ -94,7 +95,7 @@ class Tokens:
 
     def _roles(self, metadata: Mapping[str, Any]) -> dict[str, int]:
         roles = {}
-        for role in ("bos", "eos", "eot", "eom", "unknown", "padding", *_INFILL):
+        for role in ("bos", "eos", "eot", "eom", "unknown", "padding", "seperator", "mask", *_INFILL):
             given = [metadata.get(f"tokenizer.ggml.{name}_token_id") for name in (_OLD_ROLES.get(role, role), role)]
             choices = (*given, _DEFAULT_IDS[metadata[MODEL_KEY]].get(role))
             if valid := [token for token in choices if type(token) is int and 0 <= token < len(self.texts)]:

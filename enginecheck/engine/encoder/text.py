@@ -59,6 +59,8 @@ class TextEncoder(Executor):
         self.vocabulary, self.width = embedding.table.size(0), graph.output.size()
         self.config, self.pipeline, self._codec = checkpoint.config or {}, checkpoint.pipeline, codec
         self.labels = labels(checkpoint, self.width) if task in (CLASSIFY, TAG) else ()
+        self._counts_padding = not embedding.skip_padding and self.config.get("model_type") != "opt"  # as positions
+        self._typed = checkpoint.container != "gguf"  # llama.cpp takes every token as of type 0
         self.limit = limit  # the model's own context
         self._tokenizer: Codec | None = None
 
@@ -109,6 +111,7 @@ class TextEncoder(Executor):
 
     def hidden(self, rows: Sequence[Row], pick: Pick = lambda _, states: states.copy()) -> list[Floats]:
         """For each sequence, what `pick` makes of its hidden states, which are valid only during that call."""
+        rows = [row if self._typed else row._replace(types=0 * row.types) for row in rows]
         for row in rows:
             self._check(row)
         results: dict[int, Floats] = {}
@@ -138,7 +141,7 @@ class TextEncoder(Executor):
 
     def _check(self, row: Row) -> None:
         ids, types, start = row
-        counted = start if self._embedding.positions and not self._embedding.skip_padding else 0
+        counted = start if self._embedding.positions and self._counts_padding else 0
         if len(ids) + counted > self.context:
             raise ContextFull(f"the input has {len(ids) + counted:,} tokens, and the model takes {self.context:,}")
         if len(outside := ids[(ids < 0) | (ids >= self.vocabulary)]):
@@ -167,7 +170,7 @@ class TextEncoder(Executor):
             if node.op == "input":
                 yield row.types if node.attrs["name"] == TYPES else row.ids
             else:
-                yield OPS["positions"](row.ids, **node.attrs) + (0 if self._embedding.skip_padding else row.start)
+                yield OPS["positions"](row.ids, **node.attrs) + row.start * self._counts_padding
         end = row.start + len(row.ids)
         yield from (fill(np.arange(row.start, end), end) for fill in self._fills)
 

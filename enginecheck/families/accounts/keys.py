@@ -10,6 +10,7 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.classes import classifier
 from enginecheck.families.config import Config
 from enginecheck.program import Graph
+from enginecheck.program.task import GENERATE
 from enginecheck.refusals import Attention, Findings, Program
 from enginecheck.refusals.words import listed
 
@@ -22,7 +23,6 @@ INERT = re.compile(
 """Keys that any config may have and that do not change the logits, or that another account covers."""
 
 _OTHER_TOWERS = ("vision.", "audio.", "mm.")
-_RANKING = 4  # llama.cpp's number for the pooling of a reranker; the lower ones shape only embeddings
 _GGUF_NAMESPACES = ("general.", "tokenizer.", "quantize.", "split.", "imatrix.")
 
 
@@ -131,10 +131,10 @@ def gguf_keys(m: Builder, metadata: Mapping[str, Any]) -> None:
     inert = {*spelling.INERT, *(m.gguf.inert if m.gguf else ())}
     inert |= {key for key, architectures in spelling.READ_ONLY_BY.items() if c.prefix[:-1] not in architectures}
     pooling = c.values.get("pooling_type")
-    if pooling == _RANKING:
+    if pooling == spelling.RANK and m.task == GENERATE:
         m.findings.refuse(classifier("it pools to rank", f"{c.prefix}pooling_type"))
         inert |= {"pooling_type", "classifier.output_labels"}
-    elif type(pooling) is int and 0 <= pooling < _RANKING:
+    elif type(pooling) is int and 0 <= pooling < spelling.RANK:
         inert.add("pooling_type")
     for key in ("num_experts", "num_experts_per_tok", "n_group", "topk_group"):
         if c.given(key) and c.values[spelling.KEYS[key] or key] == 0:

@@ -119,6 +119,8 @@ def attention(
         q, k = rotary(q), rotary(k)
     if temperature:
         q = q.temperature(temperature)
+    if slopes and m.task != GENERATE and not mask(m).causal:
+        m.refuse("attention.unknown", "ALiBi without a causal mask, which transformers does not mirror", "is_causal")
     stored_sinks = m.weight("self_attn.sinks", h.q) if sinks else None
     y = q.attend(k, v.split_heads(h.kv), scale, mask(m, window), softcap, stored_sinks, slopes, relative)
     return m.linear(y.merge_heads(), "self_attn.o_proj", m.hidden, bias if out_bias is None else out_bias)

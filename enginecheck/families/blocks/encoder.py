@@ -1,15 +1,17 @@
 """The pieces of a text encoder in BERT's line: its embedding, layers with a norm after each block, and its heads."""
 
-from enginecheck.families.blocks.attention import attention
+from enginecheck.families.blocks.attention import HeadSizes, attention, heads
 from enginecheck.families.blocks.classic import even_heads
 from enginecheck.families.blocks.ffn import plain_ffn
 from enginecheck.families.blocks.heads import label_count, span_logits
 from enginecheck.families.blocks.pooling import check_pipeline, sentence_embedding
 from enginecheck.families.blocks.stream import Sublayer, norm
 from enginecheck.families.builder import Builder
+from enginecheck.families.config import ConfigError, GgufConfig
 from enginecheck.program import Relative, TracedTensor
 from enginecheck.program.task import ANSWER, CLASSIFY, EMBED, FILL, TYPES
 
+_TYPE_COUNT = "tokenizer.ggml.token_type_count"
 # What a class for pre-training or masks stores beside the encoder, and other classes pass over.
 _PRETRAINING = (
     r"(cls|lm_head|predictions|sop_classifier|vocab_(transform|layer_norm|projector)|head|decoder"
@@ -21,6 +23,8 @@ def unmask(m: Builder) -> None:
     """Let every token see every other, unless the family has `is_decoder` and the config sets it."""
     c = m.config
     m.causal = not m.gguf and c.knows("is_decoder") and c.flag("is_decoder")
+    if m.gguf and c.flag("is_causal"):
+        raise c.invalid("is_causal", "false in an encoder")
     if not m.causal and c.given("is_causal") and c.flag("is_causal"):
         m.refuse("attention.unknown", "a causal mask in an encoder, which only some kernels apply", "is_causal")
     if c.knows("add_cross_attention") and c.flag("add_cross_attention"):
@@ -42,8 +46,8 @@ def summed_embeddings(
     """Each token's row, its type's and its position's. Positions that follow a `padding` id start after that id."""
     unmask(m)
     x = m.ids.embed(word_table(m, width))
-    if types:
-        table = m.weight("embed_types.weight", m.config.size("type_vocab_size"), width)
+    if types and (rows := _type_rows(m)):
+        table = m.weight("embed_types.weight", rows, width)
         x = x + m.tracer.input(TYPES, m.ids.shape).embed(table)
     if not positions:
         return x
@@ -54,6 +58,22 @@ def summed_embeddings(
     return x + m.ids.positions(offset, skip_padding=padding is not None).embed(table)
 
 
+def _type_rows(m: Builder) -> int:
+    if not isinstance(m.config, GgufConfig):
+        return m.config.size("type_vocab_size")
+    if type(rows := m.config.metadata.get(_TYPE_COUNT)) is not int or rows < 1:
+        raise ConfigError(_TYPE_COUNT, f"{_TYPE_COUNT} must be a whole number from 1")
+    return rows if m.has("embed_types.weight") else 0
+
+
+def even_sizes(m: Builder) -> HeadSizes:
+    """Heads that divide the stream. A GGUF may state their size, and fewer KV heads."""
+    h = heads(m) if m.gguf else even_heads(m)
+    if h.q * h.size != m.hidden:
+        raise m.config.invalid("num_attention_heads", f"as many as make heads of {h.size} fill the width of {m.hidden}")
+    return h
+
+
 def embeddings(m: Builder, width: int | None = None, types: bool = True, padding: int | None = None) -> TracedTensor:
     """The start of the stream."""
     return norm(m, summed_embeddings(m, width or m.hidden, types, padding=padding), "embed_norm")
@@ -61,7 +81,7 @@ def embeddings(m: Builder, width: int | None = None, types: bool = True, padding
 
 def self_attention(m: Builder, x: TracedTensor, relative: Relative | None = None) -> TracedTensor:
     """Attention with biases, and without rope."""
-    return attention(m, x, None, shape=even_heads(m), bias=True, relative=relative)
+    return attention(m, x, None, shape=even_sizes(m), bias=True, relative=relative)
 
 
 def biased_ffn(m: Builder, x: TracedTensor) -> TracedTensor:
@@ -72,7 +92,7 @@ def biased_ffn(m: Builder, x: TracedTensor) -> TracedTensor:
 def layer(m: Builder, x: TracedTensor, mixer: Sublayer = self_attention, ffn: Sublayer = biased_ffn) -> TracedTensor:
     """One layer, with a norm after each residual add."""
     x = norm(m, x + mixer(m, x), "attention_norm")
-    return norm(m, x + ffn(m, x), "output_norm")
+    return norm(m, x + ffn(m, x), "ffn_output_norm")
 
 
 def layers(m: Builder, x: TracedTensor, mixer: Sublayer = self_attention, ffn: Sublayer = biased_ffn) -> TracedTensor:

@@ -19,6 +19,7 @@ _MODES = {
     "weightedmean": ("weightedmean_tokens", "weighted"),
     "lasttoken": ("lasttoken", "last"),
 }
+_IN_GGUF = ("all", "all", "first", "last")
 _ACTIVATIONS = {"Identity": None, **{name: name.lower() for name in ("Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")}}
 _OF_SENTENCE = dict.fromkeys(("module_input_name", "module_output_name"), (None, "sentence_embedding"))
 _TEXT_METHODS = ({"method": "forward", "method_output_name": name} for name in ("last_hidden_state", "logits"))
@@ -27,6 +28,10 @@ _METHODS = [each | form for each in _TEXT_METHODS for form in ({}, {"format": "f
 
 def sentence_embedding(m: Builder, x: TracedTensor, default: str = "all") -> TracedTensor:
     """[1, size]. Without modules.json, it is the `default` pooling alone."""
+    if m.gguf:  # where llama.cpp does not pool, and gives each token's state, `embed` takes their mean
+        if (number := m.config.count("pooling_type")) >= len(_IN_GGUF):
+            raise m.config.invalid("pooling_type", f"at most {len(_IN_GGUF)}")
+        return x.pool(_IN_GGUF[number])
     if not m.pipeline or not check_pipeline(m):
         return x.pool(default)
     pooling, *rest = m.pipeline.modules[1:]

@@ -43,7 +43,7 @@ FAMILY = replace(
     names=bert.EMBEDDINGS
     | {f"self_attn.{name[0]}_proj": f"attention.{name}" for name in ("query", "key", "value")}
     | {"layers": "encoder.albert_layer_groups", "self_attn.o_proj": "attention.dense"}
-    | {"attention_norm": "attention.LayerNorm", "output_norm": "full_layer_layer_norm"}
+    | {"attention_norm": "attention.LayerNorm", "ffn_output_norm": "full_layer_layer_norm"}
     | {"mlp.up_proj": "ffn", "mlp.down_proj": "ffn_output"},
     bodies=("albert.", ""),
     heads=("predictions.decoder",),

@@ -1,10 +1,11 @@
 """BERT: learned positions, token types, attention without a mask, and a LayerNorm after each residual add."""
 
+from enginecheck.families.blocks import ranking
 from enginecheck.families.blocks.encoder import class_logits, dense, embeddings, layers, task_head, word_logits
 from enginecheck.families.blocks.ffn import activation
 from enginecheck.families.blocks.stream import LAYER_NORM, norm
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family
+from enginecheck.families.family import Family, Gguf
 from enginecheck.program import TracedTensor
 from enginecheck.program.task import EMBED, FILL
 
@@ -16,6 +17,11 @@ def classify(m: Builder, x: TracedTensor) -> TracedTensor:
 def fill(m: Builder, x: TracedTensor, width: int | None = None, norm_name: str = "LayerNorm") -> TracedTensor:
     x = dense(m, x, "//cls.predictions.transform.dense", activation(m), width)
     return word_logits(m, norm(m, x, f"//cls.predictions.transform.{norm_name}"), "//cls.predictions.bias")
+
+
+def forward(m: Builder) -> TracedTensor:
+    x = layers(m, embeddings(m))
+    return ranking.gguf_head(m, x, ("cls.weight", "cls.bias")) if m.gguf else task_head(m, x, classify, fill)
 
 
 BASE = {
@@ -44,11 +50,11 @@ NAMES = EMBEDDINGS | {
     "attention_norm": "attention.output.LayerNorm",
     "mlp.up_proj": "intermediate.dense",
     "mlp.down_proj": "output.dense",
-    "output_norm": "output.LayerNorm",
+    "ffn_output_norm": "output.LayerNorm",
 }
 
 FAMILY = Family(
-    lambda m: task_head(m, layers(m, embeddings(m)), classify, fill),
+    forward,
     task=EMBED,
     pretraining=FILL,
     defaults=BASE | {"type_vocab_size": 2, "is_decoder": False, "add_cross_attention": False},
@@ -58,4 +64,9 @@ FAMILY = Family(
     bodies=("bert.", ""),
     heads=("cls.predictions.decoder",),
     inert_tensors=(r"(\w+\.)?embeddings\.token_type_ids",),
+    gguf=Gguf(
+        keys=ranking.KEYS,
+        defaults=ranking.DEFAULTS | {"hidden_act": "gelu_new"},
+        optional_biases=("self_attn.o_proj", "mlp.up_proj", "mlp.down_proj"),
+    ),
 )

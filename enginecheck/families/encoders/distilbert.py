@@ -30,7 +30,7 @@ FAMILY = Family(
     names=bert.EMBEDDINGS
     | {f"self_attn.{name}_proj": f"attention.{name}_lin" for name in "qkv"}
     | {"layers": "transformer.layer", "self_attn.o_proj": "attention.out_lin", "attention_norm": "sa_layer_norm"}
-    | {"mlp.up_proj": "ffn.lin1", "mlp.down_proj": "ffn.lin2", "output_norm": "output_layer_norm"},
+    | {"mlp.up_proj": "ffn.lin1", "mlp.down_proj": "ffn.lin2", "ffn_output_norm": "output_layer_norm"},
     bodies=("distilbert.", ""),
     heads=("vocab_projector",),
 )

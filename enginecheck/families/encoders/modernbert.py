@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from enginecheck.families.blocks.attention import attention
+from enginecheck.families.blocks import ranking
+from enginecheck.families.blocks.attention import attention, heads
 from enginecheck.families.blocks.classic import even_heads
 from enginecheck.families.blocks.encoder import class_logits, summed_embeddings, task_head, word_logits
 from enginecheck.families.blocks.ffn import activation, gated_ffn
 from enginecheck.families.blocks.heads import span_logits
 from enginecheck.families.blocks.layers import FULL, SLIDING, layer_type
-from enginecheck.families.blocks.rope import by_layer_type
+from enginecheck.families.blocks.rope import by_layer_type, from_gguf
 from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family, Norms
+from enginecheck.families.family import Family, Gguf, Norms
 from enginecheck.program import TracedTensor
 from enginecheck.program.task import EMBED
 
@@ -35,6 +36,20 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     return attention(m, x, rotary, shape=h, bias=c.flag("attention_bias"), fused="stacked", window=window)
 
 
+def gguf_mixer(m: Builder, x: TracedTensor) -> TracedTensor:
+    c, h = m.config, even_heads(m)
+    if heads(m) != h or m.has("self_attn.q_proj.weight") or m.has("self_attn.qkv_proj.bias"):
+        raise c.invalid("num_attention_heads", "of equal heads, in one matrix without a bias")
+    width, local = c.count("sliding_window"), c.positive("rope_local_base_freq", 10000.0)
+    if isinstance(c.get("sliding_window_pattern"), int):
+        period = c.count("sliding_window_pattern")
+        sliding = not period or m.layer % period
+    else:
+        sliding = c.items("sliding_window_pattern", m.depth)[m.layer]
+    rotary = from_gguf(m, h.size, local, factor=1.0) if width and sliding else from_gguf(m, h.size)
+    return attention(m, x, rotary, shape=h, fused="stacked", window=width // 2 if width and sliding else None)
+
+
 def transform(m: Builder, x: TracedTensor) -> TracedTensor:
     """The start of every head."""
     x = m.linear(x, "//head.dense", m.hidden, m.config.flag("classifier_bias"))
@@ -50,12 +65,18 @@ def classify(m: Builder, x: TracedTensor) -> TracedTensor:
 def forward(m: Builder) -> TracedTensor:
     x = layer_norm(m, summed_embeddings(m, m.hidden, types=False, positions=False), "embed_norm")
     for layer in m.layers():
-        x = x + mixer(m, layer_norm(m, x, "input_layernorm") if layer else x)
+        normed = layer or (m.gguf and m.has("input_layernorm.weight"))
+        x = x + (gguf_mixer if m.gguf else mixer)(m, layer_norm(m, x, "input_layernorm") if normed else x)
         y = layer_norm(m, x, "post_attention_layernorm")
         x = x + gated_ffn(m, y, bias=m.config.flag("mlp_bias"), fused=True, scales=False)
+    x = layer_norm(m, x, "norm")
+    if m.gguf:
+        if activation(m) not in ("gelu", "gelu_tanh", "silu"):
+            raise m.config.invalid("hidden_act", "a GELU or SiLU")
+        return ranking.gguf_head(m, x, ("cls.weight", "cls.norm.weight"))
     return task_head(
         m,
-        layer_norm(m, x, "norm"),
+        x,
         classify,
         fill=lambda m, x: word_logits(m, transform(m, x), bias=m.config.flag("decoder_bias")),
         tag=lambda m, x: class_logits(m, transform(m, x)),
@@ -82,4 +103,11 @@ FAMILY = Family(
     | {"input_layernorm": "attn_norm", "self_attn.qkv_proj": "attn.Wqkv", "self_attn.o_proj": "attn.Wo"}
     | {"post_attention_layernorm": "mlp_norm", "mlp.gate_up_proj": "mlp.Wi", "mlp.down_proj": "mlp.Wo"},
     heads=("decoder",),
+    gguf=Gguf(
+        keys=ranking.KEYS | {"hidden_act": "hidden_activation"},
+        defaults=ranking.DEFAULTS
+        | {"classifier_pooling": 1, "classifier_activation": "gelu", "hidden_act": "gelu"}
+        | {"sliding_window": 0, "sliding_window_pattern": 3},
+        inert=("rope.freq_base",),  # where every layer has a window
+    ),
 )

@@ -5,10 +5,11 @@ from enginecheck.families.blocks.experts import experts, routing
 from enginecheck.families.blocks.ffn import plain_ffn
 from enginecheck.families.blocks.layers import FULL, LINEAR, layer_type
 from enginecheck.families.blocks.recurrent import NO_STEP_LIMITS, mamba2
-from enginecheck.families.blocks.stream import head_role, norm
+from enginecheck.families.blocks.stream import head, head_role, norm
 from enginecheck.families.builder import MOST_LAYERS, Builder
 from enginecheck.families.family import Family
 from enginecheck.program import TracedTensor
+from enginecheck.program.task import GENERATE
 
 LETTERS = {"M": LINEAR, "*": FULL, "-": "mlp", "E": "moe"}
 
@@ -44,7 +45,8 @@ def forward(m: Builder) -> TracedTensor:
     for layer in m.layers():
         kind = layer_type(m, FULL, tuple(LETTERS.values())) if listed else LETTERS[pattern[layer]]
         x = x + block(m, norm(m, x, "input_layernorm"), kind)
-    return m.linear(norm(m, x, "norm"), head_role(m), m.vocabulary)  # never tied
+    x = norm(m, x, "norm")
+    return m.linear(x, head_role(m), m.vocabulary) if m.task == GENERATE else head(m, x)  # never tied
 
 
 FAMILY = Family(

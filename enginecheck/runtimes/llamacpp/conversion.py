@@ -33,6 +33,10 @@ class ConversionRuntime(Runtime):
         # None where conversion cannot be predicted: a refusal then says why.
         self._converter = CONVERTERS.get(self._class or "") if examined.plan else None
 
+    def tasks(self) -> frozenset[str]:
+        """The converter drops an encoder's pooler, Dense modules and token types, and that is not predicted."""
+        return self.target.tasks & {"generate"}
+
     def answers(self, need: Refusal | Notice) -> Findings | None:
         """The converter needs a tokenizer, and keeps most tensors whether or not the model reads them."""
         if need.code == ABSENT and self._converter:

@@ -6,7 +6,7 @@ from functools import cached_property
 from enginecheck.examine import needs
 from enginecheck.examine.examined import Examined
 from enginecheck.lowering import Target, load_target
-from enginecheck.refusals import Findings, Notice, Program, Refusal, UnreadTensor
+from enginecheck.refusals import Findings, Format, Notice, Program, Refusal, UnreadTensor
 from enginecheck.refusals.words import listed
 from enginecheck.runtimes.llamacpp.assertions import metadata_faults
 from enginecheck.runtimes.llamacpp.extras import LABELS, RANK, Extras
@@ -81,6 +81,8 @@ class GgufRuntime(Runtime):
         found, tensors, depth = Findings(), self._checkpoint.tensors, self._traced.layers
         if self._traced.graph:
             found.refusals += self._metadata_faults
+            if (types := tensors.get("token_types.weight")) and types.format != "F32":  # it is added as it is stored
+                found.refuse(Format(types.name, types.format))
             blocks = self._metadata[f"{self._architecture}.block_count"]
             shared = self._metadata.get("gemma4.attention.shared_kv_layers", 0) if self._architecture == "gemma4" else 0
             found.refusals += scale_faults(tensors, blocks - shared)
