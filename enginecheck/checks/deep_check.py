@@ -1,6 +1,7 @@
 """`--deep`: read every weight and the tokenizer."""
 
 from contextlib import closing
+from dataclasses import replace
 
 from enginecheck.checks.values import WeightScan
 from enginecheck.examine import tying
@@ -24,3 +25,7 @@ def check_deep(examined: Examined) -> None:
             stops = codec.stop_ids if codec else declared_stops(checkpoint, SideFiles(checkpoint.folder))
             scan.stop_rows(examined.plan, stops)
             scan.norm_gains(examined.plan)
+    if embedder := examined.embedder:  # its modules have weights of their own
+        own = {name: info for name, info in embedder.traced.tensors.items() if name not in traced.tensors}
+        with closing(Weights(embedder.checkpoint, progress)) as weights:
+            WeightScan(weights, replace(embedder.traced, tensors=own), findings).values(progress)

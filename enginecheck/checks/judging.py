@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from enginecheck.examine.examined import MODULES_UNCHECKED, Examined
+from enginecheck.examine.examined import Examined
 from enginecheck.families.registry import GGUF_FAMILIES
 from enginecheck.lowering import Target
 from enginecheck.lowering.admission import (
@@ -41,7 +41,8 @@ def judge(examined: Examined, target: Target) -> Report:
         )
     if unlisted:
         found.refuse(unlisted)
-    if examined.embedder and EMBED.name in runtime.tasks():
+    embeds = examined.embedder and EMBED.name in runtime.tasks()
+    if examined.embedder and embeds:
         found.refusals += judge(examined.embedder, target).refusals
     if examined.plan and not (unlisted and target.runtime):
         found.refusals += feature_refusals(examined.plan.steps, lists, examined.traced.keys)
@@ -52,6 +53,8 @@ def judge(examined: Examined, target: Target) -> Report:
     found.extend(unfit)
     found.extend(findings_on(runtime))
     towers = _account_towers(examined, lists, found)
+    if examined.checkpoint.pipeline and examined.traced.generates and not embeds:
+        towers["embedding"] = "the target does not list that task" if examined.embedder else "its modules are not known"
     out = "fixed.gguf" if examined.checkpoint.container == "gguf" else "fixed"
     named = _other_sources(examined)
     ordered = sorted(dict.fromkeys(found.refusals), key=lambda each: _ORDER[type(each)])
@@ -62,8 +65,6 @@ def judge(examined: Examined, target: Target) -> Report:
     notes = tuple(dict.fromkeys(found.notes))
     model = examined.model()
     unchecked = (*examined.unchecked, *runtime.unchecked(), *(["memory"] if examined.plan and not memory else []))
-    if examined.embedder and EMBED.name not in runtime.tasks():
-        unchecked += (MODULES_UNCHECKED,)
     unchecked += tuple(f"the {name} ({why})" for name, why in towers.items())
     findings = (refusals, warnings, notes, None, model, unchecked, waived + muted)
     return Report(examined.source, target.name, *findings, memory, unchecked_parts=tuple(towers))

@@ -4,18 +4,21 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from enginecheck.checks.judging import judge
 from enginecheck.compare.checkpoints import faults
 from enginecheck.compare.dumps import Dump, read_dump
+from enginecheck.compare.encoders import image_inputs, on_encoder, text_inputs
 from enginecheck.compare.endpoint.checking import verify_server
 from enginecheck.compare.endpoint.four_bits import FourBitWeights
 from enginecheck.compare.endpoint.server import Server
 from enginecheck.compare.metrics import divergence, relative_error
 from enginecheck.compare.runs import Run, interpreted, on_engine
 from enginecheck.compare.sample import TEXT
+from enginecheck.compare.tasks import in_one_role
 from enginecheck.compare.tokenizers import Text
 from enginecheck.engine.engine import Engine
 from enginecheck.examine.examined import Examined
@@ -26,6 +29,9 @@ from enginecheck.loader import Progress
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan, load_target
+from enginecheck.lowering.units.vision import Pool
+from enginecheck.program.reference import OPS
+from enginecheck.program.task import ANSWER, EMBED, GENERATE
 from enginecheck.refusals import Findings, Refused, Report
 from enginecheck.refusals.verification import MAX_KL, UnitError, Verification
 from enginecheck.text.codec import Codec
@@ -53,11 +59,15 @@ def verify(
     model: str | None = None,
     api_key_env: str | None = None,
     timeout: float = 300.0,
+    max_error: float | None = None,
 ) -> Verification:
     """Run the engine beside the reference interpreter, on the first `tokens` of `text` or of a built-in one.
 
     With `against`, the interpreter runs that checkpoint as the reference, and `source` as the one tested. With
     `logits`, it is the reference for a file of ids and logits. `max_kl` is 0.01, or with `against` unlimited.
+
+    A model that does not generate is held to `max_error`, the relative error of its output: by default 0.001, or 0.05
+    for quantised weights or a file of logits, and with `against` unlimited. A vision model is run on noise.
 
     With `endpoint`, the base URL of an OpenAI-compatible server, the engine is the reference for the served `model`,
     and `text` is one more prompt. `max_kl` is then by default what rounding this checkpoint to 4 bits explains. The key
@@ -73,6 +83,8 @@ def verify(
         raise ValueError("a served model's name and a key's variable need an endpoint")
     if type(tokens) is not int or tokens < 1 or not (max_kl is None or 0 <= max_kl < math.inf):
         raise ValueError(f"tokens must be above 0 and max_kl at least 0, not {tokens!r} and {max_kl!r}")
+    if not (max_error is None or 0 <= max_error < math.inf) or (max_error is not None and endpoint is not None):
+        raise ValueError("max_error must be at least 0, and does not go with an endpoint")
     options, findings = Options(context=context, config=config, ignore=ignore, progress=progress), Findings()
     if endpoint is not None:
         server = Server(endpoint, model, api_key_env, timeout)  # first, so that a wrong URL costs no download
@@ -80,9 +92,18 @@ def verify(
     dump = None if logits is None else read_dump(logits)
     tested = examine(source, options)
     reference = tested if against is None else examine(against, replace(options, config=None))
+    if not (dump and dump.logits.shape[1] == tested.traced.vocabulary):
+        tested, reference = in_one_role(tested, reference)
     uses_engine = against is None and dump is None
     reports = {each: judge(each, load_target("builtin")) for each in dict.fromkeys((tested, reference))}
     plans = [_runnable_plan(each, reports[each], uses_engine) for each in (tested, reference)]
+    if tested.traced.task != reference.traced.task:
+        raise ValueError(f"{tested.source} and {reference.source} are for different tasks, and cannot be compared")
+    if not tested.traced.generates:
+        sides = _Sides(tested, reference, plans, dump, str(logits), uses_engine)
+        return _verify_encoder(sides, text, tokens, max_kl, max_error, backend, threads)
+    if dump and not dump.ids:
+        raise ValueError("for a language model, the file must hold `ids` and `logits`")
     vocabulary, max_ids = min(plan.graph.output.size() for plan in plans), min(plan.context or 1 for plan in plans)
     ids = dump.ids if dump else _input_ids((tested, reference), text, min(tokens, max_ids), vocabulary, findings)
     if len(ids) > max_ids or not 0 <= min(ids) <= max(ids) < vocabulary:
@@ -108,7 +129,81 @@ def verify(
     first = next((each for each in units if each.error > tolerance), None)
     max_kl = MAX_KL if max_kl is None and against is None else max_kl
     compared = tested.source, got.name, want.name, len(got.logits)
-    return Verification(*compared, *figures, max_kl, tuple(units), first, tuple(findings.notes))
+    return Verification(*compared, *figures, max_kl, tuple(units), first, tuple(findings.notes), max_error=max_error)
+
+
+class _Sides(NamedTuple):
+    tested: Examined
+    reference: Examined
+    plans: Sequence[Plan]
+    dump: Dump | None
+    file: str
+    uses_engine: bool
+
+
+def _verify_encoder(
+    sides: _Sides,
+    text: str | None,
+    tokens: int,
+    max_kl: float | None,
+    max_error: float | None,
+    backend: str,
+    threads: int | None,
+) -> Verification:
+    tested, reference, plans, dump, file, uses_engine = sides
+    task, findings, progress = tested.traced.task or GENERATE, Findings(), tested.options.progress
+    if task.input == "images":
+        if text is not None:
+            raise ValueError(f"{tested.source} is a vision model, and takes no text")
+        inputs = image_inputs(plans[0], dump)
+    else:
+        vocabulary = min(each.traced.vocabulary or 1 for each in (tested, reference))
+        most = min(plan.context or 1 for plan in plans)
+        ids = dump.ids if dump else _input_ids((tested, reference), text, min(tokens, most), vocabulary, findings)
+        if not 0 < len(ids) <= most or not 0 <= min(ids) <= max(ids) < vocabulary:
+            raise ValueError(f"there may be 1 to {most:,} ids, each from 0 to {vocabulary - 1}")
+        typed = all(each.checkpoint.container != "gguf" for each in (tested, reference))
+        inputs = text_inputs(tested, plans[0], ids, dump, typed)
+
+    want, steps, units = interpreted(reference, plans[1], inputs, progress), plans[1].steps, []
+    body = next((at for at, step in enumerate(steps) if isinstance(step.unit, Pool)), len(steps) - 1) - 1
+    if dump:
+        got, units = Run(file, dump.logits, ()), list(_layer_errors(dump, plans[1], want))
+        if task == EMBED and len(dump.logits) > 1:  # hidden states, as transformers gives
+            want = want._replace(logits=want.stream[body])
+    elif uses_engine:
+        got = on_encoder(tested, task, plans[0], inputs, backend, threads)
+        units = [
+            UnitError(None, "the last hidden state", relative_error(want.stream[body], each)) for each in got.stream
+        ]
+    else:
+        got, want = (
+            interpreted(tested, plans[0], inputs, progress)._replace(name=tested.source),
+            want._replace(name=reference.source),
+        )
+        units = list(_unit_errors(plans, got, want))
+        if task == EMBED and tested.checkpoint.container != reference.checkpoint.container:  # a GGUF has no normalising
+            got, want = (each._replace(logits=OPS["unit_length"](each.logits)) for each in (got, want))
+    if got.logits.shape != want.logits.shape:
+        raise ValueError(f"{got.name} gives {list(got.logits.shape)} values, and {want.name} {list(want.logits.shape)}")
+
+    # A span's start and end are each a distribution over the tokens.
+    outputs = [each.logits.T if task == ANSWER else each.logits for each in (want, got)]
+    figures = divergence(*outputs)
+    if task.name == "embed" or outputs[0].shape[1] == 1:
+        if max_kl is not None:
+            raise ValueError(
+                "this model's output is no distribution, and has no KL divergence: limit its error instead"
+            )
+        figures = figures._replace(kl=math.nan, top1=math.nan)
+    all_floats = not dump and all(set(each.model().formats) <= {*FLOATS, "I64"} for each in (tested, reference))
+    tolerance = _FLOAT_TOLERANCE if all_floats else _QUANTISED_TOLERANCE
+    units += [UnitError(None, steps[-1].unit.describe(), figures.relative_error)] * bool(units)
+    first = next((each for each in units if each.error > tolerance), None)
+    if max_error is None and max_kl is None and (uses_engine or dump):
+        max_error = tolerance
+    found = tested.source, got.name, want.name, len(outputs[0]), *figures, max_kl, tuple(units), first
+    return Verification(*found, tuple(findings.notes), task=task.name, max_error=max_error)
 
 
 def _verify_endpoint(
@@ -123,6 +218,8 @@ def _verify_endpoint(
 ) -> Verification:
     report = judge(examined, load_target("builtin"))
     plan, checkpoint = _runnable_plan(examined, report, True), examined.checkpoint
+    if not examined.traced.generates:
+        raise ValueError(f"{examined.source} does not generate text, and only such a model's endpoint can be checked")
     codec = Codec(checkpoint)
     if text is not None:
         if not text.strip():
@@ -153,8 +250,6 @@ def _runnable_plan(examined: Examined, report: Report, uses_engine: bool) -> Pla
     """Raises Refused unless the model can run. The interpreter also runs what the engine has no unit for."""
     if not examined.plan or faults(examined) or any(uses_engine or each.kind == "Format" for each in report.refusals):
         raise Refused(report)
-    if not examined.traced.generates:
-        raise ValueError(f"{examined.source} is a vision model, and verify runs language models")
     return examined.plan
 
 

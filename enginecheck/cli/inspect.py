@@ -50,7 +50,8 @@ def inspect(
                     progress=meter,
                 ),
             )
-        report, found = judge(examined, load_target("builtin")), stages(examined.plan) if examined.plan else []
+        plan = (examined.embedder or examined).plan
+        report, found = judge(examined, load_target("builtin")), stages(plan) if plan else []
     except CheckpointError as error:
         report, found = Report(source, "builtin", error=str(error), error_code=error.code), []
     if format == "json":
@@ -71,6 +72,7 @@ def _page(report: Report, model: Model, found: Sequence[Stage]) -> Page:
     stored = f", {in_bytes(model.bytes)} of {model.container}" if model.formats else ""
     facts = {
         "family": model.family or "not known",
+        "task": model.task != "generate" and model.task,
         "size": wording.parameters(model.parameters) + stored,
         "formats": shares,
         "layers": model.layers and f"{model.layers:,}",

@@ -1,4 +1,4 @@
-"""`enginecheck run SOURCE INPUT`: load a model, and generate text or classify an image."""
+"""`enginecheck run SOURCE INPUT`: load a model, and do its task."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -28,7 +28,7 @@ _UNESCAPED = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 
 @click.command()
 @common.source_argument
-@click.argument("prompt", metavar="INPUT", help="The prompt (- is standard input), or an image file.")
+@click.argument("prompt", metavar="INPUT", help="The prompt or text (- is standard input), or an image file.")
 @click.option("--image", "images", multiple=True, metavar="FILE", help="A picture to go with the prompt. Repeatable.")
 @click.option("--max-tokens", type=Integer(min=0), default=256, metavar="N", help="The most tokens to generate.")
 @click.option("--temperature", default=0.0, metavar="T", help="0 always takes the likeliest token.")
@@ -37,7 +37,10 @@ _UNESCAPED = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 @click.option("--seed", type=Integer(), metavar="N", help="Makes sampling repeatable.")
 @click.option("--system", metavar="TEXT", help="A system message before the prompt.")
 @click.option("--raw", is_flag=True, help="Continue the prompt, without the chat template.")
-@click.option("--top", type=common.COUNT, default=5, metavar="N", help="The classes to list for an image.")
+@click.option("--top", type=common.COUNT, default=5, metavar="N", help="The classes, or the words for a mask, to list.")
+@click.option("--pair", metavar="TEXT", help="The second text of a pair, or the passage for a question.")
+@click.option("--prompt-name", metavar="NAME", help="One of an embedding model's prompts, such as query.")
+@click.option("--task", metavar="NAME", help="generate or embed, for a model that does both.")
 @click.option("--backend", default="auto", metavar="NAME", help="auto, cuda, native or numpy.")
 @common.threads_option
 @click.option("--target", metavar="NAME", help="A target to pass as well as builtin.")
@@ -59,6 +62,9 @@ def run(
     system: str | None,
     raw: bool,
     top: int,
+    pair: str | None,
+    prompt_name: str | None,
+    task: str | None,
     backend: str,
     threads: int | None,
     target: str | None,
@@ -68,7 +74,7 @@ def run(
     ignore: Sequence[str],
     isolated: bool,
 ) -> int:
-    """Check and load a model, and print its answer as it comes, or an image's likeliest classes.
+    """Check and load a model, and print its answer as it comes, or its embedding, classes, tags, words or span.
 
     Standard output gets the answer alone. The exit code is 1 if the model is refused, and 2 for any other failure.
     """
@@ -99,11 +105,17 @@ def run(
             )
         with engine:
             _show_backend(engine, choice.native_missing() if (backend, engine.backend) == ("auto", "numpy") else None)
-            if engine.task != "generate":
+            if task not in (None, *engine.tasks):
+                raise UsageError(f"--task is {task}, and this model can only {' or '.join(engine.tasks)}")
+            if (task := task or engine.task) != "generate":
+                from enginecheck.cli.results import show_result
+
                 if images:
                     raise UsageError("--image is for a language model with a vision tower")
-                _classify(engine, prompt, top)
+                show_result(engine, task, prompt, pair, prompt_name, top)
                 return 0
+            if pair is not None or prompt_name is not None:
+                raise UsageError("--pair and --prompt-name are not for a model that generates")
             asked = prompt if system is None else messages
             _stream(
                 engine.generate(
@@ -131,20 +143,6 @@ def _show_backend(engine: "Engine", native_missing: str | None) -> None:
     show(page, error=True)
     if native_missing:
         complain(f"running on NumPy, which is slower: {native_missing}", "note")
-
-
-def _classify(engine: "Engine", image: str, top: int) -> None:
-    import numpy as np
-
-    if not engine.labels:
-        raise UsageError("this vision model has no head that classifies; the library's `encode` gives its features")
-    logits = engine.classify(engine.preprocess(image))[0]
-    probabilities = np.exp(logits - np.logaddexp.reduce(logits))
-    page = Page(width())
-    page.table(
-        [(f"{probabilities[at]:.1%}", engine.labels[at]) for at in np.argsort(-probabilities, kind="stable")[:top]]
-    )
-    show(page)
 
 
 def _standard_input() -> str:

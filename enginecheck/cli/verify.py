@@ -38,6 +38,12 @@ from enginecheck.refusals.formats.page import Page
     metavar="X",
     help="Fail beyond this: 0.01; no limit with --against; with --endpoint, what 4-bit rounding explains.",
 )
+@click.option(
+    "--max-error",
+    type=Number(min=0),
+    metavar="X",
+    help="Fail beyond this relative error. It has a default for models that do not generate.",
+)
 @common.text_or_json_option
 @click.option("--backend", default="auto", metavar="NAME", help="The engine's backend.")
 @common.threads_option
@@ -57,6 +63,7 @@ def verify(
     text_file: str | None,
     tokens: int,
     max_kl: float | None,
+    max_error: float | None,
     format: str,
     backend: str,
     threads: int | None,
@@ -89,6 +96,7 @@ def verify(
             model=model,
             api_key_env=api_key_env,
             timeout=timeout,
+            max_error=max_error,
         )
     if format == "json":
         write(dumps(found.to_dict()))

@@ -6,6 +6,7 @@ from functools import partial
 from enginecheck.compare import outside
 from enginecheck.compare.modelfiles import compare_modelfiles
 from enginecheck.compare.programs import Compared, Side, compare_programs
+from enginecheck.compare.tasks import compare_tasks, in_one_role
 from enginecheck.compare.tokenizers import Text, compare_text
 from enginecheck.examine.examined import Examined
 from enginecheck.loader import Progress
@@ -27,7 +28,7 @@ _LOCAL = ("attention.sliding-window", "attention.chunked", "short-conv.unit")
 def side(examined: Examined, context: int) -> Side | None:
     """A checkpoint's program for comparison, or None if it has none."""
     traced, checkpoint = examined.traced, examined.checkpoint
-    if not traced.graph or not (plan := find_units(traced.graph, context)[0]).steps:
+    if not traced.graph or not (plan := find_units(traced.graph, context, traced.encodes)[0]).steps:
         return None
     equal_copy = bool(traced.tied_copy) and not any(
         each.code.startswith("config.tied-head") for each in (*examined.findings.warnings, *examined.findings.notes)
@@ -51,6 +52,7 @@ def compare(
     a: Examined, b: Examined, context: int | None = None, deep: bool = False, progress: Progress | None = None
 ) -> Diff:
     """`diff` on sources that have been examined."""
+    a, b = in_one_role(a, b)
     findings, limits = Findings(), (a.traced.limit or 1, b.traced.limit or 1)
     # A program that is not wholly understood cannot be called the same as any other. A format changes no program.
     own = [[fault for fault in faults(each) if deep or fault.kind != "Format"] for each in (a, b)]
@@ -64,8 +66,9 @@ def compare(
         and not any(fault.kind == "Shape" and "rope" in str(fault.key) for fault in own[0] + own[1])
     ):
         compared = compare_programs(sides[0], sides[1])
+        differences += compare_tasks(a, b, compared, findings)
         if sides[0].gguf != sides[1].gguf:
-            differences += _unmasked(sides[0])
+            differences += [] if a.traced.encodes else _unmasked(sides[0])
         elif not any(each.code == "diff.rope" and each.certain for each in compared.differences):
             differences += _refills(sides[0].plan, sides[1].plan)
         if limits[0] != limits[1]:
@@ -75,7 +78,7 @@ def compare(
     for near in compared.near:
         findings.note("diff.near", f"{near}; that is within llama.cpp's own rounding", next(iter(near.keys), None))
     texts = Text.of(a.checkpoint), Text.of(b.checkpoint)
-    of_text = compare_text(*texts, findings)
+    of_text = compare_text(*texts, findings, generate=not (a.traced.encodes and b.traced.encodes))
     unchecked += [] if all(each.codec for each in texts) else ["text (that takes a usable tokenizer on each side)"]
     of_ollama, rest = compare_modelfiles(a.checkpoint, b.checkpoint)
     unchecked += rest if broken else rest + _parts_left_out(a, b, deep, findings)

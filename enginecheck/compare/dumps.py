@@ -5,6 +5,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ class Dump(NamedTuple):
     ids: list[int]
     logits: NDArray[np.float32]
     layers: NDArray[np.float32] | None
+    inputs: Mapping[str, NDArray[Any]] = MappingProxyType({})  # an encoder's token_type_ids, or an image's pixel_values
 
 
 def read_dump(path: str | os.PathLike[str]) -> Dump:
@@ -37,6 +39,11 @@ def read_dump(path: str | os.PathLike[str]) -> Dump:
 
 
 def _validated(table: object) -> Dump:
+    if isinstance(table, Mapping) and "logits" in table and "pixel_values" in table and "input_ids" not in table:
+        pixels, logits = (np.asarray(table[name], np.float32) for name in ("pixel_values", "logits"))
+        return Dump(
+            [], np.atleast_2d(_without_batch_axis(logits, 2)), None, {"pixel_values": _without_batch_axis(pixels, 3)}
+        )
     if not isinstance(table, Mapping) or "logits" not in table or not any(name in table for name in _ID_NAMES):
         raise ValueError("it must hold `ids` and `logits`")
     ids = _without_batch_axis(table[next(name for name in _ID_NAMES if name in table)], 1)
@@ -46,7 +53,9 @@ def _validated(table: object) -> Dump:
     if logits.ndim != 2 or not 0 < len(logits) <= len(ids):
         raise ValueError(f"the logits are {list(logits.shape)}, and must have a row for each of up to {len(ids)} ids")
     layers = np.asarray(table["layers"], np.float32) if "layers" in table else None
-    return Dump(ids.tolist(), logits, layers[:, 0] if layers is not None and layers.shape[1:-2] == (1,) else layers)
+    layers = layers[:, 0] if layers is not None and layers.shape[1:-2] == (1,) else layers
+    types = {name: _without_batch_axis(table[name], 1) for name in ("token_type_ids",) if name in table}
+    return Dump(ids.tolist(), logits, layers, types)
 
 
 def _without_batch_axis(value: Any, rank: int) -> NDArray[Any]:

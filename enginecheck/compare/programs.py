@@ -49,6 +49,8 @@ _FIELDS: dict[str, tuple[str, str, Sequence[str]]] = {
         ("num_attention_heads", "num_key_value_heads", "head_count", "head_count_kv"),
     ),
     "rotation": ("rope", "rope", _ROPE),
+    "Pool.tokens": ("structure", "pooling", ("pooling_mode", "pooling_type", "classifier_pooling")),
+    "relative": ("attention", "relative positions", ("relative_attention", "pos_att_type")),
     "eps": ("epsilon", "norm epsilon", _EPS),
     "activation": ("activation", "activation", _keys_of("activation.silu")),
     "scoring": ("routing", "router's scoring", ("scoring_func", "expert_gating_func")),
@@ -164,6 +166,10 @@ class _Walk:
                 self._ropes[a, b] = self._same_rope(a, b)
             if not self._ropes[a, b]:
                 self._fields_differ(a, b, path)
+        elif isinstance(a, Embedding) and isinstance(b, Embedding) and a.skip_padding and self.sides[1].gguf:
+            self.compare(_from_zero(a), b, path)
+        elif isinstance(a, Embedding) and isinstance(b, Embedding) and b.skip_padding and self.sides[0].gguf:
+            self.compare(a, _from_zero(b), path)
         elif isinstance(a, Borrowed) and isinstance(b, Borrowed):
             self.compare(a.node.tracer.layers.get(a.node), b.node.tracer.layers.get(b.node), (*path, "shared layer"))
         elif type(a) is type(b) and is_dataclass(a):
@@ -248,6 +254,12 @@ class _Walk:
             np.allclose(turns(a, self.sides[0], length), turns(b, self.sides[1], length), rtol=2e-5, atol=1e-20)
             for length in lengths
         )
+
+
+def _from_zero(unit: Embedding) -> Embedding:
+    """RoBERTa's embedding without the positions of its padding, as conversion to GGUF stores it."""
+    table = unit.positions and unit.positions.narrow(0, unit.offset, unit.positions.size(0) - unit.offset)
+    return replace(unit, positions=table, offset=0, skip_padding=False)
 
 
 def _words(value: Any) -> str:

@@ -1,8 +1,8 @@
 """One model's logits and its stream after each unit, from the engine or from the reference interpreter."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,22 +28,27 @@ class Run(NamedTuple):
 class _OnDemand:
     """Decodes a weight when the interpreter asks for it, and gives its mapped pages back."""
 
-    def __init__(self, weights: Weights, ids: Sequence[int]) -> None:
-        self._weights, self._ids = weights, np.array(ids)
+    def __init__(self, weights: Weights, inputs: Mapping[str, Any]) -> None:
+        self._weights, self._inputs = weights, inputs
 
     def __getitem__(self, name: str) -> Floats:
-        if name == "ids":
-            return self._ids
+        if name in self._inputs:
+            return np.asarray(self._inputs[name])
         values = self._weights.array(name)
         self._weights[name].release()
         return values
 
 
-def interpreted(examined: Examined, plan: Plan, ids: Sequence[int], progress: Progress | None) -> Run:
-    """Op by op in NumPy, with no more in float32 at a time than one op's weights and a tied embedding."""
+def interpreted(
+    examined: Examined, plan: Plan, ids: Sequence[int] | Mapping[str, Any], progress: Progress | None
+) -> Run:
+    """Op by op in NumPy, with no more in float32 at a time than one op's weights and a tied embedding.
+
+    A program that takes more than `ids` is given its inputs by name.
+    """
     outputs, found = {step.output for step in plan.steps}, []
     with closing(Weights(examined.checkpoint, progress)) as weights, np.errstate(all="ignore"):
-        for node, value in steps(plan.graph, _OnDemand(weights, ids)):
+        for node, value in steps(plan.graph, _OnDemand(weights, ids if isinstance(ids, Mapping) else {"ids": ids})):
             if node in outputs:
                 found.append(value)
                 if progress:

@@ -85,9 +85,12 @@ class _Found(NamedTuple):
     kind: str  # a key of _FILES
 
 
-def compare_text(a: Text, b: Text, findings: Findings) -> list[Difference]:
-    """The differences. Tokens at ids that only B uses have the code "diff.added-tokens"."""
-    differences = list(_stops(a, b, findings)) if (a.codec and b.codec) or a.gguf == b.gguf else []
+def compare_text(a: Text, b: Text, findings: Findings, generate: bool = True) -> list[Difference]:
+    """The differences. Tokens at ids that only B uses have the code "diff.added-tokens".
+
+    Stop tokens count only for models that `generate`.
+    """
+    differences = list(_stops(a, b, findings)) if generate and ((a.codec and b.codec) or a.gguf == b.gguf) else []
     found: list[_Found] = []
     if a.codec and b.codec:
         found = [*_tokens(a, b, a.codec.lexicon, b.codec.lexicon), *_templates(a.codec, b.codec)]

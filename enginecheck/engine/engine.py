@@ -45,6 +45,7 @@ class Engine:
     """
 
     labels: Sequence[str] = ()  # a classifier's names for its classes
+    problem_type: str | None = None  # a text classifier's, such as "multi_label_classification"
 
     def __init__(
         self,
@@ -63,6 +64,8 @@ class Engine:
         self._model, self._report = model, report
         self._embedder: TextEncoder | None = None  # of a language model that also embeds
         self.task: str = model.task.name
+        self.tasks: tuple[str, ...] = (self.task,)  # a language model may both generate and embed
+        self.problem_type = getattr(model, "problem_type", None)
         self.context = model.context
         self.vocabulary = getattr(model, "vocabulary", None)
         self.labels = () if isinstance(model, Decoder) else model.labels
@@ -231,7 +234,7 @@ def wrap_encoder(encoder: "Encoder | TextEncoder", report: Report | Callable[[],
 
 def with_embedder(engine: Engine, embedder: "TextEncoder") -> Engine:
     """A language model's engine, which now embeds as well. That is its task if sentence-transformers saved it."""
-    engine._embedder = embedder
+    engine._embedder, engine.tasks = embedder, (engine.task, embedder.task.name)
     if embedder.pipeline:
         engine.task = embedder.task.name
     return engine

@@ -21,7 +21,6 @@ from enginecheck.text.checks import check_text
 if TYPE_CHECKING:
     from enginecheck.text.codec import Codec
 
-MODULES_UNCHECKED = "embeddings (modules.json)"
 TOKENIZER_UNCHECKED = "tokenizer and chat template (--deep)"
 
 
@@ -103,6 +102,7 @@ class Examined:
             layers=traced.layers,
             context=self.plan.context if self.plan else traced.limit,
             vocabulary=traced.vocabulary,
+            task=task.name if (task := (self.embedder or self).traced.task) else None,
         )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from enginecheck.examine import tying
-from enginecheck.examine.examined import MODULES_UNCHECKED, TOKENIZER_UNCHECKED, Examined, examine_checkpoint
+from enginecheck.examine.examined import TOKENIZER_UNCHECKED, Examined, examine_checkpoint
 from enginecheck.examine.options import Options, Source
 from enginecheck.loader import Checkpoint, open_checkpoint, open_config
 from enginecheck.loader.formats.schemes import fold_quantized
@@ -55,8 +55,5 @@ def _with_modules(checkpoint: Checkpoint, options: Options, source: str) -> Exam
     plain = examine_checkpoint(replace(checkpoint, pipeline=whole.pipeline), options, source)
     if plain.traced.encodes:
         return embedder
-    if embedder.traced.encodes:
-        plain.embedder = embedder
-    else:
-        plain.unchecked.append(MODULES_UNCHECKED)
+    plain.embedder = embedder if embedder.traced.encodes else None
     return plain

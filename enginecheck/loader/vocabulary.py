@@ -88,7 +88,9 @@ def obstacle(checkpoint: Checkpoint) -> Notice | None:
         )
     if model == "gpt2" and not (isinstance(pre, str) and pre in PRE_TOKENIZERS):
         return Notice("text.pre-tokenizer-unknown", f"{PRE_KEY} is {pre!r:.60}, an unknown pre-tokenizer", PRE_KEY)
-    for key in (TOKENS_KEY,) if model in ("llama", "bert", "t5") or pre == "kimi-k2" else (TOKENS_KEY, "tokenizer.ggml.merges"):
+    for key in (
+        (TOKENS_KEY,) if model in ("llama", "bert", "t5") or pre == "kimi-k2" else (TOKENS_KEY, "tokenizer.ggml.merges")
+    ):
         if key not in metadata:
             return Notice(UNUSABLE, f"the tokenizer has no {key}", key)
     return None

@@ -79,6 +79,7 @@ class Model:
     layers: int | None = None
     context: int | None = None
     vocabulary: int | None = None
+    task: str | None = None
 
 
 @dataclass(frozen=True)

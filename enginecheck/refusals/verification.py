@@ -63,18 +63,23 @@ class Verification:
     checks: tuple[ServerCheck, ...] = ()
     by_prompt: tuple[PromptDivergence, ...] = ()
     unchecked: tuple[str, ...] = ()
+    # A model that does not generate is held to a relative error, since its output may be no distribution at all.
+    task: str = "generate"
+    max_error: float | None = None
 
     @property
     def passed(self) -> bool:
         """Whether the logits are finite, and within `max_kl`. A server must pass each of its checks."""
         if self.checks:
             return all(each.status in ("passed", "waived") for each in self.checks)
-        return math.isfinite(self.kl) and (self.max_kl is None or self.kl <= self.max_kl)
+        limits = (self.kl, self.max_kl), (self.relative_error, self.max_error)
+        finite = math.isfinite(self.kl if self.task == "generate" else self.relative_error)
+        return finite and all(limit is None or figure <= limit for figure, limit in limits)
 
     @property
     def judged(self) -> bool:
         """Whether `passed` is a judgement. With no limit, finite logits are only measured."""
-        return self.max_kl is not None or not self.passed
+        return self.max_kl is not None or self.max_error is not None or not self.passed
 
     @property
     def conclusive(self) -> bool:

@@ -15,7 +15,7 @@ from enginecheck.examine.headers import examine
 from enginecheck.examine.options import Options
 from enginecheck.loader import open_checkpoint
 from enginecheck.loader.weights import Weights
-from enginecheck.lowering.admission import needs
+from enginecheck.lowering.admission import step_needs
 from tests import support
 from tests.program.programs import random_values
 
@@ -104,9 +104,13 @@ def test_a_program_runs_as_the_interpreter_runs_it(name, backend, tmp_path):
 
 
 def test_no_feature_of_builtin_goes_untried():
-    files = [*support.FIXTURES.glob("models/*/model.*"), *support.FIXTURES.glob("vision/*/model.*")]
+    files = [
+        *support.FIXTURES.glob("models/*/model.*"),
+        *support.FIXTURES.glob("vision/*/model.*"),
+        *support.FIXTURES.glob("encoders/*/model.*"),
+    ]
     # A context within the recorded ids keeps only the windows and thresholds that those ids cross.
     plans = [examine(path, Options(context=28)).plan for path in files] + [lower(graph) for graph in PROGRAMS.values()]
     plans += [plan for path in support.FIXTURES.glob("towers/*/model.*") for _, plan in examine(path).other_parts()]
-    tried = {need.code for plan in plans for step in plan.steps for need in needs(step.unit)}
+    tried = {need.code for plan in plans for step in plan.steps for need in step_needs(step)}
     assert sorted(load_target("builtin").features - tried) == []

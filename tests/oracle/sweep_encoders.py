@@ -1,6 +1,6 @@
 """Hold the encoders, and decoders with their heads, against transformers.
 
-    python -m tests.oracle.sweep_encoders [--keys] [MODEL_TYPE...]
+python -m tests.oracle.sweep_encoders [--keys] [MODEL_TYPE...]
 """
 
 import json
@@ -110,7 +110,9 @@ def main(arguments):
             try:
                 heads = ("ForMaskedLM", "ForSequenceClassification")
                 sweeps = [sweep_keys(model_type, head, Path(scratch)) for head in heads]
-                results = [each for sweep in (sweeps if keys else [sweep_heads(model_type, Path(scratch))]) for each in sweep]
+                results = [
+                    each for sweep in (sweeps if keys else [sweep_heads(model_type, Path(scratch))]) for each in sweep
+                ]
             except Exception as error:
                 print(f"{model_type}: transformers does not build it: {in_short(error)}")
                 continue

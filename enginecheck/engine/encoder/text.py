@@ -61,7 +61,10 @@ class TextEncoder(Executor):
         self.labels = labels(checkpoint, self.width) if task in (CLASSIFY, TAG) else ()
         self._counts_padding = not embedding.skip_padding and self.config.get("model_type") != "opt"  # as positions
         self._typed = checkpoint.container != "gguf"  # llama.cpp takes every token as of type 0
+        self.problem_type = self.config.get("problem_type")
         self.limit = limit  # the model's own context
+        # A decoder classifies by the last token that is not its pad token, whatever the mask says.
+        self.padding = self.config.get("pad_token_id") if task == CLASSIFY and self._parts == ("last",) else None
         self._tokenizer: Codec | None = None
 
         e, nodes = Emitter(views, whole=True), walk(split.input)
@@ -130,11 +133,9 @@ class TextEncoder(Executor):
 
     def pooled(self, rows: Sequence[Row], skipped: int = 0) -> Floats:
         """[sequences, width]: embeddings or class logits. The first `skipped` tokens take no part in the pooling."""
-        padding = self.config.get("pad_token_id") if self.task == CLASSIFY and self._parts == ("last",) else None
 
         def pick(row: Row, states: Floats) -> Floats:
-            # A decoder classifies by the last token that is not its pad token, whatever the mask says.
-            end = len(states) if padding is None else max(np.flatnonzero(row.ids != padding), default=0) + 1
+            end = len(states) if self.padding is None else max(np.flatnonzero(row.ids != self.padding), default=0) + 1
             return pool(states[:end], self._parts, min(skipped, end - 1))
 
         return np.concatenate([np.empty((0, self.width), np.float32), *self.by_token(rows, pick)])

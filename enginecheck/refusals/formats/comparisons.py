@@ -67,6 +67,13 @@ def verification_page(found: Verification, page: Page) -> Page:
         "top-1 agreement": f"{found.top1:.1%} of {found.positions:,} positions",
         "error of the logits": _figure(found.relative_error),
     }
+    if found.task != "generate":
+        most = " (no limit; --max-error sets one)" if found.max_error is None else f" (at most {found.max_error:g})"
+        rows = {
+            "task": found.task,
+            "error of the output": _figure(found.relative_error) + most,
+            **({} if math.isnan(found.kl) else {name: rows[name] for name in ("KL divergence", "top-1 agreement")}),
+        }
     if found.units:
         rows["first to diverge"] = _place(found.first_divergent) if found.first_divergent else "no unit"
     if found.first_divergent:

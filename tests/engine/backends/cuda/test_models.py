@@ -6,6 +6,7 @@ import pytest
 import enginecheck
 from enginecheck.engine.backends.cuda.formats import DEVICE_FORMATS
 from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS
+from tests import encoders
 from tests.engine.encoder import test_vision
 from tests.loader.formats.twins import SCHEMES, gguf_twins, safetensors_twins
 from tests.support import TOLERANCE, decode, fixture, load_for, recorded, relative_error
@@ -82,3 +83,11 @@ def test_a_blocks_weights_lie_on_the_device_and_outlive_the_engine(gpu):
         want = np.asarray(theirs[name])
         assert (pointer.device, pointer.shape, pointer.format) == ("cuda:0", want.shape, theirs[name].format)
         assert gpu.device.view(pointer.address, want.nbytes).tobytes() == want.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("anywhere", "name"), list(places([(name,) for name in encoders.NAMES], {("mpnet",)})), indirect=["anywhere"]
+)
+def test_text_encoders(anywhere, name):
+    with enginecheck.load(encoders.ENCODERS / name, "cuda") as engine:
+        assert engine.backend == "cuda" and encoders.matches_transformers(engine, name)
