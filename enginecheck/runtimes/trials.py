@@ -4,6 +4,7 @@ Each is tried before it is offered: the comparison is made again, and the refusa
 """
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -13,7 +14,7 @@ from enginecheck.examine.examined import Examined, examine_checkpoint
 from enginecheck.examine.rope_keys import with_both_spellings
 from enginecheck.refusals import Findings, Refusal
 from enginecheck.runtimes.comparing import compare_reading
-from enginecheck.runtimes.implied import implied_values, same_model
+from enginecheck.runtimes.implied import implied_values, other_names, same_model
 from enginecheck.runtimes.runtime import OTHER_ENGINE, Runtime, runtime_for
 
 _SHORTER = f"Keep the engine's context to `N` tokens or fewer, and check with `--context N`. {OTHER_ENGINE}"
@@ -71,18 +72,34 @@ def _left(runtime: Runtime, trial: Examined) -> set[CodeAndKey]:
 def _with_edit(runtime: Runtime, refusal: Refusal, allowed: set[CodeAndKey] | None) -> Refusal:
     """`allowed` are the refusals that may be left after the edit, or None for any of another key."""
     examined, path = runtime.examined, refusal.key or ""
-    table, key = place(examined, path)
-    absent = table.get(key) in (None, [])
-    if not key or "." in key or (not absent and path in (*examined.traced.given, "architectures")):
-        return refusal  # another value would be another model
-    implied = implied_values(examined, [path], runtime.classes)
-    values: list[Any] = [value for each, value in implied if each == path and value not in (None, [], table.get(key))]
-    for value in values if absent else (*values, None):
-        trial = edited(examined, {}, [path]) if value is None else edited(examined, {path: value})
+    for changed, value in _edits(runtime, path):
+        trial = edited(examined, {}, [changed]) if value is None else edited(examined, {changed: value})
         if not same_model(examined, trial):
             continue
         left = _left(runtime, trial)
         if all(each != path for _, each in left) and (allowed is None or left <= allowed):
-            advice = _ADD if absent else _REMOVE if value is None else _SET
+            advice = _ADD if _is_absent(examined, changed) else _REMOVE if value is None else _SET
+            advice = advice.replace("`KEY`", "`KEY`" if changed == path else f"`{changed}`")
             return replace(refusal, advice=advice).with_placeholders(VALUE=json.dumps(value))
     return refusal
+
+
+def _edits(runtime: Runtime, path: str) -> Iterator[tuple[str, Any]]:
+    """Keys to set for a refusal of `path`, with None for one to remove."""
+    examined = runtime.examined
+    table, key = place(examined, path)
+    if not key or "." in key:
+        return
+    yield from (each for each in other_names(examined, [path]) if each[0] != path and _is_absent(examined, each[0]))
+    absent = _is_absent(examined, path)
+    if absent or path not in (*examined.traced.given, "architectures"):  # or another value would be another model
+        for each, value in implied_values(examined, [path], runtime.classes):
+            if each == path and value not in (None, [], table.get(key)):
+                yield path, value
+        if not absent:
+            yield path, None
+
+
+def _is_absent(examined: Examined, path: str) -> bool:
+    table, key = place(examined, path)
+    return table.get(key) in (None, [])
