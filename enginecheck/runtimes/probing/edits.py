@@ -117,7 +117,7 @@ def alternatives(path: KeyPath, twin: Values, real: Values, default: Any = REMOV
     if not isinstance(value, bool | list):
         for depth in range(len(path) - 1):
             yield from like(*path[:depth], path[-1])
-        if CAP.search(name) and default is not REMOVE:  # first, since a clamp that never acts looks like none
+        if CAP.search(name) and default not in (REMOVE, None):  # first: a clamp that never acts looks like none
             yield setting(path, default)
         built_in = next((values for pattern, values in _BUILT_IN if pattern.search(name)), ())
         yield from (setting(path, each) for each in built_in)
