@@ -66,7 +66,8 @@ def recursive(roots: Sequence[str], settings: Settings, each: Map = map) -> Sele
     roots = list(each(root_of, map(Located, dict.fromkeys(roots))))
     searched = list(each(search_in, roots))
     found = [(model, root) for root, result in zip(roots, searched, strict=True) for model in result.found]
-    bases = Bases(lambda: (model for model, _ in found), filter(os.path.isdir, roots))
+    whole = map(search, roots) if settings.common.exclude else searched  # a base may be excluded from the check
+    bases = Bases(lambda: (model for result in whole for model in result.found), filter(os.path.isdir, roots))
     chosen, twice = _once_each(found, settings, bases)
     chosen.sort(key=lambda each: each.source.split("/"))
     passed_over = [*dict.fromkeys(each for result in searched for each in result.passed_over), *twice]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
@@ -11,6 +12,7 @@ from enginecheck.loader.sources.locating import Located
 from tests.cli import registries
 from tests.cli.registries import adapter, put, put_gguf, sharded, snapshot, split_gguf, verdicts
 from tests.loader.server import serving
+from tests.loader.stores import moto_server
 from tests.support import REMOVE, copy_safetensors, fixture
 
 JSON = "--recursive", "--format", "json"
@@ -95,6 +97,20 @@ def test_one_listing_of_names_gives_the_same(cli):
     found = search(Located("bucket://m", Place(bucket))).found
     assert (sorted(each.source for each in found), bucket.walks) == (sorted(f"bucket://{each}" for each in want), 1)
     assert all(each.source.place().folder.names() for each in found)
+
+
+@pytest.mark.skipif(not all(map(find_spec, ("s3fs", "moto"))), reason="needs the test-stores extra")
+def test_a_registry_that_moved_to_a_bucket(cli, tmp_path):
+    model("m/base"), model("m/edge/gemma", "gemma2"), adapter("m/lora", "../base"), registries.pickled("m/old")
+    put("pyproject.toml", '[tool.enginecheck]\nexclude = ["old"]\nper-path."edge".target = "minimal"')
+    assert cli("m", "-r", "-o", "json=base.json").code == 1
+    with moto_server(tmp_path / "home") as store:
+        root = store.upload(tmp_path / "m", "registry")
+        result = cli(root, *JSON, "--baseline", "base.json")
+        store.denied = "LIST"
+        assert cli(root, *JSON).json["reports"][0]["error_code"] == "source.denied"
+    want = {f"{root}/base": "admitted", f"{root}/edge/gemma": "refused", f"{root}/lora": "admitted"}
+    assert (result.code, verdicts(result)) == (0, want)
 
 
 @pytest.mark.parametrize("transformer", ["", "0_Transformer"])
@@ -221,6 +237,7 @@ def test_an_adapter_is_checked_with_the_base_that_it_names(cli, tmp_path):
         (base, True) for base in named.values()
     ]
     assert "adapter.unread" in [each["code"] for each in reports["m/lora/wrong"]["refusals"]]
+    assert list(verdicts(cli("m", *JSON, "--exclude", "{meta,other,hub,wrong}")).values()) == ["admitted"] * 5
 
 
 @pytest.mark.parametrize(
