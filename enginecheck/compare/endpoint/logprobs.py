@@ -15,8 +15,8 @@ LOGPROBS = "endpoint.logprobs"
 
 FEWEST_POSITIONS = 64
 FEWEST_LISTED = 5
-# The measurements behind these two are in docs/probing.md.
-ROUNDING_MARGIN = 1.5  # times the divergence of the checkpoint's own 4-bit copy
+# The measurements behind these two are in fixtures/engines/README.md.
+ROUNDING_MARGIN = 1.1  # times the divergence of the checkpoint's own 4-bit copy
 UNEVEN = 5.0  # rounding affects all prompts alike: one kind may be so many times as far off as the nearest
 _LEAST_MASS = 1e-4  # below it, what a list leaves to the other tokens is the error of its own digits
 
