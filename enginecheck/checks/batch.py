@@ -42,6 +42,7 @@ def check_many(
     text_only: bool = False,
     base: Source | None = None,
     adapter: Source | None = None,
+    mmproj: Source | None = None,
     executor: "Executor | None" = None,
     progress: Progress | None = None,
 ) -> list[Report]:
@@ -71,6 +72,7 @@ def check_many(
         gpu=gpu,
         base=base,
         adapter=adapter,
+        mmproj=mmproj,
         progress=None if executor else progress,
     )
     return run_jobs([Job(source, targets, options) for source in sources], executor, progress)

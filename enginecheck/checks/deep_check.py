@@ -6,6 +6,8 @@ from dataclasses import replace
 from enginecheck.checks.values import WeightScan
 from enginecheck.examine import tying
 from enginecheck.examine.examined import Examined
+from enginecheck.examine.towers import ExaminedTower
+from enginecheck.families import Traced
 from enginecheck.loader.vocabulary import SideFiles, declared_stops
 from enginecheck.loader.weights import Weights
 
@@ -29,3 +31,18 @@ def check_deep(examined: Examined) -> None:
         own = {name: info for name, info in embedder.traced.tensors.items() if name not in traced.tensors}
         with closing(Weights(embedder.checkpoint, progress)) as weights:
             WeightScan(weights, replace(embedder.traced, tensors=own), findings).values(progress)
+    for tower in examined.towers:
+        _scan_tower(examined, tower.examined())
+
+
+def _scan_tower(examined: Examined, tower: ExaminedTower) -> None:
+    """Its findings count only on the targets that judge it."""
+    stored = [(each, each.tensors) for each in tower.projectors]
+    if tower.part:
+        tensors = examined.traced.tensors
+        stored.append(
+            (examined.checkpoint, {name: tensors[name] for name in tower.part.graph.weights if name in tensors})
+        )
+    for checkpoint, own in stored:
+        with closing(Weights(checkpoint, examined.options.progress)) as weights:
+            WeightScan(weights, Traced(tensors=own), tower.findings).values(examined.options.progress)

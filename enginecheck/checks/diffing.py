@@ -16,6 +16,7 @@ def diff(
     *,
     context: int | None = None,
     ignore: Iterable[str] = (),
+    text_only: bool = False,
     progress: Progress | None = None,
 ) -> Diff:
     """Compare programs, vocabularies, special tokens, stop sets and chat templates; with `deep`, the weights too.
@@ -23,6 +24,6 @@ def diff(
     The programs are compared on up to `context` tokens, by default the longer of the two models' own. Raises
     CheckpointError for what is no readable checkpoint.
     """
-    options = Options(context=context, ignore=ignore, progress=progress)
+    options = Options(context=context, ignore=ignore, text_only=text_only, progress=progress)
     first, second = (examine(each, options) for each in (a, b))
     return compare(first, second, context, deep, progress)

@@ -1,6 +1,7 @@
 """The gate for a fine-tune: it may add tokens and untie its head, and must otherwise be its base's function."""
 
 from enginecheck.compare.checkpoints import NOT_DEEP, compare, faults
+from enginecheck.compare.parts import compare_towers, tower_pairs
 from enginecheck.examine.examined import Examined
 from enginecheck.examine.waivers import CHANGE, DRIFT
 from enginecheck.refusals import Findings, Program
@@ -13,7 +14,7 @@ def drift(tuned: Examined, base: Examined, context: int | None) -> Findings:
     What was not compared is added to `tuned.unchecked`.
     """
     findings = Findings()
-    compared = compare(base, tuned, context)
+    compared = compare(base, tuned, context, towers=False)
     findings.notes += [note for note in compared.notes if note.code != "diff.cannot-tell"]
     tuned.unchecked += [
         f"against the base, {what.removesuffix(' (--deep)')}" for what in compared.unchecked if what != NOT_DEEP
@@ -27,6 +28,10 @@ def drift(tuned: Examined, base: Examined, context: int | None) -> Findings:
             findings.note("base.expected", words, key)
         elif own_faults.isdisjoint((each.a, each.b)):
             findings.refuse(_refusal(each, words, key))
+    for theirs, ours in tower_pairs(base, tuned):  # it counts only on the targets that judge a tower
+        for each in compare_towers(theirs, ours):
+            words = f"{each.what}: {each.b}, and in the base {each.a}"
+            ours.findings.refuse(_refusal(each, words, next(iter(each.keys), None)))
     return findings
 
 

@@ -23,7 +23,7 @@ from enginecheck.runtimes.findings import findings_on
 from enginecheck.runtimes.fitting import fit_on
 from enginecheck.runtimes.runtime import Runtime, runtime_for
 
-LEFT_OUT = "tensor.left-out"
+_LEFT_OUT = ("tensor.left-out", "values.nan-left-out")
 _ORDER = {kind: place for place, kind in enumerate(KINDS.values())}
 
 
@@ -87,7 +87,8 @@ def _account_towers(examined: Examined, lists: Target, found: Findings) -> dict[
         if judged.unchecked:
             unchecked[tower.name] = judged.unchecked
         else:  # the text's account left it out, and this one does not
-            found.notes[:] = [each for each in found.notes if not (each.code == LEFT_OUT and each.key in tower.members)]
+            for notices in (found.notes, found.warnings):
+                notices[:] = [each for each in notices if not (each.code in _LEFT_OUT and each.key in tower.members)]
         found.extend(judged.findings)
     return unchecked
 

@@ -9,6 +9,7 @@ from enginecheck.checks.judging import judge
 from enginecheck.checks.verdict import examine_fully
 from enginecheck.examine.examined import Examined, examine_checkpoint
 from enginecheck.examine.options import ConfigLike, Options, Source
+from enginecheck.examine.towers import VISION
 from enginecheck.families.tasks import asks_to_embed
 from enginecheck.loader import Progress
 from enginecheck.loader.vocabulary import SideFiles
@@ -87,7 +88,7 @@ def load(
 
 def vision_of(examined: Examined) -> "Vision | str":
     """An admitted model's tower, or why it takes no picture."""
-    tower = next((each for each in examined.towers if each.name == "vision tower"), None)
+    tower = next((each for each in examined.towers if each.name == VISION), None)
     if not tower:
         return "it has no vision tower"
     if not (program := tower.examined().program):

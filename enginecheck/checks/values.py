@@ -22,6 +22,7 @@ from enginecheck.refusals import Findings, Values
 from enginecheck.refusals.words import and_more, listed
 
 _MOST_LISTED = 20  # after a diverged run, every tensor has NaN
+_LIMITS = (".input_min", ".input_max", ".output_min", ".output_max")  # of a clipped projection; infinite for none
 _SAMPLED_ROWS = 256
 _UNTRAINED = 0.01  # of a typical row's length
 _BYTES_AT_ONCE = 64 << 20  # between two reports of progress
@@ -33,11 +34,11 @@ class WeightScan:
     def __init__(self, weights: Weights, traced: Traced, findings: Findings) -> None:
         self._weights, self._findings = weights, findings
         # Buffers and parts that are left out may hold infinities, as a mask does.
-        names = traced.graph.weights if traced.graph else traced.tensors
+        names = traced.weights if traced.graph else traced.tensors
         found = ((name, traced.tensors.get(name)) for name in names)
         self._tensors = {name: info for name, info in found if info and info.format in DECODABLE and info.nbytes}
         self._others = [info for name, info in traced.tensors.items() if name not in names]
-        self._shapes = traced.graph.weights if traced.graph else {}
+        self._shapes = traced.weights
 
     def _sound(self, name: str | None) -> Stored | None:
         info = self._tensors.get(name or "")
@@ -54,6 +55,7 @@ class WeightScan:
                 nan, inf = nan + counts[0], inf + counts[1]
                 if progress:
                     progress("Checking weights", done := done + info.nbytes * piece.rows // tensor.rows, total)
+            inf = 0 if info.name.endswith(_LIMITS) else inf
             if nan or inf:
                 what = " and ".join(f"{count:,} {kind}" for count, kind in ((nan, "NaN"), (inf, "Inf")) if count)
                 spoiled.append(Values(info.name, what))

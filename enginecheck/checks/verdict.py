@@ -23,7 +23,7 @@ def examine_fully(source: Source, options: Options) -> Examined:
     if options.base is not None:
         from enginecheck.checks.drift import drift
 
-        base = examine(options.base, replace(options, config=None, deep=False, adapter=None))
+        base = examine(options.base, replace(options, config=None, deep=False, adapter=None, mmproj=None))
         examined.findings.extend(drift(examined, base, options.context))
     if options.adapter is not None:
         from enginecheck.checks.adapter import review_adapter
@@ -49,6 +49,7 @@ def check(
     text_only: bool = False,
     base: Source | None = None,
     adapter: Source | None = None,
+    mmproj: Source | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Whether `target` computes the model in `source`, and if not, every reason.
@@ -57,6 +58,7 @@ def check(
     `adapter` is checked against the source, which is its base. `memory` is that of each of the
     `tensor_parallel` devices, which must hold `sessions` sessions of the whole context. `kv_dtype` is the cache's
     type, by the engine's own name. `gpu` is a name such as "H100", or a compute capability such as 9.0.
+    `text_only` leaves a language model's towers unchecked, and `mmproj` names the file that holds a GGUF's.
     Raises CheckpointError for what is no readable checkpoint, and TargetError for what is no valid target.
     """
     allowed = load_target(target)
@@ -74,6 +76,7 @@ def check(
         gpu=gpu,
         base=base,
         adapter=adapter,
+        mmproj=mmproj,
         progress=progress,
     )
     return judge(examine_fully(source, options), allowed)

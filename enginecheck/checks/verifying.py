@@ -20,10 +20,12 @@ from enginecheck.compare.runs import Run, interpreted, on_engine
 from enginecheck.compare.sample import TEXT
 from enginecheck.compare.tasks import in_one_role
 from enginecheck.compare.tokenizers import Text
+from enginecheck.compare.tower_runs import tower_errors
 from enginecheck.engine.engine import Engine
 from enginecheck.examine.examined import Examined
 from enginecheck.examine.headers import examine
 from enginecheck.examine.options import ConfigLike, Options, Source
+from enginecheck.examine.towers import VISION
 from enginecheck.examine.waivers import Waivers
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.types import FLOATS
@@ -60,6 +62,7 @@ def verify(
     api_key_env: str | None = None,
     timeout: float = 300.0,
     max_error: float | None = None,
+    text_only: bool = False,
 ) -> Verification:
     """Run the engine beside the reference interpreter, on the first `tokens` of `text` or of a built-in one.
 
@@ -68,6 +71,7 @@ def verify(
 
     A model that does not generate is held to `max_error`, the relative error of its output: by default 0.001, or 0.05
     for quantised weights or a file of logits, and with `against` unlimited. A vision model is run on noise.
+    A vision tower is run on a built-in picture too, unless `text_only`.
 
     With `endpoint`, the base URL of an OpenAI-compatible server, the engine is the reference for the served `model`,
     and `text` is one more prompt. `max_kl` is then by default what rounding this checkpoint to 4 bits explains. The key
@@ -85,7 +89,9 @@ def verify(
         raise ValueError(f"tokens must be above 0 and max_kl at least 0, not {tokens!r} and {max_kl!r}")
     if not (max_error is None or 0 <= max_error < math.inf) or (max_error is not None and endpoint is not None):
         raise ValueError("max_error must be at least 0, and does not go with an endpoint")
-    options, findings = Options(context=context, config=config, ignore=ignore, progress=progress), Findings()
+    text_only = text_only or endpoint is not None or logits is not None
+    options = Options(context=context, config=config, ignore=ignore, text_only=text_only, progress=progress)
+    findings = Findings()
     if endpoint is not None:
         server = Server(endpoint, model, api_key_env, timeout)  # first, so that a wrong URL costs no download
         return _verify_endpoint(server, examine(source, options), options, text, tokens, max_kl, backend, threads)
@@ -129,7 +135,12 @@ def verify(
     first = next((each for each in units if each.error > tolerance), None)
     max_kl = MAX_KL if max_kl is None and against is None else max_kl
     compared = tested.source, got.name, want.name, len(got.logits)
-    return Verification(*compared, *figures, max_kl, tuple(units), first, tuple(findings.notes), max_error=max_error)
+    found = Verification(*compared, *figures, max_kl, tuple(units), first, tuple(findings.notes), max_error=max_error)
+    tower = tuple(tower_errors(tested, reference, backend if uses_engine else None, threads))
+    unchecked = tuple(f"the {each.name}" for each in tested.towers if not (tower and each.name == VISION))
+    limit = tolerance if uses_engine else None if max_kl is None else _QUANTISED_TOLERANCE
+    limit = limit if max_error is None else max_error
+    return replace(found, tower=tower, max_tower_error=limit if tower else None, unchecked=unchecked)
 
 
 class _Sides(NamedTuple):
@@ -248,7 +259,11 @@ def _verify_endpoint(
 
 def _runnable_plan(examined: Examined, report: Report, uses_engine: bool) -> Plan:
     """Raises Refused unless the model can run. The interpreter also runs what the engine has no unit for."""
-    if not examined.plan or faults(examined) or any(uses_engine or each.kind == "Format" for each in report.refusals):
+    if (
+        not examined.plan
+        or faults(examined, towers=True)
+        or any(uses_engine or each.kind == "Format" for each in report.refusals)
+    ):
         raise Refused(report)
     return examined.plan
 

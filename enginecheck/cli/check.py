@@ -53,6 +53,7 @@ class _DefaultCommand(click.Command):
 @click.option("--deep/--no-deep", default=None, help="Also read every weight, and the tokenizer.")
 @click.option("--base", metavar="MODEL", help="The model that it was made from, to compare with.")
 @click.option("--adapter", metavar="DIR", help="A LoRA adapter to check against it.")
+@click.option("--mmproj", metavar="FILE", help="A GGUF's tower, if it is not beside the model.")
 @click.option("--memory", metavar="SIZE", help="Of each device, such as 24GiB. Refuse what needs more.")
 @click.option("--sessions", type=Integer(1, MOST), metavar="N", help="Sessions at once, each of the whole context.")
 @click.option("--tensor-parallel", type=Integer(1, MOST), metavar="N", help="Devices that share the model.")

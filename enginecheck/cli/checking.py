@@ -86,11 +86,15 @@ class Run:
         own, source = chosen.settings, chosen.source
         if own.config_only and own.deep:
             raise UsageError("--deep reads the weights, which --config-only leaves out")
+        if own.text_only and own.mmproj:
+            raise UsageError("--mmproj names a tower, which --text-only leaves out")
         if chosen.adapter_base:
             own, source = own._replace(base=None, adapter=source), self._once(chosen.adapter_base)
         values = {name: getattr(own, name) for name in _OPTIONS}
         values |= {
-            name: self._for_worker(self._once(values[name])) for name in ("config", "base", "adapter") if values[name]
+            name: self._for_worker(self._once(values[name]))
+            for name in ("config", "base", "adapter", "mmproj")
+            if values[name]
         }
         targets = {target.name: target for target in map(self._target, selected(own.target))}
         return Job(self._for_worker(source), list(targets.values()), Options(**values, progress=progress))

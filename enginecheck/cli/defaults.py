@@ -39,6 +39,7 @@ class Defaults(NamedTuple):
     ignore: Sequence[str] = ()
     base: str | None = None
     adapter: str | None = None
+    mmproj: str | None = None
     fail_on: Sequence[str] = tuple(CAUSES)
     raised: Sequence[str] = ()
     jobs: int | None = None
@@ -76,6 +77,7 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "ignore": _NAMES,
     "base": _PATH,
     "adapter": _PATH,
+    "mmproj": _PATH,
     "fail-on": (lambda value: _is_names(value) or _is_names([value]), "a list of causes"),
     "raise": _NAMES,
     "jobs": _COUNT,
@@ -220,6 +222,7 @@ def _values(table: dict[str, Any], name: str, folder: str) -> dict[str, Any]:
         "config": lambda value: value if "://" in value else os.path.join(folder, value),
         "base": lambda value: _source(value, folder),
         "adapter": lambda value: _source(value, folder),
+        "mmproj": lambda value: _source(value, folder),
         "baseline": lambda value: os.path.join(folder, value),
         "memory": parse_size,
         "fail-on": lambda value: parse_causes(_as_list(value) or ["none"]),

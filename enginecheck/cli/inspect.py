@@ -12,6 +12,7 @@ from enginecheck.cli.output import show, width, write
 from enginecheck.cli.progress import Meter
 from enginecheck.examine.headers import examine
 from enginecheck.examine.options import Options
+from enginecheck.families.parts import Part
 from enginecheck.lowering import load_target
 from enginecheck.refusals import CheckpointError, Model, Report
 from enginecheck.refusals.formats import Outcome, matrix, text, wording
@@ -27,17 +28,24 @@ from enginecheck.refusals.sizes import in_bytes
 @common.context_option
 @common.config_option
 @click.option("--config-only", is_flag=True, help="Read config.json alone.")
+@common.text_only_option
 @common.isolated_option
 @common.guarded
 def inspect(
-    source: str, format: str, context: int | None, config: str | None, config_only: bool, isolated: bool
+    source: str,
+    format: str,
+    context: int | None,
+    config: str | None,
+    config_only: bool,
+    text_only: bool | None,
+    isolated: bool,
 ) -> int:
     """Show a checkpoint's family, size and formats, and its units layer by layer.
 
     This is no gate: the exit code is 0 for a refused model too, and 2 for an unreadable one.
     """
     common.one_of(format, ("text", "json"), "--format")
-    chosen = with_defaults(isolated, source, context=context, config=config)
+    chosen = with_defaults(isolated, source, context=context, config=config, text_only=text_only)
     try:
         with Meter("Reading") as meter:
             examined = examine(
@@ -47,24 +55,30 @@ def inspect(
                     config=chosen.config,
                     ignore=chosen.ignore,
                     config_only=config_only,
+                    text_only=chosen.text_only,
                     progress=meter,
                 ),
             )
         plan = (examined.embedder or examined).plan
         report, found = judge(examined, load_target("builtin")), stages(plan) if plan else []
+        parts = [(part, stages(plan)) for part, plan in examined.other_parts()]
     except CheckpointError as error:
-        report, found = Report(source, "builtin", error=str(error), error_code=error.code), []
+        report, found, parts = Report(source, "builtin", error=str(error), error_code=error.code), [], []
     if format == "json":
-        listed = [{"layers": stage.layers, "units": [unit._asdict() for unit in stage.units]} for stage in found]
-        write(dumps(report.to_dict() | {"stages": listed}))
+        others = {"parts": {part.name: _listed(own) for part, own in parts}} if parts else {}
+        write(dumps(report.to_dict() | {"stages": _listed(found)} | others))
     elif report.model:
-        show(_page(report, report.model, found))
+        show(_page(report, report.model, found, parts))
     else:
         common.show_reports(Outcome([report]))
     return 0 if report.error is None else 2
 
 
-def _page(report: Report, model: Model, found: Sequence[Stage]) -> Page:
+def _listed(found: Sequence[Stage]) -> list[dict[str, object]]:
+    return [{"layers": stage.layers, "units": [unit._asdict() for unit in stage.units]} for stage in found]
+
+
+def _page(report: Report, model: Model, found: Sequence[Stage], parts: Sequence[tuple[Part, Sequence[Stage]]]) -> Page:
     page = Page(width())
     page.paragraph(Span(model.name, "bold"))
     page.blank()
@@ -81,17 +95,25 @@ def _page(report: Report, model: Model, found: Sequence[Stage]) -> Page:
         "memory": memory_in_words(report),
     }
     page.table([(Span(name, "dim"), value) for name, value in facts.items() if value], 2)
+    _lay_out(page, found, model.layers)
+    for part, own in parts:
+        page.blank()
+        page.paragraph(Span(part.name, "bold"))
+        _lay_out(page, own, len({layer for stage in own for layer in stage.layers}))
+    page.blank()
+    verdict = matrix.status(Outcome([report]), report)
+    page.row([verdict, phrases([f"target {report.target}", *wording.unchecked_parts(report)])], [widest([verdict]) + 1])
+    text.findings(page, report, set())
+    return page
+
+
+def _lay_out(page: Page, found: Sequence[Stage], layers: int | None) -> None:
     for place, stage in enumerate(found):
         if stage.layers or not place or found[place - 1].layers:
             page.blank()
         if stage.layers:
-            page.paragraph(Span(wording.layers_in_words(stage.layers, model.layers), "bold"), 2)
+            page.paragraph(Span(wording.layers_in_words(stage.layers, layers), "bold"), 2)
         for unit in stage.units:
             indent = 4 if stage.layers else 2
             page.paragraph(unit.description, indent)
             page.paragraph(Span("; ".join(unit.variants), "cyan"), indent + 4)
-    page.blank()
-    verdict = matrix.status(Outcome([report]), report)
-    page.row([verdict, phrases([f"target {report.target}"])], [widest([verdict]) + 1])
-    text.findings(page, report, set())
-    return page

@@ -49,6 +49,7 @@ from enginecheck.refusals.formats.page import Page
 @common.threads_option
 @common.context_option
 @common.config_option
+@common.text_only_option
 @common.ignore_option
 @common.guarded
 def verify(
@@ -69,6 +70,7 @@ def verify(
     threads: int | None,
     context: int | None,
     config: str | None,
+    text_only: bool | None,
     ignore: Sequence[str],
 ) -> int:
     """Run the model, and compare it with the reference interpreter, another checkpoint, your logits or a server.
@@ -91,6 +93,7 @@ def verify(
             context=context,
             config=config,
             ignore=ignore,
+            text_only=bool(text_only),
             progress=meter,
             endpoint=endpoint,
             model=model,

@@ -5,10 +5,12 @@ from functools import partial
 
 from enginecheck.compare import outside
 from enginecheck.compare.modelfiles import compare_modelfiles
+from enginecheck.compare.parts import compare_parts, compare_towers, tower_pairs
 from enginecheck.compare.programs import Compared, Side, compare_programs
 from enginecheck.compare.tasks import compare_tasks, in_one_role
 from enginecheck.compare.tokenizers import Text, compare_text
 from enginecheck.examine.examined import Examined
+from enginecheck.examine.towers import VISION
 from enginecheck.loader import Progress
 from enginecheck.loader.formats.small import read_small
 from enginecheck.lowering import Plan
@@ -43,19 +45,25 @@ def _small(examined: Examined, name: str) -> list[float]:
         raise CheckpointError(str(error), code="source.damaged") from None
 
 
-def faults(examined: Examined) -> list[Refusal]:
+def faults(examined: Examined, towers: bool = False) -> list[Refusal]:
     """What keeps a checkpoint from being one whole model, whatever the target."""
-    return list(examined.waivers.split(dict.fromkeys(examined.findings.refusals))[0])
+    more = [each for tower in examined.towers if towers for each in tower.examined().findings.refusals]
+    return list(examined.waivers.split(dict.fromkeys((*examined.findings.refusals, *more)))[0])
 
 
 def compare(
-    a: Examined, b: Examined, context: int | None = None, deep: bool = False, progress: Progress | None = None
+    a: Examined,
+    b: Examined,
+    context: int | None = None,
+    deep: bool = False,
+    progress: Progress | None = None,
+    towers: bool = True,
 ) -> Diff:
-    """`diff` on sources that have been examined."""
+    """`diff` on sources that have been examined, with or without their `towers`."""
     a, b = in_one_role(a, b)
     findings, limits = Findings(), (a.traced.limit or 1, b.traced.limit or 1)
     # A program that is not wholly understood cannot be called the same as any other. A format changes no program.
-    own = [[fault for fault in faults(each) if deep or fault.kind != "Format"] for each in (a, b)]
+    own = [[fault for fault in faults(each, towers) if deep or fault.kind != "Format"] for each in (a, b)]
     broken = [_fault(fault, True, own[1]) for fault in own[0]]
     broken += [_fault(fault, False, own[0]) for fault in own[1] if fault not in own[0]]
     sides = [side(each, context or max(limits)) for each in (a, b)]
@@ -75,13 +83,16 @@ def compare(
             findings.note("diff.context", f"the models' own contexts are {limits[0]:,} and {limits[1]:,}")
     else:
         unchecked.append("the programs")
+    pairs = list(tower_pairs(a, b)) if towers else []
+    differences += compare_parts(a.parts, b.parts)
+    differences += (each for pair in pairs for each in compare_towers(*pair))
     for near in compared.near:
         findings.note("diff.near", f"{near}; that is within llama.cpp's own rounding", next(iter(near.keys), None))
     texts = Text.of(a.checkpoint), Text.of(b.checkpoint)
     of_text = compare_text(*texts, findings, generate=not (a.traced.encodes and b.traced.encodes))
     unchecked += [] if all(each.codec for each in texts) else ["text (that takes a usable tokenizer on each side)"]
     of_ollama, rest = compare_modelfiles(a.checkpoint, b.checkpoint)
-    unchecked += rest if broken else rest + _parts_left_out(a, b, deep, findings)
+    unchecked += rest if broken else rest + _parts_left_out(a, b, deep, findings, bool(pairs))
 
     unknown = bool(broken) and not any(each.certain for each in broken)
     by_name = unknown and a.checkpoint.container == b.checkpoint.container
@@ -143,9 +154,18 @@ def _plain(value: object) -> object:
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else value
 
 
-def _parts_left_out(a: Examined, b: Examined, deep: bool, findings: Findings) -> list[str]:
-    """What is not checked of the tensors outside two whole programs."""
+def _parts_left_out(a: Examined, b: Examined, deep: bool, findings: Findings, towers: bool) -> list[str]:
+    """What is not checked of the tensors outside the main streams, the other parts and, if compared, the `towers`."""
     found = outside.without_buffers(a, b, outside.pair_up(a, b))
+    inside = [
+        {
+            *each.traced.weights,
+            *(name for tower in each.towers if towers and tower.name == VISION for name in tower.members),
+        }
+        for each in (a, b)
+    ]
+    first, second = ([name for name in only if name not in own] for only, own in zip(found.only, inside, strict=True))
+    found = outside.Outside([pair for pair in found.pairs if pair[0] not in inside[0]], (first, second))
     names = [*(first for first, _ in found.pairs), *found.only[0], *found.only[1]]
     if a.checkpoint.container != b.checkpoint.container:
         return [f"{listed(names, 1)}, outside the programs (the containers name them differently)"] * bool(names)

@@ -64,6 +64,18 @@ _FIELDS: dict[str, tuple[str, str, Sequence[str]]] = {
     "Branch.scale": ("scale", "residual scale", _keys_of("block.scale")),
     "Head.scale": ("scale", "logit scale", _keys_of("head.scale")),
     "Head.softcap": ("scale", "cap on the logits", _keys_of("head.softcap")),
+    "rope_theta": ("rope", "rope's theta", ("rope_theta", "rope_parameters")),
+    "TowerBlock.window": ("window", "window of patches", ("window_size", "fullatt_block_indexes")),
+    "sources": ("structure", "projector's input", _keys_of("vision-tower.several-layers")),
+    "stages": ("structure", "projector", ()),
+    "feature_layer": ("structure", "feature layer", _keys_of("vision-tower.several-layers")),
+    "merge_size": (
+        "structure",
+        "patches merged",
+        ("spatial_merge_size", "scale_factor", "pooling_kernel_size", "mm_tokens_per_image"),
+    ),
+    "first_token": ("structure", "tokens dropped", ("vision_feature_select_strategy",)),
+    "Pointwise.op": ("activation", "projector's activation", ("projector_hidden_act",)),
     "biases": ("bias", "bias", _keys_of("experts.bias")),
     "bias": ("bias", "bias", (*_keys_of("attention.bias"), *_keys_of("ffn.bias"))),
 }

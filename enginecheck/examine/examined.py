@@ -7,7 +7,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from enginecheck.examine.options import Options
-from enginecheck.examine.towers import Tower
+from enginecheck.examine.towers import Tower, towers_of
 from enginecheck.examine.waivers import Waivers
 from enginecheck.families import Traced, trace_checkpoint
 from enginecheck.families.parts import Part
@@ -119,8 +119,7 @@ def examine_checkpoint(checkpoint: Checkpoint, options: Options, source: str = "
         part_plan, more = find_units(part.graph, min(options.context or part.limit, part.limit), whole=True)
         parts.append((part, part_plan))
         unlowered += more
-    context = options.context or traced.limit or 1
-    towers = [Tower(each, checkpoint, options, context, traced.findings.refusals) for each in traced.towers]
+    towers = towers_of(checkpoint, traced, options)
     findings = Findings()
     findings.extend(checkpoint.findings)
     findings.extend(traced.findings)

@@ -28,6 +28,10 @@ def examine(source: Source, options: Options | None = None) -> Examined:
 
         checkpoint = respelled(checkpoint)
     examined = _with_modules(checkpoint, options, without_secrets(source))
+    if checkpoint.container == "gguf" or options.mmproj is not None:
+        from enginecheck.examine.mmproj import gguf_towers
+
+        examined.towers += gguf_towers(checkpoint, options)
     traced, findings, context = examined.traced, examined.findings, options.context
     if traced.graph and traced.takes_text and context and traced.limit and context > traced.limit:
         message = f"a context of {context:,} is longer than the model's own, {traced.limit:,}"

@@ -35,6 +35,7 @@ class Options:
     gpu: str | float | None = None
     base: Source | None = None
     adapter: Source | None = None
+    mmproj: Source | None = None
     progress: Progress | None = None
 
     def __post_init__(self) -> None:
@@ -46,6 +47,8 @@ class Options:
             object.__setattr__(self, "kv_dtype", parse_kv_dtype(self.kv_dtype))
         if self.gpu is not None:
             parse_gpu(self.gpu)
+        if self.text_only and self.mmproj is not None:
+            raise ValueError("an mmproj holds a tower, which a check of the text alone leaves out")
         if self.config_only and self.deep:
             raise ValueError("a deep check reads the weights, which a check of the config alone does not have")
         object.__setattr__(self, "ignore", self.waivers.patterns)  # an iterator can be read only once

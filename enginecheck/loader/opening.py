@@ -19,6 +19,7 @@ from enginecheck.loader.containers.shards import (
 from enginecheck.loader.containers.sniff import kind_of
 from enginecheck.loader.filenames import gguf_models
 from enginecheck.loader.jsontext import config_from, parse_config, parse_file
+from enginecheck.loader.projectors import projectors_of
 from enginecheck.loader.sources.folders import FileStart, Folder, Place
 from enginecheck.loader.sources.locating import Located, Source, locate
 from enginecheck.refusals import CheckpointError, Findings
@@ -197,7 +198,7 @@ def _gguf(source: Located, head: FileStart, config: object, progress: Progress |
     if config is not None:
         checkpoint.findings.warn("file.config-unused", "the given config was not used: a GGUF file holds its own")
     if not place.file:
-        _note_ignored(place.folder, checkpoint.files, None, checkpoint.findings)
+        _note_ignored(place.folder, [*checkpoint.files, *projectors_of(checkpoint)], None, checkpoint.findings)
     return checkpoint
 
 

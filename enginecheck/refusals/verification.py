@@ -59,22 +59,30 @@ class Verification:
     units: tuple[UnitError, ...] = ()  # where both sides' layers are known
     first_divergent: UnitError | None = None
     notes: tuple[Notice, ...] = ()
-    model: str | None = None  # this and the rest are for a server
+    model: str | None = None  # this and the next two are for a server
     checks: tuple[ServerCheck, ...] = ()
     by_prompt: tuple[PromptDivergence, ...] = ()
     unchecked: tuple[str, ...] = ()
     # A model that does not generate is held to a relative error, since its output may be no distribution at all.
     task: str = "generate"
     max_error: float | None = None
+    tower: tuple[UnitError, ...] = ()  # of a vision tower on one picture; the last is the error of its output
+    max_tower_error: float | None = None
 
     @property
     def passed(self) -> bool:
         """Whether the logits are finite, and within `max_kl`. A server must pass each of its checks."""
         if self.checks:
             return all(each.status in ("passed", "waived") for each in self.checks)
+        if self.tower and not self.tower_within(self.tower[-1]):
+            return False
         limits = (self.kl, self.max_kl), (self.relative_error, self.max_error)
         finite = math.isfinite(self.kl if self.task == "generate" else self.relative_error)
         return finite and all(limit is None or figure <= limit for figure, limit in limits)
+
+    def tower_within(self, unit: UnitError) -> bool:
+        """Whether an error in the tower is finite, and within `max_tower_error`."""
+        return math.isfinite(unit.error) and (self.max_tower_error is None or unit.error <= self.max_tower_error)
 
     @property
     def judged(self) -> bool:

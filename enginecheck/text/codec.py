@@ -12,7 +12,7 @@ from enginecheck.refusals import CheckpointError
 from enginecheck.text.errors import TextError
 from enginecheck.text.lexicon import Lexicon
 from enginecheck.text.messages import Messages as Messages
-from enginecheck.text.messages import normalised
+from enginecheck.text.messages import as_parts, normalised
 from enginecheck.text.sanitising import Sanitiser
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _PIECE = 1 << 14
 """Characters that are cheap to tokenise at once. A tokenizer needs over 100 bytes of memory for each."""
+_PROBE = "Is this text shown?"
 _CUT = 16
 """More than the tokens that cutting a text in two can add."""
 
@@ -40,6 +41,7 @@ class Codec:
         # Made on first use. Not cached_property, whose lock in Python 3.11 a forked child can inherit held.
         self._compiled: tuple[ChatTemplate, Sanitiser | None] | None = None
         self._longest = 0
+        self._only_parts: dict[ChatTemplate, bool] = {}
 
     def encode(self, text: str, *, add_special: bool = True, room: int | None = None) -> list[int]:
         """The ids of a text. With `add_special`, BOS and EOS are around them if the tokenizer adds those.
@@ -84,7 +86,7 @@ class Codec:
         if template == self.chat_template:
             return self
         other = copy.copy(self)
-        other.chat_template, other._compiled = template, None
+        other.chat_template, other._compiled, other._only_parts = template, None, {}
         return other
 
     def prompt_ids(
@@ -131,12 +133,27 @@ class Codec:
     def _render(self, messages: list[dict[str, Any]], add_generation_prompt: bool) -> str:
         template, _ = self._chat()
         try:
+            messages = as_parts(messages) if self._takes_only_parts(template) else messages
             return template.render(messages, add_generation_prompt=add_generation_prompt)
         except TextError as error:
             for place, message in enumerate(messages):
                 if "content" not in message:
                     raise TextError(f"message {place} has no 'content', and {error}") from error
             raise
+
+    def _takes_only_parts(self, template: "ChatTemplate") -> bool:
+        """Whether it drops a message's text unless that is in a list of parts, as LLaVA's does."""
+
+        def shows(messages: list[dict[str, Any]]) -> bool:
+            try:
+                return _PROBE in template.render(messages, add_generation_prompt=True)
+            except TextError:
+                return False
+
+        if "image" in (self.chat_template or "") and template not in self._only_parts:
+            plain = [{"role": "user", "content": _PROBE}]
+            self._only_parts[template] = not shows(plain) and shows(as_parts(plain))
+        return self._only_parts.get(template, False)
 
     def _encode(self, encode: Callable[[str], list[int]], text: str, room: int | None) -> list[int]:
         if not isinstance(text, str):

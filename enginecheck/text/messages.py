@@ -37,6 +37,16 @@ def normalised(messages: object, escape: Callable[[str], str] = str) -> list[dic
     return result
 
 
+def as_parts(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """With each content that is a string as a list of one text part."""
+    return [
+        each | {"content": [{"type": "text", "text": each["content"]}]}
+        if isinstance(each.get("content"), str)
+        else each
+        for each in messages
+    ]
+
+
 def _plain(value: Any, escape: Callable[[str], str]) -> Any:
     """JSON's types only: the methods of a caller's other objects, such as images, are not for a template to call."""
     if isinstance(value, str):

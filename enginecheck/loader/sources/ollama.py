@@ -88,8 +88,6 @@ def _place(store: str, name: str, path: str, manifest: dict[str, Any]) -> Place:
     if "adapter" in digests:
         why = "Ollama applies a LoRA adapter to this model, and the engine would leave it out"
         findings.refuse(Program(why, code="file.ollama-adapter"))
-    if "projector" in digests:
-        findings.note("file.ignored", "ignored the model's multimodal projector")
     return Place(blobs, names["model"][0], name, findings, _Modelfile(path, blobs, names))
 
 
@@ -97,6 +95,10 @@ class _Modelfile(NamedTuple):
     manifest: str
     blobs: LocalFolder
     names: dict[str, list[str]]  # the blobs of each kind of layer
+
+    @property
+    def projector(self) -> str | None:
+        return next(iter(self.names.get("projector", ())), None)
 
     def template(self) -> str | None:
         return self._text("template") or self._text("prompt")  # its older name

@@ -196,7 +196,9 @@ class Merge(Unit):
 
     def describe(self) -> str:
         size = self.merge_size
-        return "" if size == 1 else f"{size} × {size} patches {'averaged' if self.merging == 'mean' else 'joined'}"
+        if size == 1:
+            return "all tokens but the first" if self.first_token else "all tokens"
+        return f"{size} × {size} patches {'averaged' if self.merging == 'mean' else 'joined'}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -219,6 +221,9 @@ class Tap(Unit):
 
     feature_layer: int
     node: Node
+
+    def describe(self) -> str:
+        return f"layer {self.feature_layer}" if self.feature_layer >= 0 else "the embedding"
 
 
 Stage = Normalization | Linear | Merge | Pointwise
@@ -257,9 +262,9 @@ class Projector(TowerUnit):
                 yield activation_need(unit.op)
 
     def describe(self) -> str:
-        first = self.sources[0]
+        sources = [each.describe() for each in self.sources]
         words = [f"projection to {each.width}" if isinstance(each, Linear) else each.describe() for each in self.stages]
-        return " → ".join(filter(None, [first.describe() if isinstance(first, Projector) else "", *words]))
+        return " → ".join([" beside ".join(sources), *words])
 
 
 def _stage(node: Node) -> tuple[Stage, Node]:

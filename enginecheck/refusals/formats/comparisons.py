@@ -78,12 +78,17 @@ def verification_page(found: Verification, page: Page) -> Page:
         rows["first to diverge"] = _place(found.first_divergent) if found.first_divergent else "no unit"
     if found.first_divergent:
         rows["its error"] = _figure(found.first_divergent.error)
+    if found.tower:
+        limit = "" if found.max_tower_error is None else f" (at most {found.max_tower_error:g})"
+        rows["error of the tower"] = _figure(found.tower[-1].error) + limit
+        if diverged := [each for each in found.tower if not found.tower_within(each)]:
+            rows["first to diverge in it"] = _place(diverged[0])
     page.table([(Span(name, "dim"), words) for name, words in rows.items()], 2)
     page.blank()
     if layers := {each.layer: each.error for each in found.units if each.layer is not None}:
         page.paragraph(Span("Error after each layer, on a logarithmic scale", "bold"), 2)
         page.table([(str(layer), _figure(error), Span(_bar(error), "cyan")) for layer, error in layers.items()], 4)
-    return _closing(page, found.notes)
+    return _closing(page, found.notes, found.unchecked)
 
 
 def _server_page(found: Verification, page: Page) -> Page:

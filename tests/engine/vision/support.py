@@ -5,7 +5,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import save_file
 
+from enginecheck.loader import open_checkpoint
+from enginecheck.loader.weights import Weights
 from fixtures.towers import cases
 from tests.support import relative_error
 
@@ -42,3 +45,16 @@ def assert_matches(engine, name):
     session, ids = engine.session(), inputs.pop("input_ids")[0]
     steps = [session.feed(ids, **inputs), *(session.feed([token]) for token in want["reply"][:-1])]
     assert relative_error(np.array(steps), want["decoded"]) < tolerance
+
+
+def with_tensors(folder, change):
+    """Rewrite a copy's weights. `change` takes them as a dict of float32 arrays, and gives the new one."""
+    weights = Weights(checkpoint := open_checkpoint(folder))
+    tensors = change({name: weights.array(name) for name in checkpoint.tensors})
+    (folder / "model.safetensors").unlink()
+    save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+def in_tower(name):
+    return any(word in name for word in ("vis", "connector", "multi_modal"))

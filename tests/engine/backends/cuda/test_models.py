@@ -7,7 +7,9 @@ import enginecheck
 from enginecheck.engine.backends.cuda.formats import DEVICE_FORMATS
 from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS
 from tests import encoders
+from fixtures.towers.cases import CASES
 from tests.engine.encoder import test_vision
+from tests.engine.vision.support import TOWERS, assert_matches
 from tests.loader.formats.twins import SCHEMES, gguf_twins, safetensors_twins
 from tests.support import TOLERANCE, decode, fixture, load_for, recorded, relative_error
 from tests.test_fixtures import FILES, references
@@ -91,3 +93,11 @@ def test_a_blocks_weights_lie_on_the_device_and_outlive_the_engine(gpu):
 def test_text_encoders(anywhere, name):
     with enginecheck.load(encoders.ENCODERS / name, "cuda") as engine:
         assert engine.backend == "cuda" and encoders.matches_transformers(engine, name)
+
+
+@pytest.mark.parametrize(
+    "name", [name if name == "qwen2_5_vl" else pytest.param(name, marks=pytest.mark.oracle) for name in CASES]
+)
+def test_pictures(anywhere, name):
+    with enginecheck.load(TOWERS / name, "cuda") as engine:
+        assert_matches(engine, name)
