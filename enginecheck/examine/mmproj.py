@@ -6,12 +6,13 @@ from functools import partial
 from typing import NamedTuple, cast
 
 from enginecheck.examine.options import Options
-from enginecheck.examine.towers import VISION, ExaminedTower, Tower
+from enginecheck.examine.towers import VISION, ExaminedTower, Tower, lists_towers
 from enginecheck.loader import Checkpoint, open_checkpoint
 from enginecheck.loader.projectors import projectors_of
 from enginecheck.loader.sources.folders import Folder, Place
 from enginecheck.loader.sources.locating import Located
-from enginecheck.refusals import CheckpointError, Findings, MissingTensor, Program, Refusal, Shape
+from enginecheck.lowering import Target
+from enginecheck.refusals import CheckpointError, Findings, Program, Refusal
 from enginecheck.refusals.words import and_more, shown
 
 UNKNOWN = "mmproj.unknown"
@@ -42,7 +43,7 @@ _KINDS = {
     "qwen2.5vl_merger": _Kind("mm.2.weight", _QWEN, ("qwen",)),
     "qwen3vl_merger": _Kind("mm.2.weight", (*_QWEN, _POSITIONS), ("qwen3",)),
 }
-_IN_EVERY_BLOCK = ("attn_out.weight", "ffn_up.weight", "ffn_down.weight", "ln1.weight", "ln2.weight")
+_IN_EVERY_BLOCK = ("attn_out.weight", "ffn_up.weight", "ffn_down.weight", "ln1.weight")
 _APART = ("attn_q.weight", "attn_k.weight", "attn_v.weight")
 _STREAM_AXIS = {"ln1": 0, "ln2": 0, "attn_out": 0, "attn_q": -1, "attn_k": -1, "attn_v": -1, "attn_qkv": -1}
 _MOST_BLOCKS = 2048
@@ -66,7 +67,7 @@ def mmproj_refusals(model: Checkpoint, projector: Checkpoint, name: str) -> list
     faults = list(_faults(projector, kind, width, depth))
     refusals: list[Refusal] = []
     if faults:
-        why = and_more(f"{name} is not whole: {faults[0].message}", len(faults) - 1, "faults")
+        why = and_more(f"{name} {faults[0]}", len(faults) - 1, "faults")
         refusals.append(Program(why, code="mmproj.damaged", key=name))
     if mismatch := _mismatch(model, projector, kind, str(stated)):
         refusals.append(Program(f"{name} is of another model: {mismatch}", code="mmproj.mismatch", key=name))
@@ -85,7 +86,7 @@ def _mismatch(model: Checkpoint, projector: Checkpoint, kind: _Kind, stated: str
     return f"it has {layers} DeepStack layers, and the model takes {stacked}" if layers != stacked else ""
 
 
-def _faults(projector: Checkpoint, kind: _Kind, width: int, depth: int) -> Iterator[Refusal]:
+def _faults(projector: Checkpoint, kind: _Kind, width: int, depth: int) -> Iterator[str]:
     """A tower's blocks are all alike, so that what any has, each must have."""
     tensors, shapes = projector.tensors, dict[str, tuple[int, ...]]()
     for name, info in tensors.items():
@@ -95,7 +96,7 @@ def _faults(projector: Checkpoint, kind: _Kind, width: int, depth: int) -> Itera
     blocks = {f"v.blk.{layer}.{role}": role for layer in range(depth) for role in roles}
     for name in ("v.patch_embd.weight", kind.output, *kind.needs, *blocks):
         if name not in tensors:
-            yield MissingTensor(name)
+            yield f"lacks {name}"
             continue
         shape, role = tensors[name].shape, blocks.get(name, "")
         wanted = list(shapes.get(role, shape)) or [width]
@@ -106,16 +107,16 @@ def _faults(projector: Checkpoint, kind: _Kind, width: int, depth: int) -> Itera
         if role == "ffn_down.weight":
             wanted = list(shapes.get("ffn_up.weight", shape[::-1]))[::-1]
         if shape != tuple(wanted):
-            yield Shape(name, tuple(wanted), shape)
+            yield f"has {name} as {list(shape)}, where {wanted} is needed"
 
 
 def gguf_towers(checkpoint: Checkpoint, options: Options) -> list[Tower]:
     """The mmproj that was named or lies beside the model, or else the towers that Ollama packs into its file."""
     if options.mmproj is not None:
         named = open_checkpoint(options.mmproj, progress=options.progress)
-        return [Tower(VISION, (), options, partial(_held, checkpoint, [named], Findings(), True), named=True)]
+        return [Tower(VISION, (), options, partial(_held, checkpoint, [named], Findings(), True), lambda _: True)]
     if files := projectors_of(checkpoint):
-        return [Tower(VISION, (), options, partial(_beside, checkpoint, files))]
+        return [Tower(VISION, (), options, partial(_beside, checkpoint, files), _loads_mmproj)]
     stored, packed = (
         (checkpoint.stored or checkpoint).tensors,
         partial(ExaminedTower, unchecked="it is not computed from GGUF"),
@@ -124,6 +125,10 @@ def gguf_towers(checkpoint: Checkpoint, options: Options) -> list[Tower]:
     return [
         Tower(name, (), options, packed) for start, name in (("v.", VISION), ("a.", "audio tower")) if start in starts
     ]
+
+
+def _loads_mmproj(target: Target) -> bool:
+    return lists_towers(target) or target.runtime in ("llama.cpp", "ollama")
 
 
 def _beside(model: Checkpoint, files: list[str]) -> ExaminedTower:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from enginecheck.lowering.towers import TowerProgram
     from enginecheck.program.pictures import Geometry, Processor
 
-LISTED, VISION = "vision-tower.unit", "vision tower"
+VISION = "vision tower"
 
 # Faults of the whole checkpoint, which the tower's account would only repeat.
 _OF_EVERY_TENSOR = ("program.adapter", "program.not-gathered", "program.mlx-export", "program.wrapper-prefix")
@@ -36,8 +36,13 @@ class ExaminedTower:
     projectors: list[Checkpoint] = field(default_factory=list)  # the mmproj files that fit
 
 
+def lists_towers(target: Target) -> bool:
+    """Whether a target says that it computes vision towers."""
+    return "vision-tower.unit" in target.features
+
+
 class Tower:
-    """It is examined when that is first asked for, since most targets never ask. One that was `named` always is."""
+    """It is examined when that is first asked for, since most targets never ask."""
 
     def __init__(
         self,
@@ -45,15 +50,15 @@ class Tower:
         members: Collection[str],
         options: Options,
         examine: Callable[[], ExaminedTower],
-        named: bool = False,
+        judged_on: Callable[[Target], bool] = lists_towers,
     ) -> None:
         self.name, self.members, self._examine = name, members, examine
-        self._always = named or options.text_only
+        self._judged_on, self._text_only = judged_on, options.text_only
         self._examined = ExaminedTower(unchecked="--text-only") if options.text_only else None
 
     def on(self, target: Target) -> ExaminedTower:
         """As a target judges it."""
-        if LISTED in target.features or self._always:
+        if self._text_only or self._judged_on(target):
             return self.examined()
         return ExaminedTower(unchecked=f"target {target.name} lists no towers")
 

@@ -146,6 +146,8 @@ def _parse(document: dict[str, Any], path: str, children: tuple[str, ...] = ()) 
     if "runtime" not in document:
         runtime = base.runtime or implied_runtime(name, description)
     name = name or os.path.splitext(os.path.basename(path))[0]
+    if runtime != base.runtime:  # one engine's towers say nothing of another's
+        base = replace(base, features=frozenset(code for code in base.features if not code.startswith("vision-tower.")))
     inherited = base.tasks if runtime == base.runtime else Target.tasks  # one engine's say nothing of another's
     tasks = frozenset(_names(document["tasks"], TASKS, "tasks")) if "tasks" in document else inherited
     target = replace(_with_lists(base, document), name=name, description=description, runtime=runtime, tasks=tasks)

@@ -16,9 +16,10 @@ UP = "model.layers.1.mlp.up_proj.weight"
 def test_sound_weights_give_nothing(spelling):
     for name in support.fixture_names(spelling):
         report = check(fixture(name, spelling), deep=True)
+        unchecked = [what for what in report.unchecked if not what.startswith("the vision tower")]
         # This family adds one to its gains, and the generator draws them around one.
         expected = ["values.shifted-norms"] if name == "nemotron" else []
-        assert (name, report.refusals, [each.code for each in report.warnings], report.unchecked) == (
+        assert (name, report.refusals, [each.code for each in report.warnings], tuple(unchecked)) == (
             name,
             (),
             expected,
@@ -151,6 +152,6 @@ def test_biases_break_a_tie_and_a_gain_of_zero_makes_one(tmp_path, name, ends, t
 
 
 def test_nan_in_a_part_that_is_left_out(tmp_path):
-    name = next(key for key in read_tensors("gemma3") if "vision_tower" in key)
+    name = next(key for key in read_tensors("gemma3") if "vision_tower.head" in key)
     found = warned("gemma3", tmp_path, lambda key, value: value * np.nan if key == name else None)
     assert found == [("values.nan-left-out", name)]

@@ -82,6 +82,8 @@ def test_targets_that_list_no_towers_judge_the_text(tmp_path):
     for target in ("minimal", own):
         report = enginecheck.check(folder, target)
         assert report.admitted and report.unchecked_parts == NOT_CHECKED and "tensor.left-out" in codes(report.notes)
+    for target in ("llama.cpp", "vllm", "mlx", "ollama", "transformers-4"):
+        assert enginecheck.check(TOWERS / "gemma3", target).unchecked_parts == NOT_CHECKED
     assert codes(enginecheck.check(folder, extending).refusals) == ["tensor.missing"]
 
 

@@ -16,11 +16,11 @@ def test_run_with_pictures(cli, tmp_path):
     with enginecheck.load(MODEL) as engine:
         want = "".join(engine.generate("a cat", 9, images=files))
     result = cli("run", MODEL, "a cat", "--image", files[0], "--image", files[1], "--max-tokens", 9)
-    assert (result.status, result.out.rstrip("\n")) == (0, want.rstrip("\n"))
+    assert (result.code, result.out.rstrip("\n")) == (0, want.rstrip("\n"))
     result = cli("run", MODEL, "a cat", "--image", tmp_path / "absent.png")
-    assert result.status == 2 and "absent.png" in result.err
+    assert result.code == 2 and "absent.png" in result.err
     result = cli("run", MODEL, "a cat", "--image", files[0], "--text-only")
-    assert result.status == 2 and "cannot take a picture" in result.err
+    assert result.code == 2 and "cannot take a picture" in result.err
 
 
 def test_the_headline_names_a_tower_that_is_not_checked(cli, tmp_path):

@@ -11,7 +11,7 @@ from enginecheck.loader import open_checkpoint
 from tests.engine.vision.support import TOWERS
 from tests.support import REMOVE, GgufFile, fixture
 
-MODELS = {"idefics3": "llama", "gemma3": "gemma3_text", "gemma4-clipped": "gemma4", "mistral3": "ministral3"}
+MODELS = {"idefics3": "llama", "gemma3": "gemma3_text", "gemma4-clipped": "gemma4"}
 MODELS |= {"llama4": "llama4_text", "qwen3_5": "qwen3_5"}
 
 
@@ -62,8 +62,17 @@ def test_another_models_projector(model, name, tensors, words, tmp_path):
     (refusal,) = enginecheck.check(source).refusals
     assert (refusal.code, refusal.cause) == ("mmproj.mismatch", "checkpoint") and words in refusal.message
     assert enginecheck.check(source, text_only=True).admitted
-    assert "mmproj.mismatch" not in codes(enginecheck.check(source, "llama.cpp"))
-    assert "mmproj.mismatch" in codes(enginecheck.check(source, "llama.cpp", mmproj=tmp_path / "mmproj-F16.gguf"))
+    assert "mmproj.mismatch" in codes(enginecheck.check(source, "llama.cpp"))
+    assert "mmproj.mismatch" not in codes(enginecheck.check(source, "minimal"))
+    assert "mmproj.mismatch" in codes(enginecheck.check(source, "minimal", mmproj=tmp_path / "mmproj-F16.gguf"))
+
+
+def test_pixtral_needs_the_embedding_of_its_line_break(tmp_path):
+    """This release's converter drops it with the language model's tensors, and its mtmd requires it."""
+    (refusal,) = enginecheck.check(beside(tmp_path, "ministral3", "mistral3")).refusals
+    assert refusal.message == "mmproj-F16.gguf lacks v.token_embd.img_break"
+    row = {"v.token_embd.img_break": np.ones(32, np.float32)}
+    assert enginecheck.check(beside(tmp_path, "ministral3", "mistral3", tensors=row)).admitted
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,11 @@ def asked(part):
     return [{"role": "user", "content": [part, {"type": "text", "text": "a cat"}]}]
 
 
-def test_generate_gives_transformers_reply(engine):
-    want = engine.tokenizer.decode(recorded("qwen2_5_vl")[1]["reply"])
-    assert "".join(engine.generate(conversation(), max_tokens=8)) == want
+def test_generate_gives_transformers_reply():
+    _, want = recorded("qwen3_vl_moe")
+    assert want["decoded"].argmax(1).tolist() == want["reply"].tolist()
+    with enginecheck.load(TOWERS / "qwen3_vl_moe") as engine:
+        assert "".join(engine.generate(conversation(), max_tokens=8)) == engine.tokenizer.decode(want["reply"])
 
 
 def test_every_spelling_of_a_picture(engine, tmp_path):
