@@ -87,8 +87,9 @@ def _account_towers(examined: Examined, lists: Target, found: Findings) -> dict[
         if judged.unchecked:
             unchecked[tower.name] = judged.unchecked
         else:  # the text's account left it out, and this one does not
-            for notices in (found.notes, found.warnings):
-                notices[:] = [each for each in notices if not (each.code in _LEFT_OUT and each.key in tower.members)]
+            read = judged.part.graph.weights if judged.part else ()
+            for notices, names in ((found.notes, tower.members), (found.warnings, read)):
+                notices[:] = [each for each in notices if not (each.code in _LEFT_OUT and each.key in names)]
         found.extend(judged.findings)
     return unchecked
 

@@ -10,6 +10,7 @@ from enginecheck.checks.verdict import examine_fully
 from enginecheck.examine.examined import Examined, examine_checkpoint
 from enginecheck.examine.options import ConfigLike, Options, Source
 from enginecheck.examine.towers import VISION
+from enginecheck.families.classes import declared
 from enginecheck.families.tasks import asks_to_embed
 from enginecheck.loader import Progress
 from enginecheck.loader.vocabulary import SideFiles
@@ -44,7 +45,7 @@ def load(
 
     The model must pass `builtin` as well as `target`, since it is the builtin engine that runs it.
     """
-    from enginecheck.engine.engine import Engine, with_embedder, wrap_encoder
+    from enginecheck.engine.engine import Engine, headless, with_embedder, wrap_encoder
     from enginecheck.loader.weights import Weights
 
     backend = "auto" if backend is None else backend
@@ -79,7 +80,9 @@ def load(
         if encoder and task != GENERATE:
             return wrap_encoder(encoder, text.report)
         engine = Engine(examined.plan, weights, text.report, text.codec, backend, threads, vision=vision_of(examined))
-        return with_embedder(engine, encoder) if encoder else engine
+        if encoder:
+            return with_embedder(engine, encoder)
+        return headless(engine) if declared(checkpoint.config or {}).is_bare else engine
     except Refused as refused:  # a device with too little memory
         raise Refused(replace(report, refusals=refused.refusals)) from None
     finally:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from enginecheck.engine.vision.vision import Vision
     from enginecheck.text.codec import Codec
 
-__all__ = ["ContextFull", "Engine", "Ids", "Logits", "Session", "with_embedder", "wrap_encoder"]
+__all__ = ["ContextFull", "Engine", "Ids", "Logits", "Session", "headless", "with_embedder", "wrap_encoder"]
 
 # For each task, what the model is and the calls that fit it.
 _USAGE = {
@@ -45,6 +45,7 @@ class Engine:
     """
 
     labels: Sequence[str] = ()  # a classifier's names for its classes
+    _headless = False  # its class has no head, although a tied one lets it generate
     problem_type: str | None = None  # a text classifier's, such as "multi_label_classification"
 
     def __init__(
@@ -109,7 +110,7 @@ class Engine:
     def forward(self, **inputs: Any) -> Logits:
         """The first output of the model's class in transformers, for its processor's arrays. Padding gets zeros."""
         if isinstance(self._model, Decoder) and (not self._embedder or inputs.get("pixel_values") is not None):
-            return self._model.forward(inputs, hidden=bool(self._embedder))
+            return self._model.forward(inputs, hidden=bool(self._embedder) or self._headless)
         return cast("Encoder | TextEncoder", self._embedder or self._model).forward(**inputs)
 
     def embed(self, texts: str | Iterable[str], *, prompt: str | None = None, prompt_name: str | None = None) -> Logits:
@@ -229,6 +230,12 @@ def wrap_encoder(encoder: "Encoder | TextEncoder", report: Report | Callable[[],
     """An encoder's engine. It has every attribute that the constructor gives a decoder's."""
     engine = Engine.__new__(Engine)
     engine._set_model(encoder, report)
+    return engine
+
+
+def headless(engine: Engine) -> Engine:
+    """A language model's engine, whose `forward` now gives hidden states."""
+    engine._headless = True
     return engine
 
 

@@ -128,7 +128,7 @@ def gguf_towers(checkpoint: Checkpoint, options: Options) -> list[Tower]:
 
 
 def _loads_mmproj(target: Target) -> bool:
-    return lists_towers(target) or target.runtime in ("llama.cpp", "ollama")
+    return lists_towers(target) or target.runtime == "llama.cpp"
 
 
 def _beside(model: Checkpoint, files: list[str]) -> ExaminedTower:

@@ -64,10 +64,6 @@ class Modelfile(Protocol):
     def manifest(self) -> str:
         """The manifest's path."""
 
-    @property
-    def projector(self) -> str | None:
-        """The blob that holds its mmproj."""
-
     def template(self) -> str | None:
         """TEMPLATE, in Go's template language."""
 

@@ -1,5 +1,6 @@
 """The `mmproj` files that belong to a GGUF model: llama.cpp keeps a tower in a file of its own."""
 
+import os
 import re
 
 from enginecheck.loader.checkpoint import Checkpoint
@@ -13,7 +14,7 @@ _NO_NAME = r"(?i)(?<![a-z0-9])(mmproj|model|gguf|ud|b?fp?(16|32)|mxfp4|[it]?q[0-
 def projectors_of(checkpoint: Checkpoint) -> list[str]:
     """The files in the checkpoint's folder. Where that holds different models, a projector goes by its name."""
     if checkpoint.modelfile:
-        return list(filter(None, [checkpoint.modelfile.projector]))
+        return [os.path.basename(path) for path in checkpoint.modelfile.paths("projector")]
     if checkpoint.container != "gguf" or not isinstance(checkpoint.folder, Folder):
         return []
     own = checkpoint.files[0]

@@ -28,6 +28,7 @@ class Compiled(NamedTuple):
     ids: Buffer
     positional: tuple[Positional, ...]
     outputs: list[Buffer]  # the logits, then any taps
+    hidden: Buffer  # what the head takes
     spliced: SpliceBuffers | None = None
 
 
@@ -39,15 +40,14 @@ def compile_plan(plan: Plan, views: Views, tokens: int, tapped: bool = False, sp
     last = [step.output for step in plan.steps if isinstance(step.unit, Block | Embedding)][-1]
     spliced = splice_into(e, plan, splice) if splice else []
     emit(e, plan.graph.nodes, last)
-    spliced = [e.values[plan.steps[-1].input], *spliced] if splice else []
     outputs = [e.values[step.output] for step in (plan.steps[-1], *(plan.steps[:-1] if tapped else ()))]
     tables = [each.buffer for each in e.positional.values()]
-    routine, (ids, *ends) = finish(e, [ids, *spliced, *tables, *outputs], tokens)
+    routine, (ids, hidden, *ends) = finish(
+        e, [ids, e.values[plan.steps[-1].input], *spliced, *tables, *outputs], tokens
+    )
     spliced, ends = ends[: len(spliced)], ends[len(spliced) :]
     positional = tuple(map(Positional, ends, (each.fill for each in e.positional.values())))
-    return Compiled(
-        routine, ids, positional, ends[len(tables) :], splice and splice_buffers(spliced[0], spliced[1:], splice)
-    )
+    return Compiled(routine, ids, positional, ends[len(tables) :], hidden, splice and splice_buffers(spliced, splice))
 
 
 def emit(

@@ -11,9 +11,8 @@ from enginecheck.program.towers import Splice
 
 
 class SpliceBuffers(NamedTuple):
-    """The last hidden states, and what is filled before each step."""
+    """What is filled before each step."""
 
-    hidden: Buffer
     is_text: Buffer  # 1 for a token, and 0 for a picture's row
     rows: tuple[Buffer, ...]  # those rows, then DeepStack's; zeros for a token
     span: Buffer | None  # as in Attend
@@ -36,8 +35,6 @@ def splice_into(e: Emitter, plan: Plan, splice: Splice) -> list[Buffer]:
     return [is_text, *rows, *spans]
 
 
-def splice_buffers(hidden: Buffer, placed: list[Buffer], splice: Splice) -> SpliceBuffers:
+def splice_buffers(placed: list[Buffer], splice: Splice) -> SpliceBuffers:
     """Those buffers, once they have their slots."""
-    return SpliceBuffers(
-        hidden, placed[0], tuple(placed[1 : 2 + splice.deepstack]), placed[-1] if splice.unmasked else None
-    )
+    return SpliceBuffers(placed[0], tuple(placed[1 : 2 + splice.deepstack]), placed[-1] if splice.unmasked else None)

@@ -51,7 +51,7 @@ class Decoder(Executor):
         self._step_tokens = step_tokens(context)
         if self.backend.name == "native":
             self._step_tokens = min(self._step_tokens, native_step_tokens(plan.graph))
-        self._codec = codec
+        self._codec, self._hidden = codec, compiled.hidden
         # OPT and BioGPT, whose learned positions have an offset, number the tokens by the attention mask.
         self._skips_padding = any(node.op == "positions" and node.attrs["offset"] for node in plan.graph)
         self._vision, self._spliced, self._axes = vision, compiled.spliced, splice.axes if splice else ()
@@ -111,15 +111,17 @@ class Decoder(Executor):
         results = []
         for row, own in zip(rows, shares, strict=True):
             feed = self.with_tiles(row.ids, own, unmasked=row.types == 1)
-            results.append(self.outputs(feed, 0 if pictured or self._skips_padding else row.start, hidden)[0])
+            results.append(
+                self.outputs(feed, 0 if self._skips_padding or (pictured and self._axes) else row.start, hidden)[0]
+            )
         return padded(rows, length, results)
 
     def outputs(self, ids: Ids | Feed, first: int = 0, hidden: bool = False) -> list[Logits]:
         """The logits at each position of a new sequence, then any taps. Its positions count from `first`."""
         tokens, pictures = ids if isinstance(ids, Feed) else Feed(self._checked(ids, 0))
-        shift = int(pictures.positions.max()) + 1 - len(tokens) if pictures else first
+        shift = first + (int(pictures.positions.max()) + 1 - len(tokens) if pictures else 0)
         require_room(self.context, first, len(tokens))
-        results = [self._spliced.hidden] if hidden and self._spliced else self._results
+        results = [self._hidden] if hidden else self._results
         rest = Chunk(self.backend.memory(), 0, tokens, len(tokens), shift, pictures)
         outs = [np.empty((len(tokens), buffer.width), np.float32) for buffer in results]
         while len(rest.ids):

@@ -96,10 +96,6 @@ class _Modelfile(NamedTuple):
     blobs: LocalFolder
     names: dict[str, list[str]]  # the blobs of each kind of layer
 
-    @property
-    def projector(self) -> str | None:
-        return next(iter(self.names.get("projector", ())), None)
-
     def template(self) -> str | None:
         return self._text("template") or self._text("prompt")  # its older name
 

@@ -6,8 +6,8 @@ import pytest
 import enginecheck
 from enginecheck.engine.backends.cuda.formats import DEVICE_FORMATS
 from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS
-from tests import encoders
 from fixtures.towers.cases import CASES
+from tests import encoders
 from tests.engine.encoder import test_vision
 from tests.engine.vision.support import TOWERS, assert_matches
 from tests.loader.formats.twins import SCHEMES, gguf_twins, safetensors_twins
