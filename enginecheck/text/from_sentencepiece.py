@@ -60,6 +60,7 @@ class SentencePieceModel:
         pieces = list(zip(self._texts, self._scores, strict=True))
         if name == "XLMRobertaTokenizer":
             pieces = [*((text, 0.0) for text in ("<s>", "<pad>", "</s>", "<unk>")), *pieces[3:], ("<mask>", 0.0)]
+        settings = {"unk_id": self._trainer.get(_UNKNOWN_ID, 0), **settings}
         return encoder_classes.build(name, pieces, settings, character_map=self._normalizer.get(_CHARACTER_MAP))
 
     def plain(self, renamed: Mapping[int, str], legacy: bool) -> Any:

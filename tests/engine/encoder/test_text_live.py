@@ -1,5 +1,6 @@
 """Text encoders against transformers and sentence-transformers themselves: tiny ones, and real ones from text."""
 
+import json
 import shutil
 
 import numpy as np
@@ -25,6 +26,7 @@ TEXTS = [
     TEXT,
 ]
 PAIRS = [("Where is Berlin?", "Berlin is the capital of Germany."), ("Why?", TEXT), (TEXT[:1700], TEXT[:1500])]
+_IN_T5 = {"cls_token": "<pad>", "sep_token": "</s>"}
 
 
 def download(name, *patterns):
@@ -94,7 +96,7 @@ def test_real_tokenizers(name, without, named, tmp_path):
     folder = shutil.copytree(download(name), tmp_path / "copy", ignore=ignored)
     if named:
         (folder / "config.json").write_text('{"model_type": "bert"}')
-        (folder / "tokenizer_config.json").write_text(f'{{"tokenizer_class": "{named}"}}')
+        (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": named, **_IN_T5}))
         vocabulary = getattr(transformers, named).vocab_files_names["vocab_file"]
         (folder / "spiece.model").rename(folder / vocabulary)
     theirs, codec = transformers.AutoTokenizer.from_pretrained(folder), Codec(open_config(folder))
