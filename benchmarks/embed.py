@@ -74,7 +74,11 @@ def main() -> None:
     os.environ["RAYON_NUM_THREADS"] = str(options.threads)  # those of `tokenizers`
     clock, texts = time.process_time if options.cpu_time else time.perf_counter, sentences()
     with enginecheck.load(MODEL, "native", options.threads) as engine:
-        sides = {"enginecheck": engine.embed, **with_sentence_transformers(options.threads), **with_onnxruntime(options.threads)}
+        sides = {
+            "enginecheck": engine.embed,
+            **with_sentence_transformers(options.threads),
+            **with_onnxruntime(options.threads),
+        }
         best, results = dict.fromkeys(sides, 0.0), {}
         for _ in range(options.rounds):
             for name, embed in sides.items():

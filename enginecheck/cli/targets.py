@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
@@ -77,12 +78,15 @@ def new_target(
             common.require_no_input(output, sources)
         options = Options(context=context, ignore=ignore, progress=meter)
         examined = [examine(source, options) for source in sources]
+    roles = [role for each in examined for role in (each, each.embedder) if role]
     target = smallest_target(
         name or os.path.splitext(os.path.basename(output or "custom"))[0],
         f"The smallest target for {', '.join(dict.fromkeys(each.checkpoint.name for each in examined))}.",
-        [(each.plan, each.traced.tensors) for each in examined if each.plan],
+        [(each.plan, each.traced.tensors) for each in roles if each.plan],
         limits,
     )
+    tasks = {task.name for each in roles if (task := each.traced.task) and task.input != "images"}
+    target = replace(target, tasks=frozenset(tasks) or target.tasks)
     if refused := [report for each in examined if not (report := judge(each, target)).admitted]:
         common.show_reports(Outcome(refused), error=True)
         complain(f"no target admits {', '.join(report.source for report in refused)}, so none was written")

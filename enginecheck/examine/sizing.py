@@ -123,7 +123,7 @@ class Sizing:
     @property
     def tokenizer(self) -> int:
         """What a parsed tokenizer takes."""
-        return _TOKENIZER + _TOKEN_BYTES * self.plan.graph.output.size() if self.examined.has_tokenizer else 0
+        return _TOKENIZER + _TOKEN_BYTES * (self.examined.traced.vocabulary or 0) if self.examined.has_tokenizer else 0
 
     @cached_property
     def widths(self) -> list[int]:

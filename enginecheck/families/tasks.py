@@ -5,6 +5,7 @@ from dataclasses import replace
 from enginecheck.families import classes
 from enginecheck.families.config import Config
 from enginecheck.families.family import Family
+from enginecheck.families.registry import declaration
 from enginecheck.families.spelling import RANK
 from enginecheck.loader import Checkpoint
 from enginecheck.program.task import ANSWER, CLASSIFY, EMBED, FILL, GENERATE, TAG, Task
@@ -64,8 +65,10 @@ def for_task(
         return replace(family, task=_of_encoder(family, name, asked, checkpoint, findings))
     if family.task != GENERATE:
         return family
-    own = not config.prefix  # the text model of a multimodal one only generates
-    if own and asks_to_embed(checkpoint) and (embed or not _can_generate(family, config, checkpoint)):
+    # A multimodal model takes pictures only to generate. Its bare class also gives the hidden states of a text.
+    own = isinstance(declaration(model_type), Family)
+    instead = (embed and (own or not checkpoint.pipeline)) or (own and not _can_generate(family, config, checkpoint))
+    if instead and asks_to_embed(checkpoint):
         _require_known_mask(model_type, config, findings)
         left_out = {**family.left_out, rf"({'|'.join((*family.heads, 'score'))})\.": "the head"}
         return replace(family, task=EMBED, left_out=left_out, bodies=(*family.bodies, *[""] * own))

@@ -26,7 +26,7 @@ def with_modules(checkpoint: Checkpoint) -> Checkpoint:
         return checkpoint
     side, tensors, files = SideFiles(folder), dict(checkpoint.tensors), list(checkpoint.files)
     modules = []
-    for kind, path in _listed(side):
+    for kind, path in listed_modules(side):
         names = [f"{path}/config.json"] if path else _TRANSFORMER_FILES
         name = next((name for name in names if side.table(name) or name in side.damaged), names[0])
         module = Module(kind, path, name, side.table(name))
@@ -40,7 +40,7 @@ def with_modules(checkpoint: Checkpoint) -> Checkpoint:
     return replace(checkpoint, tensors=tensors, files=files, pipeline=pipeline)
 
 
-def _listed(side: SideFiles) -> list[tuple[str, str]]:
+def listed_modules(side: SideFiles) -> list[tuple[str, str]]:
     """Each module's class and folder."""
     if (text := side.text(MODULES)) is None:
         return []

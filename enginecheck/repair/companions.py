@@ -6,6 +6,7 @@ from typing import Any
 
 from enginecheck.compare.sample import TEXT
 from enginecheck.loader import Checkpoint, TensorInfo, open_checkpoint
+from enginecheck.loader.pipeline import MODEL_SETTINGS, MODULES
 from enginecheck.loader.weights import Weights
 from enginecheck.repair import measuring
 from enginecheck.text.classes import PLAIN, pick_class
@@ -20,6 +21,10 @@ def copied_files(draft: Draft, adapter: Checkpoint | None) -> dict[str, bytes]:
     """What an output folder holds beside its weights and its config."""
     source = draft.source.checkpoint
     files = writers.side_files(source.folder, adapter.folder if adapter else None, "auto_map" in draft.config)
+    if pipeline := source.pipeline:  # without its modules, it would embed otherwise
+        weights = [f"{module.path}/model.safetensors" for module in pipeline.modules if module.path]
+        names = (MODULES, MODEL_SETTINGS, *(module.file for module in pipeline.modules), *weights)
+        files |= {name: data for name in names if (data := source.folder.read(name)) is not None}
     return _with_same_tokenizer(files, source.config or {}, draft.config)
 
 
@@ -72,8 +77,9 @@ def _renamed_modules(tensors: Mapping[str, TensorInfo]) -> dict[str, str]:
 
 def stored_tensors(draft: Draft) -> dict[str, Tensor]:
     """The tensors as the file will hold them. Those in a scheme are all unchanged, and their parts are copied."""
-    found = {name: each for name, each in draft.tensors.items() if each.raw}
-    if len(found) == len(draft.tensors):
+    modular = draft.source.checkpoint.pipeline  # its modules' own files are copied
+    found = {name: each for name, each in draft.tensors.items() if each.raw and not (modular and "/" in name)}
+    if all(each.raw for each in draft.tensors.values()):
         return found
     source = draft.source
     whole = {info.name for info in source.traced.tensors.values() if not info.parts}

@@ -6,7 +6,7 @@ from enginecheck.examine.examined import Examined
 from enginecheck.examine.fit import fit
 from enginecheck.examine.sizing import Sizing
 from enginecheck.lowering import Target
-from enginecheck.refusals import Findings, Memory
+from enginecheck.refusals import Findings, Memory, Program
 
 # By the start of a target's `runtime`: the folder whose memory.py has the class, and the class.
 _SIZINGS = {
@@ -26,6 +26,14 @@ def fit_on(examined: Examined, target: Target) -> tuple[Memory | None, Findings]
     for start, (folder, name) in _SIZINGS.items():
         if target.runtime.startswith(start):
             sizing = getattr(import_module(f"{__package__}.{folder}.memory"), name)
+    if examined.traced.encodes:
+        if target.runtime:  # the other engines' figures were measured on models that generate
+            why = f"its memory on {target.runtime} is not known, so it cannot be held to a limit"
+            limited = options.memory_limit or "memory" in target.limits or options.tensor_parallel > 1
+            return None, Findings([Program(why, code="limit.memory-unknown")] if limited else [])
+        from enginecheck.examine.encoder_sizing import EncoderSizing
+
+        sizing = EncoderSizing
     memory, refusals = fit(sizing(examined, examined.plan, target))
     found = Findings(refusals)
     if options.gpu is not None and target.runtime != "vllm":

@@ -155,3 +155,11 @@ def test_a_wrong_score_fails_although_it_is_no_distribution(tmp_path, name):
     for shift, passed in ((0, True), (1, False)):
         np.savez(tmp_path / "out.npz", **given, logits=want + shift)
         assert enginecheck.verify(ENCODERS / name, logits=tmp_path / "out.npz").passed is passed
+
+
+@pytest.mark.parametrize("name", ["bert", "qwen3"])
+def test_fix_keeps_the_modules(tmp_path, name):
+    (target := tmp_path / "target.toml").write_text('extends = "builtin"\n[formats]\nmatrix = ["F32"]')
+    enginecheck.fix(ENCODERS / name, tmp_path / "out", target)
+    with enginecheck.load(tmp_path / "out") as engine:
+        assert relative_error(engine.embed(TEXTS), recorded(name)["embeddings"]) <= TOLERANCE

@@ -54,11 +54,16 @@ def embed(model: TextEncoder, texts: str | Iterable[str], prompt: str | None, pr
     prompt = _prompt(model, prompt, prompt_name)
     settings = pipeline.of("Transformer") if pipeline else {}
     chat = "message" in (settings.get("modality_config") or ()) if pipeline else False
+    chat = chat or bool(not pipeline and not model.is_gguf and codec.chat_template)
     rows = []
     for number, text in enumerate(_items(texts)):
         if not isinstance(text, str):
             raise TextError(f"text {number} must be a str, not {type(text).__name__}")
-        tokens = chat_tokens(codec, prompt, text, limit) if chat else tokenize(codec, prompt + text, None, limit, True)
+        tokens = (
+            chat_tokens(codec, prompt, text, limit)
+            if chat
+            else tokenize(codec, prompt + text, None, limit, not model.is_gguf)
+        )
         rows.append(_row(tokens, number))
     skipped = 0
     if prompt and not chat and pipeline and not pipeline.of("Pooling").get("include_prompt", True):

@@ -60,7 +60,7 @@ class TextEncoder(Executor):
         self.config, self.pipeline, self._codec = checkpoint.config or {}, checkpoint.pipeline, codec
         self.labels = labels(checkpoint, self.width) if task in (CLASSIFY, TAG) else ()
         self._counts_padding = not embedding.skip_padding and self.config.get("model_type") != "opt"  # as positions
-        self._typed = checkpoint.container != "gguf"  # llama.cpp takes every token as of type 0
+        self.is_gguf = checkpoint.container == "gguf"
         self.problem_type = self.config.get("problem_type")
         self.limit = limit  # the model's own context
         # A decoder classifies by the last token that is not its pad token, whatever the mask says.
@@ -114,7 +114,8 @@ class TextEncoder(Executor):
 
     def hidden(self, rows: Sequence[Row], pick: Pick = lambda _, states: states.copy()) -> list[Floats]:
         """For each sequence, what `pick` makes of its hidden states, which are valid only during that call."""
-        rows = [row if self._typed else row._replace(types=0 * row.types) for row in rows]
+        if self.is_gguf:  # llama.cpp takes every token as of type 0
+            rows = [row._replace(types=0 * row.types) for row in rows]
         for row in rows:
             self._check(row)
         results: dict[int, Floats] = {}

@@ -56,7 +56,7 @@ class Original:
 def read_original(examined: Examined) -> Original:
     """Raises NoTwin unless it is a language model with a whole plan."""
     plan, config = examined.plan, examined.checkpoint.config or {}
-    if not plan or examined.unlowered or not examined.traced.vocabulary:
+    if not plan or examined.unlowered or not examined.traced.generates:
         raise NoTwin("twin.no-program", "a twin needs a language model whose program enginecheck can compute")
     if examined.checkpoint.stored:
         raise NoTwin("twin.spelling", "a twin cannot keep Ollama's own spelling of this GGUF's keys and tensors")

@@ -14,7 +14,7 @@ from enginecheck.program import Buckets
 from enginecheck.program.positional import bucket_table
 from enginecheck.text.codec import Codec
 from enginecheck.text.pairs import tokenize
-from tests.support import TOLERANCE, relative_error
+from tests.support import TOLERANCE, copy_safetensors, relative_error
 
 pytestmark = pytest.mark.oracle
 
@@ -54,6 +54,21 @@ def test_real_embeddings(name):
     with enginecheck.load(folder, deep=True) as engine:
         assert engine.report.warnings == ()
         assert relative_error(engine.embed(TEXTS), SentenceTransformer(folder).encode(TEXTS, batch_size=1)) <= TOLERANCE
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_chat_template_goes_around_the_text(saved, tmp_path):
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    folder = copy_safetensors("llama-chat", tmp_path / "bare", config={"architectures": ["LlamaModel"]})
+    model = SentenceTransformer(str(folder), model_kwargs={"dtype": torch.float32})
+    model.tokenizer.pad_token = model.tokenizer.eos_token
+    if saved:
+        model.save(str(folder := tmp_path / "saved"), create_model_card=False)
+    with enginecheck.load(folder, ignore=["lm_head.weight"]) as engine:
+        for prompt in (None, "Be brief."):
+            assert relative_error(engine.embed(TEXTS, prompt=prompt), model.encode(TEXTS, prompt=prompt)) <= TOLERANCE
 
 
 def test_a_real_reranker():
