@@ -17,7 +17,7 @@ def prefix(examined: Examined) -> str:
 def settings(examined: Examined) -> Mapping[str, Any]:
     """The language model's keys."""
     config = examined.checkpoint.config or {}
-    return config[_TEXT] if prefix(examined) else config  # type: ignore[no-any-return]
+    return config[_TEXT] if prefix(examined) else config
 
 
 def place(examined: Examined, path: str) -> tuple[Mapping[str, Any], str]:

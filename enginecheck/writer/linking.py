@@ -28,7 +28,7 @@ def link_weights(path: Path, draft: Draft, files: Mapping[str, str], progress: P
     """Hard links, or copies on another file system. False, with nothing written, if transformers 4 rejects a file."""
     folder = draft.source.checkpoint.folder
     sources = {new: os.path.realpath(folder.local_path(old, progress)) for new, old in files.items()}
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for name, source in sources.items():
         try:
             with safe_open(source, "numpy") as file:
