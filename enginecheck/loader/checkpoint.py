@@ -1,6 +1,6 @@
 """An opened checkpoint: its headers and config, and the way to its files. No weight has been read."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
@@ -102,3 +102,4 @@ class Checkpoint:
     modelfile: Modelfile | None = None  # of an ollama:// source
     stored: "Checkpoint | None" = field(default=None, repr=False)  # the file as it is, if that is in Ollama's spelling
     pipeline: Pipeline | None = None  # of a sentence-transformers folder, once `with_modules` has read it
+    activation_scales: Collection[str] = field(default=(), repr=False)  # stored, and taken out of `tensors`

@@ -36,6 +36,7 @@ def apply_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats_on
 
 def _drop_activation_scales(checkpoint: Checkpoint, note: bool) -> None:
     names = [name for name in checkpoint.tensors if name.endswith(_ACTIVATION_ENDINGS)]
+    checkpoint.activation_scales = frozenset(names)
     for name in names:
         del checkpoint.tensors[name]
     if names and note:

@@ -139,7 +139,9 @@ class VllmSizing(EngineSizing):
         attention = zip(self.layers, shapes, sizes, strict=True)
         pages = [_Page(size * tokens, tokens, layer.window, layer.chunk, shape) for layer, shape, size in attention]
         if self.model.indexer:
-            pages += [_Page((self.model.indexer + 4) * tokens, tokens)] * len(pages)  # a key in FP8, and its scale
+            kinds = self.model.text.get("indexer_types")  # a layer may use an earlier one's indexer
+            count = kinds.count("full") if isinstance(kinds, list) else len(pages)
+            pages += [_Page((self.model.indexer + 4) * tokens, tokens)] * count  # a key in FP8, and its scale
         return pages + [_Page(size) for size in states]
 
     def _shape(self, layer: Attended, devices: int) -> tuple[int, int]:

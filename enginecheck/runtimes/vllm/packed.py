@@ -1,6 +1,6 @@
-"""The Tensors account for schemes that the builtin engine cannot decode: each part that vLLM loads, in its shape."""
+"""The Tensors account for what vLLM loads and the builtin engine does not: FP4 weights and static input scales."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import prod
 
@@ -30,6 +30,34 @@ def packed_refusals(model: VllmModel) -> list[Refusal]:
             for fault in _faults(info, declared.get(name), tuple(map(int, shape)), model):
                 faults.setdefault(fault.code, []).append(fault)
     return [replace(each[0], detail=with_others(each[0].detail, len(each))) for each in faults.values()]
+
+
+def missing_input_scales(model: VllmModel) -> list[Refusal]:
+    """vLLM starts without one that the config promises, and scales the input by whatever was in memory."""
+    tensors, stored = model.examined.traced.tensors, model.examined.checkpoint.activation_scales
+    modules = {name.rpartition(".")[0] for name in stored if "input" in name or "activation" in name}
+    missing = [
+        f"{module}.input_scale"
+        for name in model.layouts
+        if name in tensors and name.endswith(".weight")
+        if (module := tensors[name].name.removesuffix(".weight")) not in modules and _is_static(model, module)
+    ]
+    detail = with_others("vLLM needs it to quantise the input", len(missing))
+    return [MissingTensor(name, code="vllm.input-scale", detail=detail) for name in missing[:1]]
+
+
+def _is_static(model: VllmModel, module: str) -> bool:
+    block = model.block[1]
+    if model.method == "modelopt":
+        listed = block.get("quantized_layers")
+        while isinstance(listed, Mapping) and module and module not in listed:  # a layer's experts are listed as one
+            module = module.rpartition(".")[0]
+        own = listed.get(module, block) if isinstance(listed, Mapping) else block
+        return str(own.get("quant_algo")).upper() in ("FP8", "NVFP4")
+    if model.method == "compressed-tensors" and isinstance(groups := block.get("config_groups"), Mapping):
+        inputs = [group.get("input_activations") for group in groups.values()]
+        return all(each and each.get("dynamic", False) is not True for each in inputs)
+    return model.method == "fp8" and block.get("activation_scheme") == "static"
 
 
 def _faults(info: TensorInfo, layout: Layout | None, shape: tuple[int, ...], model: VllmModel) -> Iterator[Refusal]:

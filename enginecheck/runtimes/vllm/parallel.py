@@ -47,6 +47,8 @@ def _cut_group(model: VllmModel, split: Split, devices: int) -> str | None:
     layout = model.layouts.get(split.names[0])
     if not layout or model.method == "mxfp4" or split.ways(devices) == 1:  # the experts of gpt_oss are padded
         return None
+    if model.family == "mimo_v2_flash" and split.what == "KV heads":  # its blocks start anew at each head
+        return None
     group, part = layout.tile[split.axis == "inputs"], split.part(devices)
     if split.weight.rank > 2 and model.method in ("gptq", "awq", "fp8") and gcd(group, part) >= _SMALLEST_GROUP:
         return None

@@ -7,7 +7,7 @@ from enginecheck.loader.formats.layout import Layout
 from enginecheck.refusals import Program, Refusal
 from enginecheck.refusals.words import shown
 from enginecheck.runtimes.vllm.model import VllmModel
-from enginecheck.runtimes.vllm.packed import packed_refusals
+from enginecheck.runtimes.vllm.packed import missing_input_scales, packed_refusals
 from enginecheck.runtimes.vllm.pinned import VLLM
 from enginecheck.runtimes.vllm.rules import require_capability
 
@@ -55,7 +55,7 @@ def scheme_refusals(model: VllmModel) -> list[Refusal]:
     found += [_unverified(what, key) for what in dict.fromkeys(_doubts(model, layouts))]
     for layout in layouts:
         found += require_capability(model, _capability(model, layout), f"{layout.format} by {method}", key)
-    return found or packed_refusals(model)
+    return found or packed_refusals(model) or missing_input_scales(model)
 
 
 def _unverified(what: str, key: str) -> Refusal:

@@ -101,6 +101,7 @@ DOWN = "model.layers.0.mlp.down_proj."
     ("changes", "code"),
     [
         ({DOWN + "weight_scale": None}, "quant.missing-part"),
+        ({DOWN + "input_scale": None}, "vllm.input-scale"),
         ({DOWN + "weight_scale_2": None}, "quant.missing-part"),
         ({DOWN + "weight_scale": raw("F8_E4M3", 64, 2)}, "quant.part-shape"),
         ({DOWN + "weight": raw("U8", 32, 32)}, "quant.part-shape"),
