@@ -10,11 +10,12 @@ from enginecheck.refusals import Notice, Refusal
 UNKNOWN_FAMILY = "program.unknown-family"
 UNKNOWN_KEY = "program.unknown-key"
 UNREAD = ("tensor.unread", "tensor.extra-layers")
+ROUNDING = ("quant.activations", "quant.modelopt")  # notes on how the builtin engine reads a scheme
 TOKENIZER = (ABSENT, UNUSABLE, "text.pre-tokenizer-unknown")
 
 _NEEDS = {
     *(UNKNOWN_FAMILY, UNKNOWN_KEY, "program.ollama-spelling", "program.rotated-weights", "program.classifier"),
-    *("file.ollama-adapter", "quant.scheme", "tensor.format", *UNREAD, *TOKENIZER),
+    *("file.ollama-adapter", "quant.scheme", *ROUNDING, "tensor.format", *UNREAD, *TOKENIZER),
 }
 
 

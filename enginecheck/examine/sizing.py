@@ -73,7 +73,7 @@ class Sizing:
 
     def weights(self, devices: int) -> int:
         """The weights, as the engine holds them."""
-        return sum(self.stored.values()) + self.parts[0]
+        return self.stored_bytes + self.parts[0]
 
     def cache(self, context: int, sessions: int, devices: int) -> int:
         """The KV caches and the recurrent states."""
@@ -114,6 +114,11 @@ class Sizing:
         tensors, size = self.tensors or {}, self.float_bytes
         shapes = self.plan.graph.weights.items()
         return {name: tensors[name].nbytes if name in tensors else size * volume(shape)[0] for name, shape in shapes}
+
+    @cached_property
+    def stored_bytes(self) -> int:
+        """Their sum."""
+        return sum(self.stored.values())
 
     def is_float(self, name: str) -> bool:
         """Whether a weight is stored as plain floats."""

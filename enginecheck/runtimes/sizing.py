@@ -1,6 +1,7 @@
 """What the other engines' `Sizing` classes share."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from math import prod
@@ -87,20 +88,18 @@ class EngineSizing(Sizing):
         configs = map((checkpoint.config or {}).get, ("vision_config", "audio_config"))
         return float_bytes * sum(_tower_values(each) for each in configs if isinstance(each, Mapping))
 
-    def by_layers(self, sizes: Mapping[str, int], devices: int) -> int:
-        """The most that a device gets of these weights, if each holds whole layers: its share, and one layer more."""
-        total = sum(sizes.values())
-        if devices == 1:
-            return total
-        layers: dict[str, int] = {}
-        for name, size in sizes.items():
-            layer = found[0] if (found := _LAYER.search(name)) else name
-            layers[layer] = layers.get(layer, 0) + size
-        return min(total, total // devices + max(layers.values(), default=0))
 
-    def cache_by_layers(self, sizes: list[int], devices: int) -> int:
-        """The most that a device gets of these layers' caches. Their kinds alternate, so a run of layers is typical."""
-        return min(sum(sizes), sum(sizes) // devices + max(sizes, default=0))
+def by_layer(sizes: Mapping[str, int]) -> list[int]:
+    """The bytes of each layer's weights, and of each weight outside the layers."""
+    layers: Counter[str] = Counter()
+    for name, size in sizes.items():
+        layers[found[0] if (found := _LAYER.search(name)) else name] += size
+    return list(layers.values())
+
+
+def fullest(layers: list[int], devices: int) -> int:
+    """The most that a device gets if each holds whole layers: its share, and one layer more."""
+    return min(sum(layers), sum(layers) // devices + max(layers, default=0))
 
 
 def _tower_values(config: Mapping[str, object]) -> int:

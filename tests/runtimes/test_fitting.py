@@ -19,6 +19,7 @@ LLAMA_1B = LLAMA_70B | {
     "num_hidden_layers": 4,
     "num_attention_heads": 32,
 }
+BUILTIN = enginecheck.load_target("builtin")
 ENGINES = ("builtin", "llama.cpp", "ollama", "vllm", "mlx", "transformers-4")
 
 
@@ -43,7 +44,7 @@ def test_the_cache_is_what_the_engine_allocates(engine, case, tmp_path):
     if "metadata" in case:
         source = copy_gguf(case["model"], tmp_path, metadata=case["metadata"])
     options = {key: case[key] for key in ("context", "sessions", "kv_dtype") if key in case}
-    report = enginecheck.check(source, engine, **options)
+    report = enginecheck.check(source, replace(BUILTIN, runtime=engine.removesuffix("-4")), **options)
     if "cache" not in case:
         assert (report.memory, "limit.kv-dtype" in limits(report)) == (None, True)
         return
@@ -121,7 +122,7 @@ def test_a_tower_counts_from_its_config():
     text = {key: value for key, value in LLAMA_1B.items() if key != "architectures"} | {"model_type": "gemma3_text"}
     config = {"model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"], "text_config": text}
     tower = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16}
-    with_tower, without = (checked(config | {"vision_config": tower}, each).memory for each in ("vllm", "llama.cpp"))
+    with_tower, without = (checked(config | {"vision_config": tower}, each).memory for each in ("vllm", "mlx"))
     assert 417e6 < (with_tower.weights - without.weights) / 2 < 700e6  # SigLIP has 417M parameters
     assert "weights" in with_tower.bounds
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from enginecheck.loader.formats.types import GGML_BY_NAME
 from enginecheck.lowering.caches import Attended
 from enginecheck.program.shapes import volume
-from enginecheck.runtimes.sizing import EngineSizing, padded
+from enginecheck.runtimes.sizing import EngineSizing, by_layer, fullest, padded
 
 STEP = 512  # tokens in a micro-batch
 CELLS = 256  # a cache's length is a multiple of this
@@ -36,7 +36,7 @@ class LlamaCppSizing(EngineSizing):
         return ("f16", "bf16", "f32", *fp8, *(() if any(size % 32 for size in sizes) else _BLOCKS))
 
     def weights(self, devices: int) -> int:
-        return self.by_layers(self._weights, devices) + self.parts[0]
+        return fullest(self._weights, devices) + self.parts[0]
 
     def cache(self, context: int, sessions: int, devices: int) -> int:
         kind = GGML_BY_NAME[self.kv_dtype.upper().replace("FP8", "F8_E4M3")]
@@ -44,7 +44,7 @@ class LlamaCppSizing(EngineSizing):
             self.cells(layer, context, sessions) * self.values(layer) // kind.block * kind.size for layer in self.layers
         ]
         sizes += [4 * sessions * self.state_copies() * (state.convolution + state.recurrent) for state in self.states]
-        return self.cache_by_layers(sizes, devices)
+        return fullest(sizes, devices)
 
     def cells(self, layer: Attended, context: int, sessions: int) -> int:
         """The positions in a layer's cache, for all the sessions."""
@@ -77,11 +77,11 @@ class LlamaCppSizing(EngineSizing):
         return (layer.values(), layer.rank) if layer.rank and self.absorbed else (layer.key_size, layer.value_size)
 
     @cached_property
-    def _weights(self) -> dict[str, int]:
+    def _weights(self) -> list[int]:
         if self.examined.checkpoint.container == "gguf":
-            return self.stored
+            return by_layer(self.stored)
         tensors, sizes = self.tensors or {}, {}
         for name, shape in self.plan.graph.weights.items():
             kept = name in tensors and tensors[name].format.endswith(_KEPT)
             sizes[name] = self.stored[name] if kept else (2 if len(shape) > 1 else 4) * volume(shape)[0]
-        return sizes
+        return by_layer(sizes)

@@ -32,7 +32,7 @@ class MlxSizing(EngineSizing):
 
     def weights(self, devices: int) -> int:
         """It loads no tower."""
-        return sum(self.stored.values())
+        return self.stored_bytes
 
     def cache(self, context: int, sessions: int, devices: int) -> int:
         own, bits = _BITS[self.float_type], _BITS[self.kv_dtype]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from enginecheck.runtimes.sizing import EngineSizing
+from enginecheck.runtimes.sizing import EngineSizing, by_layer, fullest
 
 _RUNTIME = 1 << 30  # torch, and a CUDA context
 
@@ -23,14 +23,14 @@ class TransformersSizing(EngineSizing):
         return (self.float_type,)
 
     def weights(self, devices: int) -> int:
-        return self.by_layers(self._weights, devices)
+        return fullest(self._weights, devices)
 
     def cache(self, context: int, sessions: int, devices: int) -> int:
         """A window is a view of the whole prompt's keys, which stay allocated until the next token. So none counts."""
         size = self._float_size
         sizes = [size * context * layer.values(absorbed=False) for layer in self.layers]
         sizes += [3 * size * state.convolution + 4 * state.recurrent for state in self.states]
-        return sessions * self.cache_by_layers(sizes, devices)
+        return sessions * fullest(sizes, devices)
 
     def working(self, context: int, sessions: int, devices: int) -> int:
         """The whole prompt's buffers, with SDPA. A window needs a mask for each pair of tokens."""
@@ -43,5 +43,5 @@ class TransformersSizing(EngineSizing):
         return 4 if self.float_type == "f32" else 2
 
     @cached_property
-    def _weights(self) -> dict[str, int]:
-        return self.loaded(self._float_size) | {"towers": self.towers(self._float_size)}
+    def _weights(self) -> list[int]:
+        return [*by_layer(self.loaded(self._float_size)), self.towers(self._float_size)]

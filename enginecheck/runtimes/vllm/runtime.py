@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from enginecheck.examine.examined import Examined
+from enginecheck.examine.needs import ROUNDING
 from enginecheck.lowering import Target
 from enginecheck.refusals import Findings, Notice, Refusal
 from enginecheck.runtimes.measured.runtime import MeasuredRuntime
@@ -24,7 +25,7 @@ class VllmRuntime(MeasuredRuntime):
         """A scheme that the builtin engine cannot decode is judged by `rules`, which accounts for its tensors."""
         if need.code == "quant.scheme" and self._model and need.key == self._model.block[0]:
             return Findings()
-        return super().answers(need)
+        return Findings() if need.code in ROUNDING else super().answers(need)
 
     def reads(self) -> Reading | None:
         """Nothing is read of a model that vLLM has no class for."""

@@ -53,7 +53,7 @@ def scheme_refusals(model: VllmModel) -> list[Refusal]:
     layouts = set(model.layouts.values())
     found += [Program(why, code="vllm.scheme", key=key) for why in dict.fromkeys(_faults(model, layouts))]
     found += [_unverified(what, key) for what in dict.fromkeys(_doubts(model, layouts))]
-    for layout in layouts:
+    for layout in sorted(layouts):
         found += require_capability(model, _capability(model, layout), f"{layout.format} by {method}", key)
     return found or packed_refusals(model) or missing_input_scales(model)
 
@@ -65,7 +65,7 @@ def _unverified(what: str, key: str) -> Refusal:
 def _capability(model: VllmModel, layout: Layout) -> int:
     if layout.format == "MXFP4" or (model.method == "modelopt" and layout.format != "NVFP4"):
         return 80
-    return 90 if layout.format == "PACKED_INT" and layout.bits == 8 and layout.zeros else 75
+    return 90 if layout.format == "PACKED_INT" and layout.bits == 8 and layout.zeros else 0
 
 
 def _faults(model: VllmModel, layouts: set[Layout]) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """vLLM's rules and memory, against what its own code made of the same configs; see fixtures/vllm."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from fixtures.vllm.record import recorded
 from tests.loader.formats.files import Raw, write
 from tests.support import MODELS, fixture
 
+RULES_ALONE = replace(enginecheck.load_target("builtin"), runtime="vllm")  # without the slower, measured tables
 CASES, OUTCOMES = cases(), recorded()
 # vLLM builds these, and nothing shows that it would run them.
 STRICTER = {
@@ -24,7 +27,7 @@ def own(report):
 
 
 def checked(config, **options):
-    return enginecheck.check(MODELS / "llama", "vllm", config=config, config_only=True, **options)
+    return enginecheck.check(MODELS / "llama", RULES_ALONE, config=config, config_only=True, **options)
 
 
 @pytest.mark.parametrize("name", CASES)
