@@ -42,7 +42,7 @@ def lists(architectures):
         "## Language models",
         f"{len(FAMILIES)} values of `model_type` are known. These are text-only:",
         listed(name for name in FAMILIES if name not in multimodal),
-        "These are multimodal. Only the text model is computed, with image and audio placeholders as ordinary tokens:",
+        "These take [pictures](#towers) too, but for gemma4_unified:",
         listed(multimodal),
         "## GGUF architectures",
         listed(sorted(architectures)),

@@ -1,6 +1,6 @@
 """How a tower is declared, and what its `forward` works with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,7 @@ class Tower(Conventions):
     types: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     unstated: Mapping[str, Any] = field(default_factory=dict)  # the `vision_config` of a config that has none
     task: Task = field(default=EMBED_IMAGES, kw_only=True)
+    inert_tensors: Collection[str] = field(default=(r".*\.(inv_freq|freqs_ci)",), kw_only=True)
 
 
 class TowerBuilder(Builder):

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import enginecheck
 from fixtures.towers.cases import CASES, picture
-from tests.engine.vision.support import TOWERS, copied
+from tests.engine.vision.support import TOWERS, copied, recorded
 from tests.support import relative_error
 
 pytestmark = pytest.mark.oracle
@@ -77,6 +77,17 @@ def test_processors_over_many_sizes(make, name, settings, tmp_path):
             assert ids == inputs.pop("input_ids")[0].tolist(), image.size
             for ours, theirs in zip(tiles, vision.tiles(inputs), strict=True):
                 np.testing.assert_allclose(ours.pixels(), theirs.pixels(), atol=0.016 if name == "llama4" else 1e-5)
+
+
+@pytest.mark.parametrize(("name", "model_type"), [("idefics3", "smolvlm"), ("qwen3_5", "qwen3_5_moe")])
+def test_families_that_share_a_tower(make, name, model_type, tmp_path):
+    import torch
+
+    make.save(CASES[name]._replace(model_type=model_type), tmp_path)
+    inputs, _ = recorded(name)
+    with torch.inference_mode(), enginecheck.load(tmp_path) as engine:
+        want = make.load(tmp_path)[0](**{key: torch.tensor(value) for key, value in inputs.items()}).logits.numpy()
+        assert relative_error(engine.forward(**inputs), want) < 1e-4
 
 
 def test_a_bare_class_gives_hidden_states(make, tmp_path):
