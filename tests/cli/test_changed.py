@@ -28,7 +28,10 @@ def hook(cli):
     sharded("flat")
     split_gguf("g/tiny.gguf"), put_gguf("g/other.gguf")
     copy_safetensors("llama", "st")
-    put("st/modules.json", [{"path": ""}, {"path": "1_Pooling"}]), put("st/1_Pooling/config.json", {})
+    (
+        put("st/modules.json", [{"path": path, "type": "a.Module"} for path in ("", "1_Pooling")]),
+        put("st/1_Pooling/config.json", {}),
+    )
     adapter("m/lora", "/trained/at/flat")
     put("web/config.json", "{ // a comment"), put("config.json", {"port": 80})
     put("plans/config.json", fixture("llama").with_name("config.json").read_bytes())

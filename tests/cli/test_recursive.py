@@ -55,7 +55,7 @@ def plain_registry():
 
 def test_every_checkpoint_is_found_once(cli):
     want = plain_registry() | {put_gguf("m/blob").as_posix()}
-    result = cli("m", "m/gguf", "m/llama/", *JSON)
+    result = cli("m", "m/gguf", "m/llama/", *JSON, "--text-only")  # the projector is no real one
     assert [each["source"] for each in result.json["reports"]] == sorted(want, key=lambda each: each.split("/"))
     assert (result.code, result.json["root"], result.json["passed_over"]) == (0, "m", [])
 
@@ -116,7 +116,10 @@ def test_a_registry_that_moved_to_a_bucket(cli, tmp_path):
 @pytest.mark.parametrize("transformer", ["", "0_Transformer"])
 def test_the_modules_of_sentence_transformers_are_no_models(cli, transformer):
     model(f"m/{transformer}")
-    put("m/modules.json", [{"path": path} for path in (transformer, "1_Pooling", "2_Dense", "3_Dense")])
+    put(
+        "m/modules.json",
+        [{"path": path, "type": "a.Module"} for path in (transformer, "1_Pooling", "2_Dense", "3_Dense")],
+    )
     put("m/1_Pooling/config.json", {})
     put("m/2_Dense/model.safetensors")
     put("m/3_Dense/pytorch_model.bin")
@@ -141,7 +144,7 @@ def test_a_hub_cache(cli):
 def test_an_ollama_store_is_its_manifests(cli):
     plain = registries.ollama_store("store", projector=fixture("gemma2", "gguf").read_bytes())
     tuned = registries.ollama_store("store", "tuned", adapter=b"GGUF")
-    assert verdicts(cli("store", *JSON)) == {str(plain): "admitted", str(tuned): "refused"}
+    assert verdicts(cli("store", *JSON, "--text-only")) == {str(plain): "admitted", str(tuned): "refused"}
     assert cli(plain, tuned).code == 1
 
 

@@ -13,17 +13,18 @@ from enginecheck.loader.containers.sniff import kind_of
 from enginecheck.loader.faults import Damaged
 from enginecheck.loader.filenames import gguf_models, is_gguf_companion
 from enginecheck.loader.inputs import TEMPLATES, is_part_of_model
-from enginecheck.loader.jsontext import parse_object
+from enginecheck.loader.modules import listed_modules
 from enginecheck.loader.opening import CONFIG
+from enginecheck.loader.pipeline import MODULES
 from enginecheck.loader.sources.folders import Folder, LocalFolder, Place
 from enginecheck.loader.sources.locating import Located
 from enginecheck.loader.sources.ollama import MANIFEST
+from enginecheck.loader.vocabulary import SideFiles
 from enginecheck.refusals import CheckpointError, Findings
 
 NO_WEIGHTS = "a model's config with no safetensors or GGUF weights"
 NO_MODEL = "a projector or an importance matrix with no model beside it"
 
-_MODULES = "modules.json"
 _TRAINING_STATE = r"(?i)(optimizer|scheduler|scaler|rng_state|random_states|training_args|sampler)([._-].*)?"
 _PICKLED_MODEL = r"(pytorch|adapter)_model.*\.bin(\.index\.json)?"
 _PICKLE = r"(?i)model\.bin|.*\.(pth?|ckpt)"
@@ -128,7 +129,7 @@ class Tree:
             yield from (Entry(path, name * named, parts=self._parts(path, names)) for name in models)
         elif not ggufs and self._is_model_without_weights(path, names):
             yield Entry(path, parts=self._parts(path, names))
-        elif _MODULES in names and (modules := self._modules(path)) and modules[0] in self.files:
+        elif MODULES in names and (modules := self._modules(path)) and modules[0] in self.files:
             # Early sentence-transformers keep the transformer in a subfolder too.
             yield from (
                 each._replace(parts=tuple(modules)) for each in self._entries(modules[0], self.files[modules[0]])
@@ -166,7 +167,7 @@ class Tree:
     def _parts(self, path: str, names: Sequence[str]) -> tuple[str, ...]:
         if path not in self._children:
             return ()
-        parts = [posixpath.join(path, TEMPLATES), *(self._modules(path) if _MODULES in names else ())]
+        parts = [posixpath.join(path, TEMPLATES), *(self._modules(path) if MODULES in names else ())]
         if any(CONFIG not in self.files[each] for each in self._children[path]):
             for index in filter(is_index, names):
                 with suppress(CheckpointError):  # the check will say what is wrong with it
@@ -176,12 +177,9 @@ class Tree:
 
     def _modules(self, path: str) -> list[str]:
         """The subfolders that sentence-transformers loads as parts of one model."""
-        try:
-            text = (self.folder(path).read(_MODULES, limits.CONFIG) or b"").decode("utf-8-sig")
-            paths = [posixpath.normpath(each["path"]) for each in parse_object(f'{{"all": {text}}}')["all"]]
-        except (CheckpointError, ValueError, KeyError, TypeError):
-            return []
-        return [posixpath.join(path, each) for each in paths if not each.startswith((".", "/"))]
+        with suppress(CheckpointError):
+            return [posixpath.join(path, own) for _, own in listed_modules(SideFiles(self.folder(path))) if own]
+        return []
 
 
 def _lineage(path: str) -> Iterator[str]:
