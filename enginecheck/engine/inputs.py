@@ -18,6 +18,7 @@ class Row(NamedTuple):
     ids: NDArray[np.integer]
     types: NDArray[np.integer]
     start: int = 0
+    batch_length: int = 0  # with the padding: longrope picks its factors by this
 
 
 def unpadded(inputs: Mapping[str, Any]) -> tuple[list[Row], int]:
@@ -39,7 +40,7 @@ def unpadded(inputs: Mapping[str, Any]) -> tuple[list[Row], int]:
         start, count = int(marks.argmax()), int(marks.sum())
         if not count or not marks[start : start + count].all():
             raise ValueError(f"row {number} of attention_mask must mark one run of tokens, with padding only around it")
-        rows.append(Row(ids[number, start : start + count], types[number, start : start + count], start))
+        rows.append(Row(ids[number, start : start + count], types[number, start : start + count], start, len(marks)))
     return rows, ids.shape[1]
 
 

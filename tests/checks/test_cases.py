@@ -195,8 +195,9 @@ def test_an_adapter(tmp_path):
 
 def test_a_reward_model(tmp_path):
     tensors = {"lm_head.weight": REMOVE, "score.weight": np.ones((1, 32), "f4")}
-    for config in ({}, {"architectures": ["LlamaForSequenceClassification"]}):
-        assert "classifier" in only(copy_safetensors("llama", tmp_path, tensors=tensors, config=config)).why
+    assert "classifier" in only(copy_safetensors("llama", tmp_path, tensors=tensors)).why
+    config = {"architectures": ["LlamaForSequenceClassification"], "num_labels": 1}
+    assert check(copy_safetensors("llama", tmp_path, tensors=tensors, config=config)).admitted
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_generated_text_cannot_act_on_a_terminal(cli, monkeypatch):
     [
         ([MODELS / "gemma2", "Hi", "--target", "minimal"], 1, "LogitSoftcap"),
         ([VISION / "vit", "absent.png"], 2, "absent.png"),
-        ([VISION / "vit-bare", VISION / "photo.png"], 2, "no head that classifies"),
+        ([VISION / "vit-bare", VISION / "photo.png"], 2, "no preprocessor_config.json"),
         (["absent", "Hi"], 2, "absent cannot be read"),
         ([MODELS / "llama", "Hi"], 2, "tokenizer"),
         ([CHAT, "Hi", "--context", 2], 2, "the context has room for 2"),

@@ -142,7 +142,7 @@ class TextEncoder(Executor):
         return np.concatenate([np.empty((0, self.width), np.float32), *self.by_token(rows, pick)])
 
     def _check(self, row: Row) -> None:
-        ids, types, start = row
+        ids, types, start, _ = row
         counted = start if self._embedding.positions and self._counts_padding else 0
         if len(ids) + counted > self.context:
             raise ContextFull(f"the input has {len(ids) + counted:,} tokens, and the model takes {self.context:,}")
@@ -174,7 +174,7 @@ class TextEncoder(Executor):
             else:
                 yield OPS["positions"](row.ids, **node.attrs) + row.start * self._counts_padding
         end = row.start + len(row.ids)
-        yield from (fill(np.arange(row.start, end), end) for fill in self._fills)
+        yield from (fill(np.arange(row.start, end), max(end, row.batch_length)) for fill in self._fills)
 
     def _enlarge(self, old: Backend, tokens: int) -> Backend:
         """Buffers for a whole context can take gigabytes, so they grow when a long sequence first comes."""
