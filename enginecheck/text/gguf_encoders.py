@@ -1,9 +1,14 @@
-"""The two tokenizers that encoders have in GGUF: WordPiece, as `bert`, and Unigram, as `t5`."""
+"""The two tokenizers that encoders have in GGUF, as llama.cpp has them: WordPiece, as `bert`, and Unigram, as `t5`."""
 
-from collections.abc import Mapping
+import functools
+import re
+import string
+import struct
+import unicodedata
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer, models
 
 from enginecheck.loader.vocabulary import MODEL_KEY
 from enginecheck.text.errors import TextError
@@ -11,7 +16,12 @@ from enginecheck.text.gguf_tokens import NORMAL, USER_DEFINED, Tokens, array, se
 from enginecheck.text.lexicon import SPACE
 
 _START = "tokenizer.ggml."
-_LONGEST_WORD = 1000  # llama.cpp has no limit, and the time grows with the cube of a word's length
+_CHINESE = re.compile(
+    "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002b81f\U0002b920-\U0002ceaf"
+    "\U0002f800-\U0002fa1f]"
+)
+
+Encode = Callable[[str], list[int]]
 
 
 class EncoderModel:
@@ -25,42 +35,107 @@ class EncoderModel:
         words = metadata[MODEL_KEY] == "bert"
         self.add_bos = words or setting(metadata, f"{_START}add_bos_token", False)
         self.pads_start = words or setting(metadata, f"{_START}add_space_prefix", False)
-        self._tokenizer = _word_piece(metadata, tokens) if words else _unigram(metadata, tokens, self.pads_start)
+        self._encode = _word_piece(metadata, tokens) if words else _unigram(metadata, tokens, self.pads_start)
 
     def encode(self, text: str, first: bool) -> list[int]:
-        return list(self._tokenizer.encode(text).ids)
+        return self._encode(text)
 
 
-def _word_piece(metadata: Mapping[str, Any], tokens: Tokens) -> Any:
+def _word_piece(metadata: Mapping[str, Any], tokens: Tokens) -> Encode:
     """The converter marks the start of a word, where WordPiece marks the rest."""
-    ids = {text[1:] if text.startswith(SPACE) else f"##{text}": token for text, token in tokens.ids.items()}
-    model = models.WordPiece(ids | {"": tokens.roles["unknown"]}, unk_token="", max_input_chars_per_word=_LONGEST_WORD)
     lower = setting(metadata, f"{_START}normalizer.lowercase", True)
     unaccented = setting(metadata, f"{_START}normalizer.strip_accents", lower)
-    tokenizer = Tokenizer(model)
-    tokenizer.normalizer = normalizers.BertNormalizer(True, True, unaccented, lower)
-    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    return tokenizer
+    longest = max(map(len, tokens.ids), default=0)
+
+    @functools.lru_cache(4096)
+    def normal(character: str) -> str:
+        if unaccented:  # unlike transformers, this also drops vowel signs, and all but the start of a Korean syllable
+            character = unicodedata.normalize("NFD", character)[0]
+        category = unicodedata.category(character)
+        if category[0] == "Z" or character in "\t\n\v\f\r\x85":
+            return " "
+        if (category[0] == "C" and category != "Cn") or character == "\ufffd" or (unaccented and category[0] == "M"):
+            return ""
+        alone = category[0] == "P" or character in string.punctuation or _CHINESE.match(character)
+        character = character.lower()[0] if lower else character
+        return f" {character} " if alone else character
+
+    def pieces(word: str) -> list[int]:
+        ids, start = [], 0
+        while start < len(word):
+            ends = range(min(len(word), start + longest), start, -1)
+            if not (end := next((end for end in ends if word[start:end] in tokens.ids), 0)):
+                return [tokens.roles["unknown"]]
+            ids.append(tokens.ids[word[start:end]])
+            start = end
+        return ids
+
+    return lambda text: [token for word in "".join(map(normal, text)).split() for token in pieces(SPACE + word)]
 
 
-def _unigram(metadata: Mapping[str, Any], tokens: Tokens, pads_start: bool) -> Any:
+def _unigram(metadata: Mapping[str, Any], tokens: Tokens, pads_start: bool) -> Encode:
     scores = array(metadata, f"{_START}scores", float, len(tokens.texts)) or [0.0] * len(tokens.texts)
     # No text gives a control token here: a space cannot be part of a piece, and so hides it.
     pieces = [
         (text if kind in (NORMAL, USER_DEFINED) else f" {text}", float(score) if kind == NORMAL else 0.0)
         for text, kind, score in zip(tokens.texts, tokens.kinds, scores, strict=False)
     ]
-    steps: list[Any] = [normalizers.NFC()] if setting(metadata, f"{_START}normalizer.nfc", False) else []
-    if character_map := array(metadata, f"{_START}precompiled_charsmap", int):
-        try:
-            steps.append(normalizers.Precompiled(bytes(byte & 0xFF for byte in character_map)))
-        except Exception as error:  # `tokenizers` has no class of its own
-            raise TextError(f"{_START}precompiled_charsmap cannot be used: {error}") from None
-    if setting(metadata, f"{_START}remove_extra_whitespaces", False):
-        steps += [normalizers.Replace(Regex(" +"), " "), normalizers.Replace(Regex(r"\A | \z"), "")]
-        steps.append(normalizers.Prepend(" "))
-    elif pads_start:
-        steps.append(normalizers.Prepend(" "))
     tokenizer = Tokenizer(models.Unigram(pieces, tokens.roles["unknown"], False))
-    tokenizer.normalizer = normalizers.Sequence([*steps, normalizers.Replace(" ", SPACE)])
-    return tokenizer
+    composed = setting(metadata, f"{_START}normalizer.nfc", False)
+    merged = setting(metadata, f"{_START}remove_extra_whitespaces", False)
+    stored = array(metadata, f"{_START}precompiled_charsmap", int)
+    mapped = _CharacterMap(bytes(byte & 0xFF for byte in stored)) if stored else str
+
+    def encode(text: str) -> list[int]:
+        text = mapped(unicodedata.normalize("NFC", text) if composed else text)
+        if merged:
+            text = "".join(f" {word}" for word in text.split(" ") if word)
+        elif pads_start and text.strip(" "):
+            text = f" {text}"
+        return list(tokenizer.encode(text.replace(" ", SPACE)).ids)
+
+    return encode
+
+
+class _CharacterMap:
+    """SentencePiece's normaliser: a double-array trie of bytes, in which the longest match is replaced.
+
+    The one in `tokenizers` works by graphemes, and so loses a mark that follows a replaced character.
+    """
+
+    def __init__(self, stored: bytes) -> None:
+        size = int.from_bytes(stored[:4], "little")
+        if not 4 <= size < len(stored) - 4:
+            raise _damaged_map()
+        self._units, self._texts = struct.unpack_from(f"<{size // 4}I", stored, 4), stored[4 + size :]
+
+    def __call__(self, text: str) -> str:
+        given, out, start = text.encode(), bytearray(), 0
+        while start < len(given):
+            try:
+                replacement, start = self._longest(given, start)
+            except (IndexError, ValueError):
+                raise _damaged_map() from None
+            out += replacement
+        return out.decode(errors="replace")
+
+    def _longest(self, given: bytes, start: int) -> tuple[bytes, int]:
+        """What stands for the bytes from `start`, and where they end."""
+        found, node = (given[start : start + 1], start + 1), _offset(self._units[0])
+        for at in range(start, len(given)):
+            node ^= given[at]
+            if not given[at] or (unit := self._units[node]) & 0x800000FF != given[at]:
+                break
+            node ^= _offset(unit)
+            if unit & 0x100:
+                first = self._units[node] & 0x7FFFFFFF
+                found = self._texts[first : self._texts.index(0, first)], at + 1
+        return found
+
+
+def _offset(unit: int) -> int:
+    return unit >> 10 << ((unit & 0x200) >> 6)
+
+
+def _damaged_map() -> TextError:
+    return TextError(f"{_START}precompiled_charsmap is damaged")

@@ -61,6 +61,16 @@ def test_vocabulary_files_of_llama_cpp(name, llama_cpp_models):
         assert "".join(map(decoder.add, ids)) + decoder.finish() == reference.generated(ids).decode(errors="replace")
 
 
+@pytest.mark.parametrize("name", ["bert-bge", "nomic-bert-moe"])
+def test_word_piece_and_unigram_of_llama_cpp(name, llama_cpp_models):
+    pytest.importorskip("llama_cpp")
+    path = llama_cpp_models / f"ggml-vocab-{name}.gguf"
+    codec = Codec(open_checkpoint(path))
+    with make.LlamaCpp(path) as reference:
+        for text in [*cases.TEXTS, *hard_texts(300), "ab" * 2000, Path(__file__).read_text(encoding="utf-8")]:
+            assert codec.encode(text) == reference.encode(text), repr(text)
+
+
 def test_every_pre_tokenizer_cuts_as_llama_cpp(tmp_path):
     pytest.importorskip("llama_cpp")
     texts = hard_texts(400)

@@ -19,12 +19,18 @@ def attention(call, inputs, positions=None, cached=np.float32):
     rows = []
     for p in positions or range(length):
         j = np.arange(p + 1 if call.causal else length)
-        j = j[p - j < call.window] if call.window else j
+        j = j[abs(p - j) < call.window] if call.window else j
         j = j[j // call.chunk == p // call.chunk] if call.chunk else j
         source = np.arange(call.heads) // (call.heads // shared)
         s = call.scale * np.einsum("hd,jhd->hj", q[p], k[j][:, source])
+        if call.buckets is not None:
+            b = call.buckets[call.reach + (j - p).clip(-call.reach, call.reach)]
+            of_query, of_key = (
+                inputs[each].reshape(length, call.heads, -1) for each in (call.query_bias, call.key_bias)
+            )
+            s = s + (call.bias[b] + of_query[p].T[b] + of_key[j, :, b]).T
         s = call.softcap * np.tanh(s / call.softcap) if call.softcap else s
-        weights = np.exp(s if call.slopes is None else s + np.outer(call.slopes, j - p))
+        weights = np.exp(s if call.slopes is None else s + np.outer(call.slopes, -abs(j - p)))
         totals = weights.sum(1) + (0 if call.sinks is None else np.exp(call.sinks.astype(np.float64)))
         rows.append(np.einsum("hj,jhd->hd", weights, v[j][:, source]) / totals[:, None])
     return np.array(rows)
@@ -45,6 +51,18 @@ def test_attention_without_a_mask(bench, length):
     inputs = random_inputs(bench, length, call.q, call.k, call.v)
     got = feed(bench.build(call, tokens=length), inputs, call.out, [length])
     assert_close(got, attention(call, inputs))
+
+
+@pytest.mark.parametrize(
+    "options", [{"window": 40}, {"chunk": 70}, {"slopes": np.float32([0.5, 0.1, 0.01])}], ids="-".join
+)
+def test_attention_on_both_sides_with_buckets(bench, options):
+    of_query, of_key = bench.buffers(3 * 5, 3 * 5)
+    table = np.arange(61, dtype=np.int32) % 5
+    relative = {"buckets": table, "reach": 30, "bias": bench.normal(5, 3), "query_bias": of_query, "key_bias": of_key}
+    call = attend(bench, 3, 3, 10, 10, causal=False, **relative, **options)
+    inputs = random_inputs(bench, 270, call.q, call.k, call.v, of_query, of_key)
+    assert_close(feed(bench.build(call, tokens=270), inputs, call.out, [270]), attention(call, inputs))
 
 
 @pytest.mark.parametrize("window", [0, 9])
