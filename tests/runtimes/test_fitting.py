@@ -125,6 +125,7 @@ def test_a_tower_counts_from_its_config():
     with_tower, without = (checked(config | {"vision_config": tower}, each).memory for each in ("vllm", "mlx"))
     assert 417e6 < (with_tower.weights - without.weights) / 2 < 700e6  # SigLIP has 417M parameters
     assert "weights" in with_tower.bounds
+    assert checked(config | {"vision_config": tower}, "vllm", text_only=True).memory.weights == without.weights
 
 
 def test_the_words():

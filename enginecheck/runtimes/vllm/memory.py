@@ -59,6 +59,10 @@ class VllmSizing(EngineSizing):
             return ("fp8", model.dtype)
         return (model.dtype, "fp8", *(() if model.method in ("fp8", "modelopt") or model.is_latent else ("fp8_e5m2",)))
 
+    def towers(self, float_bytes: int) -> int:
+        """It leaves them out with --language-model-only."""
+        return 0 if self.examined.options.text_only else super().towers(float_bytes)
+
     def bounds(self, devices: int) -> tuple[str, ...]:
         inexact = self.model.method == "mxfp4" or self.guesses_towers or (devices > 1 and self.model.family in _UNSPLIT)
         return ("weights",) * inexact + ("working",)
@@ -175,7 +179,7 @@ class VllmSizing(EngineSizing):
         unsplit = self.model.family in _UNSPLIT
         for split in (split for fused in self.model.splits for split in fused if split.copies or unsplit):
             name = split.names[0]
-            copied[1 if unsplit else split.count] += (
+            copied[1 if unsplit else split.pieces] += (
                 sizes[name] * prod(map(int, split.weight.shape)) // prod(map(int, shapes[name]))
             )
         return sum(sizes.values()) + self.towers(float_bytes), copied

@@ -97,11 +97,11 @@ class VllmModel:
     @cached_property
     def longest(self) -> tuple[int, str] | None:
         """The most that --max-model-len can be, and the key that says so. None if vLLM finds no limit."""
-        lengths = {key: value for key in _LENGTHS if _is_number(value := self.text.get(key))}
+        lengths: dict[str, float] = {key: self.text[key] for key in _LENGTHS if _is_number(self.text.get(key))}
         if (own := self.examined.traced.limit) and not lengths.keys() & {*_LENGTHS[:3]} and self._has_default:
             lengths[_LENGTHS[0]] = own
-        if _is_number(stated := self.text.get("model_max_length")):
-            lengths = {"model_max_length": stated}
+        if _is_number(self.text.get("model_max_length")):
+            lengths = {"model_max_length": self.text["model_max_length"]}
         if not lengths:
             return None
         key = min(lengths, key=lengths.__getitem__)

@@ -32,7 +32,7 @@ def reasons_against(model: VllmModel, devices: int) -> Iterator[tuple[str, str]]
     """Codes and messages. A size that does not divide hides what would be wrong with its groups."""
     for split in (split for fused in model.splits for split in fused):
         if not split.divides(devices):
-            yield "vllm.split", f"{devices} devices cannot share {split.count:,} {split.what}"
+            yield "vllm.split", f"{devices} devices cannot share {split.pieces:,} {split.what}"
         elif why := _cut_group(model, split, devices):
             yield "vllm.group-split", why
     if (vocabulary := model.examined.traced.vocabulary) and padded(vocabulary, _VOCABULARY_PADDING) % devices:

@@ -15,13 +15,13 @@ from enginecheck.program.graph import stored
 
 
 class Split(NamedTuple):
-    """A matrix, or a bank of them, whose outputs or inputs the devices share in `count` whole pieces.
+    """A matrix, or a bank of them, whose outputs or inputs the devices share in whole `pieces`.
 
     With `copies`, more devices than pieces each get a copy of one. So one piece is a matrix that every device has.
     """
 
     what: str  # the pieces, in the plural
-    count: int
+    pieces: int
     weight: Node
     axis: Literal["outputs", "inputs"] = "outputs"
     copies: bool = False
@@ -33,11 +33,11 @@ class Split(NamedTuple):
 
     def divides(self, devices: int) -> bool:
         """Whether each device gets whole pieces."""
-        return self.count % devices == 0 or (self.copies and devices % self.count == 0)
+        return self.pieces % devices == 0 or (self.copies and devices % self.pieces == 0)
 
     def ways(self, devices: int) -> int:
         """How many different parts there are."""
-        return min(devices, self.count) if self.copies else devices
+        return min(devices, self.pieces) if self.copies else devices
 
     def part(self, devices: int) -> int:
         """The length of a device's part, along the axis."""
