@@ -46,8 +46,15 @@ class TowerBuilder(Builder):
     ) -> None:
         super().__init__(tower, config, tensors)
         self.outer, self.text, self.text_graph = outer, text, graph
-        self.splice = Splice(outer.count("image_token_id"))
+        self.splice = Splice(self.token("image_token_id"))
         self.side = 0  # the patches along each side of a picture, if its size is fixed
+
+    def token(self, key: str) -> int:
+        """An id at the config's top level. Text needs none of them, so a null is no damage."""
+        if self.outer.get(key) is None:
+            self.misfit(f"a picture with a null {key}", key)
+            return 0
+        return self.outer.count(key)
 
     def patches(
         self, channels: int, token: towers.ClassToken = "none", channels_last: bool = False, signed: bool = False

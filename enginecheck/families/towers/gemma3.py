@@ -16,7 +16,7 @@ def forward(m: TowerBuilder) -> TracedTensor:
     if not size:
         m.misfit(f"mm_tokens_per_image is more than the {m.limit} patches of a picture", "mm_tokens_per_image")
         size = 1
-    marks = m.outer.count("boi_token_id"), m.outer.count("eoi_token_id")
+    marks = m.token("boi_token_id"), m.token("eoi_token_id")
     m.splice = m.splice._replace(marks=marks, unmasked=attending_layers(m), longest=(m.side // size) ** 2)
     gain = m.weight(m.projector("mm_soft_emb_norm.weight"), m.hidden) + 1
     x = merge_patches(x, m.grid, size, "mean").rms_norm(gain, epsilon(m))

@@ -48,7 +48,7 @@ def forward(m: TowerBuilder) -> TracedTensor:
     pad = text.count("pad_token_id") if text.given("pad_token_id") else 0
     if pad >= m.text.vocabulary:
         raise text.invalid("pad_token_id", "in the vocabulary")
-    m.splice = m.splice._replace(marks=(m.outer.count("boi_token_id"), m.outer.count("eoi_token_id")), stand_in=pad)
+    m.splice = m.splice._replace(marks=(m.token("boi_token_id"), m.token("eoi_token_id")), stand_in=pad)
     if text.get("use_bidirectional_attention") == "vision":
         m.splice = m.splice._replace(unmasked=attending_layers(m, windowed_only=True), longest=MOST_TOKENS)
     return m.linear(norm(m, x, None), m.projector("embedding_projection"), m.text.hidden)

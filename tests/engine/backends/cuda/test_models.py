@@ -5,8 +5,9 @@ import pytest
 
 import enginecheck
 from enginecheck.engine.backends.cuda.formats import DEVICE_FORMATS
+from enginecheck.engine.decoder.prompts import prompt_feed
 from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS
-from fixtures.towers.cases import CASES
+from fixtures.towers.cases import CASES, picture
 from tests import encoders
 from tests.engine.encoder import test_vision
 from tests.engine.vision.support import TOWERS, assert_matches
@@ -98,6 +99,16 @@ def test_text_encoders(anywhere, name):
 @pytest.mark.parametrize(
     "name", [name if name == "qwen2_5_vl" else pytest.param(name, marks=pytest.mark.oracle) for name in CASES]
 )
-def test_pictures(anywhere, name):
-    with enginecheck.load(TOWERS / name, "cuda") as engine:
-        assert_matches(engine, name)
+def test_a_small_picture(anywhere, name):
+    results = []
+    for backend in ("cuda", "numpy"):
+        with enginecheck.load(TOWERS / name, backend) as engine:
+            session, feed = engine.session(), prompt_feed(engine._model, "a cat", images=[picture(10, 14)])[1]
+            results.append(np.array([*engine.feed_many([(session, feed())]), session.feed([5])]))
+    assert relative_error(*results) < 1e-4
+
+
+@pytest.mark.oracle
+def test_pictures_in_a_long_prompt(anywhere):
+    with enginecheck.load(TOWERS / "gemma3", "cuda") as engine:
+        assert_matches(engine, "gemma3")
