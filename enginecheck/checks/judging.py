@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from enginecheck.examine.examined import Examined
+from enginecheck.examine.sizing import held_tensors
 from enginecheck.families.registry import GGUF_FAMILIES
+from enginecheck.loader.formats.types import SPECIALISED
 from enginecheck.lowering import Target
 from enginecheck.lowering.admission import (
     family_refusals,
@@ -47,7 +49,9 @@ def judge(examined: Examined, target: Target) -> Report:
     if examined.plan and not (unlisted and target.runtime):
         found.refusals += feature_refusals(examined.plan.steps, lists, examined.traced.keys)
         found.refusals += limit_refusals(examined.plan.steps, lists, examined.plan.context)
-        found.refusals += format_refusals(examined.plan.graph, examined.traced.tensors, lists)
+        reads_all = all(lists.formats[role].issuperset(SPECIALISED) for role in ("embedding", "matrix"))
+        held = examined.traced.tensors if reads_all else held_tensors(examined)
+        found.refusals += format_refusals(examined.plan.graph, held, lists)
         found.refusals += _part_refusals(examined, lists)
     memory, unfit = fit_on(examined, target)
     found.extend(unfit)

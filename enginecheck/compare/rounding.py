@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.loader.formats.blocks import Rows
+from enginecheck.loader.formats.coded import Coded
 from enginecheck.loader.formats.scaled import Scaled
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.loader.stored import Stored
@@ -81,7 +82,11 @@ def _step(values: Floats, format: str) -> Floats:
 def _scaled(item: Scaled, rows: Rows, values: Floats, original: Floats | None) -> Rounding:
     tiles = np.arange(item.columns) // (item.layout.tile[1] or item.columns) if item.order is None else item.order
     steps = np.abs(item.scales(rows))[:, tiles]
-    if (kind := item.parts["values"].format) in _PRECISION:
+    if isinstance(item, Coded):
+        steps = steps * item.gaps(item.index(rows))
+    elif item.format == "MXFP8":  # a scale that is a power of two may clip
+        steps = steps * _step(item.values(item.index(rows)), item.parts["values"].format)
+    elif (kind := item.parts["values"].format) in _PRECISION:
         steps = steps * _step(item.values(item.index(rows)), kind)
         # Some quantisers divide by the scale in BF16, and store the scale in it.
         bound = steps / 2 + np.abs(values) / 100 + _TINY

@@ -12,7 +12,7 @@ from enginecheck.examine.examined import Examined
 from enginecheck.examine.parts import parts_bytes
 from enginecheck.families.config import MOST
 from enginecheck.loader import TensorInfo
-from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME
+from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME, SPECIALISED
 from enginecheck.lowering import Plan, Target
 from enginecheck.lowering.admission import roles
 from enginecheck.lowering.caches import caches, state_size
@@ -154,6 +154,17 @@ class Sizing:
     @cached_property
     def _states(self) -> int:
         return 4 * sum(map(state_size, self._nodes))
+
+
+def held_tensors(examined: Examined) -> Mapping[str, TensorInfo]:
+    """The tensors whose formats a target must read. Of a config alone, those that it declares in a special scheme."""
+    checkpoint = examined.checkpoint
+    if checkpoint.tensors or checkpoint.container != "safetensors" or not examined.plan:
+        return examined.traced.tensors
+    from enginecheck.loader.formats.sizes import declared_sizes
+
+    declared = declared_sizes(checkpoint, *matrices(examined.plan.graph), 2) or {}
+    return {name: info for name, info in declared.items() if info.format in SPECIALISED}
 
 
 def matrices(graph: Graph) -> tuple[dict[str, tuple[int, ...]], list[str]]:

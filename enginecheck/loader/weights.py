@@ -17,6 +17,7 @@ from enginecheck.loader.containers.gguf_header import read_gguf
 from enginecheck.loader.containers.safetensors_header import read_safetensors
 from enginecheck.loader.faults import Damaged
 from enginecheck.loader.formats.blocks import Blocks
+from enginecheck.loader.formats.coded import coded
 from enginecheck.loader.formats.layout import Parts
 from enginecheck.loader.formats.mxfp4 import Mxfp4
 from enginecheck.loader.formats.scaled import Scaled
@@ -50,7 +51,13 @@ class Weights:
         parts = {role: self._blocks(part) for role, part in info.parts.items()}
         if info.format == "MXFP4":
             return Mxfp4.of(parts, info.shape)
-        return Scaled.of(info.name, info.parts.layout, parts, info.shape)
+        layout, expert = info.parts.layout, info.parts.expert
+        if not (layout.floats or layout.format in ("BNB_4BIT", "BNB_INT8", "MLX")):
+            return Scaled.of(info.name, layout, parts, info.shape)
+        if expert is None:
+            return coded(info.name, layout, parts, info.shape)
+        bank = coded(info.name, layout, parts, (info.parts["values"].shape[0], *info.shape))
+        return bank.narrow(expert * bank.height, bank.height)
 
     def __contains__(self, name: object) -> bool:
         return name in self._checkpoint.tensors

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, reduce
 from typing import Any, TypeVar
 
-from enginecheck.loader.formats.types import DECODABLE, GGML_TYPES, SAFETENSORS_BITS
+from enginecheck.loader.formats.types import DECODABLE, GGML_TYPES, SAFETENSORS_BITS, SPECIALISED
 from enginecheck.lowering.family_tables import CONTAINERS, LISTS, FamilyTables, Measured, checked_entries, split_tables
 from enginecheck.lowering.strict_toml import checked_table, read_toml, require_known
 from enginecheck.program.task import NAMES as TASKS
@@ -145,6 +145,8 @@ def _parse(document: dict[str, Any], path: str, children: tuple[str, ...] = ()) 
     base = _parent(parent, path, children)
     if "runtime" not in document:
         runtime = base.runtime or implied_runtime(name, description)
+    if document.get("schema") == 1 or runtime == "llama.cpp":  # neither was written with these schemes in mind
+        base = replace(base, formats={role: own.difference(SPECIALISED) for role, own in base.formats.items()})
     name = name or os.path.splitext(os.path.basename(path))[0]
     if runtime != base.runtime:  # one engine's towers say nothing of another's
         base = replace(base, features=frozenset(code for code in base.features if not code.startswith("vision-tower.")))

@@ -89,5 +89,7 @@ def stored_tensors(draft: Draft) -> dict[str, Tensor]:
     for name, info in unfolded.tensors.items():
         if name not in whole:
             module, dot, part = name.rpartition(".")
+            if ".weight." in name:  # bitsandbytes names its parts after the weight
+                module, dot, part = name.rpartition(".weight.")
             found[modules.get(module, module) + dot + part] = tensors.stored(weights, name, info)
     return found

@@ -55,7 +55,7 @@ def test_a_runtime_can_meet_a_need_and_not_a_fault(target_of, tmp_path):
 
 
 def test_a_scheme_that_the_builtin_engine_cannot_decode_is_a_need(target_of, tmp_path):
-    scheme = {"quant_method": "bitsandbytes", "load_in_4bit": True}
+    scheme = {"quant_method": "eetq"}
     source = copy_safetensors("llama", tmp_path, config={"quantization_config": scheme})
     assert codes(source, "builtin", config_only=True) == ["quant.scheme"]
     assert codes(source, target_of(MeetsEverything), config_only=True) == []

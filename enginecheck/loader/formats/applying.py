@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from enginecheck.loader.checkpoint import Checkpoint
+from enginecheck.loader.formats import bitsandbytes, mlx
 from enginecheck.loader.formats.declared import INVALID, declared_scheme
 from enginecheck.loader.formats.folding import Folding
 from enginecheck.loader.formats.layout import Scheme
@@ -29,7 +30,13 @@ def apply_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats_on
     if scheme.layouts is None:
         _refuse_scheme(checkpoint, scheme)
         return
-    if AUTO_FP8 in Folding(checkpoint, scheme, scheme.layouts).run() and not scheme.strict:
+    layouts = scheme.layouts
+    if scheme.name == bitsandbytes.NAME:
+        layouts = bitsandbytes.stated_layouts(checkpoint, layouts)
+    used = Folding(checkpoint, scheme, layouts).run()
+    if scheme.name == mlx.NAME:
+        mlx.split_experts(checkpoint)
+    if AUTO_FP8 in used and not scheme.strict:
         message = "the FP8 scales are named weight_scale; the engine applies them, but transformers drops them"
         checkpoint.findings.warn("quant.unread-by-transformers", message, scheme.key)
 

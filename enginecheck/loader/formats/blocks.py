@@ -67,7 +67,7 @@ def decode(format: str, raw: NDArray[np.uint8], columns: int) -> NDArray[np.floa
         if format in _NUMPY_TYPES:
             return np.require(raw.view(_NUMPY_TYPES[format]), np.float32, "A")
         if format in _BYTE_FLOATS:
-            return _byte_values(format).take(raw)
+            return byte_values(format).take(raw)
         if format not in GGML_BLOCKS:
             raise ValueError(f"{format} cannot be decoded")
         from gguf import GGMLQuantizationType, dequantize
@@ -82,7 +82,7 @@ def _half_values() -> NDArray[np.float32]:
 
 
 @cache
-def _byte_values(format: str) -> NDArray[np.float32]:
+def byte_values(format: str) -> NDArray[np.float32]:
     """The value of each byte in a float format of eight bits."""
     byte = np.arange(256, dtype=np.uint16)
     if format == "F8_E5M2":  # the upper half of a float16

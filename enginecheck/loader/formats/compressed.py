@@ -10,7 +10,8 @@ from enginecheck.refusals import Program
 
 _UNPACKED = ("naive-quantized", "int-quantized", "float-quantized")
 _UNDECIDED = ("", "mixed-precision")
-_NAMES = {"nvfp4-pack-quantized": "NVFP4", "mxfp4-pack-quantized": "compressed-tensors MXFP4"}
+# By num_bits and group_size, with the format that stores each.
+_SMALL = {(4, 16): "nvfp4-pack-quantized", (4, 32): "mxfp4-pack-quantized", (8, 32): "mxfp8-quantized"}
 _RECIPE = ("observer", "observer_kwargs", "scale_dtype", "zp_dtype")
 _EMBEDDING = re.compile(r"embed(?!_out)[^.]*$|(^|\.)w[tp]e$")
 
@@ -54,7 +55,7 @@ def compressed_tensors(block: QuantConfig) -> Scheme:
         kind = "Embedding" if not module.endswith("_proj") and _EMBEDDING.search(module) else "Linear"
         return () if ignored(kind) else targets.get(kind, ())
 
-    formats = sorted({layout.format for each in targets.values() for layout in each})
+    formats = sorted({layout.name for each in targets.values() for layout in each})
     return Scheme(" and ".join(formats) or "compressed-tensors", block.key, layouts, strict=True, embeddings=True)
 
 
@@ -70,14 +71,18 @@ def _group(group: QuantConfig, storage: str) -> Layouts:
 
 def _weights(weights: QuantConfig, storage: str) -> Layouts:
     kind, bits = weights.word("type", "int"), weights.typed("num_bits", 8)
+    small = _SMALL.get((bits, weights.typed("group_size", 0))) if kind == "float" else None
+    implied = storage in _UNDECIDED and (bits == 4 or str(weights.get("scale_dtype")).endswith("uint8"))
+    if small and (storage == small or implied):
+        return (_small_floats(weights, small[:5]),)
     if storage not in (*_UNPACKED, *_UNDECIDED, "pack-quantized"):
-        name = _NAMES.get(storage, f"compressed-tensors {storage}")
+        name = f"compressed-tensors {storage}"
         if storage.startswith("dense") or "sparse" in storage:
             raise Unsupported(name)
         weights.cannot_decode(name)
     if not ((kind == "int" and 1 <= bits <= 8) or (kind, bits) == ("float", 8)):
         nvfp4 = (kind, bits, weights.get("group_size")) == ("float", 4, 16)
-        weights.cannot_decode("NVFP4" if nvfp4 else f"compressed-tensors {kind} of {bits} bits")
+        weights.cannot_decode(f"compressed-tensors {kind} of {bits} bits")
         return (microscaled(f"{'nv' if nvfp4 else 'mx'}fp{bits}"),)
     if weights.get("dynamic"):
         raise Unsupported("compressed-tensors with dynamic weight scales")
@@ -91,6 +96,16 @@ def _weights(weights: QuantConfig, storage: str) -> Layouts:
         return (Layout("FP8", tile, reordered=reordered),)
     packings = (True, False) if storage in _UNDECIDED else (storage == "pack-quantized",)
     return tuple(Layout("PACKED_INT", tile, bits, packed=each, zeros=zeros, reordered=reordered) for each in packings)
+
+
+def _small_floats(weights: QuantConfig, name: str) -> Layout:
+    strategy = "tensor_group" if name == "nvfp4" else "group"
+    weights.word("strategy", strategy, (strategy,))
+    reordered = weights.get("actorder") in (True, "group", "dynamic")
+    if reordered or weights.get("dynamic") or not weights.typed("symmetric", True):
+        weights.cannot_decode(f"{name.upper()} with zero points, dynamic scales or reordered columns")
+    weights.close(_RECIPE)
+    return microscaled(name)._replace(values="weight_packed", overall="weight_global_scale" * (name == "nvfp4"))
 
 
 def _tile(weights: QuantConfig) -> tuple[int, int]:

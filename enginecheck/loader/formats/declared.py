@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from enginecheck.loader.checkpoint import Checkpoint
-from enginecheck.loader.formats import methods
+from enginecheck.loader.formats import methods, mlx
+from enginecheck.loader.formats.auto_round import auto_round
+from enginecheck.loader.formats.bitsandbytes import bitsandbytes
 from enginecheck.loader.formats.compressed import compressed_tensors
 from enginecheck.loader.formats.layout import Invalid, Scheme, Unsupported
 from enginecheck.loader.formats.quant_config import QuantConfig
@@ -15,13 +17,17 @@ INVALID = "invalid"
 """The name of a scheme whose block has already been refused."""
 
 _METHODS: dict[str, Callable[[QuantConfig], Scheme]] = {
+    "auto-round": auto_round,
     "awq": methods.awq,
+    "bitsandbytes": bitsandbytes,
     "compressed-tensors": compressed_tensors,
     "fbgemm_fp8": methods.fbgemm_fp8,
     "fp8": methods.fp8,
     "gptq": methods.gptq,
+    "MLX": mlx.mlx,
     "modelopt": methods.modelopt,
     "mxfp4": methods.mxfp4,
+    "mxfp8": methods.mxfp8,
 }
 _SIDE_FILES = {"hf_quant_config.json": "modelopt", "quantize_config.json": "gptq", "quant_config.json": "awq"}
 
@@ -30,11 +36,11 @@ def declared_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats
     """The scheme of the first of the config's `blocks`, or else of a side file. Faults in it go to the findings."""
     config, findings = checkpoint.config or {}, checkpoint.findings
     key, values = next(iter(blocks.items()), ("", None))
-    mlx = next((each for name, each in blocks.items() if name.endswith("quantization")), None)
+    own = next((each for name, each in blocks.items() if name.endswith("quantization")), None)
     found, method, block = Findings(), "", None
     try:
-        if isinstance(mlx, Mapping) and "bits" in mlx and not floats_only:
-            key, values, method = "quantization", mlx, "MLX"  # MLX keeps the block of the model it came from
+        if isinstance(own, Mapping) and "bits" in own and not floats_only:
+            key, values, method = "quantization", own, "MLX"  # MLX keeps the block of the model it came from
         elif not key or key.endswith("quantization"):  # transformers does not read the latter
             if floats_only:
                 return None
@@ -44,7 +50,9 @@ def declared_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats
         block = QuantConfig(values, key, found)
         method = method if method == "MLX" else _method(block, method)
         if method == "fp8" and config.get("expert_dtype") == "fp4":
-            raise Unsupported("FP8 with FP4 experts")
+            block.values = {**block.values, "expert_dtype": "fp4"}
+        if method == "MLX" and str(family := config.get("model_type")) not in mlx.FAMILIES:
+            block.cannot_decode(f"MLX's layout of {family}" if family else "MLX")
         scheme = _read(method, block)
     except (Unsupported, Invalid) as error:
         names = [*(block.undecodable if block else ()), *(error.args if isinstance(error, Unsupported) else ())]
@@ -59,6 +67,8 @@ def declared_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats
     findings.extend(found)
     if method == "modelopt":
         findings.note("quant.modelopt", "transformers does not read ModelOpt's scales; the engine applies them", key)
+    elif method == "MLX":
+        findings.note("quant.mlx", "transformers does not read MLX's weights; the engine reads them as MLX does", key)
     elif not key.endswith("quantization_config"):
         message = f"the quantisation is declared only in {key}, which transformers does not read"
         findings.warn("quant.unread-by-transformers", message, key)

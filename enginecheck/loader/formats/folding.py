@@ -10,34 +10,31 @@ from operator import itemgetter
 from enginecheck.loader.checkpoint import Checkpoint, TensorInfo
 from enginecheck.loader.formats.layout import Layout, Layouts, Parts, Scheme
 from enginecheck.loader.formats.parts import Fault, Fit, best_fit, values_of
+from enginecheck.loader.formats.recipes import RENAMED
 from enginecheck.loader.formats.refused import fold_refused, guess_scheme, with_others
 from enginecheck.loader.formats.types import FLOATS, FP8_TYPES
 from enginecheck.refusals import Format, MissingTensor, Program, Refusal, Shape, UnreadTensor
 
 _SURE = frozenset(
-    ("qweight", "qzeros", "g_idx", "weight_packed", "weight_shape", "weight_scale", "weight_scale_inv", "blocks")
+    (
+        *("qweight", "qzeros", "g_idx", "weight_packed", "weight_shape", "weight_scale", "weight_scale_inv", "blocks"),
+        *("weight_scale_2", "weight_global_scale", "SCB", "weight.absmax", "weight.quant_map", "biases"),
+    )
 )
 """Pieces that only quantisation has. Models have float parameters with some of the other names."""
 _PIECES = _SURE | {"weight", "scales", "scale", "qscale_weight", "weight_zero_point", "weight_g_idx"}
+_PIECES |= {"weight_format", "pre_quant_scale"}
 _BANK_PIECES = {
     bank + ending: (bank, piece)
     for bank in ("gate_up_proj", "down_proj", "up_proj")
     for ending, piece in (
         *(("", "weight"), ("_blocks", "blocks"), ("_scales", "scales"), ("_scale_inv", "weight_scale_inv")),
-        *(("_scale", "weight_scale"), ("_weight_scale", "weight_scale")),
+        *(("_scale", "weight_scale"), ("_weight_scale", "weight_scale"), ("_weight_scale_2", "weight_scale_2")),
     )
 }
 _MOST_ALIKE = 8
 _FORMAT_AND_SHAPE = itemgetter(1, 2)
 _LAYER = re.compile(r"(.*?\.)(\d{1,9})\.")
-# A config may name a module as transformers holds it, and the file as its publisher did.
-_RENAMED = (
-    ("language_model.model.", "model.language_model."),
-    ("language_model.lm_head", "lm_head"),
-    ("model.language_model.", "model."),
-    ("language_model.model.", "model."),
-    ("block_sparse_moe", "mlp"),
-)
 
 
 Module = dict[str, TensorInfo]
@@ -81,6 +78,9 @@ class Folding:
             elif piece in _BANK_PIECES:
                 bank, piece = _BANK_PIECES[piece]
                 banks[f"{module}.{bank}"][piece] = info
+            elif ".weight." in name:  # bitsandbytes' parts
+                module, _, piece = name.rpartition(".weight.")
+                linear[module][f"weight.{piece}"] = info
         return linear, banks
 
     def _fold(self, name: str, module: Module, stacked: bool) -> None:
@@ -95,15 +95,14 @@ class Folding:
         if fit is None or fit.faults:
             self._refuse(weight, module, layouts, fit, stacked)
             return
-        parts, size, tensors = Parts(), 0, self._tensors
-        parts.layout = fit.layout
+        parts, size, tensors = Parts({}, fit.layout), 0, self._tensors
         for role, piece in fit.roles:
             info = parts[role] = module[piece]
             size += info.nbytes
             if info.name != weight:
                 del tensors[info.name]
         values = parts["values"]
-        tensors[weight] = TensorInfo(weight, fit.layout.format, fit.shape, values.file, values.offset, size, parts)
+        tensors[weight] = TensorInfo(weight, fit.layout.name, fit.shape, values.file, values.offset, size, parts)
         self._sound += 1
 
     def _refuse(self, weight: str, module: Module, layouts: Layouts, fit: Fit | None, stacked: bool) -> None:
@@ -140,7 +139,7 @@ class Folding:
                 continue
             if layer and isinstance(depth, int) and int(layer[2]) >= depth:
                 continue  # a draft layer, which the reference does not build
-            if self._layouts(name) and all(self._layouts(name.replace(*pair)) for pair in _RENAMED):
+            if self._layouts(name) and all(self._layouts(name.replace(*pair)) for pair in RENAMED):
                 weight = f"{name}.weight"
                 why = f"{weight} is stored as floats, but {self._scheme.key} says {self._scheme.name}"
                 self._faults["floats", ""].append((weight, Program(why, code="quant.contradiction", key=weight)))
@@ -158,13 +157,16 @@ class Folding:
 
 
 def _refusal(fault: Fault, fit: Fit, weight: str, module: Module, stacked: bool) -> Refusal:
-    scheme, info = fit.layout.format, module.get(fault.piece)
+    scheme, info = fit.layout.name, module.get(fault.piece)
     if info is None:
         name = f"{weight}_{fault.piece.removeprefix('weight_')}" if stacked else weight[: -len("weight")] + fault.piece
         name = weight if fault.piece == "weight" else name
         return MissingTensor(name, code="quant.missing-part", detail=f"{scheme} needs it")
     if fault.what == "stray":
         return UnreadTensor(info.name, code="quant.stray-part", detail=f"{scheme}, as declared, has no such part")
+    if fault.what == "state":
+        detail = f"{scheme} needs JSON with this quant_type, a known blocksize, and a shape whose rows are whole bytes"
+        return Format(info.name, info.format, code="quant.part-format", detail=detail)
     if fault.part is None:
         tiles = f" in tiles of {list(fit.layout.tile)}" if fault.what == "tiling" else ""
         detail = f"{scheme} has no layout for the shape {list(fit.shape)}{tiles}"

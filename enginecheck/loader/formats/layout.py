@@ -1,6 +1,6 @@
 """What a checkpoint declares about its quantisation, and how one module is stored under it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from enginecheck.loader.checkpoint import TensorInfo
@@ -24,6 +24,19 @@ class Layout(NamedTuple):
     reordered: bool = False  # a tensor gives each column's tile
     squeezed: bool = False  # the scales may lack axes of size 1, or have more of them
     scale_bytes: float = 0  # the usual size of a tile's scale, for estimates; 0 for that of the model's floats
+    label: str = ""  # the name that targets know it by, where that is not `format`
+    floats: bool = False  # the bit fields are E2M1 or E4M3
+    values: str = ""  # the last piece of their name, where the format does not settle it
+    overall: str = ""  # that of one more scale, for the whole matrix
+    # What a module of bitsandbytes states about itself:
+    state: str = ""  # the piece that does so
+    shape: tuple[int, ...] = ()
+    blocks: tuple[int, int] = (0, 0)  # the values under one scale, and the scales under one of their own
+
+    @property
+    def name(self) -> str:
+        """The format of a tensor in this layout."""
+        return self.label or self.format
 
     @property
     def zeros_are_packed(self) -> bool:
@@ -35,7 +48,9 @@ def microscaled(name: str) -> Layout:
     """The layout of "mxfp4", "mxfp8" or "nvfp4": small floats, with a scale of one byte for each 32 or 16."""
     if name not in ("mxfp4", "mxfp8", "nvfp4"):
         raise Unsupported(name)
-    return Layout(name.upper(), (1, 16 if name == "nvfp4" else 32), int(name[-1]), scale_bytes=1)
+    if name == "mxfp8":
+        return Layout("FP8", (1, 32), scale_bytes=1, label="MXFP8")
+    return Layout(f"PACKED_{name.upper()}", (1, 16 if name == "nvfp4" else 32), 4, scale_bytes=1, floats=True)
 
 
 Layouts = tuple[Layout, ...]
@@ -43,10 +58,16 @@ Layouts = tuple[Layout, ...]
 
 
 class Parts(dict[str, TensorInfo]):
-    """`TensorInfo.parts` of a decodable scheme. The roles are values, scales, zeros, order and shape."""
+    """`TensorInfo.parts` of a decodable scheme, by role: values, scales, zeros and so on.
 
-    __slots__ = ("layout",)
-    layout: Layout
+    With an `expert`, they are those of a whole bank, and the tensor is that one of its matrices.
+    """
+
+    __slots__ = ("expert", "layout")
+
+    def __init__(self, parts: Mapping[str, TensorInfo], layout: Layout, expert: int | None = None) -> None:
+        self.update(parts)
+        self.layout, self.expert = layout, expert
 
 
 class Scheme(NamedTuple):

@@ -1,5 +1,7 @@
 """The quantisation block of each `quant_method` that can be decoded, other than compressed-tensors."""
 
+from functools import cache
+
 from enginecheck.loader.formats import recipes
 from enginecheck.loader.formats.layout import BY_CHANNEL, BY_TENSOR, Layout, Layouts, Scheme, Unsupported, microscaled
 from enginecheck.loader.formats.patterns import Matcher, by_boundary, by_expression, by_wildcard
@@ -8,14 +10,15 @@ from enginecheck.loader.formats.quant_config import QuantConfig
 AUTO_FP8 = Layout("FP8", BY_TENSOR, scale="weight_scale", scale_bytes=4)
 """AutoFP8 and vLLM write this under the method "fp8", where transformers looks for weight_scale_inv."""
 
-_INTEGER_TYPES = ("int", "int_sym", "int_asym")
+INTEGER_TYPES = ("int", "int_sym", "int_asym")
 _MODELOPT_TILES = {"fp8": BY_TENSOR, "fp8_per_channel_per_token": BY_CHANNEL, "fp8_pb_wo": (128, 128)}
+_MODELOPT_SMALL = ("nvfp4", "w4a16_nvfp4", "mxfp4", "w4a16_mxfp4", "w4a8_mxfp4_fp8", "mxfp8")
 
 
 def fp8(block: QuantConfig) -> Scheme:
-    """DeepSeek's and transformers' FP8, by block or by tensor, and AutoFP8's."""
-    if block.word("expert_dtype", "fp8", ("fp8", "fp4")) == "fp4":
-        raise Unsupported("FP8 with FP4 experts")
+    """DeepSeek's and transformers' FP8, by block or by tensor, and AutoFP8's. The routed experts may be in MXFP4."""
+    if block.get("quant_algo") and block.get("quantized_layers"):
+        raise Unsupported("FP8 with ModelOpt's layers")
     block.word("fmt", "e4m3", ("e4m3", "e4m3fn", "float8_e4m3fn", "e5m2", "float8_e5m2"))
     block.word("store_dtype", "fp8", ("fp8",))
     block.word("scale_fmt", "float", ("float", "ue8m0"))
@@ -31,10 +34,33 @@ def fp8(block: QuantConfig) -> Scheme:
     kept = kept_modules(
         block, "ignored_layers" if block.get("modules_to_not_convert") is None else "modules_to_not_convert"
     )
+    small = block.word("expert_dtype", "fp8", ("fp8", "fp4")) == "fp4"
     recipe = ("dequantize", "modules_to_convert", "ignored_layers", "kv_cache_scheme")
     _auto_round_fp8(block, tile)
     block.close((*recipe, "weight_per_tensor", "act_per_tensor", "is_checkpoint_fp8_serialized", *recipes.AUTO_ROUND))
-    return _scheme("FP8", block, layouts, kept, usually_kept=_is_head)
+    if not small:
+        return _scheme("FP8", block, layouts, kept, usually_kept=_is_head)
+    experts = tuple(microscaled("mxfp4")._replace(scale=scale) for scale in ("weight_scale_inv", "scale"))
+
+    def allowed(module: str) -> Layouts:
+        return () if kept(module) else experts if ".experts." in f"{module}." else layouts
+
+    return Scheme("FP8", block.key, allowed, sized=lambda module: () if _is_head(module) else allowed(module))
+
+
+def mxfp8(block: QuantConfig) -> Scheme:
+    """transformers' FP8 with a power of two for each 32 values."""
+    if block.tile("weight_block_size") not in (None, (1, 32)):
+        raise block.invalid("weight_block_size", "but MXFP8 has [1, 32]")
+    if block.get("weight_block_size") is None:
+        block.cannot_decode("mxfp8 without a weight_block_size")
+    block.word("scale_fmt", "ue8m0", ("ue8m0",))
+    block.word("activation_scheme", "dynamic", ("dynamic",))
+    block.note_activations("activation_scheme")
+    listed = "ignored_layers" if block.get("modules_to_not_convert") is None else "modules_to_not_convert"
+    kept, layout = kept_modules(block, listed), microscaled("mxfp8")._replace(scale="weight_scale_inv")
+    block.close(("dequantize", "modules_to_convert", "ignored_layers"))
+    return _scheme("MXFP8", block, (layout,), kept, usually_kept=_is_head)
 
 
 def _auto_round_fp8(block: QuantConfig, tile: tuple[int, int] | None) -> None:
@@ -61,29 +87,34 @@ def mxfp4(block: QuantConfig) -> Scheme:
     """The experts of gpt_oss."""
     kept = kept_modules(block)
     block.close(("dequantize",))
-    return _scheme("MXFP4", block, (microscaled("mxfp4"),), kept, usually_kept=lambda name: ".experts." not in name)
+    layout = Layout("MXFP4", (1, 32), 4, scale_bytes=1)
+    return _scheme("MXFP4", block, (layout,), kept, usually_kept=lambda name: ".experts." not in name)
 
 
 def modelopt(block: QuantConfig) -> Scheme:
     """NVIDIA's ModelOpt, from config.json or hf_quant_config.json. `quant_algo` rules; the groups only repeat it."""
     algorithm = block.word("quant_algo", "")
-    if algorithm and algorithm not in _MODELOPT_TILES:
-        block.cannot_decode(algorithm.upper() if "fp4" in algorithm else f"ModelOpt {algorithm.upper()}")
     if not algorithm and block.get("config_groups"):
         raise Unsupported("ModelOpt without a quant_algo")
     if algorithm != "fp8_pb_wo":
         block.note_activations("quant_algo")
     kept = by_wildcard(block.names("ignore") + block.names("exclude_modules"), block.path("ignore"))
     recipe = ("config_groups", "producer", "quant_library", "kv_cache_scheme", "kv_cache_quant_algo", "group_size")
-    block.close(recipe)
+    block.close((*recipe, "quantized_layers") if algorithm == "mixed_precision" else recipe)
     if algorithm != "mixed_precision":
-        return _scheme("FP8", block, _modelopt_layouts(block) if algorithm else (), kept, usually_kept=_is_head)
+        usual = _modelopt_layouts(block) if algorithm else ()
+        return _scheme(usual[0].name if usual else "FP8", block, usual, kept, usually_kept=_is_head)
     listed = block.inner("quantized_layers")
-    own = {name: _modelopt_layouts(listed.inner(name)) for name in listed.values}
+    own, alike = {}, cache(lambda found: found)  # modules are judged once for each distinct tuple
+    for name in listed.values:
+        own[name] = alike(_modelopt_layouts(settings := listed.inner(name)))
+        settings.close(("group_size",))
     if not own:
         raise block.invalid("quantized_layers", "which names no module")
 
     def layouts(module: str) -> Layouts:
+        if kept(module):
+            return ()
         while module and module not in own:  # a layer's experts are listed as one
             module = module.rpartition(".")[0]
         return own.get(module, ())
@@ -95,8 +126,13 @@ def _modelopt_layouts(block: QuantConfig) -> Layouts:
     algorithm = block.word("quant_algo", "")
     if algorithm in _MODELOPT_TILES:
         return (Layout("FP8", _MODELOPT_TILES[algorithm], squeezed=True, scale_bytes=4),)
+    if algorithm not in _MODELOPT_SMALL:
+        block.cannot_decode(algorithm.upper() if "fp4" in algorithm else f"ModelOpt {algorithm.upper()}")
     if small := next((name for name in ("nvfp4", "mxfp4", "mxfp8") if name in algorithm), None):
-        return (microscaled(small),)
+        layout = microscaled(small)._replace(overall="weight_scale_2" if small == "nvfp4" else "")
+        if (group := block.group("group_size", layout.tile[1])) != layout.tile[1]:
+            block.cannot_decode(f"{algorithm.upper()} in groups of {group}")
+        return (layout,)
     if algorithm.startswith(("w4", "int4")):
         return (Layout("INT4", (1, block.group("group_size", 128)), 4, scale_bytes=4),)
     if algorithm.startswith(("w8", "int8", "fp8")):
@@ -144,7 +180,7 @@ def _integers(name: str, block: QuantConfig, layout: Layout) -> Scheme:
     if (word := block.word("pack_dtype", "int32")) != "int32":
         block.cannot_decode(f"{name} packed in {word}")
     block.word("method", name.lower(), (name.lower(),))
-    block.word("data_type", "int", _INTEGER_TYPES)
+    block.word("data_type", "int", INTEGER_TYPES)
     recipes.read_shared(block)
     recipes.read_extra_config(block, layout.bits)
     kept, head = kept_modules(block), block.typed("lm_head", False)
@@ -182,7 +218,7 @@ def _dynamic(block: QuantConfig, base: Layout) -> list[tuple[Matcher, Layouts]]:
         else:
             special = block.inner(pattern)
             overrides.append((matches, (_overridden(base, special),)))
-            special.word("data_type", "int", _INTEGER_TYPES)
+            special.word("data_type", "int", INTEGER_TYPES)
             recipes.read_shared(special)
             special.close(recipes.INTEGERS)
     return overrides

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from enginecheck.loader.formats.blocks import Blocks, Rows, release, require_rows
 
-_E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
-_PAIRS = np.stack([np.tile(_E2M1, 16), _E2M1.repeat(16)], axis=1)  # the two values of each byte
+E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
+_PAIRS = np.stack([np.tile(E2M1, 16), E2M1.repeat(16)], axis=1)  # the two values of each byte
 _BYTES_AT_ONCE = 1 << 18
 
 

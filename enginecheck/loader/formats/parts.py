@@ -1,11 +1,12 @@
 """The tensors that each layout stores for one module, and how the stored ones differ from them."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import NamedTuple
 
 from enginecheck.loader.checkpoint import TensorInfo
 from enginecheck.loader.formats.layout import BY_TENSOR, Layout, Layouts
-from enginecheck.loader.formats.types import FLOATS, FP8_TYPES
+from enginecheck.loader.formats.types import FLOATS, FP8_TYPES, SAFETENSORS_BITS
 
 Dims = tuple[int, ...]
 Module = Mapping[str, TensorInfo]
@@ -13,6 +14,7 @@ Module = Mapping[str, TensorInfo]
 
 _WORDS = ("I32",)
 _DEEPSEEK_SCALES = ("weight_scale_inv", "scale")
+_EXPONENTS = ("U8", "F8_E8M0")
 _INDICES = ("I32", "I64")
 
 
@@ -26,7 +28,7 @@ class StoredPart(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """A part that is "missing", is "stray", or has the wrong "rank", "tiling", "format" or "shape"."""
+    """A part that is "missing", is "stray", or has the wrong "rank", "tiling", "format", "shape" or "state"."""
 
     what: str
     piece: str
@@ -51,6 +53,13 @@ def values_of(layout: Layout) -> tuple[str, StoredPart]:
     """The piece that holds the values, and its formats."""
     if layout.format == "MXFP4":
         return "blocks", StoredPart("values", ("U8",))
+    if layout.format == "MLX":
+        return "weight", StoredPart("values", ("U32",))
+    if layout.format == "BNB_4BIT":  # FSDP needs the bytes to pass for floats
+        return "weight", StoredPart("values", ("U8", "I8", *FLOATS))
+    if layout.floats:
+        formats = ("I8", "U8") if layout.scale in _DEEPSEEK_SCALES else ("U8",)
+        return layout.values or "weight", StoredPart("values", formats)
     if layout.packed:
         return "weight_packed" if layout.format == "PACKED_INT" else "qweight", StoredPart("values", _WORDS)
     return "weight", StoredPart("values", FP8_TYPES if layout.format == "FP8" else ("I8",))
@@ -61,9 +70,11 @@ def _fit(layout: Layout, module: Module, stacked: bool) -> Fit:
     if piece not in module:
         return Fit(layout, (), (), (Fault("missing", piece),))
     stored = module[piece].shape
-    rank = 4 if layout.format == "MXFP4" else 3 if stacked else 2
+    rank = 4 if layout.format == "MXFP4" else 3 if stacked or (layout.format == "MLX" and len(stored) == 3) else 2
     if len(stored) != rank or 0 in stored:
         return Fit(layout, stored, (), (Fault("rank", piece),))
+    if layout.format == "BNB_4BIT" and not layout.shape:
+        return Fit(layout, stored, (), (Fault("state" if layout.state in module else "missing", layout.state),))
     shape, expected = _EXPECTED.get(layout.format, _row_major)(layout, stored, module)
     expected[piece] = expected[piece]._replace(formats=values.formats)
     faults = [Fault("stray", name) for name in module if name not in expected]
@@ -85,13 +96,13 @@ def _badly_ragged(layout: Layout, shape: Dims) -> bool:
     ragged = [side for size, side in zip(shape[-2:], layout.tile, strict=True) if side and size % side]
     if layout.scale in _DEEPSEEK_SCALES:  # their kernels take only powers of two, and other code spreads tiles evenly
         return any(side.bit_count() > 1 for side in ragged)
-    return bool(ragged) and layout.tile[0] == 1 and layout.format != "GPTQ"
+    return bool(ragged) and layout.tile[0] == 1 and layout.format not in ("GPTQ", "BNB_4BIT")
 
 
 def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, StoredPart]]:
-    """FP8 and the integers of compressed-tensors."""
+    """FP8, FP4 and the integers of compressed-tensors and bitsandbytes."""
     *bank, rows, width = stored
-    columns = _packed_columns(layout, width, module) if layout.packed else width
+    columns = _packed_columns(layout, width, module) if layout.packed else width * 2 if layout.floats else width
     shape = (*bank, rows, columns)
     down, across = tiles(rows, layout.tile[0]), tiles(columns, layout.tile[1])
     grids: tuple[Dims, ...] = ((*bank, down, across),)
@@ -99,11 +110,14 @@ def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict
         grids = ((*bank, 1), tuple(bank), *grids)
     elif layout.squeezed:
         grids += ((down,) if across == 1 else (down, across), (down, 1, across, 1))
-    exponents = ("U8", "F8_E8M0") if layout.scale in _DEEPSEEK_SCALES else ()
     expected = {
         values_of(layout)[0]: StoredPart("values", (), (stored,)),
-        layout.scale: StoredPart("scales", (*FLOATS, *exponents), grids),
+        layout.scale: StoredPart("scales", _scale_formats(layout), grids),
     }
+    if layout.overall:
+        expected[layout.overall] = StoredPart("overall", FLOATS, ((), (1,)))
+    if layout.state:
+        expected[layout.state] = StoredPart("state", ("U8",), ((),))
     if layout.packed:
         expected["weight_shape"] = StoredPart("shape", _INDICES, ((len(shape),),))
     if layout.zeros and layout.zeros_are_packed:
@@ -113,6 +127,14 @@ def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict
     if layout.reordered:
         expected["weight_g_idx"] = StoredPart("order", _INDICES, ((columns,),))
     return shape, expected
+
+
+def _scale_formats(layout: Layout) -> tuple[str, ...]:
+    if layout.scale in _DEEPSEEK_SCALES:
+        return (*FLOATS, *_EXPONENTS)
+    if layout.format == "PACKED_NVFP4":
+        return ("F8_E4M3",)
+    return _EXPONENTS if layout.name in ("PACKED_MXFP4", "MXFP8") else FLOATS
 
 
 def _packed_columns(layout: Layout, words: int, module: Module) -> int:
@@ -148,7 +170,33 @@ def _mxfp4(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str
     return (experts, rows, blocks * 32), expected
 
 
-_EXPECTED = {"GPTQ": _column_major, "AWQ": _column_major, "MXFP4": _mxfp4}
+def _mlx(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, StoredPart]]:
+    *outer, words = stored
+    groups = tiles(words * 32 // layout.bits, layout.tile[1])
+    columns, grid = groups * layout.tile[1], ((*outer, groups),)
+    expected = {
+        "weight": StoredPart("values", (), ((*outer, _words(columns, layout.bits)),)),
+        "scales": StoredPart("scales", ("U8",) if layout.floats else FLOATS, grid),
+    }
+    return (*outer, columns), expected | ({} if layout.floats else {"biases": StoredPart("biases", FLOATS, grid)})
+
+
+def _bitsandbytes(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, StoredPart]]:
+    (block, nested), count = layout.blocks, prod(layout.shape)
+    size, scales = SAFETENSORS_BITS.get(module["weight"].format, 8), tiles(count, block)
+    expected = {
+        "weight": StoredPart("values", (), ((count * 4 // size, 1),) if not count * 4 % size else ((0, 1),)),
+        "weight.absmax": StoredPart("absmax", ("U8",) if nested else ("F32",), ((scales,),)),
+        "weight.quant_map": StoredPart("codebook", FLOATS, ((16,),)),
+        layout.state: StoredPart("state", ("U8",), ((module[layout.state].nbytes,),)),
+    }
+    if nested:
+        expected["weight.nested_absmax"] = StoredPart("scale scales", ("F32",), ((tiles(scales, nested),),))
+        expected["weight.nested_quant_map"] = StoredPart("scale codebook", ("F32",), ((256,),))
+    return layout.shape, expected
+
+
+_EXPECTED = {"GPTQ": _column_major, "AWQ": _column_major, "MXFP4": _mxfp4, "MLX": _mlx, "BNB_4BIT": _bitsandbytes}
 
 
 def tiles(size: int, side: int) -> int:

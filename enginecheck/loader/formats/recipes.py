@@ -30,6 +30,15 @@ INTEGERS = AUTO_ROUND | _keys(
 )
 """With those of AutoGPTQ, AutoAWQ, Optimum and GPTQModel."""
 
+RENAMED = (
+    ("language_model.model.", "model.language_model."),
+    ("language_model.lm_head", "lm_head"),
+    ("model.language_model.", "model."),
+    ("language_model.model.", "model."),
+    ("block_sparse_moe", "mlp"),
+)
+"""A config may name a module as transformers holds it, and the file as its publisher did: the file's name first."""
+
 _ROTATIONS = ("rotation", "rotation_config", "rotation_configs", "hadamard_config", "spinquant_config")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
-from typing import NoReturn
+from typing import NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,7 @@ class Scaled:
     columns: int
 
     @classmethod
-    def of(cls, name: str, layout: Layout, parts: Mapping[str, Blocks], shape: tuple[int, ...]) -> "Scaled":
+    def of(cls, name: str, layout: Layout, parts: Mapping[str, Blocks], shape: tuple[int, ...]) -> Self:
         """Check the parts whose values the headers could not show. `shape` is the float weight's."""
         *_, height, columns = shape
         if "shape" in parts and (said := _integers(parts["shape"]).tolist()) != list(shape):
@@ -54,7 +54,7 @@ class Scaled:
     @property
     def format(self) -> str:
         """The name of the scheme."""
-        return self.layout.format
+        return self.layout.name
 
     @property
     def raw(self) -> None:
@@ -89,7 +89,7 @@ class Scaled:
     def release(self) -> None:
         """Give the mapped pages of the values back to the system."""
         values = self.parts["values"]
-        if self.format not in _BY_COLUMN:
+        if self.layout.format not in _BY_COLUMN:
             values.narrow(self.start, self.rows).release()
         elif self.start + self.rows == self.height:  # every page holds a little of each row, so wait for the last
             values.release()
@@ -108,9 +108,9 @@ class Scaled:
         values, bits = self.parts["values"], self.layout.bits
         if not self.layout.packed:
             return values.decode(index)
-        if self.format == "AWQ":
+        if self.layout.format == "AWQ":
             return pick(_words(values), bits, _awq_fields(index)).astype(np.float32)
-        if self.format == "GPTQ":
+        if self.layout.format == "GPTQ":
             raw = np.ascontiguousarray(_words(values)[:, index].T).view(np.uint8)
             return unpack(raw, bits, self.columns).astype(np.float32, order="C")
         fields = unpack(values.raw[index], bits, self.columns)
@@ -123,9 +123,9 @@ class Scaled:
             return None
         if not self.layout.zeros_are_packed:
             return zeros.decode(self._bands(index))
-        if self.format == "PACKED_INT":
+        if self.layout.format == "PACKED_INT":
             return pick(_words(zeros).T, bits, index).astype(np.float32) - np.float32(1 << bits - 1)
-        if self.format == "AWQ":
+        if self.layout.format == "AWQ":
             fields = pick(_words(zeros), bits, _awq_fields(index))
         elif not self.layout.zeros_less_one:
             fields = pick(_words(zeros), bits, index)
@@ -137,7 +137,7 @@ class Scaled:
 
     def _scales(self, index: Index) -> NDArray[np.float32]:
         scales = self.parts["scales"]
-        if self.format in _BY_COLUMN:
+        if self.layout.format in _BY_COLUMN:
             chosen = scales.raw.view(f"u{scales.raw.shape[1] // scales.columns}")[:, index]
             return Blocks(scales.format, np.ascontiguousarray(chosen.T).view(np.uint8), scales.rows).decode(slice(None))
         return scales.decode(self._bands(index))

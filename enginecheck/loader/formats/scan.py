@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.loader.formats.blocks import Blocks
+from enginecheck.loader.formats.coded import Coded
 from enginecheck.loader.formats.mxfp4 import Mxfp4
 from enginecheck.loader.formats.scaled import Scaled
 from enginecheck.loader.formats.types import GGML_BY_NAME
@@ -64,6 +65,8 @@ def _surely_finite(piece: Stored) -> bool:
     """A quick test that reads only bits and scales. Where it fails, decoding decides."""
     if isinstance(piece, Mxfp4):
         return bool(piece.exponents.max() <= _SAFE_MX_EXPONENT)
+    if isinstance(piece, Coded):
+        return False
     if isinstance(piece, Scaled):
         values = piece.parts["values"]
         first = _FIRST_NONFINITE.get(values.format)

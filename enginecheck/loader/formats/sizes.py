@@ -36,7 +36,7 @@ def declared_sizes(
     size = cache(lambda layout, shape: _bytes(layout, shape, float_bytes))
     found = {}
     for name, layout in layouts.items():
-        format = layout.format if scheme.layouts else REFUSED + scheme.name
+        format = layout.name if scheme.layouts else REFUSED + scheme.name
         found[name] = TensorInfo(name, format, matrices[name], 0, 0, size(layout, matrices[name]))
     return found
 
@@ -86,7 +86,7 @@ def _bytes(layout: Layout, shape: tuple[int, ...], float_bytes: int) -> int:
     *bank, rows, columns = shape
     count = tiles(rows, layout.tile[0]) * tiles(columns, layout.tile[1])
     zero = 0 if not layout.zeros else layout.bits / 8 if layout.zeros_are_packed else 1
-    order = 4 * columns if layout.reordered or layout.format == "GPTQ" else 0
+    order = 4 * columns if layout.reordered or layout.name == "GPTQ" else 0
     values = rows * columns * layout.bits / 8
     sides = 16 if layout.packed and layout.format == "PACKED_INT" else 0  # weight_shape
     return prod(bank) * ceil(values + count * ((layout.scale_bytes or float_bytes) + zero) + order + sides)

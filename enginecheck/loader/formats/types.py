@@ -75,7 +75,11 @@ GGML_BLOCKS = (
 SCHEMES = ("FP8", "GPTQ", "AWQ", "PACKED_INT", "MXFP4")
 """The safetensors quantisation schemes that can be decoded. MXFP4 holds the same values as the ggml type."""
 
-DECODABLE: frozenset[str] = frozenset((*FLOATS, *GGML_BLOCKS, *SCHEMES))
+SPECIALISED = ("PACKED_NVFP4", "PACKED_MXFP4", "MXFP8", "BNB_4BIT", "BNB_INT8", "MLX", "AUTO_ROUND")
+"""Further schemes that can be decoded, but that no twin is written in. An engine that reads the same values in another
+layout need not read these, so each has a name of its own."""
+
+DECODABLE: frozenset[str] = frozenset((*FLOATS, *GGML_BLOCKS, *SCHEMES, *SPECIALISED))
 
 REFUSED = "?"
 """Starts the format of a tensor that a refusal already accounts for: neither its shape nor its format is checked."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from enginecheck.examine.examined import Examined
+from enginecheck.examine.sizing import held_tensors
 from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.admission import needs
 from enginecheck.lowering.family_tables import Measured
@@ -105,7 +106,7 @@ class MeasuredRuntime(Runtime):
                         self.unmeasured(f"quantisation by {shown(scheme.get('quant_method', key), 40)}", prefix + key)
                     ]
         measured = self.engine.gguf_formats if checkpoint.container == "gguf" else self.engine.formats
-        infos = map(traced.tensors.get, traced.graph.weights if traced.graph else ())
+        infos = map(held_tensors(self.examined).get, traced.graph.weights if traced.graph else ())
         others = sorted({info.format for info in infos if info}.difference(measured))
         return [self.unmeasured(f"the format {each}") for each in others if not each.startswith("?")]
 

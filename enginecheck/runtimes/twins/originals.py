@@ -10,7 +10,7 @@ from enginecheck.loader.formats.declared import declared_scheme
 from enginecheck.loader.formats.layout import Layout, Parts
 from enginecheck.loader.formats.schemes import CONFIG_KEYS, declared_blocks
 from enginecheck.loader.formats.sizes import declared_sizes
-from enginecheck.loader.formats.types import DECODABLE, FLOATS, GGML_BY_NAME, REFUSED
+from enginecheck.loader.formats.types import DECODABLE, FLOATS, GGML_BY_NAME, REFUSED, SPECIALISED
 from enginecheck.lowering import Plan
 from enginecheck.lowering.admission import roles
 from enginecheck.refusals import Findings
@@ -48,7 +48,7 @@ class Original:
         """With the layouts that a config alone declares. Raises NoTwin for one that a twin cannot be written in."""
         source = self if self.examined.traced.tensors else replace(self, tensors=self.tensors | _declared(self))
         for name in self.plan.graph.weights:
-            if (info := source.tensors.get(name)) and info.format not in DECODABLE:
+            if (info := source.tensors.get(name)) and (info.format not in DECODABLE or info.format in SPECIALISED):
                 raise NoTwin(QUANTISATION, f"a twin cannot be written in {info.format.removeprefix(REFUSED)}", name)
         return source
 
@@ -90,6 +90,8 @@ def _declared(source: Original) -> dict[str, TensorInfo]:
     shapes = {name: source.tensors[name].shape for _, name in by_role}
     found = declared_sizes(checkpoint, shapes, [name for role, name in by_role if role == "embedding"], 2) or {}
     for name, info in found.items():
+        if info.format in SPECIALISED:
+            raise NoTwin(QUANTISATION, f"a twin cannot be written in {info.format}", scheme.key)
         layout: Layout | None = next(iter(scheme.layouts(name.removesuffix(".weight"))), None)
         stacked = len(info.shape) > 2 and layout and layout.format != "MXFP4" and "_inv" not in layout.scale
         if layout is None or stacked:

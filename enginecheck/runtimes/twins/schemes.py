@@ -40,8 +40,7 @@ def usual_parts(name: str, layout: Layout, floats: str) -> Parts:
         pieces |= {"shape": ("weight_shape", "I64")} if layout.packed else {}
         pieces |= {"zeros": ("weight_zero_point", "I32" if layout.zeros_are_packed else "I8")} if layout.zeros else {}
         pieces |= {"order": ("weight_g_idx", "I32")} if layout.reordered else {}
-    parts = Parts()
-    parts.layout = layout
+    parts = Parts({}, layout)
     for role, (piece, format) in pieces.items():
         # A bank of experts has no ".weight": gate_up_proj has gate_up_proj_scale_inv, or gate_up_proj_blocks.
         own = name.removesuffix("weight") + piece if name.endswith(".weight") else f"{name}_{piece}"

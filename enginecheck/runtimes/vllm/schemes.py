@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from enginecheck.loader.formats.layout import Layout
+from enginecheck.loader.formats.types import SPECIALISED
 from enginecheck.refusals import Program, Refusal
 from enginecheck.refusals.words import shown
 from enginecheck.runtimes.vllm.model import VllmModel
@@ -23,6 +24,11 @@ _REQUIRED = {
 _OTHERS = ("auto-round", "experts_int8", "humming", "inc", "moe_wna16", "mxfp8", "quark", "torchao")  # vLLM has them
 _DEPRECATED = ("fbgemm_fp8", "fp_quant")
 _MODELOPT = ("FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "NVFP4", "W4A16_NVFP4", "MXFP8", "MIXED_PRECISION")
+_METHODS_OF = {
+    "PACKED_NVFP4": ("compressed-tensors", "modelopt"),
+    "PACKED_MXFP4": ("compressed-tensors",),
+    "MXFP8": ("compressed-tensors", "modelopt"),
+}
 _GROUPS = (0, 32, 64, 128)  # 0 is a whole row
 
 
@@ -54,7 +60,7 @@ def scheme_refusals(model: VllmModel) -> list[Refusal]:
     found += [Program(why, code="vllm.scheme", key=key) for why in dict.fromkeys(_faults(model, layouts))]
     found += [_unverified(what, key) for what in dict.fromkeys(_doubts(model, layouts))]
     for layout in sorted(layouts):
-        found += require_capability(model, _capability(model, layout), f"{layout.format} by {method}", key)
+        found += require_capability(model, _capability(model, layout), f"{layout.name} by {method}", key)
     return found or packed_refusals(model) or missing_input_scales(model)
 
 
@@ -63,7 +69,7 @@ def _unverified(what: str, key: str) -> Refusal:
 
 
 def _capability(model: VllmModel, layout: Layout) -> int:
-    if layout.format == "MXFP4" or (model.method == "modelopt" and layout.format != "NVFP4"):
+    if layout.format.endswith("MXFP4") or (model.method == "modelopt" and layout.format != "PACKED_NVFP4"):
         return 80
     return 90 if layout.format == "PACKED_INT" and layout.bits == 8 and layout.zeros else 0
 
@@ -104,9 +110,11 @@ def _doubts(model: VllmModel, layouts: set[Layout]) -> Iterator[str]:
     if method == "mxfp4" and model.family != "gpt_oss":
         yield "mxfp4 outside gpt_oss"
     for layout in sorted(layouts):
+        if layout.name in SPECIALISED and method not in _METHODS_OF.get(layout.name, ()):
+            yield f"{layout.name} by {method}"
         if layout.format == "PACKED_INT" and (layout.bits not in (4, 8) or layout.tile[1] not in _GROUPS):
             yield f"integers of {layout.bits} bits" + f" in groups of {layout.tile[1]}" * bool(layout.tile[1])
-        if method == "fp8" and not _is_plain_fp8(model, layout):
+        if method == "fp8" and layout.name not in SPECIALISED and not _is_plain_fp8(model, layout):
             yield f"FP8 with {layout.scale} in tiles of {list(layout.tile)}"
     if method == "compressed-tensors":
         groups = block.get("config_groups")

@@ -55,7 +55,7 @@ def recorded(name):
     entries = sorted(safetensors.deserialize(data))
     tensors = {key: Raw(each["dtype"], tuple(each["shape"]), bytes(each["data"])) for key, each in entries}
     expected = tensors.pop("expected")
-    config = {"quantization_config": json.loads(header["__metadata__"]["config"])}
+    config = {"model_type": "llama", "quantization_config": json.loads(header["__metadata__"]["config"])}
     return tensors, config, np.frombuffer(expected.data, np.float32).reshape(expected.shape)
 
 
@@ -63,13 +63,20 @@ class _SideFiles(dict):
     def read(self, name):
         return self.get(name)
 
+    def read_range(self, name, offset, size):
+        return self[offset]
+
+    def each(self, work, names):
+        return map(work, names)
+
 
 def judged(config, tensors=None, files=None):
-    """Fold a checkpoint whose tensors are given as (format, shape)."""
+    """Fold a checkpoint whose tensors are given as (format, shape), or with their data."""
     infos = {
-        name: TensorInfo(name, format, tuple(shape), 0, 0, prod(shape) * SAFETENSORS_BITS[format] // 8)
-        for name, (format, shape, *_) in (tensors or {}).items()
+        name: TensorInfo(name, format, tuple(shape), 0, place, prod(shape) * SAFETENSORS_BITS[format] // 8)
+        for place, (name, (format, shape, *_)) in enumerate((tensors or {}).items())
     }
-    checkpoint = Checkpoint("test", "safetensors", config, infos, ["model.safetensors"], _SideFiles(files or {}))
+    folder = _SideFiles(dict(enumerate(each[-1] for each in (tensors or {}).values())) | (files or {}))
+    checkpoint = Checkpoint("test", "safetensors", config, infos, ["model.safetensors"], folder)
     fold_quantized(checkpoint)
     return checkpoint

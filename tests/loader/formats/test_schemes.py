@@ -64,12 +64,16 @@ def test_a_part_that_is_removed_reshaped_or_retyped_is_named(case):
         if name.endswith("input_scale"):
             continue
         changes = [raw._replace(dtype="I16"), raw._replace(shape=(*raw.shape, 2, 2))]
-        if not name.endswith(".g_idx") or "reordered" in case:
+        optional = name.endswith(".weight_format") or (name.endswith(".g_idx") and "reordered" not in case)
+        # A lone `scale` or `scales` is no sign of quantisation, so only the program misses its weight.
+        if not optional and not (
+            name == weight and all(each.endswith(("weight", ".scale", ".scales")) for each in tensors)
+        ):
             changes.append(None)
         for change in changes:
             checkpoint = judged(config, {key: each for key, each in (tensors | {name: change}).items() if each})
             assert len(codes(checkpoint)) == 1
-            assert name in text(checkpoint)
+            assert name.removesuffix(".scale") in text(checkpoint)  # which may be missed under its other name
             assert {key: info.format[0] for key, info in checkpoint.tensors.items()} == {weight: "?"}
 
 
@@ -252,14 +256,13 @@ def test_plain_integers_are_left_to_the_later_stages(block):
 @pytest.mark.parametrize(
     ("name", "config", "pieces"),
     [
-        ("bitsandbytes", {"quantization_config": {"load_in_4bit": True}}, NF4),
-        ("bitsandbytes", {"quantization_config": {"load_in_4bit": True}}, NF4 | {"weight": ("BF16", [1024, 1])}),
         ("bitsandbytes", {}, {"weight": ("I8", [64, 64]), "SCB": ("F32", [64]), "weight_format": ("U8", [])}),
-        ("NVFP4", {"quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4"}}, NVFP4),
+        ("NVFP4_AWQ", {"quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4_AWQ"}}, NVFP4),
+        ("bitsandbytes", {}, NF4 | {"weight": ("BF16", [1024, 1])}),
         ("NVFP4", {}, NVFP4),
         (
-            "NVFP4",
-            {"quantization_config": compressed_block("nvfp4-pack-quantized", type="float", num_bits=4)},
+            "compressed-tensors mxfp6-pack-quantized",
+            {"quantization_config": compressed_block("mxfp6-pack-quantized", type="int", num_bits=6)},
             {"weight_packed": ("U8", [64, 32]), "weight_global_scale": ("F32", [1])},
         ),
         ("MLX", {"quantization": {"bits": 4, "group_size": 64}, "quantization_config": FP8}, MLX),
@@ -286,8 +289,8 @@ def test_a_scheme_that_is_declared_beside_the_config():
         block = {"quant_algo": algorithm, "kv_cache_quant_algo": "FP8", "exclude_modules": ["lm_head"]}
         return {"hf_quant_config.json": json.dumps({"producer": {"name": "modelopt"}, "quantization": block})}
 
-    (refusal,) = judged({}, layers(NVFP4), side("NVFP4")).findings.refusals
-    assert (refusal.format, refusal.key) == ("NVFP4", "hf_quant_config.json")
+    (refusal,) = judged({}, layers(NVFP4), side("NVFP4_SVDQUANT")).findings.refusals
+    assert (refusal.format, refusal.key) == ("NVFP4_SVDQUANT", "hf_quant_config.json")
     tensors = recorded("modelopt")[0] | {"model.layers.0.self_attn.k_proj.k_scale": ("F32", ())}
     checkpoint = judged({}, tensors, side("FP8"))
     assert (list(checkpoint.tensors), codes(checkpoint), checkpoint.findings.warnings) == ([f"{UP}.weight"], [], [])

@@ -91,9 +91,8 @@ def nvfp4(scheme):
 
 
 @pytest.mark.parametrize("scheme", ["nvfp4", "modelopt-nvfp4"])
-def test_a_scheme_that_we_cannot_decode_is_admitted(scheme, tmp_path):
+def test_nvfp4_is_admitted(scheme, tmp_path):
     source = write(tmp_path, *nvfp4(scheme))
-    assert [each.code for each in enginecheck.check(source).refusals] == ["quant.scheme"]
     assert own(enginecheck.check(source, "vllm")) == []
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.loader.formats.scaled import Scaled
-from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME
+from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME, SPECIALISED
 from enginecheck.loader.stored import Stored
 
 BLOCKS = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "MXFP4")
@@ -41,6 +41,8 @@ DEVICE_FORMATS = {
 
 def module_of(matrix: Stored) -> str:
     """The matrix's key in DEVICE_FORMATS, or "" if it has none."""
+    if matrix.format in SPECIALISED:
+        return ""
     if not isinstance(matrix, Scaled):
         name = f"Single<{matrix.format}>" if matrix.columns % 8 else matrix.format
     else:

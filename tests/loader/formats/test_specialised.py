@@ -1,0 +1,166 @@
+"""NVFP4, MXFP4, MXFP8, bitsandbytes, MLX and AutoRound: whole models, other targets, and what stays refused."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import enginecheck
+from enginecheck.compare.rounding import rounding
+from enginecheck.examine.headers import examine
+from enginecheck.examine.options import Options
+from enginecheck.loader.formats.scan import count_nonfinite
+from enginecheck.loader.weights import Weights
+from enginecheck.runtimes.measured.runtime import MeasuredRuntime
+from enginecheck.runtimes.twins.originals import read_original
+from enginecheck.runtimes.twins.refusals import NoTwin
+from tests.loader.formats.files import Raw, folded, judged, recorded, write
+from tests.support import FIXTURES, TOLERANCE, read_config, relative_error
+
+IDS = [1, 17, 5, 60, 33, 8, 41]
+UP = "model.layers.0.mlp.up_proj."
+MLX_MODEL = FIXTURES / "formats" / "mlx_qwen3_moe"
+FORMATS = {
+    "modelopt_nvfp4": "PACKED_NVFP4",
+    "packed_mxfp4": "PACKED_MXFP4",
+    "float_mxfp8": "MXFP8",
+    "bnb_nf4": "BNB_4BIT",
+    "bnb_int8": "BNB_INT8",
+    "mlx_4": "MLX",
+    "auto_round_gptq": "AUTO_ROUND",
+}
+VLLM_RULES = replace(enginecheck.load_target("builtin"), runtime="vllm")  # without the measured tables
+IN_VLLM = ("modelopt_nvfp4", "packed_mxfp4", "float_mxfp8")
+
+
+def llama(case, folder):
+    """One layer with a recorded module as both gate and up, and its twin in floats."""
+    parts, declared, values = recorded(case)
+    block, (width, hidden), random = declared["quantization_config"], values.shape, np.random.default_rng(0)
+    block.pop("extra_config", None)
+    if case == "modelopt_nvfp4":
+        parts[UP + "input_scale"] = np.array(0.1, "f4")
+    if "ignore" in block or "config_groups" in block:
+        block["ignore"] = ["lm_head", *(f"model.layers.0.self_attn.{each}_proj" for each in "qkvo")]
+        block["ignore"].append("model.layers.0.mlp.down_proj")
+    sizes = {"hidden_size": hidden, "intermediate_size": width, "num_hidden_layers": 1, "head_dim": 32}
+    config = read_config("llama") | sizes
+    shapes = {"model.embed_tokens": (72, hidden), "lm_head": (72, hidden), "model.norm": (hidden,)}
+    layer = {"input_layernorm": (hidden,), "post_attention_layernorm": (hidden,), "mlp.down_proj": (hidden, width)}
+    layer |= {f"self_attn.{each}_proj": (rows, hidden) for each, rows in zip("qkv", (128, 64, 64), strict=True)}
+    shapes |= {f"model.layers.0.{name}": shape for name, shape in (layer | {"self_attn.o_proj": (hidden, 128)}).items()}
+    floats = {f"{name}.weight": random.normal(0, 0.2, shape).astype("f4") for name, shape in shapes.items()}
+
+    def both(tensors):
+        return floats | tensors | {name.replace("up_proj", "gate_proj"): each for name, each in tensors.items()}
+
+    twin = write(folder / "twin", both({UP + "weight": values}), config)
+    return write(folder / "quantised", both(parts), config | declared), twin
+
+
+def logits(source):
+    with enginecheck.load(source) as engine:
+        return engine.logits(IDS)
+
+
+@pytest.mark.parametrize("case", FORMATS)
+def test_a_model_computes_its_twin_and_fix_keeps_or_widens_it(case, tmp_path):
+    source, twin = llama(case, tmp_path)
+    assert enginecheck.check(source, deep=True).refusals == ()
+    enginecheck.fix(source, tmp_path / "kept")
+    enginecheck.fix(source, tmp_path / "widened", "minimal")
+    assert enginecheck.check(tmp_path / "widened", "minimal").refusals == ()
+    for each in (source, tmp_path / "kept", tmp_path / "widened"):
+        assert relative_error(logits(each), logits(twin)) < TOLERANCE
+
+
+@pytest.mark.parametrize("config_only", [False, True])
+@pytest.mark.parametrize("case", FORMATS)
+def test_only_an_engine_that_takes_it_admits_it(case, config_only, tmp_path):
+    source, _ = llama(case, tmp_path)
+    (tmp_path / "old.toml").write_text('schema = 1\nextends = "builtin"\n')
+    targets = ("builtin", "llama.cpp", "minimal", "mlx", "ollama", "transformers-4", str(tmp_path / "old.toml"))
+    admitting = {each for each in targets if not enginecheck.check(source, each, config_only=config_only).refusals}
+    assert admitting == {"builtin"}
+    refusals = enginecheck.check(source, VLLM_RULES, config_only=config_only).refusals
+    by_rules = [each for each in refusals if not each.code.startswith("target.") or "quantisation" in each.message]
+    assert bool(by_rules) == (case not in IN_VLLM)
+    with pytest.raises(NoTwin, match=FORMATS[case]):
+        read_original(examine(source, Options(config_only=config_only))).with_quantisation()
+
+
+def test_a_scheme_beside_a_lone_config_is_held_to_the_target_too(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(read_config("llama")))
+    (tmp_path / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "NVFP4", "group_size": 16}}')
+    assert enginecheck.check(tmp_path, config_only=True).refusals == ()
+    for target in ("llama.cpp", "minimal"):
+        assert any("NVFP4" in each.message for each in enginecheck.check(tmp_path, target, config_only=True).refusals)
+    runtime = MeasuredRuntime(examine(tmp_path, Options(config_only=True)), enginecheck.load_target("mlx"))
+    assert "PACKED_NVFP4" in runtime.unmeasured_storage()[0].message
+
+
+def test_stacked_experts_give_the_logits_of_mlx_lm(tmp_path):
+    enginecheck.fix(MLX_MODEL, tmp_path / "kept")
+    for source in (MLX_MODEL, tmp_path / "kept"):
+        assert relative_error(logits(source), np.load(MLX_MODEL / "logits.npy")) < TOLERANCE
+
+
+@pytest.mark.parametrize("case", FORMATS)
+def test_rounding_is_of_the_size_of_a_step(case, tmp_path):
+    tensors, config, values = recorded(case)
+    found = rounding(Weights(folded(write(tmp_path, tensors, config)))[UP + "weight"], slice(None), values, None, False)
+    share = np.linalg.norm(found.typical) / np.linalg.norm(values)
+    assert 0.01 < share < 0.1 if "8" in case else 0.1 < share < 0.5
+
+
+@pytest.mark.parametrize(("case", "piece"), [("modelopt_nvfp4", "weight_scale_2"), ("mlx_4", "biases")])
+def test_a_nan_in_a_further_part_is_found(case, piece, tmp_path):
+    tensors, config, values = recorded(case)
+    tensors[UP + piece] = np.full(tensors[UP + piece].shape, np.nan, "f4")
+    assert count_nonfinite(Weights(folded(write(tmp_path, tensors, config)))[UP + "weight"]) == (values.size, 0)
+
+
+def state(**changes):
+    data = json.dumps({"quant_type": "nf4", "blocksize": 64, "shape": [12, 64]} | changes).encode()
+    return {"weight.quant_state.bitsandbytes__nf4": Raw("U8", (len(data),), data)}
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "code"),
+    [
+        ("bnb_nf4", {"weight.quant_state.bitsandbytes__nf4": None}, "quant.missing-part"),
+        ("bnb_nf4", {"weight.quant_map": None}, "quant.missing-part"),
+        ("bnb_nf4", state(shape=[24, 64]), "quant.part-shape"),
+        ("bnb_nf4", state(shape="12x64"), "quant.part-format"),
+        ("bnb_nf4", state(blocksize=0), "quant.part-format"),
+        ("bnb_nf4", state(quant_type="fp4"), "quant.part-format"),
+        ("bnb_nf4", state(nested_blocksize=256), "quant.part-format"),
+        ("bnb_int8", {"weight_format": np.array(2, "u1")}, "quant.stray-part"),
+        ("packed_nvfp4", {"weight_global_scale": None}, "quant.missing-part"),
+        ("packed_mxfp4", {"weight_scale": np.ones((12, 2), "f4")}, "quant.part-format"),
+        ("modelopt_nvfp4", {"pre_quant_scale": np.ones(64, "f4")}, "quant.stray-part"),
+        ("mlx_4", {"biases": None}, "quant.missing-part"),
+        ("mlx_4", {"scales": np.ones((12, 2), "f4")}, "quant.part-shape"),
+    ],
+)
+def test_a_part_that_does_not_fit_is_refused(case, changes, code, tmp_path):
+    tensors, config, _ = recorded(case)
+    tensors = {
+        name: each for name, each in (tensors | {UP + k: v for k, v in changes.items()}).items() if each is not None
+    }
+    assert [each.code for each in folded(write(tmp_path, tensors, config)).findings.refusals] == [code]
+
+
+@pytest.mark.parametrize(
+    ("block", "name"),
+    [
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 32}, "NVFP4 in groups of 32"),
+        ({"quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "W4A8_AWQ"}}}, "ModelOpt W4A8_AWQ"),
+        ({"bits": 4, "group_size": 64}, "MLX's layout of qwen3_next"),
+        ({"quant_method": "auto-round", "packing_format": "auto_round:mlx"}, "auto-round packed as auto_round:mlx"),
+    ],
+)
+def test_a_variant_without_proof_is_refused_by_name(block, name):
+    (refusal,) = judged({"model_type": "qwen3_next", "quantization_config": block}).findings.refusals
+    assert (refusal.code, refusal.format) == ("quant.scheme", name)
