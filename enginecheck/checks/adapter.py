@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from enginecheck.examine.lora import CONFIG, Adapter, read_adapter
 from enginecheck.loader import Checkpoint, Progress
 from enginecheck.loader.checkpoint import Files
-from enginecheck.loader.vocabulary import SideFiles, tokenizer_file
+from enginecheck.loader.vocabulary import RANK_FILES, SideFiles, tokenizer_file
 from enginecheck.refusals.words import listed
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _BASE_KEY = "base_model_name_or_path"
-_VOCABULARIES = ("tokenizer.json", "vocab.json", "merges.txt", "tokenizer.model")
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "merges.txt", "tokenizer.model", *RANK_FILES)
 _TEMPLATES = ("chat_template.jinja", "chat_template.json")
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "generation_config.json")
 

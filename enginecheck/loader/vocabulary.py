@@ -17,6 +17,8 @@ TEMPLATE_KEY = "tokenizer.chat_template"
 SETTINGS = "tokenizer_config.json"
 GENERATION = "generation_config.json"
 _LONE_FILES = ("tokenizer.model", "vocab.txt", "sentencepiece.bpe.model", "spiece.model", "spm.model")
+TEKKEN = "tekken.json"
+RANK_FILES = (TEKKEN, "tiktoken.model")
 NAMED = "model_specific_special_tokens"
 
 
@@ -64,7 +66,11 @@ UNUSABLE = "text.tokenizer-unusable"
 
 def tokenizer_file(folder: Files) -> str | None:
     """The file that defines a safetensors checkpoint's tokenizer."""
-    for names in (("tokenizer.json",), ("vocab.json", "merges.txt"), *((name,) for name in _LONE_FILES)):
+    for names in (
+        ("tokenizer.json",),
+        ("vocab.json", "merges.txt"),
+        *((name,) for name in (*_LONE_FILES, *RANK_FILES)),
+    ):
         if all(map(folder.exists, names)):
             return names[0]
     return None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any
 
 from enginecheck.loader.checkpoint import Checkpoint
-from enginecheck.loader.vocabulary import obstacle
+from enginecheck.loader.vocabulary import RANK_FILES, obstacle, tokenizer_file
 from enginecheck.refusals import CheckpointError
 from enginecheck.text.errors import TextError
 from enginecheck.text.lexicon import Lexicon
@@ -227,6 +227,10 @@ def _read(checkpoint: Checkpoint, as_written: bool) -> Lexicon:
         from enginecheck.text.from_gguf import read_gguf
 
         return read_gguf(checkpoint.config or {})
+    if (source := tokenizer_file(checkpoint.folder)) and source in RANK_FILES:
+        from enginecheck.text.from_ranks import read_ranks
+
+        return read_ranks(checkpoint, source)
     from enginecheck.text.from_files import read_files
 
     return read_files(checkpoint, as_written)

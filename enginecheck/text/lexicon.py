@@ -69,7 +69,12 @@ class Lexicon:
 
 def to_letters(text: str) -> str:
     """Text as byte-level BPE spells it: a printable letter for each byte."""
-    return text.encode().decode("latin-1").translate(_LETTER_OF_BYTE)
+    return spelled(text.encode())
+
+
+def spelled(data: bytes) -> str:
+    """The same for bytes, which need not be whole characters."""
+    return data.decode("latin-1").translate(_LETTER_OF_BYTE)
 
 
 def from_letters(token: str) -> bytes:

@@ -25,7 +25,7 @@ WRITTEN = ("model.safetensors", "config.json")
 TEMPLATES = "additional_chat_templates"
 _TOKENIZER = (
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt", "merges.txt"),
-    *("special_tokens_map.json", "added_tokens.json", "tekken.json", "spiece.model"),
+    *("special_tokens_map.json", "added_tokens.json", "tekken.json", "tiktoken.model", "spiece.model"),
 )
 _OTHERS = (
     *("chat_template.jinja", "chat_template.json", "generation_config.json", "preprocessor_config.json"),

@@ -4,7 +4,7 @@ import re
 
 from enginecheck.examine.examined import Examined
 from enginecheck.loader import Checkpoint
-from enginecheck.loader.vocabulary import ABSENT, tokenizer_file
+from enginecheck.loader.vocabulary import ABSENT, RANK_FILES, tokenizer_file
 from enginecheck.lowering import Target
 from enginecheck.refusals import Findings, Notice, Program, Refusal, UnreadTensor
 from enginecheck.runtimes.llamacpp.converted_reading import ConvertedReading
@@ -64,8 +64,11 @@ class ConversionRuntime(Runtime):
         found = Findings()
         if not (self._converter and self._checkpoint.tensors):
             return found
-        if not tokenizer_file(self._checkpoint.folder):  # no refusal, since one can still be put beside the weights
+        if not (source := tokenizer_file(self._checkpoint.folder)):  # no refusal: one can still be put there
             found.warn("llamacpp.no-tokenizer", "no tokenizer is beside the weights, and the converter needs one")
+            return found
+        if source in RANK_FILES:
+            found.warn("llamacpp.no-tokenizer", f"the converter needs a tokenizer, and is not known to take {source}")
             return found
         lexicon, config = self._lexicon(), ConverterConfig(self._config)
         try:
