@@ -10,7 +10,7 @@ from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS
 from fixtures.towers.cases import CASES, picture
 from tests import encoders
 from tests.engine.encoder import test_vision
-from tests.engine.vision.support import TOWERS, assert_matches
+from tests.engine.vision.support import TOWERS, assert_matches, copied
 from tests.loader.formats.twins import SCHEMES, gguf_twins, safetensors_twins
 from tests.support import TOLERANCE, decode, fixture, load_for, recorded, relative_error
 from tests.test_fixtures import FILES, references
@@ -99,10 +99,11 @@ def test_text_encoders(anywhere, name):
 @pytest.mark.parametrize(
     "name", [name if name == "qwen2_5_vl" else pytest.param(name, marks=pytest.mark.oracle) for name in CASES]
 )
-def test_a_small_picture(anywhere, name):
-    results = []
+def test_a_small_picture(anywhere, name, tmp_path):
+    results, fewest = [], {"max_soft_tokens": 70} if name.startswith("gemma4") else {}
+    folder = copied(name, tmp_path, preprocessor_config=fewest)
     for backend in ("cuda", "numpy"):
-        with enginecheck.load(TOWERS / name, backend) as engine:
+        with enginecheck.load(folder, backend) as engine:
             session, feed = engine.session(), prompt_feed(engine._model, "a cat", images=[picture(10, 14)])[1]
             results.append(np.array([*engine.feed_many([(session, feed())]), session.feed([5])]))
     assert relative_error(*results) < 1e-4
