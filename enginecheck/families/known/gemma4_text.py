@@ -1,6 +1,6 @@
 """Gemma 4: Gemma 3's layers with shared keys and values, experts beside the FFN, and an input for each layer."""
 
-from enginecheck.families.blocks.experts import halves, routing
+from enginecheck.families.blocks.experts import Banks, banks, halves, routing
 from enginecheck.families.blocks.ffn import activation, gated_ffn
 from enginecheck.families.blocks.layers import FULL, SLIDING, slides
 from enginecheck.families.blocks.shared_kv import first_borrower, sharing_attention
@@ -35,12 +35,20 @@ def routed(m: Builder, x: TracedTensor) -> TracedTensor:
     scales = (m.optional if m.gguf else m.weight)("router.per_expert_scale", count)
     source = x.rms_norm(m.weight("router.scale", m.hidden) * m.hidden**-0.5, epsilon(m))
     weights = m.linear(source, "router.proj", count).route(routing(m), scales=scales)
+    stored = _banks(m, count, width)
+    return norm(m, x, "pre_feedforward_layernorm_2").experts(weights, stored, activation=activation(m))
+
+
+def _banks(m: Builder, count: int, width: int) -> Banks:
+    first = "experts.0.down_proj.weight"
+    # ModelOpt saves them one by one, which transformers does not load.
+    if not m.gguf and m.has(first) and m.tensors[m.name(first)].format == "PACKED_NVFP4":
+        return banks(m, width, "experts")
     if m.gguf and not m.has("experts.gate_up_proj"):
         gate, up = (m.weight(f"experts.{name}_proj", count, width, m.hidden) for name in ("gate", "up"))
     else:
         gate, up = halves(m.weight("experts.gate_up_proj", count, 2 * width, m.hidden))
-    down = m.weight("experts.down_proj", count, m.hidden, width)
-    return norm(m, x, "pre_feedforward_layernorm_2").experts(weights, (gate, up, down), activation=activation(m))
+    return gate, up, m.weight("experts.down_proj", count, m.hidden, width)
 
 
 def ffn(m: Builder, x: TracedTensor) -> TracedTensor:

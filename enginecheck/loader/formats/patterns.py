@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
 from enginecheck.loader.formats.layout import Invalid
@@ -11,6 +11,7 @@ Matcher = Callable[[str], bool]
 
 _PLAIN = re.compile(r"[\w.]*\w")
 _FLAGS = re.compile(r"(?:\(\?[aiLmsux]+\))*")
+_WILDCARD = re.compile(r"[*?[]")
 _TAIL = 3
 
 
@@ -55,9 +56,15 @@ def by_expression(patterns: Iterable[str], key: str) -> Matcher:
     return lambda name: any(matches(name) for matches in matchers)
 
 
-def by_wildcard(patterns: Iterable[str], key: str) -> Matcher:
+def by_wildcard(patterns: Collection[str], key: str) -> Matcher:
     """As ModelOpt's lists are read: shell wildcards."""
-    return _any_of([fnmatch.translate(pattern) for pattern in patterns], key)
+    # Stock lists have hundreds of entries, nearly all a name or the start of one, and those are looked up.
+    names = {each for each in patterns if not _WILDCARD.search(each)}
+    starts = {each[:-1] for each in patterns if each.endswith("*") and not _WILDCARD.search(each[:-1])}
+    cuts = [slice(size) for size in {len(each) for each in starts}]
+    others = set(patterns) - names - {f"{each}*" for each in starts}
+    matches = _any_of([fnmatch.translate(each) for each in sorted(others)], key)
+    return lambda name: name in names or not starts.isdisjoint(map(name.__getitem__, cuts)) or matches(name)
 
 
 def _any_of(expressions: list[str], key: str) -> Matcher:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import enginecheck
 from enginecheck.compare.rounding import rounding
 from enginecheck.examine.headers import examine
 from enginecheck.examine.options import Options
+from enginecheck.loader.formats.patterns import by_wildcard
 from enginecheck.loader.formats.scan import count_nonfinite
 from enginecheck.loader.weights import Weights
 from enginecheck.runtimes.measured.runtime import MeasuredRuntime
@@ -20,7 +22,6 @@ from tests.support import FIXTURES, TOLERANCE, read_config, relative_error
 
 IDS = [1, 17, 5, 60, 33, 8, 41]
 UP = "model.layers.0.mlp.up_proj."
-MLX_MODEL = FIXTURES / "formats" / "mlx_qwen3_moe"
 FORMATS = {
     "modelopt_nvfp4": "PACKED_NVFP4",
     "packed_mxfp4": "PACKED_MXFP4",
@@ -100,10 +101,28 @@ def test_a_scheme_beside_a_lone_config_is_held_to_the_target_too(tmp_path):
     assert "PACKED_NVFP4" in runtime.unmeasured_storage()[0].message
 
 
-def test_stacked_experts_give_the_logits_of_mlx_lm(tmp_path):
-    enginecheck.fix(MLX_MODEL, tmp_path / "kept")
-    for source in (MLX_MODEL, tmp_path / "kept"):
-        assert relative_error(logits(source), np.load(MLX_MODEL / "logits.npy")) < TOLERANCE
+@pytest.mark.parametrize("name", ["mlx_qwen3_moe", "nvfp4_gemma4"])
+def test_exported_experts_give_their_makers_logits(name, tmp_path):
+    model = FIXTURES / "formats" / name
+    enginecheck.fix(model, tmp_path / "kept")
+    for source in (model, tmp_path / "kept"):
+        assert relative_error(logits(source), np.load(model / "logits.npy")) < TOLERANCE
+
+
+def test_wildcards_match_as_fnmatch_does():
+    patterns = ["lm_head", "model.layers.1*", "model.layers.2.*", "*.gate", "a?c*", "b[0-3]"]
+    names = [
+        "lm_head",
+        "lm_head2",
+        "model.layers.10.x",
+        "model.layers.20.x",
+        "model.layers.2.x",
+        "x.gate",
+        "abcd",
+        "b4",
+    ]
+    expected = [any(fnmatchcase(name, each) for each in patterns) for name in names]
+    assert list(map(by_wildcard(patterns, "ignore"), names)) == expected
 
 
 @pytest.mark.parametrize("case", FORMATS)
