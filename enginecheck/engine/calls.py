@@ -147,12 +147,17 @@ class Rotate:
 
 @dataclass(frozen=True)
 class Cache:
-    """A session's keys and values for one layer. `index` is its place in Routine.caches."""
+    """A session's keys and values for one layer. `index` is its place in Routine.caches.
+
+    A `cross` one holds an encoder's rows, however many tokens the session has. Another routine with the same caches
+    fills it.
+    """
 
     index: int
     heads: int
     key_size: int
     value_size: int
+    cross: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +177,7 @@ class Attend:
 
     A row of `span` holds a first and a last position. The query then sees j only from the first, and up to the last in
     place of p. They lie around p and within the segment's end, and neither falls from one row of a segment to the next.
+    In `cross` attention they are 0 and the last position that is filled, whatever p is.
     """
 
     out: Buffer
@@ -193,6 +199,7 @@ class Attend:
     bias: Floats | None = None
     query_bias: Buffer | None = None
     key_bias: Buffer | None = None
+    cross: bool = False
 
 
 @dataclass(frozen=True)

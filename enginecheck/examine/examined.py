@@ -15,6 +15,7 @@ from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import ABSENT
 from enginecheck.lowering import Plan, Target
 from enginecheck.lowering.plan import find_units
+from enginecheck.program.task import TRANSCRIBE
 from enginecheck.refusals import Findings, Model, Refusal
 from enginecheck.text.checks import check_text
 
@@ -116,7 +117,8 @@ def examine_checkpoint(checkpoint: Checkpoint, options: Options, source: str = "
     plan, unlowered = find_units(traced.graph, context, whole=traced.encodes) if traced.graph else (None, [])
     parts = []
     for part in traced.parts if plan else ():
-        part_plan, more = find_units(part.graph, min(options.context or part.limit, part.limit), whole=True)
+        longest = part.limit if traced.task == TRANSCRIBE else min(options.context or part.limit, part.limit)
+        part_plan, more = find_units(part.graph, longest, whole=True)
         parts.append((part, part_plan))
         unlowered += more
     towers = towers_of(checkpoint, traced, options)

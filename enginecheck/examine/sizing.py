@@ -15,9 +15,10 @@ from enginecheck.loader import TensorInfo
 from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME, SPECIALISED
 from enginecheck.lowering import Plan, Target
 from enginecheck.lowering.admission import roles
-from enginecheck.lowering.caches import caches, state_size
+from enginecheck.lowering.caches import caches, is_cross, state_size
 from enginecheck.program import Graph, TracedTensor
 from enginecheck.program.shapes import volume
+from enginecheck.program.task import TRANSCRIBE
 from enginecheck.refusals import Program, Refusal
 
 _LIVE = 3  # buffers of one width that a step holds at once
@@ -41,7 +42,7 @@ class Sizing:
     @property
     def kv_dtypes(self) -> Sequence[str]:
         """The types that its cache can have for this model, the default first."""
-        return ("f16",) if self._is_rounded else ("f32",)
+        return ("f16",) if self._is_rounded and not self.examined.parts else ("f32",)
 
     @property
     def kv_dtype(self) -> str:
@@ -77,11 +78,14 @@ class Sizing:
 
     def cache(self, context: int, sessions: int, devices: int) -> int:
         """The KV caches and the recurrent states."""
-        return sessions * (self._position * context + self._states)
+        source = max((plan.context or 0 for _, plan in self.examined.parts), default=0)
+        source = source if self.examined.traced.task == TRANSCRIBE else min(source, context)
+        across = footprint.position_bytes(caches(filter(is_cross, self._nodes), self.is_float))
+        return sessions * (self._position * context + across * source + self._states)
 
     def working(self, context: int, sessions: int, devices: int) -> int:
         """A step's buffers, the tokenizer and the engine's code."""
-        generates = self.examined.traced.generates  # an encoder takes one step
+        generates = self.examined.traced.generates or self.examined.parts  # an encoder takes one step
         step = min(context, footprint.native_step_tokens(self.plan.graph)) if generates else context
         # A long step keeps a copy of the states, in case it is interrupted.
         fixed = _RUNTIME + self._states + self.tokenizer + self.parts[1]
@@ -149,7 +153,8 @@ class Sizing:
 
     @cached_property
     def _position(self) -> int:
-        return footprint.position_bytes(caches(self._nodes, self.is_float), self._is_rounded)
+        own = (node for node in self._nodes if not is_cross(node))
+        return footprint.position_bytes(caches(own, self.is_float), self._is_rounded and not self.examined.parts)
 
     @cached_property
     def _states(self) -> int:

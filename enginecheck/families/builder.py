@@ -142,7 +142,7 @@ class Builder:
 
     def _stored(self, name: str) -> str:
         """transformers finds each tensor by itself, so that one may be under another prefix than the rest."""
-        if name in self.tensors or self.gguf or self.task.input != "text":
+        if name in self.tensors or self.gguf or self.task.input == "images":
             return name
         others = (self._legacy(body + name[len(self.body) :]) for body in self.family.bodies)
         return next((each for each in others if each in self.tensors), name)

@@ -43,7 +43,7 @@ def choose(model_type: str, values: Mapping[str, Any], findings: Findings, redir
     keys.other_config(values, findings)
     keys.other_aliases(config, family.aliases, findings)
     if family.task != GENERATE:
-        return Chosen(family, config, named.other_family(loads_as) if family.task.input == "text" else None)
+        return Chosen(family, config, named.other_family(loads_as) if family.task.input != "images" else None)
     keys.generation_keys(config, findings)
     return Chosen(family if named.is_bare else names.with_head(family), config, named.other_family(loads_as))
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from enginecheck.families.registry import ENCODERS, FAMILIES
+from enginecheck.families.registry import ENCODER_DECODERS, ENCODERS, FAMILIES
 from enginecheck.refusals import Findings, Program
 from enginecheck.refusals.words import listed
 
@@ -23,7 +23,7 @@ class Declared(NamedTuple):
     @property
     def is_bare(self) -> bool:
         """Whether it has no head."""
-        return self.name.endswith("Model") and not self.name.endswith(("HeadModel", "HeadsModel", "RewardModel"))
+        return self.name.endswith("Model") and not self.name.endswith(("HeadModel", "HeadsModel", "RewardModel", "MTModel"))
 
     @property
     def is_text_only(self) -> bool:
@@ -39,7 +39,8 @@ class Declared(NamedTuple):
         if not self.name or self.is_of(model_type):
             return None
         stem = _stem(self.name)
-        found = [each for each in FAMILIES | ENCODERS if _normalized(each) == stem]  # a wrapper, then its text model
+        known = FAMILIES | ENCODERS | ENCODER_DECODERS
+        found = [each for each in known if _normalized(each) == stem]  # a wrapper, then its text model
         return found[-1 if self.is_text_only else 0] if found else None
 
 

@@ -28,6 +28,8 @@ class Family(Conventions):
     classes: Collection[str] = ()  # how its class names start, where that is not the `model_type`
     redirect: Callable[[Mapping[str, Any]], str | None] | None = None  # the `model_type` that a config really loads as
     pretraining: Task | None = None  # of an encoder, what the first output of its class ForPreTraining is for
+    classifies: bool = False  # of an encoder-decoder, that `forward` knows its class ForSequenceClassification
+    encoder_alone: bool = False  # of one, that its encoder has a class of its own, which sentence-transformers uses
     # The keys that it reads, where they are not config.json's top level, and the prefix to name them with.
     section: Callable[[Mapping[str, Any]], tuple[Mapping[str, Any], str]] | None = None
     # Further streams by name, such as an encoder. Each is traced by itself, from the same config and tensors.

@@ -22,11 +22,16 @@ FAMILIES = _modules("known")
 ENCODERS = _modules("encoders")
 """The same for the text encoders."""
 
+ENCODER_DECODERS = _modules("encoder_decoders")
+"""The same for the encoder-decoders."""
+
 VISION: dict[str, str] = {
     name: f"enginecheck.families.vision.{name}"
     for name in ("clip", "clip_vision_model", "dinov2", "siglip", "siglip_vision_model", "timm_wrapper", "vit")
 }
 """The same for the vision transformers."""
+
+OTHERS = ENCODERS | ENCODER_DECODERS | VISION
 
 ARCHITECTURES: dict[str, str] = {
     **{name: name for name in ("llama", "qwen2", "qwen3", "smollm3", "gemma", "gemma2", "phi3", "granite", "olmo2")},
@@ -54,8 +59,8 @@ GGUF_FAMILIES = ARCHITECTURES | ENCODER_ARCHITECTURES
 
 
 def declaration(model_type: str) -> Family | Wrapper:
-    """The declaration of a `model_type` in FAMILIES, ENCODERS or VISION."""
-    found: Family | Wrapper = import_module(FAMILIES.get(model_type) or (ENCODERS | VISION)[model_type]).FAMILY
+    """The declaration of a `model_type` in FAMILIES or OTHERS."""
+    found: Family | Wrapper = import_module(FAMILIES.get(model_type) or OTHERS[model_type]).FAMILY
     return found
 
 

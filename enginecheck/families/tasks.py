@@ -1,14 +1,17 @@
 """Which task a checkpoint is for: its class and modules.json choose among those that its family has."""
 
 from dataclasses import replace
+from functools import partial
 
 from enginecheck.families import classes
+from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config
 from enginecheck.families.family import Family
 from enginecheck.families.registry import declaration
 from enginecheck.families.spelling import RANK
 from enginecheck.loader import Checkpoint
-from enginecheck.program.task import ANSWER, CLASSIFY, EMBED, FILL, GENERATE, TAG, Task
+from enginecheck.program import TracedTensor
+from enginecheck.program.task import ANSWER, CLASSIFY, CLASSIFY_DECODED, EMBED, FILL, GENERATE, TAG, Task
 from enginecheck.refusals import Findings, Program
 
 _BY_ENDING = {"ForSequenceClassification": CLASSIFY, "ForTokenClassification": TAG, "ForQuestionAnswering": ANSWER}
@@ -63,6 +66,8 @@ def for_task(
     asked = next((task for ending, task in _BY_ENDING.items() if name.endswith(ending)), None)
     if family.task == EMBED:
         return replace(family, task=_of_encoder(family, name, asked, checkpoint, findings))
+    if family.task.encoder_decoder:
+        return _of_encoder_decoder(family, name, checkpoint, findings)
     if family.task != GENERATE:
         return family
     # A multimodal model takes pictures only to generate. Its bare class also gives the hidden states of a text.
@@ -104,6 +109,35 @@ def _of_encoder(family: Family, name: str, asked: Task | None, checkpoint: Check
         return FILL
     if name.endswith("ForPreTraining") and family.pretraining:
         return family.pretraining
-    why = f"architectures names {name}, whose head is not known"
-    findings.refuse(Program(why, code="task.unknown-class", key="architectures"))
+    findings.refuse(_unknown_head(name))
     return EMBED
+
+
+def _unknown_head(name: str) -> Program:
+    why = f"architectures names {name}, whose head is not known"
+    return Program(why, code="task.unknown-class", key="architectures")
+
+
+def _of_encoder_decoder(family: Family, name: str, checkpoint: Checkpoint, findings: Findings) -> Family:
+    """A bare class still generates, with its embedding for a head."""
+    if family.encoder_alone and (name.endswith("EncoderModel") or checkpoint.pipeline):
+        encoder, left_out = family.parts["encoder"], {r"(transformer\.)?(decoder|lm_head)\.": "the decoder"}
+        return replace(encoder, forward=partial(_embedding, encoder), left_out=left_out)
+    if checkpoint.pipeline:
+        why = "sentence-transformers' modules are not known on top of this family"
+        findings.refuse(Program(why, code="module.unknown", key="modules.json"))
+    if family.classifies and name.endswith("ForSequenceClassification"):
+        return replace(family, task=CLASSIFY_DECODED)
+    if name and not name.endswith(("ForConditionalGeneration", "Model")):
+        findings.refuse(_unknown_head(name))
+    return family
+
+
+def _embedding(encoder: Family, m: Builder) -> TracedTensor:
+    from enginecheck.families.blocks.encoder_decoder import ENCODER_WORDS, SHARED, pass_over_shared
+    from enginecheck.families.blocks.pooling import sentence_embedding
+
+    if m.config.flag("is_decoder"):
+        raise m.config.invalid("is_decoder", "false in an encoder")
+    pass_over_shared(m, (SHARED, ENCODER_WORDS))
+    return sentence_embedding(m, encoder.forward(m))

@@ -10,11 +10,11 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.family import Family
 from enginecheck.families.parts import Part, StoredTower, keys_read, stored_towers, trace_parts
-from enginecheck.families.registry import ENCODERS, FAMILIES, GGUF_FAMILIES, VISION, text_family
+from enginecheck.families.registry import ENCODER_DECODERS, FAMILIES, GGUF_FAMILIES, OTHERS, text_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.program import Graph, ShapeError
 from enginecheck.program.shapes import Dims
-from enginecheck.program.task import ENCODING, GENERATE, Task
+from enginecheck.program.task import EMBED, ENCODING, GENERATE, Task
 from enginecheck.refusals import Findings, MissingTensor, Program, Refusal, UnreadTensor
 
 _GGUF_CONFIG = "Convert the model again with a current converter, or download the GGUF again."
@@ -57,8 +57,8 @@ class Traced:
 
     @property
     def takes_text(self) -> bool:
-        """Whether its input is token ids, so that a tokenizer belongs to it."""
-        return self.task is not None and self.task.input == "text"
+        """Whether it reads or writes token ids, so that a tokenizer belongs to it."""
+        return self.task is not None and self.task.input != "images"
 
 
 def trace_checkpoint(
@@ -88,7 +88,7 @@ def _trace(
     name = (checkpoint.config or {}).get("general.architecture" if gguf else "model_type")
     if name is None and not gguf and "architecture" in (checkpoint.config or {}):
         name = "timm_wrapper"  # timm's own config has no model_type
-    known = isinstance(name, str) and (name in GGUF_FAMILIES if gguf else name in FAMILIES or name in ENCODERS | VISION)
+    known = isinstance(name, str) and (name in GGUF_FAMILIES if gguf else name in FAMILIES or name in OTHERS)
     if not known or (gguf and (not checkpoint.tensors or "general.type" in (checkpoint.config or {}))):
         from enginecheck.families import unknown_family
 
@@ -106,6 +106,8 @@ def _trace(
         else:
             family, config, rival = choosing.choose(traced.family, checkpoint.config or {}, traced.findings)
             family = tasks.for_task(family, traced.family, config, checkpoint, traced.findings, embed)
+            if family.task == EMBED and traced.family in ENCODER_DECODERS:  # the encoder alone, under its own keys
+                config, rival = Config(config.values, family.defaults, "", family.keys, family.aliases), None
             m = Builder(family, config, _loaded_tensors(checkpoint, family, config, traced.findings), context)
             m.pipeline = checkpoint.pipeline
         traced.parts = trace_parts(family, m, context)
@@ -114,7 +116,7 @@ def _trace(
         if gguf:
             keys.gguf_keys(m, checkpoint.config or {})
         else:
-            if m.task == GENERATE:
+            if m.task == GENERATE or m.task.encoder_decoder:
                 keys.cache_keys(m, graph)
             if rival and not _computes_the_same(rival, checkpoint.config or {}, m, graph):
                 named = classes.declared(checkpoint.config or {}).name

@@ -45,13 +45,14 @@ def step_needs(step: Step) -> list[Need]:
 
 def task_refusal(task: Task | None, target: Target) -> Refusal | None:
     """The refusal of a task that the target does not list. A vision model needs only its units listed."""
-    if task is None or task.input == "images" or task.name in target.tasks:
+    if task is None or task.input == "images" or task.listed.issubset(target.tasks):
         return None
+    what = f"the task {task.name}" + " by an encoder-decoder" * task.encoder_decoder
     if target.runtime:
-        return Program(f"whether {target.runtime} computes the task {task.name} is not known", code="task.unmeasured")
-    line = f"tasks = {json.dumps([name for name in NAMES if name in {*target.tasks, task.name}])}"
+        return Program(f"whether {target.runtime} computes {what} is not known", code="task.unmeasured")
+    line = f"tasks = {json.dumps([name for name in NAMES if name in {*target.tasks, *task.listed}])}"
     advice = listing("task.unlisted", target, "", [line])
-    return Program(f"the task {task.name}", code="task.unlisted", advice=advice)
+    return Program(what, code="task.unlisted", advice=advice)
 
 
 def feature_refusals(steps: Iterable[Step], target: Target, keys: Collection[str] = ()) -> list[Refusal]:

@@ -12,6 +12,7 @@ from enginecheck.lowering.units.recurrent import Convolved, DeltaNet, Mamba2, Sh
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.graph import stored
 from enginecheck.program.shapes import volume
+from enginecheck.program.task import SOURCE
 
 IsFloat = Callable[[str], bool]
 """Whether the tensor of this name is stored as plain floats, which can be transposed."""
@@ -29,6 +30,11 @@ def caches(nodes: Iterable[Node], is_float: IsFloat) -> list[CacheShape]:
     """The caches of these nodes. Layers that share keys and values share one."""
     found = {cache_key(node): cache_shape(node, is_float) for node in nodes if node.op in ("attend", "latent_attend")}
     return list(found.values())
+
+
+def is_cross(node: Node) -> bool:
+    """Whether it is attention to an encoder's output, so that its cache has that length."""
+    return node.op == "attend" and node.inputs[1].shape[0] == SOURCE
 
 
 def cache_key(attention: Node) -> object:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from enginecheck.lowering.units.attention import Borrowed, LatentAttention, SelfAttention
 from enginecheck.lowering.units.base import Mismatch, TowerUnit, operands, peel, peel_attr
-from enginecheck.lowering.units.encoder import Dense, NeighbourConv, UnitLength, match_encoder_unit
+from enginecheck.lowering.units.encoder import Dense, NeighbourConv, UnitLength, is_convolved, match_encoder_unit
+from enginecheck.lowering.units.encoder_decoder import FrameConv, match_attention
 from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
 from enginecheck.lowering.units.parts import NORMS, Normalization
 from enginecheck.lowering.units.recurrent import DeltaNet, Mamba2, ShortConv
@@ -32,14 +33,14 @@ from enginecheck.program.graph import walk
 from enginecheck.refusals import Refusal
 from enginecheck.refusals.features import in_layer
 
-EncoderUnit = Dense | UnitLength | NeighbourConv
+EncoderUnit = Dense | UnitLength | NeighbourConv | FrameConv
 StreamUnit = Embedding | Block | StreamNorm | StreamScale | Head | PatchEmbedding | ViTBlock | Pool | EncoderUnit
 AnyUnit = StreamUnit | TowerUnit
 _Match = Callable[[Node], tuple[Core, Node]]
 
 # A block's main op decides its unit, and the code of a mismatch inside it. The first op that a block holds wins.
 _MAIN_OPS: dict[str, tuple[_Match, str]] = {
-    "attend": (SelfAttention.match, "attention.unknown"),
+    "attend": (match_attention, "attention.unknown"),
     "latent_attend": (LatentAttention.match, "mixer.unknown"),
     "delta_rule": (DeltaNet.match, "mixer.unknown"),
     "scan": (Mamba2.match, "mixer.unknown"),
@@ -77,7 +78,7 @@ def descend(graph: Graph, reshaped: bool = False, whole: bool = False) -> tuple[
     node = output = _ungrouped(graph.output) if reshaped else graph.output
     final = True
     # A language model of the same blocks is no vision model: without its causal mask it cannot be decoded.
-    vision = not any(each.op == "embed" for each in graph)
+    vision = not whole and not any(each.op == "embed" for each in graph)
     while (_ungrouped(node) if reshaped else node).op != "input":
         try:
             special = (vision and _vit_block(node)) or (whole and _encoder_unit(node, node is output))
@@ -122,6 +123,8 @@ def _vit_block(node: Node) -> tuple[ViTBlock, Node] | None:
 
 
 def _encoder_unit(node: Node, last: bool) -> tuple[StreamUnit, Node] | None:
+    if is_convolved(node) or (node.op == "add" and is_convolved(node.inputs[0]) and node.inputs[1].constant):
+        return FrameConv.match(node)
     return Head.match(node) if last and node.op == "linear" else match_encoder_unit(node)
 
 

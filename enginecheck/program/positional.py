@@ -46,6 +46,13 @@ def rotations(inv_freq: Floats, magnitude: float, positions: NDArray[np.integer]
     return np.asarray(np.concatenate((np.cos(angles), np.sin(angles)), axis=1) * magnitude, np.float32)
 
 
+def sinusoids(shape: tuple[int, int]) -> Floats:
+    """[positions, sines then cosines], with periods that grow to 10,000 times the first."""
+    count, size = shape
+    angles = np.arange(count)[:, None] / 10000 ** (np.arange(0, size, 2) / size)
+    return np.concatenate((np.sin(angles), np.cos(angles[:, : size // 2])), axis=1).astype(np.float32)
+
+
 def temperatures(setting: Temperature, positions: NDArray[np.integer]) -> Floats:
     """The factor on each position's query."""
     return np.asarray(1 + setting.beta * np.log1p((positions + setting.offset) // setting.length), np.float32)

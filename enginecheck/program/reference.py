@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from enginecheck.program.attributes import Buckets, Mask, Rope, Routing, Temperature
 from enginecheck.program.images import offsets, patches, pool
 from enginecheck.program.patches import PATCH_OPS
-from enginecheck.program.positional import bucket_of, frequencies, rotations, temperatures
+from enginecheck.program.positional import bucket_of, frequencies, rotations, sinusoids, temperatures
 
 Array = NDArray[Any]
 
@@ -62,9 +62,9 @@ def _positions(ids: Array, offset: int, skip_padding: bool = False) -> Any:
     return counted.cumsum(-1) * counted + offset - 1
 
 
-def _neighbours(x: Array, count: int) -> Array:
+def _neighbours(x: Array, count: int, stride: int = 1) -> Array:
     padded = np.pad(x, ((count // 2, count // 2), (0, 0)))
-    return np.stack([padded[i : i + len(x)] for i in range(count)], -1).reshape(len(x), -1)
+    return np.stack([padded[i : i + len(x) : stride] for i in range(count)], -1).reshape(-1, x.shape[1] * count)
 
 
 def _rope(x: Array, divisors: Array | None, rope: Rope) -> Array:
@@ -245,6 +245,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "pool": pool,
     "unit_length": lambda x: x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12),
     "neighbours": _neighbours,
+    "sinusoids": sinusoids,
     "linear": lambda x, weight, bias, scale: _affine(x @ weight.T, scale, bias),
     "rope": _rope,
     "temperature": _temperature,

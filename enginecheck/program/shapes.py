@@ -205,9 +205,9 @@ def _pool(x: Dims, parts: tuple[str, ...]) -> Dims:
     return (1, _number(x[1]) * len(parts))
 
 
-def _neighbours(x: Dims, count: int) -> Dims:
+def _neighbours(x: Dims, count: int, stride: int = 1) -> Dims:
     _require(len(x) == 2 and count > 0 and count % 2, "it is not [tokens, size], or the count is not odd")
-    return (x[0], _number(x[1]) * count)
+    return (x[0] if stride == 1 else -(-_number(x[0]) // stride), _number(x[1]) * count)
 
 
 def _patchify(pixels: Dims, size: int, **_: Any) -> Dims:
@@ -231,7 +231,7 @@ def _concat(a: Dims, b: Dims) -> Dims:
 
 
 RULES: dict[str, Callable[..., Dims]] = {
-    **dict.fromkeys(("input", "weight", "stack", "constant"), _leaf),
+    **dict.fromkeys(("input", "weight", "stack", "constant", "sinusoids"), _leaf),
     **dict.fromkeys((*ACTIVATIONS, "neg", "exp", "scale", "shift", "softcap", "clamp", "softmax", "positions"), _same),
     **dict.fromkeys(("add", "sub", "mul", "div"), _broadcast),
     **dict.fromkeys(("rms_norm", "layer_norm"), _norm),

@@ -303,9 +303,9 @@ class TracedTensor:
         """Each row divided by its Euclidean length."""
         return self._op("unit_length")
 
-    def neighbours(self, count: int) -> TracedTensor:
-        """[tokens, size * count]: each value in the odd `count` of rows around a token's, with zeros past the ends."""
-        return self._op("neighbours", count=count)
+    def neighbours(self, count: int, stride: int = 1) -> TracedTensor:
+        """For every `stride`-th row, each value in the odd `count` of rows around it, with zeros past the ends."""
+        return self._op("neighbours", count=count, **({"stride": stride} if stride > 1 else {}))
 
     def linear(
         self, weight: TracedTensor, bias: TracedTensor | None = None, scale: TracedTensor | None = None

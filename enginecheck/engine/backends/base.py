@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from enginecheck.engine.calls import Buffer
+from enginecheck.engine.calls import Buffer, Cache, Routine
 
 Keep = Literal["all", "last", "none"]
 """The rows that pass KeepRows: every token's, each segment's last, or none."""
@@ -17,6 +17,17 @@ class SessionMemory(Protocol):
     """One session's caches and states, laid out as the backend likes. A cache takes memory only as it fills."""
 
     length: int  # the positions that it holds
+
+
+def crossed(routine: Routine) -> tuple[Cache, ...]:
+    """All the caches of a routine that has cross-attention's among them, and else none."""
+    return routine.caches if any(cache.cross for cache in routine.caches) else ()
+
+
+def fits(memory: SessionMemory, layout: Any) -> bool:
+    """Whether a backend with this layout made the memory, or the one with which it shares its `crossed` caches."""
+    own: Any = getattr(memory, "layout", None)
+    return own is layout or (type(own) is type(layout) and bool(layout.crossed) and own.crossed == layout.crossed)
 
 
 class Segment(NamedTuple):

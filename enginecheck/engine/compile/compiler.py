@@ -9,14 +9,17 @@ import numpy as np
 from enginecheck.engine import calls
 from enginecheck.engine.calls import Buffer, Routine
 from enginecheck.engine.compile.allocation import allocate
+from enginecheck.engine.compile.crossing import append_source, on_source
 from enginecheck.engine.compile.emitter import Emitter, Positional
 from enginecheck.engine.compile.recipes import RECIPES, activate, width
 from enginecheck.engine.compile.splicing import SpliceBuffers, splice_buffers, splice_into
 from enginecheck.engine.compile.views import Views
 from enginecheck.lowering import Plan
+from enginecheck.lowering.caches import is_cross
 from enginecheck.lowering.units.stream import Block, Embedding
 from enginecheck.program import ACTIVATIONS
 from enginecheck.program import TracedTensor as Node
+from enginecheck.program.graph import walk
 from enginecheck.program.reference import OPS
 from enginecheck.program.towers import Splice
 
@@ -36,10 +39,8 @@ def compile_plan(plan: Plan, views: Views, tokens: int, tapped: bool = False, sp
     """One step of a language model over at most `tokens` tokens. If `tapped`, it keeps the stream after each unit."""
     e = Emitter(views)
     ids = e.values[plan.steps[0].input] = e.buffer(1, integer=True)
-    # What follows the last block works on each token alone, and so only on those whose logits are wanted.
-    last = [step.output for step in plan.steps if isinstance(step.unit, Block | Embedding)][-1]
     spliced = splice_into(e, plan, splice) if splice else []
-    emit(e, plan.graph.nodes, last)
+    emit(e, plan.graph.nodes, _last_block(plan))
     outputs = [e.values[step.output] for step in (plan.steps[-1], *(plan.steps[:-1] if tapped else ()))]
     tables = [each.buffer for each in e.positional.values()]
     routine, (ids, hidden, *ends) = finish(
@@ -48,6 +49,40 @@ def compile_plan(plan: Plan, views: Views, tokens: int, tapped: bool = False, sp
     spliced, ends = ends[: len(spliced)], ends[len(spliced) :]
     positional = tuple(map(Positional, ends, (each.fill for each in e.positional.values())))
     return Compiled(routine, ids, positional, ends[len(tables) :], hidden, splice and splice_buffers(spliced, splice))
+
+
+class Crossed(NamedTuple):
+    """A decoder with cross-attention, and the routine that puts the encoder's rows into its caches."""
+
+    decoder: Compiled
+    span: Buffer  # of the decoder's routine, as in Attend
+    filler: Routine
+    source: Buffer  # of the filler
+
+
+def compile_crossed(plan: Plan, views: Views, tokens: int, tapped: bool) -> Crossed:
+    """As `compile_plan`, for an encoder-decoder."""
+    e, filler, nodes = Emitter(views), Emitter(views), plan.graph.nodes
+    ids = e.values[plan.steps[0].input] = e.buffer(1, integer=True)
+    span = e.buffer(2, integer=True)
+    e.spans = dict.fromkeys(filter(is_cross, nodes), span)
+    emit(e, [node for node in nodes if not on_source(node)], _last_block(plan))
+    outputs = [e.values[step.output] for step in (plan.steps[-1], *(plan.steps[:-1] if tapped else ()))]
+    routine, (ids, span, *ends) = finish(e, [ids, span, *(b for b, _ in e.positional.values()), *outputs], tokens)
+    positional = tuple(map(Positional, ends, (each.fill for each in e.positional.values())))
+
+    source = next(filter(on_source, nodes))
+    filler.caches, filler.values[source] = e.caches, filler.buffer(source.size())
+    for node in e.spans:  # layer by layer, so that two buffers serve them all
+        emit(filler, list(dict.fromkeys([*walk(node.inputs[1]), *walk(node.inputs[2])])))
+        append_source(filler, node)
+    filling, (rows,) = finish(filler, [filler.values[source]], tokens)
+    return Crossed(Compiled(routine, ids, positional, ends[len(positional) :]), span, filling, rows)
+
+
+def _last_block(plan: Plan) -> Node:
+    """What follows it works on each token alone, and so only on those whose logits are wanted."""
+    return [step.output for step in plan.steps if isinstance(step.unit, Block | Embedding)][-1]
 
 
 def emit(

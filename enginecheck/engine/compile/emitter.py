@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from enginecheck.engine import calls
 from enginecheck.engine.calls import Buffer, Cache, Call, Floats, State
 from enginecheck.engine.compile.views import Matrices, Views
-from enginecheck.lowering.caches import cache_key, cache_shape, state_size
+from enginecheck.lowering.caches import cache_key, cache_shape, is_cross, state_size
 from enginecheck.program import TracedTensor as Node
 
 Fill = Callable[[NDArray[np.int64], int], NDArray[Any]]
@@ -63,7 +63,7 @@ class Emitter:
         if self.whole:
             return self.caches.setdefault(shape, Cache(len(self.caches), *shape)), True
         new = key not in self.caches
-        return self.caches.setdefault(key, Cache(len(self.caches), *shape)), new
+        return self.caches.setdefault(key, Cache(len(self.caches), *shape, is_cross(attention))), new
 
     def state(self, node: Node) -> State:
         """A recurrent op's state."""

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from enginecheck.engine import calls
 from enginecheck.engine.calls import Buffer, Floats
+from enginecheck.engine.compile.crossing import attend_across
 from enginecheck.engine.compile.emitter import Emitter, row
 from enginecheck.engine.compile.encoding import neighbours, relative_options, unit_length
 from enginecheck.engine.compile.views import Matrices
-from enginecheck.lowering.caches import is_absorbed
+from enginecheck.lowering.caches import is_absorbed, is_cross
 from enginecheck.program import ACTIVATIONS, Mask, Rope
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.positional import frequencies, rotations, temperatures
@@ -95,6 +96,8 @@ def _mask_options(mask: Mask) -> dict[str, int]:
 
 
 def _attend(e: Emitter, node: Node) -> Buffer:
+    if is_cross(node):
+        return attend_across(e, node)
     q, k, v, sinks = node.inputs[:4]
     cache, new = e.cache(node)
     fresh = (e.values[k], e.values[v]) if new else (None, None)

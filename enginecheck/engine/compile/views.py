@@ -80,6 +80,8 @@ class Views:
         """A view that the lowering has accepted. A transposed copy serves later views too, if it is to be kept."""
         if node.op == "weight":  # most are, and loading waits for this
             return Matrices(self._items(node, node.size(0) if node.rank == 3 else 1), None, None)
+        if node.op == "sinusoids":
+            return Matrices((Blocks("F32", self.vector(node).view(np.uint8), node.size()),), None, None)
         if node.op == "reshape" and leaf(node).op == "weight" and node.size() > leaf(node).size():  # a convolution
             return Matrices((self.flattened(node.inputs[0]),), None, None)
         chain = [node]

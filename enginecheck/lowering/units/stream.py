@@ -8,13 +8,14 @@ from typing import Self
 
 from enginecheck.lowering.units.attention import LatentAttention, SelfAttention
 from enginecheck.lowering.units.base import Mismatch, Need, Unit, operands, peel_attr, unwrap, view
+from enginecheck.lowering.units.encoder_decoder import CrossAttention
 from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
 from enginecheck.lowering.units.parts import Linear, Normalization, normed, scaled, weightless_needs
 from enginecheck.lowering.units.recurrent import DeltaNet, Mamba2, ShortConv
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.task import TYPES
 
-Mixer = SelfAttention | LatentAttention | DeltaNet | Mamba2 | ShortConv
+Mixer = SelfAttention | CrossAttention | LatentAttention | DeltaNet | Mamba2 | ShortConv
 Core = Mixer | FeedForward | Experts | PerLayerInput
 
 
@@ -34,7 +35,8 @@ class Embedding(Unit):
         positions, offset, skip_padding, types = None, 0, False, None
         if node.op == "add" and not any(map(is_token_types, node.inputs)):
             learned, node = operands(node, "add", is_learned_positions)
-            positions, offset = view(learned.inputs[1], table=True), learned.inputs[0].attrs["offset"]
+            positions, offset = learned.inputs[1], learned.inputs[0].attrs["offset"]
+            positions = positions if positions.op == "sinusoids" else view(positions, table=True)
             skip_padding = "skip_padding" in learned.inputs[0].attrs
         if node.op == "add":
             typed, node = operands(node, "add", is_token_types)
@@ -55,7 +57,9 @@ class Embedding(Unit):
         yield Need("embedding.unit")
         if self.scale is not None:
             yield Need("embedding.scale", self.scale)
-        if self.positions:
+        if self.positions and self.positions.op == "sinusoids":
+            yield Need("embedding.sinusoids")
+        elif self.positions:
             yield Need("embedding.learned-positions", weight=self.positions)
         if self.types:
             yield Need("embedding.token-types", weight=self.types)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine import calls
-from enginecheck.engine.backends.base import Keep, Segment, assignment, commit
+from enginecheck.engine.backends.base import Keep, Segment, assignment, commit, fits
 from enginecheck.engine.backends.cuda import launches, products
 from enginecheck.engine.backends.cuda.device import Device
 from enginecheck.engine.backends.cuda.formats import module_of
@@ -113,7 +113,7 @@ class CudaBackend:
         self._open()
         rows = count_rows(segments, self._tokens)
         memories = [cast(CudaMemory, segment.memory) for segment in segments]
-        if any(getattr(memory, "layout", None) is not self._layout for memory in memories):
+        if any(not fits(memory, self._layout) for memory in memories):
             raise ValueError("a segment's memory belongs to another backend")
         if not rows:
             return

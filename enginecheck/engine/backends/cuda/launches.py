@@ -95,7 +95,7 @@ def _attend(to: Launcher, call: calls.Attend, shape: StepShape) -> None:
     grid, floats = (rows, ceil(call.heads, warps), splits), warps * shared_floats(call)
     by_row = call.query_bias or call.key_bias
     terms = (call.bias, call.query_bias, call.key_bias, by_row.width // call.heads if by_row else 0)
-    scores = (call.scale, call.softcap, call.buckets, call.reach, *terms)
+    scores = (call.scale, call.softcap, call.buckets, call.reach, *terms, call.cross)
     to.launch("attend", grid, warps * WARP, *values, *scores, floats=floats)
     if splits > 1:
         threads = threads_for(cache.value_size)

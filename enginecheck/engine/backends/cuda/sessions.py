@@ -5,6 +5,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from enginecheck.engine.backends.base import crossed
 from enginecheck.engine.backends.cuda.device import Allocation, Device
 from enginecheck.engine.backends.cuda.source import PAGE
 from enginecheck.engine.calls import Cache, Routine
@@ -22,6 +23,7 @@ class CudaLayout:
         *self.caches, page = accumulate((PAGE * cache.heads * padded(cache) for cache in routine.caches), initial=0)
         *self.states, states = accumulate((state.size for state in routine.states), initial=0)
         self.page_bytes, self.state_bytes = 4 * page, 4 * states
+        self.crossed = crossed(routine)
 
 
 class CudaMemory:

@@ -8,7 +8,7 @@ from typing import Any, cast, get_args
 
 from numpy.typing import NDArray
 
-from enginecheck.engine.backends.base import Keep, Segment, assignment, commit
+from enginecheck.engine.backends.base import Keep, Segment, assignment, commit, crossed, fits
 from enginecheck.engine.backends.native import words
 from enginecheck.engine.backends.native.library import Library
 from enginecheck.engine.backends.native.memory import NativeLayout, NativeMemory
@@ -46,7 +46,7 @@ class NativeBackend:
 
         self._library, self._tokens = library, routine.tokens
         self._slots = Slots(routine)
-        self._layout = NativeLayout(routine, half=rounded)
+        self._layout = NativeLayout(routine, half=rounded and not crossed(routine))
         self._recorder: Recorder | None = Recorder(library, self._slots, self._layout)
         self._runs: list[range | list[Call]] = []  # a range of the instructions, or calls for NumPy
         instructions: list[int] = []
@@ -77,7 +77,7 @@ class NativeBackend:
             raise RuntimeError("the backend is closed")
         rows = count_rows(segments, self._tokens)
         memories = [cast(NativeMemory, segment.memory) for segment in segments]
-        if any(getattr(memory, "layout", None) is not self._layout for memory in memories):
+        if any(not fits(memory, self._layout) for memory in memories):
             raise ValueError("a segment's memory belongs to another backend")
         # The kernels change states in place. A step that returns to Python midway can be cut short, and so gets copies.
         in_parts = rows > LONG_ROWS or any(not isinstance(part, range) for part in self._runs)

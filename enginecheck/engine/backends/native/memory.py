@@ -5,6 +5,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from enginecheck.engine.backends.base import crossed
 from enginecheck.engine.backends.native import words
 from enginecheck.engine.backends.slots import pages
 from enginecheck.engine.calls import Routine
@@ -17,7 +18,7 @@ class NativeLayout:
     """Where each cache starts in a page, in bytes, and each state in a session's states, in floats."""
 
     def __init__(self, routine: Routine, half: bool) -> None:
-        self.half = half
+        self.half, self.crossed = half, crossed(routine)
         sizes = (PAGE * position_bytes([(c.heads, c.key_size, c.value_size)], half) for c in routine.caches)
         *self.caches, self.page_bytes = accumulate(sizes, initial=0)
         *self.states, self.state_floats = accumulate((-(-s.size // PANEL) * PANEL for s in routine.states), initial=0)

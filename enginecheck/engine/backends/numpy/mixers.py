@@ -16,8 +16,10 @@ def attend(call: Attend, step: NumpyStep) -> None:
         if call.k is not None and call.v is not None:
             keys[:, start:end] = step.split(call.k, call.cache.heads)[rows].swapaxes(0, 1)
             values[:, start:end] = step.split(call.v, call.cache.heads)[rows].swapaxes(0, 1)
+        if call.cross and call.span:
+            end = int(step[call.span][rows.start, 1]) + 1
         stride = max(1, SCORES // (call.heads * end))
-        for first in range(0, end - start, stride):
+        for first in range(0, rows.stop - rows.start, stride):
             some = slice(first, first + stride)
             span = step[call.span][rows][some] if call.span else None
             by_query = step.split(call.query_bias, call.heads)[rows][some] if call.query_bias else None
@@ -45,7 +47,8 @@ def attention(
         lowest = np.maximum(lowest, p - p % call.chunk)
         highest = np.minimum(highest, p - p % call.chunk + call.chunk - 1)
     if span is not None:
-        lowest, highest = np.maximum(lowest, np.minimum(span[:, :1], p)), span[:, 1:].clip(p, end - 1)
+        lowest = np.maximum(lowest, np.minimum(span[:, :1], p))
+        highest = span[:, 1:].clip(0 if call.cross else p, end - 1)
     seen = slice(lowest[0, 0], highest[-1, 0] + 1)
     j = np.arange(seen.start, seen.stop)
 

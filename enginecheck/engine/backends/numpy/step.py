@@ -20,6 +20,7 @@ class NumpyMemory:
         self.values = [np.empty((cache.heads, 0, cache.value_size), np.float32) for cache in routine.caches]
         self.states = [np.zeros(state.size, np.float32) for state in routine.states]
         self.length = 0
+        self._cross = [cache.cross for cache in routine.caches]
 
     def reserve(self, filled: int, length: int) -> None:
         """Make room for `length` positions, and keep the first `filled`."""
@@ -29,7 +30,8 @@ class NumpyMemory:
                 if capacity < length:
                     capacity = max(length, capacity * 3 // 2, 64)
                     new = pages(4 * heads * capacity * size).view(np.float32).reshape(heads, capacity, size)
-                    new[:, :filled] = old[:, :filled]
+                    kept = old.shape[1] if self._cross[index] else filled
+                    new[:, :kept] = old[:, :kept]
                     arrays[index] = new
 
 

@@ -63,7 +63,7 @@ INLINE void add_values(float4 *sums, float kept, const float *weights, const flo
 KERNEL attend(float *out, const float *q, const Row *rows, const int *span, const float *sinks, const float *slopes,
               i64 offset, int heads, int cache_heads, int key_size, int value_size, int window, int chunk, int causal,
               float scale, float softcap, const int *buckets, int reach, const float *bias, const float *query_bias,
-              const float *key_bias, int bucket_count) {
+              const float *key_bias, int bucket_count, int cross) {
     int head = blockIdx.y * warps() + warp(), splits = gridDim.z;
     if (head >= heads) return;
     int source = head / (heads / cache_heads);
@@ -81,7 +81,7 @@ KERNEL attend(float *out, const float *q, const Row *rows, const int *span, cons
     int low = max(window ? max(position - window + 1, 0) : 0, chunk ? position - position % chunk : 0);
     if (span) {
         low = max(low, min(span[2 * blockIdx.x], position));
-        high = max(position, min(span[2 * blockIdx.x + 1], (int)row.end - 1));
+        high = cross ? span[2 * blockIdx.x + 1] : max(position, min(span[2 * blockIdx.x + 1], (int)row.end - 1));
     }
     int share = (high / WARP - low / WARP + splits) / splits, begin = low / WARP + blockIdx.z * share;
 

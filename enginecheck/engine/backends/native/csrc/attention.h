@@ -96,6 +96,7 @@ static Int first_seen(const Attention *job, Int query) {
 static Int last_seen(const Attention *job, Int query) {
     const Attend *call = job->call;
     Int p = position_of(job, query), last = job->segment->start + job->segment->count - 1;
+    if (call->cross) return span_of(job, query)[1];
     if (call->span) return most(p, least(span_of(job, query)[1], last));
     if (call->causal) return p;
     if (call->window) last = least(last, p + call->window - 1);
@@ -253,7 +254,7 @@ static void attend_spread_page(const void *context, Int task, Int thread) {
 // One token has too few queries to keep the threads evenly busy, so its pages are shared out instead.
 static void attend_one_token(Attention job, const Machine *machine) {
     const Cache *cache = job.call->cache;
-    Int heads = job.call->heads, bytes = partial_bytes(cache), end = job.segment->start / PAGE + 1;
+    Int heads = job.call->heads, bytes = partial_bytes(cache), end = last_seen(&job, 0) / PAGE + 1;
     Total *totals = (Total *)(job.scratch + machine->threads * task_bytes(cache));
     char *partials = (char *)totals + heads * bytes;
     for (Int h = 0; h < heads; h++) totals[h] = begin_total(&job, h / job.group, h % job.group);
@@ -274,7 +275,7 @@ static void attend(const void *record, const Machine *machine) {
     Int heads = call->cache->heads, group = call->heads / heads;
     for (const Segment *segment = step->segments; segment < step->segments + step->segment_count; segment++) {
         Attention job = {call, segment, machine->scratch, step->half_cache, group, .queries = group * segment->count};
-        Int seen = segment->start + segment->count - first_seen(&job, 0);
+        Int seen = last_seen(&job, job.queries - 1) + 1 - first_seen(&job, 0);
         if (call->k) share(machine, append, &job, heads, segment->count * (call->k->width + call->v->width));
         if (segment->count == 1 && group <= QUERIES && seen > PAGE) attend_one_token(job, machine);
         else share(machine, attend_queries, &job, heads * pieces(job.queries, QUERIES),

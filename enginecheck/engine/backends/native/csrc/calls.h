@@ -33,7 +33,7 @@ CALL(Combine, const Buffer *out, *x, *y; const char *op;)
 CALL(Affine, const Buffer *out, *x; const float *scale, *shift;)
 CALL(Gather, const Buffer *out; const Buffers *sources; const int32_t *index;)
 CALL(Rotate, const Buffer *out, *x, *table; Int size, adjacent;)
-CALL(Attend, const Buffer *out, *q, *k, *v, *span; const Cache *cache; Int heads, window, chunk, causal;
+CALL(Attend, const Buffer *out, *q, *k, *v, *span; const Cache *cache; Int heads, window, chunk, causal, cross;
      double scale, softcap; const float *sinks, *slopes, *bias;
      const int32_t *buckets; Int reach; const Buffer *query_bias, *key_bias;)
 CALL(Convolve, const Buffer *out, *x; const float *taps, *bias; const State *state;)
