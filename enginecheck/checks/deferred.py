@@ -15,6 +15,7 @@ from enginecheck.refusals import CheckpointError, Findings, Report
 if TYPE_CHECKING:
     from enginecheck.text.codec import Codec
 
+_BESIDE = {"vocab.json": ("merges.txt",), "source.spm": ("vocab.json", "target_vocab.json")}
 _SETTINGS = (
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -34,7 +35,7 @@ class _Copied:
         self._copies: dict[str, bytes | Exception | None] = {}
         if weights_alone or not (source := tokenizer_file(folder)):
             return
-        for name in (source, *["merges.txt"] * (source == "vocab.json"), *_SETTINGS):
+        for name in (source, *_BESIDE.get(source, ()), *_SETTINGS):
             try:
                 self._copies[name] = folder.read(name)
             except (CheckpointError, OSError) as error:

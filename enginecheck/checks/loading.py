@@ -76,6 +76,14 @@ def load(
             encoder = Encoder(task, examined.plan, weights, checkpoint, backend, threads)
             return wrap_encoder(encoder, judge(examined, asked))
         text = DeferredText(examined, asked)
+        if task.encoder_decoder:
+            from enginecheck.engine.encoder_decoder.model import EncoderDecoder
+            from enginecheck.examine.generation import generation_settings
+
+            plans, bare = (examined.parts[0][1], examined.plan), declared(checkpoint.config or {}).is_bare
+            settings = generation_settings(examined)
+            model = EncoderDecoder(task, plans, weights, checkpoint, settings, text.codec, backend, threads, bare=bare)
+            return wrap_encoder(model, text.report)
         encoder = _text_encoder(examined, weights, text, backend, threads)
         if encoder and task != GENERATE:
             return wrap_encoder(encoder, text.report)

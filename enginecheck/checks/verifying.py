@@ -11,6 +11,7 @@ import numpy as np
 from enginecheck.checks.judging import judge
 from enginecheck.compare.checkpoints import faults
 from enginecheck.compare.dumps import Dump, read_dump
+from enginecheck.compare.encoder_decoders import both_inputs, both_interpreted, both_on_engine, vocabulary_of
 from enginecheck.compare.encoders import image_inputs, on_encoder, text_inputs
 from enginecheck.compare.endpoint.checking import verify_server
 from enginecheck.compare.endpoint.four_bits import FourBitWeights
@@ -107,6 +108,8 @@ def verify(
         raise ValueError(f"{tested.source} and {reference.source} are for different tasks, and cannot be compared")
     if not tested.traced.generates:
         sides = _Sides(tested, reference, plans, dump, str(logits), uses_engine)
+        if tested.parts:
+            return _verify_encoder_decoder(sides, text, tokens, max_kl, max_error, backend, threads)
         return _verify_encoder(sides, text, tokens, max_kl, max_error, backend, threads)
     if dump and not dump.ids:
         raise ValueError("for a language model, the file must hold `ids` and `logits`")
@@ -217,6 +220,49 @@ def _verify_encoder(
     return Verification(*found, tuple(findings.notes), task=task.name, max_error=max_error)
 
 
+def _verify_encoder_decoder(
+    sides: _Sides,
+    text: str | None,
+    tokens: int,
+    max_kl: float | None,
+    max_error: float | None,
+    backend: str,
+    threads: int | None,
+) -> Verification:
+    tested, reference, plans, dump, file, uses_engine = sides
+    findings, count = Findings(), min(tokens, *(plan.context or 1 for plan in plans))
+    vocabulary = min(map(vocabulary_of, (tested, reference)))
+    ids = dump.ids if dump else _input_ids((tested, reference), text, count, vocabulary, findings)
+    inputs, _ = (both_inputs(each, plan, ids, dump) for each, plan in zip((tested, reference), plans, strict=True))
+    (wanted_source, want), units = both_interpreted(reference, plans[1], inputs), []
+    if dump:
+        got = Run(file, dump.logits, ())
+    else:
+        if uses_engine:
+            source, got = both_on_engine(tested, plans[0], inputs, backend, threads)
+        else:
+            source, got = both_interpreted(tested, plans[0], inputs)
+            got, want = got._replace(name=tested.source), want._replace(name=reference.source)
+        if source.logits.shape == wanted_source.logits.shape:
+            units.append(UnitError(None, "the encoder's output", relative_error(wanted_source.logits, source.logits)))
+        units += _unit_errors(plans, got, want)
+    if got.logits.shape != want.logits[-len(got.logits) :].shape:
+        raise ValueError(f"{got.name} gives {list(got.logits.shape)} values, and {want.name} {list(want.logits.shape)}")
+    figures = divergence(want.logits[-len(got.logits) :], got.logits)
+    all_floats = not dump and all(set(each.model().formats) <= set(FLOATS) for each in (tested, reference))
+    tolerance = _FLOAT_TOLERANCE if all_floats else _QUANTISED_TOLERANCE
+    units += [UnitError(None, plans[1].steps[-1].unit.describe(), figures.relative_error)] * bool(units)
+    first = next((each for each in units if each.error > tolerance), None)
+    if max_kl is None and (uses_engine or dump):
+        if not tested.traced.encodes:
+            max_kl = MAX_KL
+        elif max_error is None:
+            max_error = tolerance
+    found = tested.source, got.name, want.name, len(got.logits), *figures, max_kl, tuple(units), first
+    task = (tested.traced.task or GENERATE).name
+    return Verification(*found, tuple(findings.notes), task=task, max_error=max_error)
+
+
 def _verify_endpoint(
     server: Server,
     examined: Examined,
@@ -230,7 +276,8 @@ def _verify_endpoint(
     report = judge(examined, load_target("builtin"))
     plan, checkpoint = _runnable_plan(examined, report, True), examined.checkpoint
     if not examined.traced.generates:
-        raise ValueError(f"{examined.source} does not generate text, and only such a model's endpoint can be checked")
+        what = "is no decoder-only language model" if examined.parts else "does not generate text"
+        raise ValueError(f"{examined.source} {what}, and only such a model's endpoint can be checked")
     codec = Codec(checkpoint)
     if text is not None:
         if not text.strip():

@@ -28,7 +28,7 @@ _UNESCAPED = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 
 @click.command()
 @common.source_argument
-@click.argument("prompt", metavar="INPUT", help="The prompt or text (- is standard input), or an image file.")
+@click.argument("prompt", metavar="INPUT", help="The prompt or text (- is standard input), or an image or sound file.")
 @click.option("--image", "images", multiple=True, metavar="FILE", help="A picture to go with the prompt. Repeatable.")
 @click.option("--max-tokens", type=Integer(min=0), default=256, metavar="N", help="The most tokens to generate.")
 @click.option("--temperature", default=0.0, metavar="T", help="0 always takes the likeliest token.")
@@ -40,6 +40,8 @@ _UNESCAPED = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 @click.option("--top", type=common.COUNT, default=5, metavar="N", help="The classes, or the words for a mask, to list.")
 @click.option("--pair", metavar="TEXT", help="The second text of a pair, or the passage for a question.")
 @click.option("--prompt-name", metavar="NAME", help="One of an embedding model's prompts, such as query.")
+@click.option("--language", metavar="NAME", help="The language of a sound, such as fr. By default it is detected.")
+@click.option("--translate", is_flag=True, help="Write a sound's text in English.")
 @click.option("--task", metavar="NAME", help="generate or embed, for a model that does both.")
 @click.option("--backend", default="auto", metavar="NAME", help="auto, cuda, native or numpy.")
 @common.threads_option
@@ -64,6 +66,8 @@ def run(
     top: int,
     pair: str | None,
     prompt_name: str | None,
+    language: str | None,
+    translate: bool,
     task: str | None,
     backend: str,
     threads: int | None,
@@ -74,7 +78,7 @@ def run(
     ignore: Sequence[str],
     isolated: bool,
 ) -> int:
-    """Check and load a model, and print its answer as it comes, or its embedding, classes, tags, words or span.
+    """Check and load a model, and print its text as it comes, or its embedding, classes, tags, words or span.
 
     Standard output gets the answer alone. The exit code is 1 if the model is refused, and 2 for any other failure.
     """
@@ -86,9 +90,7 @@ def run(
     common.one_of(backend, choice.NAMES, "--backend")
     if raw and system is not None:
         raise UsageError("--system needs the chat template, which --raw leaves out")
-    prompt = _standard_input() if prompt == "-" else prompt
-    parts = [*({"type": "image", "image": each} for each in images), {"type": "text", "text": prompt}]
-    messages = [{"role": "system", "content": system or ""}, {"role": "user", "content": parts if images else prompt}]
+    piped = _standard_input() if prompt == "-" else None
     try:
         Sampler(temperature, top_k, top_p, seed)  # validates the flags before any download
         with Meter("Loading") as meter:
@@ -107,6 +109,15 @@ def run(
             _show_backend(engine, choice.native_missing() if (backend, engine.backend) == ("auto", "numpy") else None)
             if task not in (None, *engine.tasks):
                 raise UsageError(f"--task is {task}, and this model can only {' or '.join(engine.tasks)}")
+            if engine.task == "transcribe":
+                if images or (system, pair, prompt_name) != (None, None, None) or temperature:
+                    raise UsageError("a speech model takes only a sound, and decodes it greedily")
+                pieces = engine.transcribe(prompt if piped is None else piped, language=language, translate=translate)
+                _stream(piece if at else piece.lstrip() for at, piece in enumerate(pieces))
+                return 0
+            if language is not None or translate:
+                raise UsageError("--language and --translate are for a model that transcribes")
+            prompt = prompt if piped is None else _decoded(piped)
             if (task := task or engine.task) != "generate":
                 from enginecheck.cli.results import show_result
 
@@ -116,6 +127,8 @@ def run(
                 return 0
             if pair is not None or prompt_name is not None:
                 raise UsageError("--pair and --prompt-name are not for a model that generates")
+            parts = [*({"type": "image", "image": each} for each in images), {"type": "text", "text": prompt}]
+            messages = [{"role": "system", "content": system}, {"role": "user", "content": parts if images else prompt}]
             asked = prompt if system is None else messages
             _stream(
                 engine.generate(
@@ -145,12 +158,16 @@ def _show_backend(engine: "Engine", native_missing: str | None) -> None:
         complain(f"running on NumPy, which is slower: {native_missing}", "note")
 
 
-def _standard_input() -> str:
+def _standard_input() -> bytes:
     if sys.stdin is None:
         raise UsageError("standard input is closed")
     data = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
     if len(data) > _MAX_INPUT_BYTES:
         raise UsageError(f"the prompt on standard input is over the limit of {_MAX_INPUT_BYTES >> 20} MiB")
+    return data
+
+
+def _decoded(data: bytes) -> str:
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError as error:

@@ -6,11 +6,12 @@ from typing import Any
 from enginecheck.compare.programs import Compared
 from enginecheck.engine.encoder.labels import labels
 from enginecheck.examine.examined import Examined, examine_checkpoint
+from enginecheck.examine.generation import generation_settings
 from enginecheck.families.tasks import asks_to_embed
 from enginecheck.loader.vocabulary import SETTINGS, SideFiles
 from enginecheck.lowering.units.encoder import UnitLength
 from enginecheck.lowering.units.stream import Embedding
-from enginecheck.program.task import CLASSIFY, TAG
+from enginecheck.program.task import CLASSIFY, CLASSIFY_DECODED, TAG
 from enginecheck.refusals import Findings
 from enginecheck.refusals.comparison import Difference
 
@@ -57,12 +58,31 @@ _CALLERS = {
 }
 _KEYS = {"task": "architectures", "labels": "id2label", "pad token": "pad_token_id", **_CALLERS}
 _KEYS |= {"type of a pair's second text": "type_vocab_size"}
+_GENERATION = {
+    "start": ("decoder's start token", "decoder_start_token_id"),
+    "forced_first": ("forced first token", "forced_bos_token_id"),
+    "forced": ("forced tokens", "forced_decoder_ids"),
+    "suppressed": ("suppressed tokens", "suppress_tokens"),
+    "suppressed_first": ("tokens suppressed at the start", "begin_suppress_tokens"),
+    "bad_words": ("banned words", "bad_words_ids"),
+    "languages": ("languages' tokens", "lang_to_id"),
+    "language": ("language", "language"),
+    "task": ("speech task", "task"),
+    "no_timestamps": ("token for no timestamps", "no_timestamps_token_id"),
+    "rate": ("sampling rate", "sampling_rate"),
+    "fft": ("samples in a frame", "n_fft"),
+}
+_KEYS |= dict(_GENERATION.values())
 
 
 def _settings(one: Examined) -> Iterator[tuple[str, Any]]:
     task, plan, checkpoint = one.traced.task, one.plan, one.checkpoint
     yield "task", task and task.name
-    if plan and task in (CLASSIFY, TAG):
+    if plan and one.parts and not one.traced.encodes:
+        for group in generation_settings(one):
+            fields = {} if isinstance(group, str) else group._asdict()
+            yield from ((_GENERATION[field][0], value) for field, value in fields.items() if field in _GENERATION)
+    if plan and task in (CLASSIFY, CLASSIFY_DECODED, TAG):
         names = labels(checkpoint, plan.graph.output.size())
         yield "labels", [name.replace("LABEL_", "class ") for name in names]
     if plan and task == CLASSIFY:

@@ -10,7 +10,20 @@ from enginecheck.engine.decoder.sampling import Sampler
 from enginecheck.engine.decoder.session import ContextFull, Ids, Logits, Session
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
-from enginecheck.program.task import ANSWER, CLASSIFY, CLASSIFY_IMAGES, EMBED, EMBED_IMAGES, FILL, GENERATE, TAG, Task
+from enginecheck.program.task import (
+    ANSWER,
+    CLASSIFY,
+    CLASSIFY_DECODED,
+    CLASSIFY_IMAGES,
+    EMBED,
+    EMBED_IMAGES,
+    FILL,
+    GENERATE,
+    TAG,
+    TEXT_TO_TEXT,
+    TRANSCRIBE,
+    Task,
+)
 from enginecheck.refusals import Report
 
 if TYPE_CHECKING:
@@ -19,6 +32,8 @@ if TYPE_CHECKING:
     from enginecheck.engine.encoder.preprocessing import Picture
     from enginecheck.engine.encoder.tasks import Answer, Candidate, Tag
     from enginecheck.engine.encoder.text import TextEncoder
+    from enginecheck.engine.encoder_decoder.audio import Audio
+    from enginecheck.engine.encoder_decoder.model import EncoderDecoder
     from enginecheck.engine.vision.vision import Vision
     from enginecheck.text.codec import Codec
 
@@ -32,6 +47,9 @@ _USAGE = {
     TAG: ("a token classifier", "`tag` or `forward`"),
     FILL: ("a masked language model", "`fill` or `forward`"),
     ANSWER: ("a question-answering model", "`answer` or `forward`"),
+    TEXT_TO_TEXT: ("an encoder-decoder", "`generate` or `forward`"),
+    CLASSIFY_DECODED: ("a text classifier", "`classify` or `forward`"),
+    TRANSCRIBE: ("a speech model", "`transcribe` or `forward`"),
     EMBED_IMAGES: ("a vision model with no classifier", "`encode`"),
     CLASSIFY_IMAGES: ("a vision model", "`classify` or `encode`"),
 }
@@ -40,8 +58,8 @@ _USAGE = {
 class Engine:
     """Made by `load`. It serves any number of sessions and threads, one step at a time.
 
-    `task` says what the model is for: "generate", "embed", "classify", "tag", "fill" or "answer". A call for another
-    task raises TypeError. The constructor makes a language model's engine.
+    `task` says what the model is for: "generate", "embed", "classify", "tag", "fill", "answer" or "transcribe". A call
+    for another task raises TypeError. The constructor makes a language model's engine.
     """
 
     labels: Sequence[str] = ()  # a classifier's names for its classes
@@ -61,7 +79,9 @@ class Engine:
     ) -> None:
         self._set_model(Decoder(plan, weights, codec, backend, threads, tapped, vision), report)
 
-    def _set_model(self, model: "Decoder | Encoder | TextEncoder", report: Report | Callable[[], Report]) -> None:
+    def _set_model(
+        self, model: "Decoder | Encoder | TextEncoder | EncoderDecoder", report: Report | Callable[[], Report]
+    ) -> None:
         self._model, self._report = model, report
         self._embedder: TextEncoder | None = None  # of a language model that also embeds
         self.task: str = model.task.name
@@ -174,14 +194,37 @@ class Engine:
         from enginecheck.engine.decoder.generate import stream
         from enginecheck.engine.decoder.prompts import prompt_feed
 
-        decoder = self._decoder("generate")
-        session, sampler = self.session(), Sampler(0.0 if temperature is None else temperature, top_k, top_p, seed)
+        sampler = Sampler(0.0 if temperature is None else temperature, top_k, top_p, seed)
+        if self._model.task == TEXT_TO_TEXT:
+            if len(images):
+                raise ValueError("the model cannot take a picture: it has no vision tower")
+            return cast("EncoderDecoder", self._model).generate(prompt_or_messages, chat, sampler, max_tokens, stop)
+        decoder, session = self._decoder("generate"), self.session()
         ids, prompt = prompt_feed(decoder, prompt_or_messages, chat, images)
 
         def feed(unfed: Sequence[int]) -> Logits:
             return session.feed(unfed) if session.length else decoder.feed_many([(session, prompt())])[0]
 
         return stream(self.tokenizer, feed, ids, sampler, max_tokens=max_tokens, room=self.context, stop=stop)
+
+    def transcribe(
+        self,
+        audio: "Audio",
+        *,
+        sampling_rate: float | None = None,
+        language: str | None = None,
+        translate: bool = False,
+    ) -> Iterator[str]:
+        """Yield the text of a sound of any length, window by window. With `translate`, it is in English.
+
+        `audio` is a file, its bytes, or an array of samples at `sampling_rate`, by default the model's. The `language`
+        is a code or an English name; without one it is detected.
+        """
+        if self._model.task != TRANSCRIBE:
+            raise self._wrong_call("transcribe")
+        from enginecheck.engine.encoder_decoder.transcription import transcribe
+
+        return transcribe(cast("EncoderDecoder", self._model), audio, sampling_rate, language, translate)
 
     def encode(self, pixels: ArrayLike) -> Logits:
         """A vision model's last hidden state, [batch, tokens, hidden], for pixels of [batch, channels, h, w]."""
@@ -212,12 +255,12 @@ class Engine:
         return cast("Encoder", self._model)
 
     def _text_encoder(self, call: str, task: Task) -> "TextEncoder":
-        if self._model.task != task:
+        if self._model.task[:2] != task[:2]:  # an encoder-decoder classifies through the same methods
             raise self._wrong_call(call)
         return cast("TextEncoder", self._model)
 
     def _of_text(self) -> "Decoder | TextEncoder":
-        if self._model.task.input != "text":
+        if self._model.task.input == "images":
             raise self._wrong_call("tokenizer")
         return cast("Decoder | TextEncoder", self._model)
 
@@ -226,7 +269,7 @@ class Engine:
         return TypeError(f"`{call}` does not apply to {what}, whose task is {self.task!r}: use {fitting}")
 
 
-def wrap_encoder(encoder: "Encoder | TextEncoder", report: Report | Callable[[], Report]) -> Engine:
+def wrap_encoder(encoder: "Encoder | TextEncoder | EncoderDecoder", report: Report | Callable[[], Report]) -> Engine:
     """An encoder's engine. It has every attribute that the constructor gives a decoder's."""
     engine = Engine.__new__(Engine)
     engine._set_model(encoder, report)

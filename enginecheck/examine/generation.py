@@ -1,12 +1,15 @@
 """What an encoder-decoder's side files say of generation and of sound. Without them its output is another."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
+from enginecheck.examine.examined import Examined
 from enginecheck.families.config import Config, ConfigError
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import GENERATION, SideFiles, token_ids
+from enginecheck.program.generation import Framing, Generation, Settings, Speech, T
 from enginecheck.program.shapes import Dims
+from enginecheck.program.task import FEATURES
 from enginecheck.refusals import Findings
 from enginecheck.refusals.words import listed
 
@@ -19,47 +22,6 @@ _NOT_FOLLOWED = {
     **dict.fromkeys(("no_speech_threshold", "logprob_threshold", "compression_ratio_threshold")),
 }
 _MOST_SAMPLES = 1 << 24  # in a window
-
-
-class Generation(NamedTuple):
-    """The settings of transformers' `generate` that the engine follows. A count of 0 turns its rule off."""
-
-    start: int
-    stops: tuple[int, ...]
-    forced_first: tuple[int, ...]
-    forced_last: tuple[int, ...]
-    suppressed: tuple[int, ...]
-    suppressed_first: tuple[int, ...]
-    bad_words: tuple[tuple[int, ...], ...]
-    min_length: int
-    min_new_tokens: int
-    no_repeat: int  # the length of the runs of tokens that may not come twice
-    no_copy: int  # and of those that may not be taken from the input
-    repetition_penalty: float
-
-
-class Speech(NamedTuple):
-    """Whisper's further settings. `forced` follows the start token, with None for a language that is to be detected."""
-
-    forced: tuple[int | None, ...]
-    languages: Mapping[str, int]
-    tasks: Mapping[str, int]
-    language: str | None
-    task: str | None
-    no_timestamps: int | None  # the timestamps' ids follow it
-    timestamps: bool  # a short sound is decoded with them too
-    latest_start: int | None  # the highest first timestamp
-    max_length: int | None
-    max_new_tokens: int | None
-
-
-class Framing(NamedTuple):
-    """How samples become frames."""
-
-    rate: int
-    hop: int
-    fft: int
-    padding: float
 
 
 def generation_config(checkpoint: Checkpoint) -> Config:
@@ -162,15 +124,24 @@ def framing(checkpoint: Checkpoint, features: Dims) -> Framing:
     return Framing(rate, hop, fft, c.number("padding_value"))
 
 
-def check_generation(checkpoint: Checkpoint, vocabulary: int, features: Dims | None, findings: Findings) -> None:
-    """Warn of settings with which `generate` or `transcribe` raises, and note those that they do not follow."""
-    try:
-        c = generation_config(checkpoint)
-        if keys := [key for key, idle in _NOT_FOLLOWED.items() if c.values.get(key, idle) not in (idle, False, [])]:
-            message = f"the engine decodes one sequence, greedily by default, and does not follow {listed(keys, 8)}"
-            findings.note("generation.not-followed", message, keys[0])
-        generation(c, vocabulary)
-        if features:
-            speech(c, vocabulary), framing(checkpoint, features)
-    except ConfigError as error:
-        findings.warn("generation.unusable", str(error), error.key)
+def generation_settings(examined: Examined, findings: Findings | None = None) -> Settings:
+    """With `findings`, warn of those with which `generate` or `transcribe` raises, and note what is not followed."""
+    checkpoint, vocabulary = examined.checkpoint, examined.traced.vocabulary or 0
+    found = Findings() if findings is None else findings
+
+    def read(reader: Callable[[], T]) -> T | str:
+        try:
+            return reader()
+        except ConfigError as error:
+            found.warn("generation.unusable", str(error), error.key)
+            return str(error)
+
+    if isinstance(c := read(lambda: generation_config(checkpoint)), str):
+        return Settings(c, c, c)
+    if keys := [key for key, idle in _NOT_FOLLOWED.items() if c.values.get(key, idle) not in (idle, False, [])]:
+        message = f"the engine decodes one sequence, greedily by default, and does not follow {listed(keys, 8)}"
+        found.note("generation.not-followed", message, keys[0])
+    rules = read(lambda: generation(c, vocabulary))
+    if not (features := examined.traced.parts[0].graph.inputs.get(FEATURES)):
+        return Settings(rules, "the model takes no sound", "the model takes no sound")
+    return Settings(rules, read(lambda: speech(c, vocabulary)), read(lambda: framing(checkpoint, features)))

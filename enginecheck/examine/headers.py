@@ -41,6 +41,10 @@ def examine(source: Source, options: Options | None = None) -> Examined:
         return examined
     if traced.graph and traced.takes_text:
         check_text_headers(checkpoint, traced.vocabulary or 0, findings)
+    if traced.graph and traced.parts and not traced.encodes:
+        from enginecheck.examine.generation import generation_settings
+
+        generation_settings(examined, findings)
     if not options.deep:
         examined.unchecked.append("weight values (--deep)")
         if traced.tied_copy and tying.seem_to_differ(checkpoint, *(traced.tensors[name] for name in traced.tied_copy)):

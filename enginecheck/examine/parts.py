@@ -22,9 +22,11 @@ def _working(plan: Plan) -> int:
     """The buffers, and the keys and values of one layer."""
     from enginecheck.examine.footprint import row_bytes
 
-    stream = plan.steps[0].output
-    nodes = (node for node in plan.graph if node.shape[:1] == stream.shape[:1] and node.op != "reshape")
-    widths, hidden = Counter(volume(node.shape)[0] for node in nodes), stream.size()
+    stream = next((step.input for step in plan.steps if step.layer is not None), plan.steps[0].output)
+    nodes = (
+        node for node in plan.graph if node.shape[:1] == stream.shape[:1] and node.op != "reshape" and not node.constant
+    )
+    widths, hidden = Counter(volume(node.shape[1:])[0] for node in nodes), stream.size()
     live = [
         each for each, count in widths.items() for _ in range(min(count, _LIVE_ON_STREAM if each == hidden else _LIVE))
     ]

@@ -23,7 +23,9 @@ class Declared(NamedTuple):
     @property
     def is_bare(self) -> bool:
         """Whether it has no head."""
-        return self.name.endswith("Model") and not self.name.endswith(("HeadModel", "HeadsModel", "RewardModel", "MTModel"))
+        return self.name.endswith("Model") and not self.name.endswith(
+            ("HeadModel", "HeadsModel", "RewardModel", "MTModel")
+        )
 
     @property
     def is_text_only(self) -> bool:

@@ -19,6 +19,7 @@ GENERATION = "generation_config.json"
 _LONE_FILES = ("tokenizer.model", "vocab.txt", "sentencepiece.bpe.model", "spiece.model", "spm.model")
 TEKKEN = "tekken.json"
 RANK_FILES = (TEKKEN, "tiktoken.model")
+MARIAN = ("source.spm", "vocab.json")
 NAMED = "model_specific_special_tokens"
 
 
@@ -69,11 +70,12 @@ def tokenizer_file(folder: Files) -> str | None:
     for names in (
         ("tokenizer.json",),
         ("vocab.json", "merges.txt"),
+        MARIAN,
         *((name,) for name in (*_LONE_FILES, *RANK_FILES)),
     ):
         if all(map(folder.exists, names)):
             return names[0]
-    return None
+    return SETTINGS if folder.exists(SETTINGS) and b'"ByT5Tokenizer"' in (folder.read(SETTINGS) or b"") else None
 
 
 def obstacle(checkpoint: Checkpoint) -> Notice | None:

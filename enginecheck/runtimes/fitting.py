@@ -26,7 +26,7 @@ def fit_on(examined: Examined, target: Target) -> tuple[Memory | None, Findings]
     for start, (folder, name) in _SIZINGS.items():
         if target.runtime.startswith(start):
             sizing = getattr(import_module(f"{__package__}.{folder}.memory"), name)
-    if examined.traced.encodes:
+    if examined.traced.encodes and not examined.parts:
         if target.runtime:  # the other engines' figures were measured on models that generate
             why = f"its memory on {target.runtime} is not known, so it cannot be held to a limit"
             limited = options.memory_limit or "memory" in target.limits or options.tensor_parallel > 1

@@ -29,7 +29,8 @@ _MODEL_TYPES = {
     "GPTNeoXTokenizer": "falcon_mamba gpt_neox mamba mamba2 mpt olmo olmoe rwkv xlstm",
     "BertTokenizer": "bert distilbert electra nomic_bert",
     "MPNetTokenizer": "mpnet",
-    "RobertaTokenizer": "roberta",
+    "RobertaTokenizer": "bart roberta",
+    "T5Tokenizer": "mt5 t5 umt5",
     "XLMRobertaTokenizer": "xlm-roberta",
     "AlbertTokenizer": "albert",
     "DebertaV2Tokenizer": "deberta-v2",
@@ -47,6 +48,12 @@ OVERRULED = frozenset(_OVERRULED.split())
 CLASS_OF_MODEL = dict.fromkeys(OVERRULED, PLAIN)
 CLASS_OF_MODEL |= {model: name for name, models in _MODEL_TYPES.items() for model in models.split()}
 
+_SAME_AS = {
+    "ElectraTokenizer": "BertTokenizer",
+    "BartTokenizer": "RobertaTokenizer",
+    "MT5Tokenizer": "T5Tokenizer",
+    "WhisperTokenizer": "GPT2Tokenizer",
+}
 _END = "<|endoftext|>"
 _LLAMA = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
 _QWEN = {"eos_token": _END, "unk_token": _END, "pad_token": _END}
@@ -75,7 +82,7 @@ def pick_class(config: Mapping[str, Any], settings: Mapping[str, Any], byte_leve
     model = str(config.get("model_type"))
     usual = CLASS_OF_MODEL.get(model)
     named = str(settings.get("tokenizer_class") or config.get("tokenizer_class") or usual).removesuffix("Fast")
-    named = "BertTokenizer" if named == "ElectraTokenizer" else named
+    named = _SAME_AS.get(named, named)
     if named == "LlamaTokenizer" and byte_level and model not in OVERRULED:
         return PLAIN
     if usual and (usual == PLAIN or model in OVERRULED):

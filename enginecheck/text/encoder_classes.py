@@ -22,10 +22,11 @@ TOKENS: dict[str, dict[str, str]] = {
     "XLMRobertaTokenizer": _ROBERTA,
     "AlbertTokenizer": _DEBERTA | {"unk_token": "<unk>", "pad_token": "<pad>"},
     "DebertaV2Tokenizer": _DEBERTA,
+    "T5Tokenizer": {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"},
 }
 """Each class, with the special tokens that it has unless the settings name others."""
 
-_UNKNOWN_IDS = {"XLMRobertaTokenizer": 3, "AlbertTokenizer": 1, "DebertaV2Tokenizer": 1}  # the Unigram ones
+_UNKNOWN_IDS = {"XLMRobertaTokenizer": 3, "AlbertTokenizer": 1, "DebertaV2Tokenizer": 1, "T5Tokenizer": 2}  # Unigram
 _TYPED = ("BertTokenizer", "DebertaV2Tokenizer")
 
 
@@ -75,6 +76,8 @@ def build(
         normalizer = normalizers.BertNormalizer(True, chinese, settings.get("strip_accents"), lower)
         stages = normalizer, pre_tokenizers.BertPreTokenizer(), decoders.WordPiece(cleanup=False)
     tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.decoder = stages
+    if name == "T5Tokenizer":
+        tokenizer.add_special_tokens([text for text, _ in vocabulary if text.startswith("<extra_id_")])
     return tokenizer
 
 
@@ -95,13 +98,18 @@ def _unigram_stages(name: str, settings: Mapping[str, Any], mapped: list[Any]) -
         else:
             steps += [normalizers.Replace(Regex(r"\s{2,}|[\n\r\t]"), " "), normalizers.NFC(), trim]
         words = [pre_tokenizers.Punctuation("isolated")] if settings.get("split_by_punct") else []
-    scheme = "always" if settings.get("add_prefix_space", True) else "first" if deberta else "never"
+    scheme = (
+        "always" if name == "T5Tokenizer" or settings.get("add_prefix_space", True) else "first" if deberta else "never"
+    )
     words.append(pre_tokenizers.Metaspace(SPACE, scheme))
     return normalizers.Sequence(steps), pre_tokenizers.Sequence(words), decoders.Metaspace(SPACE, scheme)
 
 
 def post_processor(tokenizer: Any, name: str, settings: Mapping[str, Any], names: Mapping[str, str]) -> Any:
     """What puts the class's special tokens around a text and between a pair."""
+    if name == "T5Tokenizer":
+        end = [("</s>", tokenizer.token_to_id(names["eos_token"]))]
+        return processors.TemplateProcessing(single="$A </s>", pair="$A </s> $B </s>", special_tokens=end)
     roles = ("bos_token", "eos_token") if name == "XLMRobertaTokenizer" else ("cls_token", "sep_token")
     first, separator = ((names[role], tokenizer.token_to_id(names[role])) for role in roles)
     if name in ("RobertaTokenizer", "MPNetTokenizer", "XLMRobertaTokenizer"):

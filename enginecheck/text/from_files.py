@@ -9,6 +9,7 @@ from tokenizers import AddedToken, Tokenizer, models, normalizers
 
 from enginecheck.loader.checkpoint import Checkpoint
 from enginecheck.loader.vocabulary import (
+    MARIAN,
     NAMED,
     SETTINGS,
     SideFiles,
@@ -38,6 +39,11 @@ def read_files(checkpoint: Checkpoint, as_written: bool = False) -> Lexicon:
     settings = tokenizer_settings(files)
     if files.damaged:  # these decide how text is encoded, so going on without them would be a guess
         raise TextError(next(iter(files.damaged.values())))
+    if source in (MARIAN[0], SETTINGS):
+        from enginecheck.text.translators import read_byt5, read_marian
+
+        with _as_text_error(source):
+            return (read_byt5 if source == SETTINGS else read_marian)(checkpoint, files, settings)
     with _as_text_error(SETTINGS):
         listed = _listed_tokens(settings, files)
     with _as_text_error(source):

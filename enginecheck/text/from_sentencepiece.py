@@ -61,6 +61,9 @@ class SentencePieceModel:
         if name == "XLMRobertaTokenizer":
             pieces = [*((text, 0.0) for text in ("<s>", "<pad>", "</s>", "<unk>")), *pieces[3:], ("<mask>", 0.0)]
         settings = {"unk_id": self._trainer.get(_UNKNOWN_ID, 0), **settings}
+        if name == "T5Tokenizer":
+            count = min(settings.get("extra_ids", 100), 1 << 16)
+            pieces += ((f"<extra_id_{number}>", 0.0) for number in reversed(range(count)))
         return encoder_classes.build(name, pieces, settings, character_map=self._normalizer.get(_CHARACTER_MAP))
 
     def plain(self, renamed: Mapping[int, str], legacy: bool) -> Any:

@@ -84,7 +84,9 @@ def _lexicon(
     ids, names = {text: token for token, text in added.items()}, _names(settings)
 
     def pattern(text: str) -> str:
-        left, right = (r"\s*" * bool(text in spaced or entries.get(text, {}).get(side)) for side in ("lstrip", "rstrip"))
+        left, right = (
+            r"\s*" * bool(text in spaced or entries.get(text, {}).get(side)) for side in ("lstrip", "rstrip")
+        )
         return left + re.escape(text) + right
 
     finder = re.compile(f"({'|'.join(map(pattern, sorted(ids, key=len, reverse=True)))})")

@@ -112,5 +112,7 @@ def test_no_feature_of_builtin_goes_untried():
     # A context within the recorded ids keeps only the windows and thresholds that those ids cross.
     plans = [examine(path, Options(context=28)).plan for path in files] + [lower(graph) for graph in PROGRAMS.values()]
     plans += [plan for path in support.FIXTURES.glob("towers/*/model.*") for _, plan in examine(path).other_parts()]
+    for examined in map(examine, support.FIXTURES.glob("encoder_decoders/*/model.*")):
+        plans += [examined.plan, *(plan for _, plan in examined.parts)]
     tried = {need.code for plan in plans for step in plan.steps for need in step_needs(step)}
     assert sorted(load_target("builtin").features - tried) == []

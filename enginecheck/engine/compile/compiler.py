@@ -54,7 +54,10 @@ def compile_plan(plan: Plan, views: Views, tokens: int, tapped: bool = False, sp
 class Crossed(NamedTuple):
     """A decoder with cross-attention, and the routine that puts the encoder's rows into its caches."""
 
-    decoder: Compiled
+    routine: Routine
+    ids: Buffer
+    positional: tuple[Positional, ...]
+    outputs: list[Buffer]
     span: Buffer  # of the decoder's routine, as in Attend
     filler: Routine
     source: Buffer  # of the filler
@@ -77,7 +80,7 @@ def compile_crossed(plan: Plan, views: Views, tokens: int, tapped: bool) -> Cros
         emit(filler, list(dict.fromkeys([*walk(node.inputs[1]), *walk(node.inputs[2])])))
         append_source(filler, node)
     filling, (rows,) = finish(filler, [filler.values[source]], tokens)
-    return Crossed(Compiled(routine, ids, positional, ends[len(positional) :]), span, filling, rows)
+    return Crossed(routine, ids, positional, ends[len(positional) :], span, filling, rows)
 
 
 def _last_block(plan: Plan) -> Node:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from enginecheck.engine.calls import Floats
-from enginecheck.examine.generation import Framing
+from enginecheck.program.generation import Framing
 
 Audio: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes] | ArrayLike
 
@@ -63,13 +63,15 @@ def _mono(array: Any) -> Floats:
 def _read(audio: Any) -> tuple[Floats, int]:
     soundfile, named = _extra("soundfile"), isinstance(audio, str | os.PathLike)
     try:
-        with open(audio, "rb") if named else io.BytesIO(audio if isinstance(audio, bytes) else audio.read()) as stream:
-            with soundfile.SoundFile(stream if stream.seekable() else io.BytesIO(stream.read())) as file:
-                blocks, count = [np.empty(0, np.float32)], 0
-                while len(block := file.read(_BLOCK, "float32", always_2d=True)):
-                    blocks.append(block.mean(1))
-                    _require_fit(count := count + len(block), file.samplerate)
-                return np.concatenate(blocks), file.samplerate
+        with (
+            open(audio, "rb") if named else io.BytesIO(audio if isinstance(audio, bytes) else audio.read()) as stream,
+            soundfile.SoundFile(stream if stream.seekable() else io.BytesIO(stream.read())) as file,
+        ):
+            blocks, count = [np.empty(0, np.float32)], 0
+            while len(block := file.read(_BLOCK, "float32", always_2d=True)):
+                blocks.append(block.mean(1))
+                _require_fit(count := count + len(block), file.samplerate)
+            return np.concatenate(blocks), file.samplerate
     except (OSError, soundfile.LibsndfileError) as error:
         why = error.strerror if isinstance(error, OSError) else f"{error.error_string} WAV, FLAC, MP3 and Ogg are read"
         raise ValueError(f"{os.fspath(audio) if named else 'the data'} cannot be read as sound: {why}") from None

@@ -34,9 +34,9 @@ class CrossDecoder(Executor):
 
     def __init__(self, task: Task, plan: Plan, views: Views, backend: str, threads: int | None, tapped: bool) -> None:
         self._tokens = native_step_tokens(plan.graph)
-        decoder, self._span, filler, self._source = compile_crossed(plan, views, self._tokens, tapped)
-        self._ids, self._positional, self._results = decoder.ids, decoder.positional, decoder.outputs
-        super().__init__(task, plan.context or 0, choice.create(backend, decoder.routine, threads))
+        compiled = compile_crossed(plan, views, self._tokens, tapped)
+        routine, self._ids, self._positional, self._results, self._span, filler, self._source = compiled
+        super().__init__(task, plan.context or 0, choice.create(backend, routine, threads))
         with ExitStack() as undo:
             undo.callback(self.backend.close)
             self._filler = choice.create(self.backend.name, filler, threads)

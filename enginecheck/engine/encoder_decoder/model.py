@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,61 +16,48 @@ from enginecheck.engine.encoder_decoder.decoder import CrossDecoder
 from enginecheck.engine.encoder_decoder.rules import Rules
 from enginecheck.engine.encoder_decoder.sound import SoundEncoder
 from enginecheck.engine.inputs import Row, padded, unpadded
-from enginecheck.examine import generation
-from enginecheck.examine.examined import Examined
-from enginecheck.families.classes import declared
-from enginecheck.families.config import ConfigError
+from enginecheck.loader import Checkpoint
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
 from enginecheck.lowering.units.vision import Pool
 from enginecheck.program import Graph
-from enginecheck.program.task import EMBED, TRANSCRIBE
+from enginecheck.program.generation import Settings, usable
+from enginecheck.program.task import EMBED, TRANSCRIBE, Task
 from enginecheck.refusals.words import listed
 from enginecheck.text.errors import TextError
 
 if TYPE_CHECKING:
     from enginecheck.text.codec import Codec
 
-T = TypeVar("T")
 _DECODER_NAMES = ("decoder_input_ids", "decoder_attention_mask")
 
 
-class _Setting(Generic[T]):
-    """What is read at load, since its file may be deleted afterwards, and raises only when it is needed."""
-
-    def __init__(self, read: Callable[[], T]) -> None:
-        self._fault = ""
-        try:
-            self._value = read()
-        except ConfigError as error:
-            self._fault = str(error)
-
-    def __call__(self) -> T:
-        if self._fault:
-            raise ValueError(self._fault)
-        return self._value
-
-
 class EncoderDecoder:
-    """A classifier's decoder ends before its pooling, and `_head` does the rest."""
+    """`plans` are the encoder's and the decoder's. The `forward` of a `bare` one gives hidden states.
+
+    A classifier's decoder ends before its pooling, and `head` does the rest.
+    """
 
     def __init__(
         self,
-        examined: Examined,
+        task: Task,
+        plans: tuple[Plan, Plan],
         weights: Weights,
+        checkpoint: Checkpoint,
+        settings: Settings,
         codec: Callable[[], "Codec"],
         backend: str,
         threads: int | None,
         tapped: bool = False,
+        bare: bool = False,
     ) -> None:
-        checkpoint, plan, task = examined.checkpoint, examined.plan, examined.traced.task
-        assert plan and task
-        ((part, encoder_plan),), views = examined.parts, Views(weights)
-        self.task, self.context, self.vocabulary = task, plan.context or 0, examined.traced.vocabulary or 0
+        (encoder_plan, plan), views, self.settings = plans, Views(weights), settings
+        self.task, self.context, self.vocabulary = task, plan.context or 0, plan.steps[0].unit.sizes()["vocabulary"]
         self.config, self.pipeline, self._codec = checkpoint.config or {}, None, codec
         self.problem_type = self.config.get("problem_type")
+        self.limit = self.context
         self._tokenizer: Codec | None = None
-        self._bare = declared(self.config).is_bare
+        self._bare = bare
         pool = next((step for step in plan.steps if isinstance(step.unit, Pool)), None)
         body = Plan(Graph(pool.input), plan.steps[: plan.steps.index(pool)], plan.context) if pool else plan
         self.labels = labels(checkpoint, plan.graph.output.size()) if pool else ()
@@ -83,16 +70,10 @@ class EncoderDecoder:
             if task == TRANSCRIBE:
                 self.encoder = SoundEncoder(encoder_plan, views, name, threads)
             else:
-                self.encoder = TextEncoder(EMBED, encoder_plan, weights, checkpoint, codec, part.limit, name, threads)
+                self.encoder = TextEncoder(EMBED, encoder_plan, weights, checkpoint, codec, 0, name, threads)
             undo.callback(self.encoder.close)
             self._head = pool and Tail(plan.graph, pool.output, views, name, threads)
             undo.pop_all()
-
-        self.generation = _Setting(lambda: generation.generation(generation.generation_config(checkpoint), self.vocabulary))
-        if isinstance(self.encoder, SoundEncoder):
-            features = self.encoder.features
-            self.speech = _Setting(lambda: generation.speech(generation.generation_config(checkpoint), self.vocabulary))
-            self.framing = _Setting(lambda: generation.framing(checkpoint, features))
 
     @property
     def backend(self) -> Backend:
@@ -194,7 +175,7 @@ class EncoderDecoder:
         """The text that the decoder writes for a text. Whatever is wrong raises before the first piece is asked for."""
         from enginecheck.engine.decoder.generate import stream
 
-        codec, settings = self.tokenizer, self.generation()
+        codec, settings = self.tokenizer, usable(self.settings.generation)
         if not isinstance(prompt, str) and codec.chat_template is None:
             raise TextError("an encoder-decoder takes one text, and this one has no chat template for messages")
         ids = np.array(codec.prompt_ids(prompt, chat=chat, room=self.encoder.context), np.int64)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from enginecheck.engine.calls import Floats
-from enginecheck.examine.generation import Generation
+from enginecheck.program.generation import Generation
 
 NEVER = np.float32(-1e30)  # finite, so that a sampler still notices logits that are not
 

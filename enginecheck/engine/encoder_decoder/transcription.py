@@ -1,4 +1,4 @@
-"""Speech to text. A long sound is decoded window by window, and the model's own timestamps say where the next starts."""
+"""Speech to text. A long sound is decoded window by window, and the model's timestamps say where the next starts."""
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -13,6 +13,7 @@ from enginecheck.engine.encoder_decoder.languages import CODES
 from enginecheck.engine.encoder_decoder.model import EncoderDecoder
 from enginecheck.engine.encoder_decoder.rules import Rules, timestamp_rules
 from enginecheck.engine.encoder_decoder.sound import SoundEncoder
+from enginecheck.program.generation import usable
 from enginecheck.refusals.words import listed
 
 _DETECT = -1  # in a prompt, for the language's token
@@ -23,7 +24,7 @@ def transcribe(
 ) -> Iterator[str]:
     """The text of each window. Whatever is wrong raises before the first is asked for."""
     assert isinstance(model.encoder, SoundEncoder)
-    codec, framing, (frames, bins) = model.tokenizer, model.framing(), map(int, model.encoder.features)
+    codec, framing, (frames, bins) = model.tokenizer, usable(model.settings.framing), map(int, model.encoder.features)
     features = log_mel(samples(audio, framing.rate, sampling_rate), framing, frames, bins)
     transcription, text = Transcription(model, features, frames, language, translate), codec.decoder()
 
@@ -42,7 +43,7 @@ class Transcription:
         self, model: EncoderDecoder, features: Floats, frames: int, language: str | None, translate: bool
     ) -> None:
         self._model, self._features, self._frames = model, features, frames
-        self._settings, self._speech = model.generation(), model.speech()
+        self._settings, self._speech = usable(model.settings.generation), usable(model.settings.speech)
         mark = self._speech.no_timestamps
         self.first_time = model.vocabulary if mark is None else mark + 1
         self._timed = self._speech.timestamps or len(features) > frames

@@ -15,7 +15,6 @@ from enginecheck.program import TracedTensor
 from enginecheck.program.task import CLASSIFY_DECODED, EMBED, TEXT_TO_TEXT
 
 HEAD = "//lm_head.weight"
-TABLES = (blocks.SHARED, blocks.ENCODER_WORDS, blocks.DECODER_WORDS)
 
 
 def words(m: Builder, tied: Sequence[str]) -> TracedTensor:
@@ -40,7 +39,7 @@ def word_logits(m: Builder, x: TracedTensor, tied: Sequence[str]) -> TracedTenso
 def tied_tables(m: Builder) -> Sequence[str]:
     if not m.config.flag("tie_word_embeddings"):
         return ()
-    return TABLES if m.task == CLASSIFY_DECODED else (*TABLES, HEAD)
+    return (blocks.SHARED, *[HEAD] * (m.task != CLASSIFY_DECODED), blocks.DECODER_WORDS, blocks.ENCODER_WORDS)
 
 
 def stack(m: Builder, causal: bool) -> TracedTensor:

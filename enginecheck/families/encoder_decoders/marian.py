@@ -11,7 +11,7 @@ from enginecheck.program import TracedTensor
 
 def tied_tables(m: Builder) -> Sequence[str]:
     tied = bart.tied_tables(m)
-    return tied if m.config.flag("share_encoder_decoder_embeddings") else tied[-2:]
+    return tied if m.config.flag("share_encoder_decoder_embeddings") else tied[1:3]
 
 
 def stack(m: Builder, causal: bool) -> TracedTensor:

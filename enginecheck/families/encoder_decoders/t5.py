@@ -45,8 +45,10 @@ def relative(m: Builder, heads: int, each_layer: bool) -> Relative:
 
 def stack(m: Builder, words: TracedTensor, each_layer: bool) -> TracedTensor:
     """The encoder or the decoder. All layers have the first one's bias, unless `each_layer` has its own."""
-    count, x, m.limit = m.config.size("num_heads"), m.ids.embed(words), CONTEXT
-    h, m.limit = HeadSizes(count, count, m.config.size("d_kv")), max(CONTEXT, m.context)
+    count, x = m.config.size("num_heads"), m.ids.embed(words)
+    h = HeadSizes(count, count, m.config.size("d_kv"))
+    m.limit = CONTEXT
+    m.limit = max(m.limit, m.context)  # which is the limit, unless another was asked for
     for _ in m.layers():
         y = norm(m, x, "layer.0.layer_norm")
         x = x + attention(m, y, None, shape=h, scale=1.0, relative=relative(m, count, each_layer))
@@ -137,7 +139,9 @@ def family(name: str, defaults: Mapping[str, Any], each_layer: bool = False, sca
         task=TEXT_TO_TEXT,
         keys={**first.keys, "num_hidden_layers": "num_decoder_layers"},
         names=names("decoder", 2),
-        inert_tensors=(r"(transformer\.)?decoder\.block\.0\.layer\.1\.EncDecAttention\.relative_attention_bias\.weight",),
+        inert_tensors=(
+            r"(transformer\.)?decoder\.block\.0\.layer\.1\.EncDecAttention\.relative_attention_bias\.weight",
+        ),
         section=partial(with_decoder_depth, layers=defaults["num_layers"]),
         parts={"encoder": first},
         encoder_alone=True,
