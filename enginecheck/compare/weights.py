@@ -77,7 +77,7 @@ class WeightReader:
         here, there = ((each[list(order)] if order else each).reshape(1, -1) for each in results)
         reach = np.abs(there - here) * np.float32(1.05) + exact(here).typical
         bounded = formats.issubset(FLOATS)
-        format = max(formats, key=lambda each: (each not in FLOATS, each))
+        format = max(formats, key=lambda each: (each not in FLOATS, each), default="F32")  # sinusoids have none
         yield Piece(here, format, lambda *_: Rounding(reach, reach if bounded else None, False))
 
 

@@ -31,6 +31,7 @@ def read_byt5(checkpoint: Checkpoint, files: SideFiles, settings: Mapping[str, A
         {chr(byte): byte + 3 for byte in range(256)},
         added,
         spaced,
+        ends_once=True,
     )
 
 
@@ -78,8 +79,12 @@ def _lexicon(
     added: Mapping[int, str],
     spaced: set[str],
     pads_start: bool = False,
+    ends_once: bool = False,
 ) -> Lexicon:
-    """`spaced` are the added tokens that take in the spaces around them, beside those that the settings flag."""
+    """`spaced` are the added tokens that take in the spaces around them, beside those that the settings flag.
+
+    If it `ends_once`, a text's own last EOS is the one that the tokenizer adds.
+    """
     entries = {_text(entry): entry for entry in settings.get("added_tokens_decoder", {}).values()}
     ids, names = {text: token for token, text in added.items()}, _names(settings)
 
@@ -93,11 +98,12 @@ def _lexicon(
 
     def encode(text: str) -> list[int]:
         parts = enumerate(finder.split(text))
-        return [
+        found = [
             token
             for at, part in parts
             for token in ([ids[part if part in ids else part.strip()]] if at % 2 else encode_plain(part))
         ]
+        return found[:-1] if ends_once and found[-1:] == [eos] else found
 
     eos = ids[names["eos_token"]]
     return Lexicon(

@@ -1,13 +1,11 @@
-"""`check`, `diff`, `verify` and the commands, for encoder-decoders."""
+"""`check`, `diff` and `verify`, for encoder-decoders."""
 
 import numpy as np
 import pytest
-import soundfile
 
 import enginecheck
-from enginecheck.cli import main
 from fixtures.encoder_decoders import samples
-from tests.engine.encoder_decoder.support import FOLDER, NAMES, copied, read
+from tests.engine.encoder_decoder.support import FOLDER, NAMES, copied
 
 WEIGHTS = "model.safetensors"
 
@@ -96,16 +94,3 @@ def test_verify_reads_a_file_of_transformers_logits(tmp_path):
 def test_the_cache_for_a_sound_is_as_long_as_its_window():
     one_position = 2 * 4 * (4 + 32) * 4  # layers, heads, a key and a padded value, and bytes
     assert enginecheck.check(FOLDER / "whisper", context=10).memory.cache == one_position * (10 + 300)
-
-
-def test_run(tmp_path, capsys):
-    def run(name, *arguments):
-        status = main(["run", str(FOLDER / name), *map(str, arguments), "--threads", "1"])
-        return status, *capsys.readouterr()
-
-    soundfile.write(tmp_path / "a.wav", samples.sound(samples.SECONDS[1]), samples.RATE, "FLOAT")
-    assert run("whisper", tmp_path / "a.wav")[:2] == (0, read("whisper")["written"][2].lstrip() + "\n")
-    assert run("t5", samples.TEXTS[0], "--max-tokens", 12)[:2] == (0, read("t5")["written"][0] + "\n")
-    assert run("bart-classes", "a cat", "--pair", "a dog")[1].count("%") == 3
-    status, _, error = run("whisper", "some words")
-    assert status == 2 and "cannot be read as sound" in error

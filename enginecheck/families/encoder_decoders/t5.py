@@ -9,7 +9,7 @@ from enginecheck.families.blocks import encoder_decoder as blocks
 from enginecheck.families.blocks.attention import HeadSizes, attention
 from enginecheck.families.blocks.ffn import activation, gated_ffn, plain_ffn
 from enginecheck.families.blocks.stream import norm
-from enginecheck.families.builder import Builder
+from enginecheck.families.builder import UNLIMITED, Builder
 from enginecheck.families.classes import declared
 from enginecheck.families.config import Config
 from enginecheck.families.family import Family, Norms
@@ -47,8 +47,7 @@ def stack(m: Builder, words: TracedTensor, each_layer: bool) -> TracedTensor:
     """The encoder or the decoder. All layers have the first one's bias, unless `each_layer` has its own."""
     count, x = m.config.size("num_heads"), m.ids.embed(words)
     h = HeadSizes(count, count, m.config.size("d_kv"))
-    m.limit = CONTEXT
-    m.limit = max(m.limit, m.context)  # which is the limit, unless another was asked for
+    m.limit = CONTEXT if m.context == UNLIMITED else max(CONTEXT, m.context)
     for _ in m.layers():
         y = norm(m, x, "layer.0.layer_norm")
         x = x + attention(m, y, None, shape=h, scale=1.0, relative=relative(m, count, each_layer))
@@ -71,10 +70,9 @@ def decoder(m: Builder, each_layer: bool, scaled: bool) -> TracedTensor:
     tied = TABLES if untied and (m.has(HEAD) or not declared(c.values).is_bare) else (*TABLES, HEAD)
     blocks.pass_over_shared(m, tied)
     logits = blocks.word_logits(m, stack(m, blocks.word_table(m, blocks.DECODER_WORDS, tied), each_layer), tied)
-    if not scaled:  # mT5's head is never meant to be tied
-        m.tied_copy = None
-    elif c.flag("scale_decoder_outputs") if c.given("scale_decoder_outputs") else not untied:
+    if scaled and (c.flag("scale_decoder_outputs") if c.given("scale_decoder_outputs") else not untied):
         return logits * m.hidden**-0.5
+    m.tied_copy = None  # transformers saves every T5 as tied, but a head without the scale is its own
     return logits
 
 
