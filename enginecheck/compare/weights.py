@@ -43,8 +43,8 @@ class WeightReader:
         self.weights, self.tensors, self._views = weights, tensors, Views(weights)
 
     def name(self, node: Node) -> str:
-        """The stored tensor behind a weight; of a bank, its first."""
-        return stored(leaf(node))[0][0]
+        """The stored tensor behind a weight; of a bank, its first; of a computed table, its op."""
+        return (stored(leaf(node))[0] or (node.op,))[0]
 
     def is_matrix(self, node: Node) -> bool:
         """Whether its rows can be read where they are stored."""
