@@ -7,9 +7,11 @@ import enginecheck
 from enginecheck.engine.backends.cuda.formats import DEVICE_FORMATS
 from enginecheck.engine.decoder.prompts import prompt_feed
 from enginecheck.loader.formats.types import FLOATS, GGML_BLOCKS
+from fixtures.encoder_decoders.samples import SECONDS, batch, sound
 from fixtures.towers.cases import CASES, picture
 from tests import encoders
 from tests.engine.encoder import test_vision
+from tests.engine.encoder_decoder import support as encoder_decoders
 from tests.engine.vision.support import TOWERS, assert_matches, copied
 from tests.loader.formats.twins import SCHEMES, gguf_twins, safetensors_twins
 from tests.support import TOLERANCE, decode, fixture, load_for, recorded, relative_error
@@ -113,3 +115,23 @@ def test_a_small_picture(anywhere, name, tmp_path):
 def test_pictures_in_a_long_prompt(anywhere):
     with enginecheck.load(TOWERS / "gemma3", "cuda") as engine:
         assert_matches(engine, "gemma3")
+
+
+@pytest.mark.parametrize(
+    ("anywhere", "name"),
+    list(places([(name,) for name in ("t5", "bart-classes", "marian")], {("t5",)})),
+    indirect=["anywhere"],
+)
+def test_encoder_decoders(anywhere, name):
+    inputs = batch(encoder_decoders.read(name, "config.json")["architectures"][0], (35, 4), (3, 7))
+    with enginecheck.load(encoder_decoders.FOLDER / name, "cuda") as ours:
+        got = ours.forward(**inputs)
+        assert ours.backend == "cuda"
+    with enginecheck.load(encoder_decoders.FOLDER / name, "numpy") as theirs:
+        assert relative_error(got, theirs.forward(**inputs)) < 1e-4
+
+
+@pytest.mark.oracle
+def test_a_transcription(anywhere):
+    with enginecheck.load(encoder_decoders.FOLDER / "whisper", "cuda") as engine:
+        assert "".join(engine.transcribe(sound(SECONDS[1]))) == encoder_decoders.read("whisper")["written"][2]
