@@ -105,7 +105,8 @@ def modelopt(block: QuantConfig) -> Scheme:
         usual = _modelopt_layouts(block) if algorithm else ()
         return _scheme(usual[0].name if usual else "FP8", block, usual, kept, usually_kept=_is_head)
     listed = block.inner("quantized_layers")
-    own, alike = {}, cache(lambda found: found)  # modules are judged once for each distinct tuple
+    own: dict[str, Layouts] = {}
+    alike = cache(lambda found: found)  # modules are judged once for each distinct tuple
     for name in listed.values:
         own[name] = alike(_modelopt_layouts(settings := listed.inner(name)))
         settings.close(("group_size",))
