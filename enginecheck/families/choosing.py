@@ -42,6 +42,8 @@ def choose(model_type: str, values: Mapping[str, Any], findings: Findings, redir
     classes.account(values, (model_type, loads_as, *found.classes, *family.classes), findings)
     keys.other_config(values, findings)
     keys.other_aliases(config, family.aliases, findings)
+    if family.task.encoder_decoder:
+        keys.generation_keys(config, findings)
     if family.task != GENERATE:
         return Chosen(family, config, named.other_family(loads_as) if family.task.input != "images" else None)
     keys.generation_keys(config, findings)

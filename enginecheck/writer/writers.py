@@ -26,6 +26,7 @@ TEMPLATES = "additional_chat_templates"
 _TOKENIZER = (
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt", "merges.txt"),
     *("special_tokens_map.json", "added_tokens.json", "tekken.json", "tiktoken.model", "spiece.model"),
+    *("source.spm", "target.spm", "target_vocab.json"),
 )
 _OTHERS = (
     *("chat_template.jinja", "chat_template.json", "generation_config.json", "preprocessor_config.json"),

@@ -49,6 +49,8 @@ def test_only_builtin_lists_the_task(name, target):
         ("t5", {"is_causal": False}, "attention.unknown"),
         ("t5", {"architectures": ["MT5ForConditionalGeneration"]}, "program.other-class"),
         ("bart", {"architectures": ["BartForQuestionAnswering"]}, "task.unknown-class"),
+        ("bart", {"decoder_sliding_window": 5}, "program.stray-key"),
+        ("bart", {"sliding_window": 5}, "attention.trimmed-cache"),
         ("whisper", {"num_mel_bins": 16}, "tensor.shape"),
     ],
 )

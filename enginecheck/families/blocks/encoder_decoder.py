@@ -6,8 +6,10 @@ from enginecheck.families.blocks.attention import HeadSizes
 from enginecheck.families.builder import Builder
 from enginecheck.program import Mask, TracedTensor
 from enginecheck.program.task import SOURCE
+from enginecheck.refusals import Program
 
 SHARED, ENCODER_WORDS, DECODER_WORDS = "/shared.weight", "/encoder.embed_tokens.weight", "/decoder.embed_tokens.weight"
+_TRIMS = ("decoder_sliding_window", "decoder_attention_chunk_size", "decoder_layer_types")
 
 
 def start_stream(m: Builder, causal: bool) -> None:
@@ -16,6 +18,10 @@ def start_stream(m: Builder, causal: bool) -> None:
     if c.given("is_causal") and c.get("is_causal") is not None and c.flag("is_causal") != causal:
         what = "a decoder without its causal mask" if causal else "a causal mask in an encoder"
         m.refuse("attention.unknown", f"{what}, which only some kernels apply", "is_causal")
+    for key in _TRIMS if causal else ():
+        if c.given(key) and c.get(key) is not None:
+            why = f"{key} trims transformers' cache, and not its mask"
+            m.findings.refuse(Program(why, code="program.stray-key", key=key))
     if causal and not c.flag("is_encoder_decoder"):
         raise c.invalid("is_encoder_decoder", "true, or transformers generates without the encoder")
 

@@ -67,4 +67,4 @@ def test_whisper_tiny(seconds):
     model = transformers.WhisperForConditionalGeneration.from_pretrained(folder)
     want = in_transformers(model, transformers.WhisperProcessor.from_pretrained(folder), sound)
     with enginecheck.load(folder, threads=1) as engine:
-        assert "".join(engine.transcribe(sound)) == want and "weather" in want
+        assert "".join(engine.transcribe(sound)) == want and "park" in want

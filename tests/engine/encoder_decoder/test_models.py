@@ -1,5 +1,8 @@
 """The encoder-decoders, against what transformers gave for their fixtures."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 
@@ -42,6 +45,20 @@ def test_a_classifier_takes_pairs():
         got = engine.classify(list(zip(samples.TEXTS[::2], samples.TEXTS[::-2], strict=True)))
         assert (engine.task, len(engine.labels)) == ("classify", 3)
     assert relative_error(got, np.load(FOLDER / "bart-classes" / "outputs.npz")["pairs"]) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["t5", "t5-encoder"])
+def test_sentence_transformers_modules_make_t5_an_embedder(name, tmp_path):
+    folder, text = copied(name, tmp_path), samples.TEXTS[0]
+    shutil.copytree(FOLDER.parent / "encoders" / "bert" / "1_Pooling", folder / "1_Pooling")
+    modules = json.loads((FOLDER.parent / "encoders" / "bert" / "modules.json").read_text())
+    (folder / "modules.json").write_text(json.dumps(modules[:2]))
+    with enginecheck.load(folder, threads=1) as engine:
+        assert engine.task == "embed"
+        got = engine.embed(text)
+    bare = copied(name, tmp_path / "bare", config={"architectures": ["T5EncoderModel"]})
+    with enginecheck.load(bare, threads=1) as engine:
+        assert relative_error(got, engine.forward(input_ids=read(name)["ids"][:1]).mean(1)) < TOLERANCE
 
 
 def test_t5_takes_a_longer_context_when_asked():
