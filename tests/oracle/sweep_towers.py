@@ -21,6 +21,7 @@ from tests.support import relative_error
 
 _REMOVED = object()
 _UNREAD = ("architectures", "dtype", "text_config", "transformers_version", "initializer_range", "vision_config")
+_UNREAD += ("video_token_id", "audio_token_id")  # their placeholders are ordinary tokens here
 _STRAY = {
     "is_causal": True,
     "head_dim": 4,
