@@ -48,7 +48,7 @@ def _patch_positions(grid: Array, table: Array, embedding: Array | None, kind: s
 def _nearest(new: int, old: int) -> Array:
     """For each new sample, the old one in whose span it starts. The arithmetic is float32, like the reference's."""
     starts = np.minimum(np.arange(new, dtype=np.float32) * (np.float32(1) / np.float32(new)), np.float32(1 - 1e-6))
-    return np.searchsorted((np.arange(1, old) / old).astype(np.float32), starts, side="right")
+    return np.asarray(np.searchsorted((np.arange(1, old) / old).astype(np.float32), starts, side="right"))
 
 
 def _bilinear(new: int, old: int) -> Array:

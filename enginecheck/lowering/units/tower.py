@@ -143,8 +143,8 @@ class TowerBlock(TowerUnit):
         attention = unwrap(merged, "reshape")
         q, y = PatchHeads.match(unwrap(attention, "patch_attend"))
         (k, _), (v, _) = map(PatchHeads.match, attention.inputs[1:3])
-        scores = attention.attrs["scale"], attention.attrs["window"]
-        return cls(attention.inputs[3], Normalization.peel(y)[0], q, k, v, *scores, out, after, *mlp), x
+        scale, window = attention.attrs["scale"], attention.attrs["window"]
+        return cls(attention.inputs[3], Normalization.peel(y)[0], q, k, v, scale, window, out, after, *mlp), x
 
     def expand(self, x: Node) -> Node:
         q, k, v = (each.expand(normed(self.attention_norm, x), self.grid) for each in (self.q, self.k, self.v))
