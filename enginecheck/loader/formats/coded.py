@@ -47,7 +47,7 @@ class Coded(Scaled):
             return super().values(index)
         raw = self.parts["values"].raw[index]
         if self.format == "BNB_4BIT":  # the first of two neighbours is in the upper half of their byte
-            raw = raw << 4 | raw >> 4
+            raw = (raw << 4 | raw >> 4).astype(np.uint8, copy=False)
         codes = unpack(raw, self.layout.bits, self.columns)
         return codes.astype(np.float32, order="C") if self.codebook is None else self.codebook.take(codes)
 
