@@ -47,8 +47,8 @@ def _validated(table: object) -> Dump:
     if isinstance(table, Mapping) and "logits" in table and "decoder_input_ids" in table:
         ranks = {"decoder_input_ids": 1, "input_features": 2}
         inputs = {name: _without_batch_axis(table[name], rank) for name, rank in ranks.items() if name in table}
-        ids = next((_without_batch_axis(table[name], 1).tolist() for name in _ID_NAMES if name in table), [])
-        return Dump(ids, np.atleast_2d(_without_batch_axis(table["logits"], 2).astype(np.float32)), None, inputs)
+        source = _without_batch_axis(next((table[name] for name in _ID_NAMES if name in table), ()), 1).tolist()
+        return Dump(source, np.atleast_2d(_without_batch_axis(table["logits"], 2).astype(np.float32)), None, inputs)
     if not isinstance(table, Mapping) or "logits" not in table or not any(name in table for name in _ID_NAMES):
         raise ValueError("it must hold `ids` and `logits`")
     ids = _without_batch_axis(table[next(name for name in _ID_NAMES if name in table)], 1)
