@@ -14,6 +14,14 @@ import gguf
 import enginecheck
 from benchmarks import sparse
 
+# The keys of Llama 3.1 that other engines need, so that each target admits it and does all its work.
+_AS_PUBLISHED = {
+    **{"architectures": ["LlamaForCausalLM"], "rms_norm_eps": 1e-5, "tie_word_embeddings": False},
+    **{"max_position_embeddings": 131072, "rope_theta": 500000.0},
+    "rope_scaling": {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    | {"original_max_position_embeddings": 8192},
+}
+
 
 def race(label: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], rounds: int) -> None:
     """Print the best time of each, taken in turns."""
@@ -42,6 +50,9 @@ def main() -> None:
         sparse.write(folder, sparse.LLAMA_70B, sparse.shapes(sparse.LLAMA_70B), shards=30)
         ours, imports = command(Path(sys.executable).with_name("enginecheck"), folder), "import typer, rich.table"
         race("the command, 70B Llama in 30 shards", ours, f"`{imports}`", command(sys.executable, "-c", imports), 15)
+        (folder / "config.json").write_text(json.dumps(sparse.LLAMA_70B | _AS_PUBLISHED))
+        every = command(Path(sys.executable).with_name("enginecheck"), folder, "-t", "all")
+        race("the same with `-t all`", every, "one target", ours, 15)
         for times in (1, 10):
             config = sparse.QWEN3_235B | {"num_hidden_layers": 94 * times}
             folder, tensors = Path(scratch, f"moe{times}"), sparse.shapes(config)

@@ -74,10 +74,10 @@ def probe(
     _require_container(chosen, examined.checkpoint.container, converter)
     settings = {"converter": converter and os.path.abspath(converter), "command": command}
     with scratch_folder() as scratch, ExitStack() as stack:
-        process = stack.enter_context(EngineProcess(chosen, scratch, _program(python), timeout, settings))
+        process = stack.enter_context(EngineProcess(chosen, scratch, python_of(python), timeout, settings))
         reference = None
         if reference_python and any(each.code == _UNKNOWN_FAMILY for each in examined.findings.refusals):
-            reference = stack.enter_context(EngineProcess(REFERENCE, scratch, _program(reference_python), timeout))
+            reference = stack.enter_context(EngineProcess(REFERENCE, scratch, python_of(reference_python), timeout))
         return probe_examined(examined, engine, process, scratch, reference, kept)
 
 
@@ -105,7 +105,7 @@ def probe_examined(
     return replace(report, model=examined.model(), evidence=evidence)
 
 
-def _program(path: Source | None) -> str | None:
+def python_of(path: Source | None) -> str | None:
     """An environment's folder stands for its Python."""
     if path is None:
         return None

@@ -1,4 +1,4 @@
-"""`enginecheck targets`: list them, show one, or write one."""
+"""`enginecheck targets`: list them, show one, write one, or measure an engine."""
 
 import os
 from collections.abc import Sequence
@@ -95,4 +95,41 @@ def new_target(
         save(output, to_toml(target), replace=force)
     else:
         write(to_toml(target), encoding="utf-8")
+    return 0
+
+
+@targets.command("measure")
+@click.option("--engine", required=True, metavar="NAME", help="mlx, ollama, transformers or vllm.")
+@click.option("--output", "-o", required=True, metavar="FILE", help="The target file to write.")
+@click.option("--python", metavar="PATH", help="The Python that has the engine, or its environment.")
+@click.option("--family", "families", multiple=True, metavar="NAME", help="Measure only this one. Repeatable.")
+@click.option("--name", metavar="NAME", help="By default, the file's name.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@common.guarded
+def measure_target(
+    engine: str, output: str, python: str | None, families: Sequence[str], name: str | None, force: bool
+) -> int:
+    """Run tiny checkpoints of every family in an installed engine, and write what it computes as a target.
+
+    That takes some minutes. Finished families are kept in FILE.partial, so the same command resumes.
+    """
+    from enginecheck.checks.measuring import measure
+    from enginecheck.runtimes.probing.process import EngineError
+
+    if not force and os.path.lexists(output):
+        raise UsageError(f"{output} exists; --force replaces it")
+    journal, name = f"{output}.partial", name or os.path.splitext(os.path.basename(output))[0]
+    try:
+        with Meter("Starting the engine") as meter:
+            target = measure(engine, name, python, families, journal, progress=meter)
+    except EngineError as error:
+        for line in str(error).split("\n"):
+            complain(line)
+        return 2
+    save(output, to_toml(target, extends="builtin"), replace=force)
+    os.remove(journal)
+    tables = target.families.values()
+    lacking, unknown = sum(bool(each.unsupported) for each in tables), sum(bool(each.unmeasured) for each in tables)
+    found = f"{len(tables) - lacking - unknown} families measured, {lacking} that it lacks, {unknown} unknown"
+    write(f"Wrote {output} for {target.measured}: {found}.\n")
     return 0

@@ -124,7 +124,7 @@ def limit_refusals(steps: Sequence[Step], target: Target, context: int | None) -
         allowed = target.sets.get(name, values)
         for value in sorted(values - allowed):
             advice = listing("limit.set", target, "sets", [f"{name} = {sorted(allowed | values)}"])
-            why = f"{what}: needs {value:,}, and the target has only {listed(map(str, sorted(allowed)), 12)}"
+            why = f"{what}: needs {value:,}, and the target has only {listed(sorted(allowed), 12)}"
             refusals.append(Program(why, code="limit.set", advice=advice))
     return refusals
 

@@ -8,6 +8,8 @@ from typing import Any
 from enginecheck.examine.examined import Examined
 from enginecheck.families import trace_checkpoint
 from enginecheck.loader import Checkpoint
+from enginecheck.lowering import Plan
+from enginecheck.lowering.admission import needs
 from enginecheck.program import Graph
 from enginecheck.program.canonical import canonical
 from enginecheck.refusals import Findings
@@ -15,9 +17,10 @@ from enginecheck.runtimes.measured.settings import ABSENT, KeyPath, Values, text
 
 SHORT = 16  # tokens: a window that even a short input passes
 
+WINDOW = r"(^|\.)(sliding_window|window_size|attention_chunk_size|floor_scale)$"
 # Values that make a key act, for one that is null or absent.
 _BY_NAME: Sequence[tuple[str, tuple[Any, ...]]] = (
-    (r"window(_size)?$|chunk_size$", (SHORT,)),
+    (WINDOW, (SHORT,)),
     (r"cap(ping)?$|clip_|clamp|_limit$", (1.5,)),
     (r"head_dim$|(key|value)_length(_swa)?$|dimension_count(_swa)?$", (64, 16)),
     (r"_heads$|head_count_kv$|group(_used_count|_count)?$", (1, 2)),
@@ -33,6 +36,8 @@ def other_values(key: str, value: Any) -> list[Any]:
     """Values near `value` that would make another model, if the key has any effect."""
     if isinstance(value, bool):
         return [not value]
+    if isinstance(value, float) and value and "eps" in key:
+        return [value * 4]
     if isinstance(value, int | float) and value:
         return [value * 2, value // 2, value + 1, value - 1] if isinstance(value, int) else [value / 2, value * 2]
     if isinstance(value, Sequence) and not isinstance(value, str):
@@ -67,9 +72,14 @@ def with_config(checkpoint: Checkpoint, config: Values) -> Checkpoint:
 
 def graph_with(examined: Examined, config: Values) -> Graph | None:
     """The program under another config, in canonical form for the examined context."""
-    context = examined.plan and examined.plan.context
+    context = examined.plan.context if examined.plan else None
     graph = trace_checkpoint(with_config(examined.checkpoint, config), context, config_only=True).graph
     return graph and canonical(graph, context)
+
+
+def variants_of(plan: Plan) -> set[str]:
+    """The feature codes that a plan needs."""
+    return {need.code for step in plan.steps for need in needs(step.unit)}
 
 
 def program_of(graph: Graph | None) -> Hashable:
@@ -78,15 +88,23 @@ def program_of(graph: Graph | None) -> Hashable:
     return tuple((node.op, node.shape, *node.attrs.values(), *map(numbers.get, node.inputs)) for node in graph or ())
 
 
-def has_effect(examined: Examined, config: Values, path: KeyPath) -> bool:
-    """True unless every other value that gives a program gives this one."""
+def has_effect(examined: Examined, config: Values, path: KeyPath, shortest: bool = True) -> bool:
+    """True unless every other value that gives a program gives this one.
+
+    With `shortest`, a window is also tried at a length that any context passes, as an engine's own might be.
+    """
     values = other_values(path[-1], value_in_effect(examined.checkpoint, config, path))
-    graphs = (graph_with(examined, with_value(config, path, each)) for each in values[:2])
-    return set(map(program_of, filter(None, graphs))) != {program_of(graph_with(examined, config))}
+    values = values[:2] + [1] * (shortest and bool(re.search(WINDOW, path[-1])))
+    graphs = (graph_with(examined, with_value(config, path, each)) for each in values)
+    own, others = _program_with(examined, config), map(program_of, filter(None, graphs))
+    return next(others, None) != own or any(each != own for each in others)
 
 
 def is_default(examined: Examined, config: Values, path: KeyPath) -> bool:
     """Whether the model is the same without this key."""
-    return program_of(graph_with(examined, with_value(config, path, ABSENT))) == program_of(
-        graph_with(examined, config)
-    )
+    return _program_with(examined, with_value(config, path, ABSENT)) == _program_with(examined, config)
+
+
+def _program_with(examined: Examined, config: Values) -> Hashable:
+    same = examined.plan and config == examined.checkpoint.config
+    return program_of(examined.plan.graph if examined.plan and same else graph_with(examined, config))

@@ -1,5 +1,6 @@
 """A config as an engine reads it: without the settings that it ignores, and with the values that it has built in."""
 
+import re
 from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
@@ -30,9 +31,10 @@ class ReadConfig(NamedTuple):
 def read_config(examined: Examined, table: FamilyTable, asks: Collection[str]) -> ReadConfig:
     """One substitution may lead to another: with `rope_parameters` ignored, `rope_theta` is absent."""
     config, made = examined.checkpoint.config or {}, list[Substitution]()
+    needs = [name.removesuffix("=absent") for name in table.fails if re.fullmatch(r"[\w.]+=absent", name)]
     while True:
         own = {each.setting.path for each in made if each.value is not ABSENT}
-        settings = [each for each in settings_of(examined, config, asks) if each.path not in own]
+        settings = [each for each in settings_of(examined, config, asks, needs) if each.path not in own]
         if not (found := next(filter(None, (_substitution(each, table, config) for each in settings)), None)):
             return ReadConfig(config, made, settings)
         made.append(found)

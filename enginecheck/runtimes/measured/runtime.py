@@ -17,15 +17,29 @@ from enginecheck.refusals.words import listed, shown
 from enginecheck.runtimes.measured import effects
 from enginecheck.runtimes.measured.drift import MeasuredReading
 from enginecheck.runtimes.measured.reading import ReadConfig, Substitution, read_config
-from enginecheck.runtimes.measured.settings import ABSENT, Setting, is_idle_limit, tensor_names, value_at, with_value
+from enginecheck.runtimes.measured.settings import (
+    ABSENT,
+    NO_SCHEME,
+    SCHEME,
+    TOGETHER,
+    USUAL_VOCABULARY,
+    Setting,
+    exact_name,
+    is_idle_limit,
+    is_read,
+    quantisation,
+    tensor_names,
+    value_at,
+    with_value,
+)
 from enginecheck.runtimes.runtime import ReadError, Reading, Runtime
 
 UNMEASURED = "target.unmeasured"
 ANOTHER_MODEL = "it computes another model"
 
-_GELUS = ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_python")
-_SCHEME_KEYS = ("quantization_config", "quantization", "compression_config")
-_WRITE_OUT = "Set `KEY` to `VALUE` in config.json, which changes nothing in transformers."
+EXACT_GELUS = ("gelu", "gelu_python")
+GELUS = (*EXACT_GELUS, "gelu_new", "gelu_fast", "gelu_pytorch_tanh")
+_WRITE_OUT = "Set `KEY` to `VALUE` in config.json. `enginecheck fix SOURCE -t TARGET -o OUT` writes a copy that has it."
 
 
 class MeasuredRuntime(Runtime):
@@ -98,14 +112,11 @@ class MeasuredRuntime(Runtime):
     def unmeasured_storage(self) -> list[Refusal]:
         """The formats and quantisation schemes that the engine was not run on."""
         checkpoint, traced = self.examined.checkpoint, self.examined.traced
-        config = checkpoint.config or {}
-        for prefix, section in (("", config), ("text_config.", config.get("text_config"))):
-            for key in _SCHEME_KEYS:
-                if isinstance(section, dict) and isinstance(scheme := section.get(key), dict) and scheme:
-                    return [
-                        self.unmeasured(f"quantisation by {shown(scheme.get('quant_method', key), 40)}", prefix + key)
-                    ]
         measured = self.engine.gguf_formats if checkpoint.container == "gguf" else self.engine.formats
+        if (scheme := quantisation(checkpoint.config or {})).value != NO_SCHEME:
+            if not (self.table and scheme.name in self.table.reads):
+                return [self.unmeasured(f"quantisation by {shown(scheme.value)}", scheme.where)]
+            measured += (scheme.value.upper(),)
         infos = map(held_tensors(self.examined).get, traced.graph.weights if traced.graph else ())
         others = sorted({info.format for info in infos if info}.difference(measured))
         return [self.unmeasured(f"the format {each}") for each in others if not each.startswith("?")]
@@ -113,19 +124,30 @@ class MeasuredRuntime(Runtime):
     def _is_near(self, made: Substitution) -> bool:
         """The exact GELU in the place of its tanh form, or the reverse."""
         checkpoint = self.examined.checkpoint
-        if made.value not in _GELUS:
+        if made.value not in GELUS:
             return False
         own = effects.value_in_effect(checkpoint, checkpoint.config or {}, made.setting.path)
-        return own in _GELUS and (own == "gelu") != (made.value == "gelu")
+        return own in GELUS and (own in EXACT_GELUS) != (made.value in EXACT_GELUS)
 
     def _is_vouched(self, setting: Setting) -> bool:
         """The last two tests trace the model again, and are needed only now and then."""
         assert self.table and self.read and self.examined.plan
         table, examined, config = self.table, self.examined, self.read.config
-        if setting.name in table.reads:
+        if setting.key == SCHEME and setting.value != NO_SCHEME:
+            return True  # `unmeasured_storage` judges it
+        names = {setting.name, exact_name(setting, value_at(config, setting.path))}
+        if (
+            setting.key.endswith(("head_dim", "_length"))
+            and setting.value == "derived"
+            and setting.name not in table.fails
+        ):
+            names.add(setting.key)
+        if setting.value == USUAL_VOCABULARY:
+            names.add(f"{setting.key}=absent")
+        if names.intersection(table.reads):
             return True
-        if setting.name in table.accepts and setting.name not in table.fails:
-            if setting.where not in examined.traced.keys and "rope" not in setting.where:
+        if names.intersection(table.accepts):
+            if not is_read(examined, setting):
                 return True
             if is_idle_limit(setting, self.examined.plan.graph) or not effects.has_effect(
                 examined, config, setting.path
@@ -138,20 +160,57 @@ class MeasuredRuntime(Runtime):
     def _doubtful(self) -> list[Setting]:
         return [each for each in self.read.settings if not self._is_vouched(each)] if self.read else []
 
+    @cached_property
+    def _failing(self) -> list[tuple[list[Setting], str]]:
+        """The entries of `fails` that apply, each with its settings and its error."""
+        assert self.table and self.read
+        given, found = {each.name: each for each in self.read.settings}, []
+        for names, error in self.table.fails.items():
+            own = [given[name] for name in names.split(TOGETHER) if name in given]
+            if not own or not self._has_tensors([name for name in names.split(TOGETHER) if name not in given]):
+                continue
+            if not any(map(self._has_default, own)) if TOGETHER in names else own[0] in self._doubtful:
+                found.append((own, error))
+        return found
+
     def _failures(self) -> Iterator[Refusal]:
         assert self.table
-        names = tensor_names(self.examined) if any("*" in name for name in self.table.fails) else set()
-        failing = [(self._in_words(each), each.where, each.name) for each in self._doubtful]
-        for what, key, name in (*failing, *((f"tensors named {name}", None, name) for name in sorted(names))):
-            if (error := self.table.fails.get(name)) == ANOTHER_MODEL:
+        failing: list[tuple[str, str | None, str]] = [
+            (" together with ".join(map(self._in_words, own)), own[0].where, error) for own, error in self._failing
+        ]
+        if names := sorted(self._other_tensors.intersection(self.table.fails)):
+            failing.append((f"tensors named {listed(names, 2)}", None, self.table.fails[names[0]]))
+        for what, key, error in failing:
+            if error == ANOTHER_MODEL:
                 yield Program(f"{self.engine} computes another model with {what}", code="target.drift", key=key)
-            elif error:
-                yield Program(f"{self.engine} stops at {what}: {error}", code="target.unloadable", key=key)
+            else:
+                why = f"{self.engine} stops at {what}"
+                yield Program(why, code="target.unloadable", key=key, detail=f"a tiny one gave {error}")
+
+    def _has_default(self, setting: Setting) -> bool:
+        """Whether it is the family's usual number, and so not the unusual one that was tried."""
+        assert self.table and self.read
+        config, path = self.read.config, setting.path
+        if setting.value or f"{setting.key}=default" not in self.table.reads:
+            return False
+        usual = effects.value_in_effect(self.examined.checkpoint, with_value(config, path, ABSENT), path)
+        return bool(value_at(config, path) == usual)
+
+    def _has_tensors(self, names: list[str]) -> bool:
+        return all("=" not in name and name in self._tensors for name in names)
+
+    @cached_property
+    def _tensors(self) -> set[str]:
+        return tensor_names(self.examined)
+
+    @property
+    def _other_tensors(self) -> set[str]:
+        return self._tensors.difference(self.table.tensors if self.table else ())
 
     def _unmeasured_settings(self) -> list[Refusal]:
         assert self.table and self.read
         found, checkpoint = [], self.examined.checkpoint
-        failing = [each.path for each in self._doubtful if each.name in self.table.fails]
+        failing = [each.path for own, _ in self._failing for each in own]
         refused: list[tuple[str, ...]] = []
         for setting in self._doubtful:
             if any(setting.path[: len(each)] == each for each in (*failing, *refused)):
@@ -159,7 +218,11 @@ class MeasuredRuntime(Runtime):
             refused.append(setting.path)
             refusal = self.unmeasured(self._in_words(setting), setting.where)
             default = effects.value_in_effect(checkpoint, self.read.config, setting.path)
-            if setting.value == "absent" and type(default) in (int, float) and setting.key in self.table.reads:
+            if (
+                setting.value == "absent"
+                and type(default) in (int, float)
+                and setting.key.split()[0] in self.table.reads
+            ):
                 refusal = replace(refusal, advice=_WRITE_OUT).with_placeholders(VALUE=json.dumps(default))
             found.append(refusal)
         return found
@@ -168,15 +231,15 @@ class MeasuredRuntime(Runtime):
         """Settings that are each vouched for may together make a model that was never measured."""
         assert self.table and self.examined.plan
         needed = {need.code: need for step in self.examined.plan.steps for need in needs(step.unit)}
-        others = [code for code in needed if code not in self.table.variants]
+        near = self.read and any(map(self._is_near, self.read.substitutions))
+        others = [code for code in needed if code not in self.table.variants and not (near and ".gelu" in code)]
         if not others or self._is_refused_already():
             return []
         words = listed([features()[code].what.format(needed[code].figure) for code in others], 3)
         return [self.unmeasured(f"{self.examined.traced.family} with {words}")]
 
     def _unmeasured_tensors(self) -> list[Refusal]:
-        assert self.table
-        others = sorted(tensor_names(self.examined).difference(self.table.tensors))
+        others = sorted(self._other_tensors)
         if not others or self._is_refused_already():
             return []
         return [self.unmeasured(f"{self.examined.traced.family} with tensors named {listed(others, 2)}")]
@@ -190,8 +253,12 @@ class MeasuredRuntime(Runtime):
     def _in_words(self, setting: Setting) -> str:
         assert self.read
         value, last = value_at(self.read.config, setting.path), setting.key.rpartition(".")[2]
+        if setting.key == SCHEME:
+            return f"{self.examined.traced.family} without quantisation"
+        if setting.key == "infinity":
+            return f"a {setting.where} with transformers 5's spelling of infinity"
         if setting.key == "tied head":
-            return f"a tied head that is stored{' with other values' * (setting.value == 'different')}"
+            return "a tied head that is stored"
         if setting.value == "overridden":
             return f"a {setting.where} that the other spelling of rope overrides"
         if isinstance(value, dict) and last in ("type", "rope_type"):

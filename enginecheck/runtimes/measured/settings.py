@@ -5,6 +5,7 @@ A value has a setting of its own wherever code is likely to branch on it.
 """
 
 import json
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,10 @@ KeyPath = tuple[str, ...]
 Values = Mapping[str, Any]
 
 ABSENT: Any = ...
+TOGETHER = " + "  # between the names of settings that fail only together
+USUAL_VOCABULARY = "absent, and the usual one inside"
+OTHER_HEAD = "config.tied-head"  # how the codes start that say that a tied head is stored with other values
+SCHEME, NO_SCHEME = "quantisation", "absent"
 TIE = "tie_word_embeddings"
 BLOCKS = ("rope_parameters", "rope_scaling")
 BESIDE_BLOCKS = ("rope_theta", "partial_rotary_factor")  # transformers 4 has them beside a rope block, and 5 in it
@@ -39,6 +44,8 @@ _NOT_THE_MODEL = re.compile(
     r"|tf_legacy_loss|gradient_checkpointing|name_or_path|num_labels|summary_.*|.*jitter.*|layerdrop|text_config"
 )
 _LIMITS = re.compile(r"max_position_embeddings|n_positions|max_seq_len|context_length")
+_ODD_DEPTHS = (46, 62)  # engines know Gemma's 27B models by their depth, and give them another score scale
+_SCHEME_KEYS = ("quantization_config", "quantization", "compression_config")
 _TOWERS = ("vision.", "audio.", "mm.")
 _DIGITS = str.maketrans("", "", "0123456789")
 
@@ -87,32 +94,64 @@ def text_config(config: Values) -> tuple[KeyPath, str, Config, Mapping[str, str]
     return ("text_config",), f"{next(iter(family.classes))}.", reader, family.aliases
 
 
-def settings_of(examined: Examined, config: Values, asks: Collection[str]) -> list[Setting]:
-    """Those of the examined config, or of an edit of it. A key that only engines know counts if it is in `asks`."""
+def settings_of(
+    examined: Examined, config: Values, asks: Collection[str], needs: Collection[str] = ()
+) -> list[Setting]:
+    """Those of the examined config, or of an edit of it. A key that only engines know counts if it is in `asks`.
+
+    Its absence counts if its setting's key is in `needs`.
+    """
     if examined.checkpoint.container == "gguf":
-        return list(_gguf_settings(examined, config))
+        return list(_gguf_settings(examined, config, needs))
     start, prefix, reader, aliases = text_config(config)
     section, read = value_at(config, start), {key.rpartition(".")[2] for key in examined.traced.keys}
     section = section if isinstance(section, Mapping) else {}
     found = [Setting(("architectures",), "architectures", classes.declared(config).name or "absent", True)]
     found += _tying(examined, config, start)
+    found.append(quantisation(config))
+    endless = [key for key, value in section.items() if isinstance(value, list) and math.inf in value]
+    if endless and b'"__float__"' in (examined.checkpoint.folder.read("config.json") or b""):
+        found.append(Setting((*start, endless[0]), "infinity", "tagged", True))
     has_rope = "rope_theta" in read
     if has_rope:
-        found += _rope_settings(section, reader.defaults, start, prefix)
-    special = {TIE, *((*BLOCKS, *BESIDE_BLOCKS) if has_rope else ())}
+        found += _rope_settings(section, reader.defaults, start, prefix, needs)
+    special = {TIE, "architectures", "quantization_config", *((*BLOCKS, *BESIDE_BLOCKS) if has_rope else ())}
     synonyms = {aliases[key] for key in section if key in aliases}
-    for key in {**section, **reader.defaults}:
+    needed = [key.removeprefix(prefix) for key in needs if key.startswith(prefix) and "." not in key[len(prefix) :]]
+    for key in {**section, **reader.defaults, **dict.fromkeys(needed)}:
         value = section.get(key, ABSENT)
         own = key in reader.defaults or key in aliases or key in reader.read or key in read
-        if key in special or not (key in reader.defaults or _matters(key, own or key in asks)):
+        if key in special or not (
+            key in reader.defaults or key in needed or ((own or key in asks) and is_model_key(key))
+        ):
             continue
         if (value is ABSENT and key in synonyms) or (key in aliases and section.get(aliases[key], ABSENT) == value):
             continue
         found.append(_setting((*start, key), prefix + key, value, section, reader.defaults.get(key)))
+    if start:
+        found.append(_outer_vocabulary(config, section, reader.defaults))
     for key, value in config.items() if start else ():
-        if key != TIE and _matters(key, key in asks) and not (isinstance(value, Mapping) and key.endswith("_config")):
+        if (
+            key not in (TIE, "vocab_size")
+            and key in asks
+            and is_model_key(key)
+            and not (isinstance(value, Mapping) and key.endswith("_config"))
+        ):
             found.append(_setting((key,), key, value, config))
     return found
+
+
+def quantisation(config: Values) -> Setting:
+    """The scheme that a config declares."""
+    for path in ((*start, key) for start in ((), ("text_config",)) for key in _SCHEME_KEYS):
+        if isinstance(scheme := value_at(config, path), Mapping) and scheme:
+            return Setting(path, SCHEME, str(scheme.get("quant_method", "an unnamed method"))[:40], True)
+    return Setting(_SCHEME_KEYS[:1], SCHEME, NO_SCHEME, True)
+
+
+def is_read(examined: Examined, setting: Setting) -> bool:
+    """Whether the reference looks at its key. Rope's are merged from several places, so any of them may count."""
+    return setting.where in examined.traced.keys or "rope" in setting.where
 
 
 def is_idle_limit(setting: Setting, graph: Graph) -> bool:
@@ -135,18 +174,32 @@ def tensor_names(examined: Examined) -> set[str]:
     return {re.sub(r"(?<=\.)\d+(?=\.)|(?<=\.w)\d(?=\.)", "*", name) for name in names.values()}
 
 
-def _matters(key: str, known: bool) -> bool:
-    return known and not INERT.fullmatch(key) and not _NOT_THE_MODEL.fullmatch(key)
+def exact_name(setting: Setting, value: Any) -> str:
+    """The name of just this number, for a key of which only some numbers are vouched for."""
+    return f"{setting.key}={value:.9g}" if type(value) in (int, float) and abs(value) < 1e300 else setting.name
+
+
+def is_model_key(key: str) -> bool:
+    """Whether it may change the logits."""
+    return not INERT.fullmatch(key) and not _NOT_THE_MODEL.fullmatch(key)
 
 
 def _setting(path: KeyPath, key: str, value: Any, section: Values, default: Any = None) -> Setting:
     heads = next((section[each] for each in ("num_attention_heads", "n_head", "n_heads") if each in section), None)
+    if path[-1] == "query_pre_attn_scalar" and (depth := section.get("num_hidden_layers")) in _ODD_DEPTHS:
+        key = f"{key} in {depth} layers"
+        if _is_derived(value, heads, section.get("hidden_size")):
+            return Setting(path, key, "derived", True)
     if type(value) is int and type(heads) is int and not CORE.search(key):
-        if path[-1] == "head_dim" and value * heads == section.get("hidden_size"):
+        if path[-1] == "head_dim" and _is_derived(value, heads, section.get("hidden_size")):
             return Setting(path, key, "derived", True)
         if path[-1] in ("num_key_value_heads", "num_kv_heads") and value == heads:
             return Setting(path, key, "heads", True)
     return Setting(path, key, _text(value, counts=not isinstance(default, float), core=bool(CORE.search(key))))
+
+
+def _is_derived(size: Any, heads: Any, width: Any) -> bool:
+    return type(size) is int and type(heads) is int and size * heads == width
 
 
 def _text(value: Any, counts: bool = False, core: bool = False) -> str:
@@ -166,14 +219,22 @@ def _text(value: Any, counts: bool = False, core: bool = False) -> str:
     return "object"
 
 
+def _outer_vocabulary(config: Values, section: Values, defaults: Values) -> Setting:
+    """An engine may take the size from outside `text_config`, and have the family's usual one for its default there."""
+    outer, inner = config.get("vocab_size"), section.get("vocab_size", defaults["vocab_size"])
+    absent = USUAL_VOCABULARY if inner == defaults["vocab_size"] else "absent"
+    return Setting(
+        ("vocab_size",), "outer vocab_size", absent if outer is None else "same" if outer == inner else "other", True
+    )
+
+
 def _tying(examined: Examined, config: Values, start: KeyPath) -> Iterator[Setting]:
     """A multimodal config has the flag at two levels, and engines differ in which they read."""
     levels = [_text(value_at(config, (*each, TIE))) for each in dict.fromkeys([(), start])]
-    yield Setting((TIE,), TIE, " and inside ".join(levels), True)
-    if examined.traced.tied_copy:
-        found = (*examined.findings.warnings, *examined.findings.notes)
-        differs = any(each.code.startswith("config.tied-head") for each in found)
-        yield Setting((TIE,), "tied head", "different" if differs else "stored", True)
+    differs = any(each.code.startswith(OTHER_HEAD) for each in (*examined.findings.warnings, *examined.findings.notes))
+    yield Setting((TIE,), TIE, " and inside ".join(levels) + ", and another head is stored" * differs, True)
+    if examined.traced.tied_copy and not differs:
+        yield Setting((TIE,), "tied head", "stored", True)
 
 
 def rope_kind(block: Values) -> str:
@@ -183,7 +244,9 @@ def rope_kind(block: Values) -> str:
     return str(block.get("rope_type", block.get("type", "default")))[:40]
 
 
-def _rope_settings(section: Values, defaults: Values, start: KeyPath, prefix: str) -> Iterator[Setting]:
+def _rope_settings(
+    section: Values, defaults: Values, start: KeyPath, prefix: str, needs: Collection[str]
+) -> Iterator[Setting]:
     given = {key: section[key] for key in BLOCKS if isinstance(section.get(key), Mapping) and section[key]}
     inner = [
         each for block in given.values() for each in (block.values() if rope_kind(block) == "by-layer" else [block])
@@ -192,7 +255,7 @@ def _rope_settings(section: Values, defaults: Values, start: KeyPath, prefix: st
     if len(given) == 2 and not _same_scaling(*given.values()):
         yield Setting((*start, BLOCKS[0]), prefix + BLOCKS[0], "overridden", True)
     for key, block in given.items():
-        yield from _block_settings(block, (*start, key), prefix + key, section)
+        yield from _block_settings(block, (*start, key), prefix + key, section, needs)
     if "rope_scaling" not in given:
         value = _text(section.get("rope_scaling", ABSENT))
         yield Setting((*start, "rope_scaling"), prefix + "rope_scaling", value, True)
@@ -205,6 +268,10 @@ def _rope_settings(section: Values, defaults: Values, start: KeyPath, prefix: st
                 yield Setting((*start, key), prefix + key, "overridden", True)
         elif value is not ABSENT or key == "rope_theta" or key in defaults:
             yield Setting((*start, key), prefix + key, _text(value))
+    # These kinds work out a band from theta, which a converter may do before its default applies.
+    for block in inner if "rope_theta" not in section else ():
+        if rope_kind(block) in ("llama3", "yarn") and "rope_theta" not in block:
+            yield Setting((*start, "rope_theta"), f"{prefix}rope_theta under {rope_kind(block)}", "absent")
 
 
 def _same_scaling(new: Values, old: Values) -> bool:
@@ -213,21 +280,31 @@ def _same_scaling(new: Values, old: Values) -> bool:
     return a == b and rope_kind(new) == rope_kind(old)
 
 
-def _block_settings(block: Values, path: KeyPath, name: str, section: Values) -> Iterator[Setting]:
+def _block_settings(
+    block: Values, path: KeyPath, name: str, section: Values, needs: Collection[str]
+) -> Iterator[Setting]:
     kind = rope_kind(block)
     yield Setting(path, name, kind, True)
     if kind == "by-layer":
         for key, inner in block.items():
             if isinstance(inner, Mapping):
-                yield from _block_settings(inner, (*path, key), f"{name}.{key}", section)
+                yield from _block_settings(inner, (*path, key), f"{name}.{key}", section, needs)
             else:
                 yield Setting((*path, key), f"{name}.{key}", _text(inner))
         return
     if kind != "default":
+        # llama3 came with `rope_type`, and an engine may know it by that key and the older kinds by `type`.
+        spelling = f"{name}.{kind}" if kind == "llama3" else name
+        if block.get("type") == block.get("rope_type"):
+            yield Setting(path, f"{spelling}.type", "repeated", True)
         for key in ("type", "rope_type"):
             if block.get(key) != kind:
-                yield Setting(path, f"{name}.{key}", _text(block.get(key, ABSENT)), True)
-    needed = {"yarn": ("factor", ORIGINAL), "llama3": (ORIGINAL,), "longrope": (ORIGINAL,)}.get(kind, ())
+                yield Setting(path, f"{spelling}.{key}", _text(block.get(key, ABSENT)), True)
+    needed = {"yarn": ("factor", ORIGINAL), "llama3": (ORIGINAL,), "longrope": ("factor", ORIGINAL)}.get(kind, ())
+    starts = (f"{name}.{kind}", name)
+    needed += tuple(
+        key for start, _, key in (each.rpartition(".") for each in needs) if start in starts and "type" not in key
+    )
     for key in {**block, **dict.fromkeys(needed)}:
         value = _text(block.get(key, ABSENT))
         if key == ORIGINAL and key in section and key in block and section[key] != block[key]:
@@ -241,10 +318,11 @@ def _block_settings(block: Values, path: KeyPath, name: str, section: Values) ->
             yield Setting((*path, key), own, value, structural=key in needed and bool(value))
 
 
-def _gguf_settings(examined: Examined, config: Values) -> Iterator[Setting]:
+def _gguf_settings(examined: Examined, config: Values, needs: Collection[str]) -> Iterator[Setting]:
     prefix = f"{examined.traced.family}."
     kind, heads = config.get(f"{prefix}rope.scaling.type"), config.get(f"{prefix}attention.head_count")
-    for path in {**config, **dict.fromkeys(examined.traced.keys)}:
+    width = config.get(f"{prefix}embedding_length")
+    for path in {**config, **dict.fromkeys((*examined.traced.keys, *(prefix + key for key in needs)))}:
         key, value = path.removeprefix(prefix), config.get(path, ABSENT)
         if key == path or key.startswith(_TOWERS) or key == "vocab_size":
             continue
@@ -253,7 +331,11 @@ def _gguf_settings(examined: Examined, config: Values) -> Iterator[Setting]:
         text = _text(value, counts=type(value) is int, core=bool(CORE.search(key)))
         if isinstance(value, Sequence) and not text:
             text = "list"
-        if key == "attention.head_count_kv" and value == heads:
+        if key == "block_count" and value in _ODD_DEPTHS and prefix.startswith("gemma"):
+            yield Setting((path,), key, str(value), True)
+        elif key in ("attention.key_length", "attention.value_length") and _is_derived(value, heads, width):
+            yield Setting((path,), key, "derived", True)
+        elif key == "attention.head_count_kv" and value == heads:
             yield Setting((path,), key, "heads", True)
         else:
             yield Setting((path,), key, text, key == "rope.scaling.type")

@@ -77,11 +77,11 @@ class Interpreted(Subject):
     def logits(self, feed: Feed, edits: Sequence[Edit] = ()) -> Logits | None:
         if not (graph := self._edited(edits)):
             return None
-        feed = feed if _switches(graph) else Feed(feed.ids)
+        feed = feed if rope_switches(graph) else Feed(feed.ids)
         is_plain = tuple(edits) == self.near
         if is_plain and (key := (feed, len(edits))) in self._plain:
             return self._plain[key]
-        rope = partial(_rope, prefix=feed.prefix, swapped=any(each.kind == "pairs" for each in edits))
+        rope = partial(cached_rope, prefix=feed.prefix, swapped=any(each.kind == "pairs" for each in edits))
         ops = {**OPS, "rope": rope, **({"attend": _attend_by_head} if len(feed.ids) > _LONG else {})}
         if any(each.kind == "rounding" for each in edits):
             ops["scale"] = partial(_scale, rounded=_embedding_scales(graph))
@@ -105,7 +105,7 @@ class Interpreted(Subject):
         return {*_thresholds(_required(self._source.traced.graph)), *(each for each in originals if type(each) is int)}
 
     def switches(self) -> Collection[int]:
-        return _switches(self._graph)
+        return rope_switches(self._graph)
 
     def defaults(self) -> Mapping[KeyPath, Any]:
         return self._defaults
@@ -176,7 +176,7 @@ def _spelled_out(graph: Graph, length: int) -> Hashable:
     return tuple((node.op, *map(plain, node.attrs.values()), *map(numbers.get, node.inputs)) for node in graph)
 
 
-def _switches(graph: Graph) -> set[int]:
+def rope_switches(graph: Graph) -> set[int]:
     ropes = {node.attrs["rope"] for node in graph if node.op == "rope"}
     return {rope.original for rope in ropes if rope.scaling in ("dynamic", "longrope")}
 
@@ -185,7 +185,7 @@ def _thresholds(graph: Graph) -> set[int]:
     masks = {node.attrs["mask"] for node in graph if "mask" in node.attrs}
     heats = {node.attrs["temperature"] for node in graph if node.op == "temperature"}
     spans = {span for mask in masks for span in (mask.window, mask.chunk) if span}
-    return spans | _switches(graph) | {each.length - each.offset for each in heats}
+    return spans | rope_switches(graph) | {each.length - each.offset for each in heats}
 
 
 def _embedding_scales(graph: Graph) -> set[float]:
@@ -198,7 +198,7 @@ def _scale(x: Array, factor: float, rounded: Collection[float]) -> Array:
     return np.asarray(OPS["scale"](x, factor))
 
 
-def _rope(x: Array, divisors: Array | None, rope: Rope, prefix: int | None, swapped: bool) -> Array:
+def cached_rope(x: Array, divisors: Array | None, rope: Rope, prefix: int | None, swapped: bool) -> Array:
     """A cached key keeps the rotation of the length at which it was fed."""
     rope = replace(rope, adjacent=rope.adjacent != swapped)
     if prefix is None or rope.scaling not in ("dynamic", "longrope"):

@@ -6,6 +6,7 @@ import gc
 import json
 import os
 import runpy
+import sys
 import tempfile
 from contextlib import suppress
 from importlib import import_module
@@ -37,6 +38,7 @@ def start(options: dict[str, Any]) -> dict[str, str]:
         raise RuntimeError("vLLM finds no device that it was built for")
     if device == "cpu":  # once, not in every child. A GPU's worker would start CUDA, which no fork survives
         import_module("vllm.v1.worker.cpu_worker")
+        _register_kernels_once()
     gc.freeze()  # vLLM collects garbage several times a model
     return {"version": vllm.__version__, "device": device, "precision": "float32" if device == "cpu" else "bfloat16"}
 
@@ -56,19 +58,38 @@ def run(model: None, ids: list[int], prefix: int) -> Any:
     return result
 
 
+def _register_kernels_once() -> None:
+    """Only to save time: for each model, vLLM would search every module for the kernels that it replaces on a CPU."""
+    platform = type(import_module("vllm.platforms").current_platform)
+    with suppress(Exception):
+        platform.register_triton_kernel_overrides()
+        platform.register_triton_kernel_overrides = classmethod(lambda _: None)
+
+
+def _import_ahead(names: list[str]) -> None:
+    """Only to save time: what one child has imported, the next one then starts with."""
+    for name in names:
+        if name not in sys.modules:
+            with suppress(Exception):
+                import_module(name)
+    gc.freeze()
+
+
 def _device() -> str:
     return str(import_module("vllm.platforms").current_platform.device_type)
 
 
 def _call(method: str, *arguments: Any) -> Any:
-    """A failure ends the child. On a GPU so does the next model, since only that frees all memory."""
+    """A failure ends the child. So does the next model, which frees all memory faster than a shutdown."""
     child, _state["child"] = _state["child"], None
-    if child and method == "load" and _device() != "cpu":
+    if child and method == "load":
         child.close()
         child = None
     child = child or Forked(_Engine)
     result = child.call(method, *arguments)
     _state["child"] = child
+    if method == "load" and _device() == "cpu":
+        _import_ahead(result)
     return result
 
 
@@ -101,11 +122,8 @@ class _Engine:
         self._vllm: Any = import_module("vllm")
         self._llm: Any = None
 
-    def load(self, checkpoint: str, length: int, dtype: str, weights: str = "safetensors") -> None:
-        """Also takes a step, since a kernel objects to a head size or a precision only then."""
-        if self._llm:
-            self._llm.llm_engine.engine_core.shutdown()
-            self._llm = None
+    def load(self, checkpoint: str, length: int, dtype: str, weights: str = "safetensors") -> list[str]:
+        """Also takes a step, since a kernel objects to a head size or a precision only then. Returns its modules."""
         registry, config = self._vllm.ModelRegistry, json.loads(Path(checkpoint, "config.json").read_bytes())
         for name in config.get("architectures") or ():
             with suppress(Exception):  # only to save time: vLLM inspects a class that is not imported in a subprocess
@@ -114,6 +132,8 @@ class _Engine:
         if _device() == "cpu":
             # A compiled model, which is the default, does not use this kernel. It is wrong for DeepSeek.
             extra["compilation_config"] = {"custom_ops": ["all", "-rotary_embedding"]}
+            if "attention_chunk_size" in (config.get("text_config") or config):
+                extra["block_size"] = 32  # the least, since a chunk must be whole blocks
         # A token's keys and values take under 1/128 of the bytes of a twin's weights.
         stored = sum(file.stat().st_size for file in Path(checkpoint).glob("*.safetensors"))
         self._llm = self._vllm.LLM(
@@ -133,6 +153,7 @@ class _Engine:
             **extra,
         )
         self._generate([0], max_tokens=1)
+        return [name for name in sys.modules if name.startswith(("vllm.", "transformers."))]
 
     def run(self, ids: list[int], prefix: int) -> dict[str, Any]:
         whole = self._generate(ids, max_tokens=1, logprobs=-1, prompt_logprobs=-1)

@@ -1,0 +1,1 @@
+"""`targets measure`: runs tiny checkpoints of each family in an engine, and writes what it reads as tables."""
