@@ -128,7 +128,8 @@ def run(
             if pair is not None or prompt_name is not None:
                 raise UsageError("--pair and --prompt-name are not for a model that generates")
             parts = [*({"type": "image", "image": each} for each in images), {"type": "text", "text": prompt}]
-            messages = [{"role": "system", "content": system}, {"role": "user", "content": parts if images else prompt}]
+            messages: list[dict[str, object]] = [{"role": "system", "content": system}]
+            messages.append({"role": "user", "content": parts if images else prompt})
             asked = prompt if system is None else messages
             _stream(
                 engine.generate(

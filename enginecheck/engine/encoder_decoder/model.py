@@ -12,7 +12,7 @@ from enginecheck.engine.compile.views import Views
 from enginecheck.engine.encoder.labels import labels
 from enginecheck.engine.encoder.tail import Tail
 from enginecheck.engine.encoder.text import TextEncoder
-from enginecheck.engine.encoder_decoder.decoder import CrossDecoder
+from enginecheck.engine.encoder_decoder.decoder import CrossDecoder, Decoding
 from enginecheck.engine.encoder_decoder.rules import Rules
 from enginecheck.engine.encoder_decoder.sound import SoundEncoder
 from enginecheck.engine.inputs import Row, padded, unpadded
@@ -182,7 +182,7 @@ class EncoderDecoder:
         if not 0 < len(ids) <= self.encoder.context:
             raise TextError(f"the input has {len(ids):,} tokens, and the context takes 1 to {self.encoder.context:,}")
         longest = min(max_tokens, self.context) + 1 if isinstance(max_tokens, int) else self.context + 1
-        rules, decodings = Rules(settings, 1, longest, ids.tolist()), []
+        rules, decodings = Rules(settings, 1, longest, ids.tolist()), list[Decoding]()
 
         def feed(unfed: Sequence[int]) -> Floats:
             if not decodings:

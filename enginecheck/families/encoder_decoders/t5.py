@@ -1,5 +1,6 @@
 """T5, with v1.1, Flan and ByT5: a bias by distance in place of positions, unscaled scores, and RMSNorm."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -71,7 +72,7 @@ def decoder(m: Builder, each_layer: bool, scaled: bool) -> TracedTensor:
     blocks.pass_over_shared(m, tied)
     logits = blocks.word_logits(m, stack(m, blocks.word_table(m, blocks.DECODER_WORDS, tied), each_layer), tied)
     if scaled and (c.flag("scale_decoder_outputs") if c.given("scale_decoder_outputs") else not untied):
-        return logits * m.hidden**-0.5
+        return logits / math.sqrt(m.hidden)
     m.tied_copy = None  # transformers saves every T5 as tied, but a head without the scale is its own
     return logits
 
