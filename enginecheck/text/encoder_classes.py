@@ -8,6 +8,7 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from enginecheck.text.errors import TextError
+from enginecheck.text.growth import require_bounded
 from enginecheck.text.lexicon import SPACE
 
 _BERT = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
@@ -44,7 +45,14 @@ def from_json(name: str, data: bytes, settings: Mapping[str, Any]) -> tuple[Any,
     character_map = next((base64.b64decode(each) for each in maps if each), None)
     model = document["model"]
     merges = [tuple(each.split(" ") if isinstance(each, str) else each) for each in model.get("merges", ())]
-    return build(name, model["vocab"], settings, merges, character_map), document.get("added_tokens") or []
+    tokenizer = build(name, model["vocab"], settings, merges, character_map)
+    if name == "AlbertTokenizer":  # the one class that lets the file's post-processor stand
+        empty = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
+        bare = json.dumps({"model": empty, "post_processor": document.get("post_processor")})
+        require_bounded(bare.encode())
+        if (stored := Tokenizer.from_str(bare).post_processor) is not None:
+            tokenizer.post_processor = stored
+    return tokenizer, document.get("added_tokens") or []
 
 
 def from_lines(name: str, data: bytes, settings: Mapping[str, Any]) -> Any:

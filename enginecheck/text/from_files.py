@@ -61,7 +61,7 @@ def read_files(checkpoint: Checkpoint, as_written: bool = False) -> Lexicon:
         # tokenizer.json's own entries win over the older lists beside it.
         listed = in_file | listed if "added_tokens_decoder" in settings else listed | in_file
         _add_tokens(tokenizer, [listed[token] for token in sorted(listed)], named, settings, own)
-        if name in encoder_classes.TOKENS:
+        if name in encoder_classes.TOKENS and tokenizer.post_processor is None:
             tokenizer.post_processor = encoder_classes.post_processor(tokenizer, name, settings, names)
         if checkpoint.pipeline and checkpoint.pipeline.of("Transformer").get("do_lower_case"):
             stages = [normalizers.Lowercase(), tokenizer.normalizer]

@@ -54,8 +54,8 @@ class TextEncoder(Executor):
         views, graph, first = Views(weights), plan.graph, plan.steps[0]
         split = next((step for step in plan.steps if isinstance(step.unit, Pool)), plan.steps[-1])
         self._parts = split.unit.tokens if isinstance(split.unit, Pool) else ()
+        assert isinstance(first.unit, Embedding)
         self._embedding = embedding = first.unit
-        assert isinstance(embedding, Embedding)
         self.vocabulary, self.width = embedding.table.size(0), graph.output.size()
         self.config, self.pipeline, self._codec = checkpoint.config or {}, checkpoint.pipeline, codec
         self.labels = labels(checkpoint, self.width) if task in (CLASSIFY, TAG) else ()
@@ -137,7 +137,7 @@ class TextEncoder(Executor):
 
         def pick(row: Row, states: Floats) -> Floats:
             end = len(states) if self.padding is None else max(np.flatnonzero(row.ids != self.padding), default=0) + 1
-            return pool(states[:end], self._parts, min(skipped, end - 1))
+            return pool(states[:end], self._parts, min(skipped, int(end) - 1))
 
         return np.concatenate([np.empty((0, self.width), np.float32), *self.by_token(rows, pick)])
 
@@ -193,7 +193,8 @@ def _packed(lengths: Sequence[int]) -> Iterator[list[int]]:
     waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
     shortest = 0
     while shortest < len(waiting):
-        step, room = [], PACKED_TOKENS
+        step: list[int] = []
+        room = PACKED_TOKENS
         while shortest < len(waiting) and len(step) < PACKED_SEQUENCES:
             if not step or lengths[waiting[-1]] <= room:
                 step.append(waiting.pop())
