@@ -141,7 +141,7 @@ def test_an_adapter(store, tmp_path, model, architecture, width, words):
     adapter = write_gguf(tmp_path / "lora.gguf", architecture, halves, general_type="adapter", adapter_type="lora")
     source = store(model=model, adapter=adapter)
     assert [words in each.message for each in check(source).refusals] == [True] * bool(words)
-    with pytest.raises(enginecheck.Refused, match="(?i)adapter"):
+    with pytest.raises(enginecheck.Refused, match=r"(?i)adapter"):
         enginecheck.load(source, target="ollama", ignore=["target.unmeasured"])
 
 
