@@ -73,8 +73,8 @@ def load(
         if task.input == "images":
             from enginecheck.engine.encoder.encoder import Encoder
 
-            encoder = Encoder(task, examined.plan, weights, checkpoint, backend, threads)
-            return wrap_encoder(encoder, judge(examined, asked))
+            vision = Encoder(task, examined.plan, weights, checkpoint, backend, threads)
+            return wrap_encoder(vision, judge(examined, asked))
         text = DeferredText(examined, asked)
         if task.encoder_decoder:
             from enginecheck.engine.encoder_decoder.model import EncoderDecoder
@@ -122,7 +122,8 @@ def _text_encoder(
     from enginecheck.loader.weights import Weights
 
     if examined.embedder:
-        examined, weights = examined.embedder, Weights(examined.embedder.checkpoint, examined.options.progress)
+        weights = Weights(examined.embedder.checkpoint, examined.options.progress)
+        examined = examined.embedder
     elif examined.traced.generates:
         examined = examine_checkpoint(examined.checkpoint, examined.options, embed=True)
     if not (examined.traced.encodes and examined.traced.task and examined.plan) or examined.unlowered:

@@ -152,7 +152,7 @@ def _work(
         found = asdict(run(engine, name, partial(done.is_suspect, group)))
         return {key: value for key, value in found.items() if value}
 
-    groups = {
+    groups: dict[str, tuple[str, Collection[str], Callable[..., Any]]] = {
         "safetensors": ("families", seeds(), measure_family),
         "gguf": ("gguf", ARCHITECTURES, measure_architecture),
     }

@@ -60,7 +60,7 @@ def probe(
     Raises EngineError if the engine is absent, crashes or gives no answer in `timeout` seconds, CheckpointError for
     what is no readable checkpoint, and ValueError for a bad argument.
     """
-    command = shlex.split(runner) if isinstance(runner, str) else list(map(os.fspath, runner or ()))
+    command = shlex.split(runner) if isinstance(runner, str) else [os.fspath(each) for each in runner or ()]
     if runner is not None and (not command or python):
         raise ValueError("a runner is one whole command, which names its own Python")
     if not timeout > 0:
@@ -182,7 +182,7 @@ def _evidence(trial: Trial, kept: Path | None) -> Evidence:
     figures = trial.error(), trial.error(decoding=False), trial.error(decoding=True), trial.tolerance
     worst, prefill, decoding, tolerance = (each if math.isfinite(each) else None for each in figures)
     facts = trial.engine.runner.name, answer.version, answer.device, answer.precision, subject.reference
-    return Evidence(*facts, len(subject.ids), worst, prefill, decoding, tolerance, kept and str(kept))
+    return Evidence(*facts, len(subject.ids), worst, prefill, decoding, tolerance, str(kept) if kept else None)
 
 
 def _keep(trial: Trial, folder: Path) -> None:

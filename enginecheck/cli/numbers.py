@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 import click
 
@@ -11,8 +12,9 @@ class Integer(click.IntRange):
 
     name = "integer"
 
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        return super().convert(re.sub(r"\.0+$", "", str(value)), param, ctx)
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        value = re.sub(r"\.0+$", "", str(value))
+        return super().convert(value, param, ctx)
 
 
 class Number(click.FloatRange):
@@ -20,7 +22,7 @@ class Number(click.FloatRange):
 
     name = "number"
 
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         if math.isnan(number := super().convert(value, param, ctx)):
             self.fail(f"{value!r} is not a valid number.", param, ctx)
         return number

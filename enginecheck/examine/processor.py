@@ -14,7 +14,7 @@ _BASE |= {"image_mean": 0.5, "image_std": 0.5, "do_center_crop": False, "default
 _OPENAI = {"image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.26862954, 0.26130258, 0.27577711)}
 _CLIP = _OPENAI | {"size": 224, "crop_size": 224, "do_center_crop": True, "default_to_square": False}
 _IDEFICS = {"resample": 1, "size": {"longest_edge": 1456}, "max_image_size": {"longest_edge": 364}}
-_QWEN = _OPENAI | {"size": {"shortest_edge": 56 * 56, "longest_edge": 28 * 28 * 1280}}
+_QWEN: dict[str, Any] = _OPENAI | {"size": {"shortest_edge": 56 * 56, "longest_edge": 28 * 28 * 1280}}
 _QWEN |= {"patch_size": 14, "merge_size": 2, "temporal_patch_size": 2}
 
 # For each kind of tower, the classes that may make its pixels, with their defaults. The first is the usual one.

@@ -39,7 +39,7 @@ def _steps(graph: Graph) -> list[Step]:
     count = sum(node.op == "patch_attend" for node in graph)
     if not count:
         raise Mismatch(graph.output)
-    node, steps = max(adds, key=lambda each: each.depth), []
+    node, steps = max(adds, key=lambda each: each.depth), list[Step]()
     for layer in reversed(range(count)):
         block, source = TowerBlock.match(node)
         _require(block.expand(source), node)

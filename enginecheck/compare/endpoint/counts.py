@@ -68,7 +68,7 @@ def check_template(server: Server, codec: Codec, room: int) -> ServerCheck:
 
 def _counts(server: Server, codec: Codec, asked: Mapping[str, Prompt], room: int) -> tuple[list[_Count], str | None]:
     """The counts, and why one of them is missing."""
-    counts, unseen = [], None
+    counts, unseen = list[_Count](), None
     for name, prompt in asked.items():
         candidates = prompts.encodings(codec, prompt)
         if not candidates or len(candidates[0]) >= room:

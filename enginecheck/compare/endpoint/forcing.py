@@ -46,7 +46,7 @@ class Forcer:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._lexicon = engine, engine.tokenizer.lexicon
         self._by_piece: dict[bytes, list[int]] = defaultdict(list)
-        for token in range(min(self._lexicon.size, engine.vocabulary)):
+        for token in range(min(self._lexicon.size, engine.vocabulary or 0)):
             if piece := self._lexicon.piece(token):
                 self._by_piece[piece].append(token)
             if token in self._lexicon.control:  # servers often give these no text

@@ -92,4 +92,4 @@ def _placed(tower: Geometry, patches: Floats, places: NDArray[Any]) -> Floats:
     if down * across != len(places) or places.min() < 0 or len(np.unique(places, axis=0)) < len(places):
         raise ValueError("image_position_ids must cover each picture's patches once")
     ordered = patches[np.lexsort(places.T)].reshape(down, across, size, size, tower.channels)
-    return ordered.transpose(4, 0, 2, 1, 3).reshape(tower.channels, down * size, across * size)
+    return np.asarray(ordered.transpose(4, 0, 2, 1, 3).reshape(tower.channels, down * size, across * size))

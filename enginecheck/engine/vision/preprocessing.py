@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from enginecheck.engine.calls import Floats
@@ -119,7 +120,7 @@ def _gemma4(p: Processor, tower: Geometry, image: Image.Image) -> Tiles:
 def _llama4(p: Processor, _: Geometry, image: Image.Image) -> Tiles:
     """The canvas of tiles that needs the least enlarging, or else the least shrinking; of equals, the smallest."""
     grids = [(down, across) for down in range(1, p.most + 1) for across in range(1, p.most // down + 1)]
-    scales = (np.float32(grids) * p.tile / np.float32([image.height, image.width])).min(1)
+    scales = (np.array(grids, np.float32) * p.tile / np.array([image.height, image.width], np.float32)).min(1)
     scale = scales.max() if p.largest_canvas or scales.max() < 1 else scales[scales >= 1].min()
     down, across = min((grid for grid, each in zip(grids, scales, strict=True) if each == scale), key=math.prod)
     height, width = down * p.tile, across * p.tile
@@ -156,7 +157,11 @@ def tiles_of(p: Processor, tower: Geometry, image: Image.Image) -> Tiles:
 
 def pixels_of(p: Processor, tower: Geometry, tile: Image.Image) -> Floats:
     """[channels, height, width]. A tower for video takes each colour once for each frame."""
-    rounded = _to_bfloat16 if p.kind == "llama4" and p.std != (1, 1, 1) else np.float32  # as Llama 4's processor rounds
+
+    def rounded(values: ArrayLike) -> Floats:
+        exact = np.asarray(values, np.float32)
+        return _to_bfloat16(exact) if p.kind == "llama4" and p.std != (1, 1, 1) else exact  # as its processor rounds
+
     mean, std = (rounded(np.array(each))[:, None] for each in (p.mean, p.std))
     levels = rounded(rounded(rounded(np.arange(256) * p.rescale) - mean) / std)
     values = np.stack([each[np.asarray(band)] for each, band in zip(levels, tile.split(), strict=True)])

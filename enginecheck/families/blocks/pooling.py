@@ -40,7 +40,8 @@ def sentence_embedding(m: Builder, x: TracedTensor, default: str = "all") -> Tra
         if module.kind == "Dense":
             x = _dense(m, x, module)
         elif module.kind == "LayerNorm":
-            x = x.layer_norm(*(m.weight(f"//{module.path}/norm.{name}", x.size()) for name in ("weight", "bias")))
+            gain, bias = (m.weight(f"//{module.path}/norm.{name}", x.size()) for name in ("weight", "bias"))
+            x = x.layer_norm(gain, bias)
         elif module.kind == "Normalize":
             _require(m, module, _OF_SENTENCE)
             x = x.unit_length()
@@ -140,4 +141,5 @@ def _dense(m: Builder, x: TracedTensor, module: Module) -> TracedTensor:
     if not package.startswith("torch.nn") or name not in _ACTIVATIONS:
         _require(m, module, {"activation_function": ()})
     x = m.linear(x, f"//{module.path}/linear", c.size("out_features"), c.flag("bias"))
-    return x.activate(function) if (function := _ACTIVATIONS.get(name)) else x
+    activation = _ACTIVATIONS.get(name)
+    return x.activate(activation) if activation else x

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
+from typing import Literal
 
 from enginecheck.runtimes.measured import effects
 from enginecheck.runtimes.measured.drift import ENDLESS
@@ -57,7 +58,7 @@ def _guesses(run: Run, config: Values, setting: Setting, usual: Values) -> Itera
     path, value = setting.path, value_at(config, setting.path)
     if CORE.search(setting.key) or path[-1] in (TIE, "architectures", "vocab_size", "quantization_config"):
         return
-    how = "defaults" if value is ABSENT else "fixed"
+    how: Literal["defaults", "fixed"] = "defaults" if value is ABSENT else "fixed"
     if (other := FOLLOWS.get(path[-1])) and value is not ABSENT:
         yield Substitution(setting, "follows", nearest(config, path, other), other)
     if re.search(effects.WINDOW, path[-1]) and type(value) is int and value < TOKENS:

@@ -191,8 +191,8 @@ class _Family:
         if older.get((*start, "rope_scaling")) is ABSENT:
             keys[*start, "rope_scaling"] = None
         yield keys
-        for kind in self._seed.scalings[:1] if self._ropes and older else ():
-            yield keys | self._ropes.scaled(kind, rope_pairs(self._saved), newer=False)
+        if self._ropes and older and self._seed.scalings:
+            yield keys | self._ropes.scaled(self._seed.scalings[0], rope_pairs(self._saved), newer=False)
 
     def _note_asked(self) -> None:
         config = self._seed.config

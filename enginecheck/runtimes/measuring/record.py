@@ -146,7 +146,7 @@ def _would_show(run: Run, theirs: Examined, setting: Setting, changed: bool) -> 
         if graph.weights != plan.graph.weights:
             return True
         for feed in tiny.feeds() if effects.program_of(graph) != own else ():
-            errors = row_errors(*(tiny.logits(each, Feed(feed.ids)) for each in (plan.graph, graph)))
+            errors = row_errors(tiny.logits(plan.graph, Feed(feed.ids)), tiny.logits(graph, Feed(feed.ids)))
             if _CLEARLY * run.tolerance < overall_error(errors, run.tolerance) < math.inf:
                 return True
     # A size that others determine has no second value, and an absent list no nearby one. Both shape the model.

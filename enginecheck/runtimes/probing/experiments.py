@@ -30,8 +30,8 @@ def find_cause(trial: Trial) -> Guess | None:
         starts = [*([older] if older and not size else []), *search.scores()[:_BEAM]]
         for start in starts:
             found = found or search.among(_with(start, edit) for edit in useful)
-    for start in useful:
-        found = found or search.among(_with((start,), edit) for edit in useful)
+    for first in useful:
+        found = found or search.among(_with((first,), edit) for edit in useful)
     return found and search.simplified(found)
 
 

@@ -1,6 +1,6 @@
 """A twin of a known family, with the reference interpreter."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -82,7 +82,9 @@ class Interpreted(Subject):
         if is_plain and (key := (feed, len(edits))) in self._plain:
             return self._plain[key]
         rope = partial(cached_rope, prefix=feed.prefix, swapped=any(each.kind == "pairs" for each in edits))
-        ops = {**OPS, "rope": rope, **({"attend": _attend_by_head} if len(feed.ids) > _LONG else {})}
+        ops: dict[str, Callable[..., Any]] = {**OPS, "rope": rope}
+        if len(feed.ids) > _LONG:
+            ops["attend"] = _attend_by_head
         if any(each.kind == "rounding" for each in edits):
             ops["scale"] = partial(_scale, rounded=_embedding_scales(graph))
         values = _Values(self._weights, feed.ids, tuple(each.key for each in edits if each.kind == "tensors"))

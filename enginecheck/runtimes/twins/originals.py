@@ -46,7 +46,7 @@ class Original:
 
     def with_quantisation(self) -> "Original":
         """With the layouts that a config alone declares. Raises NoTwin for one that a twin cannot be written in."""
-        source = self if self.examined.traced.tensors else replace(self, tensors=self.tensors | _declared(self))
+        source = self if self.examined.traced.tensors else replace(self, tensors={**self.tensors, **_declared(self)})
         for name in self.plan.graph.weights:
             if (info := source.tensors.get(name)) and (info.format not in DECODABLE or info.format in SPECIALISED):
                 raise NoTwin(QUANTISATION, f"a twin cannot be written in {info.format.removeprefix(REFUSED)}", name)

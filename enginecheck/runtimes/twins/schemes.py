@@ -85,7 +85,7 @@ def _values(shape: tuple[int, ...], layout: Layout, format: str, random: np.rand
     if not layout.packed:
         return (shape, _normal_codes(format).take(random_bytes(random, prod(outer), columns))), _DEVIATIONS[format]
     if layout.format == "GPTQ":
-        words = (_words(columns, layout), outer[0])
+        words: tuple[int, ...] = (_words(columns, layout), outer[0])
     else:
         words = (columns, _words(outer[0], layout)) if layout.format == "AWQ" else (*outer, _words(columns, layout))
     return (words, random_bytes(random, prod(words[:-1]), 4 * words[-1])), 2**layout.bits / 12**0.5
