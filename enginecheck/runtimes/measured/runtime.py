@@ -169,7 +169,7 @@ class MeasuredRuntime(Runtime):
             own = [given[name] for name in names.split(TOGETHER) if name in given]
             if not own or not self._has_tensors([name for name in names.split(TOGETHER) if name not in given]):
                 continue
-            if not any(map(self._has_default, own)) if TOGETHER in names else own[0] in self._doubtful:
+            if not self._is_consistent(own) if TOGETHER in names else own[0] in self._doubtful:
                 found.append((own, error))
         return found
 
@@ -187,14 +187,13 @@ class MeasuredRuntime(Runtime):
                 why = f"{self.engine} stops at {what}"
                 yield Program(why, code="target.unloadable", key=key, detail=f"a tiny one gave {error}")
 
-    def _has_default(self, setting: Setting) -> bool:
-        """Whether it is the family's usual number, and so not the unusual one that was tried."""
-        assert self.table and self.read
-        config, path = self.read.config, setting.path
-        if setting.value or f"{setting.key}=default" not in self.table.reads:
-            return False
-        usual = effects.value_in_effect(self.examined.checkpoint, with_value(config, path, ABSENT), path)
-        return bool(value_at(config, path) == usual)
+    def _is_consistent(self, together: list[Setting]) -> bool:
+        """A period and a list of layers were tried where they contradict each other, and here they do not."""
+        assert self.read
+        config = self.read.config
+        lists = [each.path for each in together if isinstance(value_at(config, each.path), list)]
+        has_period = any(each.key.endswith(("_interval", "_pattern", "_step")) for each in together)
+        return has_period and any(effects.is_default(self.examined, config, path) for path in lists)
 
     def _has_tensors(self, names: list[str]) -> bool:
         return all("=" not in name and name in self._tensors for name in names)

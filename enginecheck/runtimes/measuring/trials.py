@@ -203,8 +203,8 @@ class Trials:
     def _is_quickly_explained(self, tiny: Tiny) -> bool:
         """Whether the engine simply ignores some of the changes. Only exact logits can show that of several."""
         new = [each for each in self._new(tiny, self.record.read(tiny)) if each.name not in self.record.reads]
-        if any(not is_read(tiny.examined, each) and "layer_types" in each.key for each in new):
-            return False  # a list that only the engine reads may be why it has no window
+        if {"layer_types", "sliding_window"} <= {each.path[-1] for each in new}:
+            return False  # the list may be why it has no window
         given = [each for each in new if value_at(tiny.config, each.path) is not ABSENT]
         return not is_coarse(self.run(tiny).tolerance) and self.is_explained(tiny, given, most=1)
 

@@ -5,12 +5,15 @@ from functools import cached_property
 from enginecheck.examine.examined import Examined
 from enginecheck.examine.needs import ROUNDING
 from enginecheck.lowering import Target
+from enginecheck.lowering.family_tables import FamilyTable
 from enginecheck.refusals import Findings, Notice, Refusal
 from enginecheck.runtimes.measured.runtime import MeasuredRuntime
 from enginecheck.runtimes.runtime import Reading
 from enginecheck.runtimes.vllm import rules
 from enginecheck.runtimes.vllm.model import VllmModel
 from enginecheck.runtimes.vllm.pinned import VLLM
+
+_TUNES_ABOVE = 32768
 
 
 class VllmRuntime(MeasuredRuntime):
@@ -20,6 +23,10 @@ class VllmRuntime(MeasuredRuntime):
         super().__init__(examined, target)
         self._is_gguf = examined.checkpoint.container == "gguf"
         self._model = VllmModel(examined, examined.plan) if examined.plan and not self._is_gguf else None
+        context = (examined.plan.context or 0) if examined.plan else 0
+        if str(examined.traced.family).startswith("llama4") and context > _TUNES_ABOVE:
+            why = f"it tunes the attention's temperature only at a context above {_TUNES_ABOVE:,}, unlike a tiny one's"
+            self.table = FamilyTable(unmeasured=why)
 
     def answers(self, need: Refusal | Notice) -> Findings | None:
         """A scheme that the builtin engine cannot decode is judged by `rules`, which accounts for its tensors."""

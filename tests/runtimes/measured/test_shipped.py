@@ -5,6 +5,7 @@ import json
 import pytest
 
 from enginecheck import check
+from enginecheck.runtimes.measuring.families import seeds
 from fixtures.engines.held_out import judged
 from tests.support import REMOVE, copy_safetensors, fixture, read_tensors
 
@@ -32,7 +33,7 @@ def llama(tmp_path):
     return copy
 
 
-@pytest.mark.parametrize("target", ["mlx", "transformers-4", "ollama"])
+@pytest.mark.parametrize("target", VERSIONS)
 def test_no_false_admit_and_nine_in_ten_good_ones_admitted(target, tmp_path):
     cases = list(judged(target, tmp_path))
     good = [name for name, outcome, _ in cases if outcome == "agrees"]
@@ -95,3 +96,15 @@ def test_transformers_4_warns_of_the_tokenizer_settings_of_5(llama):
     assert [each.key for each in check(source, "transformers-4").warnings if each.code == "target.tokenizer"] == [
         "extra_special_tokens"
     ]
+
+
+def test_a_list_of_layers_is_refused_only_where_it_contradicts_its_period(tmp_path):
+    """mlx-lm goes by the period, and transformers by the list."""
+
+    def codes(period):
+        config = seeds()["qwen3_5"][0].config
+        config = {**config, "text_config": {**config["text_config"], "full_attention_interval": period}}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return [each.code for each in check(tmp_path / "config.json", "mlx", config_only=True).refusals]
+
+    assert (codes(4), set(codes(2))) == ([], {"target.unloadable"})
