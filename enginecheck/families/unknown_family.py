@@ -60,7 +60,7 @@ def not_a_model(checkpoint: Checkpoint) -> Program | None:
 def adapter(checkpoint: Checkpoint) -> Program:
     """The refusal of a LoRA adapter, alone or saved unmerged with its base."""
     base = _adapter_base(checkpoint)
-    why = f"a LoRA adapter{f' for {str(base)[:200]}' if base else ''}, not a whole model"
+    why = f"a LoRA adapter{f' for {str(base)[:200]}' if base else ''}, not a whole model: merge it into its base"
     return Program(why, code="program.adapter")
 
 
@@ -87,7 +87,8 @@ def unknown(checkpoint: Checkpoint, name: object) -> Program:
     if nearest := _remembered_nearest(checkpoint, str(name)[:80], patterns):
         hints.append(f"the nearest known family is {nearest}")
     if checkpoint.config is None:
-        return Program("there is no config.json", code="program.no-config", detail="; ".join(hints))
+        why = "there is no config.json (--config supplies one)"
+        return Program(why, code="program.no-config", detail="; ".join(hints))
     advice = []
     if checkpoint.container != "gguf":
         advice = [_RENAME.format(nearest), _PROBE] if nearest else [_PROBE]

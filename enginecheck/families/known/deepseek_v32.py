@@ -19,7 +19,7 @@ def mixer(m: Builder, x: TracedTensor, own_indexer: bool = True) -> TracedTensor
     layer_type(m, _INDEXED, (_INDEXED, "deepseek_sparse_attention"))
     most, rank, count, size = map(c.size, ("index_topk", "q_lora_rank", "index_n_heads", "index_head_dim"))
     if m.context > most:
-        what = f"an indexer that picks {most} keys"
+        what = f"an indexer that picks {most} keys; it changes nothing with a --context of at most {most}"
         m.refuse("attention.sparse-indexer", what, "index_topk", N=most)
     if own_indexer:
         shapes = {"wq_b.weight": (count * size, rank), "wk.weight": (size, m.hidden)}
