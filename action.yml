@@ -40,6 +40,8 @@ inputs:
     description: The model that the sources were made from.
   adapter:
     description: A LoRA adapter to check against the sources.
+  mmproj:
+    description: A GGUF's tower, if it is not beside the model.
   sessions:
     description: Sessions at once, each of the whole context.
   tensor-parallel:
@@ -116,6 +118,7 @@ runs:
         RAISE: ${{ inputs.raise }}
         BASE: ${{ inputs.base }}
         ADAPTER: ${{ inputs.adapter }}
+        MMPROJ: ${{ inputs.mmproj }}
         SESSIONS: ${{ inputs.sessions }}
         TENSOR_PARALLEL: ${{ inputs.tensor-parallel }}
         KV_DTYPE: ${{ inputs.kv-dtype }}
@@ -151,6 +154,7 @@ runs:
         each_line --raise= "$RAISE"
         each_line --base= "$BASE"
         each_line --adapter= "$ADAPTER"
+        each_line --mmproj= "$MMPROJ"
         each_line --sessions= "$SESSIONS"
         each_line --tensor-parallel= "$TENSOR_PARALLEL"
         each_line --kv-dtype= "$KV_DTYPE"
