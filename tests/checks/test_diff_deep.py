@@ -65,8 +65,14 @@ def test_a_quantisation_by_fix_is_the_same(tmp_path):
 @pytest.mark.parametrize("count", [1, None])
 def test_a_tower_is_compared(tmp_path, change, code, count):
     stored = read_tensors("gemma3")
-    folder = copy_safetensors("gemma3", tmp_path, tensors={name: change(stored[name]) for name in TOWER[:count]})
-    for pair in ((fixture("gemma3"), folder), (folder, fixture("gemma3"))):
+    changed = {name: change(stored[name]) for name in TOWER[:count]}
+    found = diff(fixture("gemma3"), copy_safetensors("gemma3", tmp_path / "known", tensors=changed), deep=True)
+    assert (set(codes(found)), found.conclusive) == ({code.replace("tensors", "fault")}, True)
+
+    unknown = {"vision_config.model_type": "other"}  # such a tower has no program, and is compared by name
+    whole = copy_safetensors("gemma3", tmp_path / "whole", config=unknown)
+    folder = copy_safetensors("gemma3", tmp_path / "changed", config=unknown, tensors=changed)
+    for pair in ((whole, folder), (folder, whole)):
         found = diff(*pair, deep=True)
         assert (set(codes(found)), found.conclusive) == ({code}, True)
         assert any("outside the programs (--deep)" in each for each in diff(*pair).unchecked)

@@ -67,7 +67,7 @@ def test_any_config_gives_a_verdict(folder, data):
     assert report.admitted or not minimal.admitted
     if key in SHAPING and config[key] != CONFIGS[folder][key]:
         assert not report.admitted
-    if report.admitted and report.model.vocabulary:
+    if report.admitted and examined.traced.generates and not examined.traced.task.encoder_decoder:
         assert logits(folder, config=config).shape == (1, report.model.vocabulary)
 
 

@@ -98,8 +98,10 @@ def test_the_cases_reach_every_rule():
     assert {node.op for case in CASES.values() for node in traced(*case) if node.inputs} == set(GRADIENTS)
 
 
-def test_only_other_mixers_experts_and_vision_lack_a_rule():
+def test_only_other_mixers_experts_and_encoders_lack_a_rule():
     lacking = {"latent_attend", "causal_conv", "delta_rule", "scan", "route", "experts", "patch_embed", "pool"}
+    lacking |= {"axial_rope", "clip", "concat", "merge_patches", "neighbours", "sinusoids", "unit_length"}
+    lacking |= {"patch_attend", "patch_grid", "patch_positions", "patchify"}
     assert OPS.keys() - GRADIENTS.keys() <= {"constant", *lacking}
 
 

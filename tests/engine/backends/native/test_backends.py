@@ -191,7 +191,7 @@ def test_far_more_threads_than_cores(native):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         crowded = bench.build(*sequence, threads=64)
         assert (feed(crowded, {x: rows}, out, [1] * 16) == want).all() and status("Threads") >= 64
-        assert backends.create("native", EMPTY, None).detail.endswith(", 1 thread")
+        assert choice.create("native", EMPTY, None).detail.endswith(", 1 thread")
         """,
     )
 

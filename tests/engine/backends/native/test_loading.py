@@ -10,7 +10,7 @@ import pytest
 from enginecheck import CheckpointError, TextError, check, load
 from enginecheck.loader import open_checkpoint
 from enginecheck.loader.weights import Weights
-from tests.support import MODELS, fixture
+from tests.support import MODELS, copy_safetensors, fixture
 
 
 @pytest.fixture
@@ -63,6 +63,7 @@ def test_a_header_that_changes_in_place_after_the_check_is_noticed(tmp_path):
 
 @pytest.mark.parametrize("fits", [1, 40, 128, 700])
 @pytest.mark.parametrize("asked", [8, 3000])
-def test_the_longest_context_is_exact_on_either_side_of_a_step(fits, asked):
-    limit = check(fixture("llama"), context=fits).memory.total
-    assert check(fixture("llama"), context=asked, memory=limit).memory.longest_context == fits
+def test_the_longest_context_is_exact_on_either_side_of_a_step(tmp_path, fits, asked):
+    source = copy_safetensors("llama", tmp_path, config={"max_position_embeddings": 4096})
+    limit = check(source, context=fits).memory.total
+    assert check(source, context=asked, memory=limit).memory.longest_context == fits
