@@ -123,13 +123,12 @@ def measure_target(
         with Meter("Starting the engine") as meter:
             target = measure(engine, name, python, families, journal, progress=meter)
     except EngineError as error:
-        for line in str(error).split("\n"):
-            complain(line)
+        complain(" ".join(str(error).split()))
         return 2
     save(output, to_toml(target, extends="builtin"), replace=force)
     os.remove(journal)
     tables = target.families.values()
     lacking, unknown = sum(bool(each.unsupported) for each in tables), sum(bool(each.unmeasured) for each in tables)
-    found = f"{len(tables) - lacking - unknown} families measured, {lacking} that it lacks, {unknown} unknown"
-    write(f"Wrote {output} for {target.measured}: {found}.\n")
+    found = f"{len(tables) - lacking - unknown} measured, {lacking} that it lacks, {unknown} unknown"
+    write(f"Wrote {output} for {target.measured}. Families: {found}.\n")
     return 0

@@ -36,7 +36,7 @@ def test_an_interrupted_run_resumes(cli, engine, tmp_path):  # noqa: F811
     engine.version = "9.1"
     assert "is not from" in cli(*COMMAND).err
     engine.seen, engine.crashes_at, engine.version = [], None, "9.0"
-    assert cli(*COMMAND).out == "Wrote new.toml for mlx-lm 9.0: 2 families measured, 0 that it lacks, 0 unknown.\n"
+    assert cli(*COMMAND).out == "Wrote new.toml for mlx-lm 9.0. Families: 2 measured, 0 that it lacks, 0 unknown.\n"
     assert set(engine.seen) == {"glm"} and not (tmp_path / "new.toml.partial").exists()
     target = load_target(tmp_path / "new.toml")
     assert (target.name, target.runtime, target.tasks) == ("new", "mlx", {"generate"})
