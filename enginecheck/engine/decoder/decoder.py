@@ -16,6 +16,7 @@ from enginecheck.engine.decoder.pictures import Pictures, fill_rows, lay_out, sh
 from enginecheck.engine.decoder.session import Batch, Chunk, Feed, Ids, Logits, Session, require_room
 from enginecheck.engine.executor import Executor
 from enginecheck.engine.inputs import padded, unpadded
+from enginecheck.engine.tokenizing import HasTokenizer
 from enginecheck.examine.footprint import native_step_tokens, step_tokens
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from enginecheck.text.codec import Codec
 
 
-class Decoder(Executor):
+class Decoder(Executor, HasTokenizer):
     """If it is `tapped`, a step also keeps the residual stream after each unit.
 
     `vision` is its tower, or the reason why it takes no picture.
@@ -56,19 +57,6 @@ class Decoder(Executor):
         self._skips_padding = any(node.op == "positions" and node.attrs["offset"] for node in plan.graph)
         self._vision, self._spliced, self._axes = vision, compiled.spliced, splice.axes if splice else ()
         self.tower = None if isinstance(vision, str) else vision.runner(self.backend.name, threads, tapped)
-        self._tokenizer: Codec | None = None
-
-    @property
-    def tokenizer(self) -> "Codec":
-        """It is parsed on first use."""
-        # Not a cached_property, whose lock in Python 3.11 a forked child could inherit while it is held.
-        if self._tokenizer is None:
-            self._tokenizer = self._codec()
-        return self._tokenizer
-
-    @tokenizer.setter
-    def tokenizer(self, codec: "Codec") -> None:
-        self._tokenizer = codec
 
     @property
     def vision(self) -> "Vision":

@@ -19,6 +19,7 @@ from enginecheck.engine.encoder.labels import labels
 from enginecheck.engine.encoder.tail import Tail
 from enginecheck.engine.executor import Executor
 from enginecheck.engine.inputs import Row, padded, unpadded
+from enginecheck.engine.tokenizing import HasTokenizer
 from enginecheck.examine.footprint import PACKED_SEQUENCES, PACKED_TOKENS
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.weights import Weights
@@ -37,7 +38,7 @@ Pick = Callable[[Row, Floats], Floats]
 """From a sequence and its hidden states to the rows that go on to the tail."""
 
 
-class TextEncoder(Executor):
+class TextEncoder(Executor, HasTokenizer):
     """The body gives each token's hidden state. NumPy pools or picks among those, and the tail does the rest."""
 
     def __init__(
@@ -65,7 +66,6 @@ class TextEncoder(Executor):
         self.limit = limit  # the model's own context
         # A decoder classifies by the last token that is not its pad token, whatever the mask says.
         self.padding = self.config.get("pad_token_id") if task == CLASSIFY and self._parts == ("last",) else None
-        self._tokenizer: Codec | None = None
 
         e, nodes = Emitter(views, whole=True), walk(split.input)
         self._given = [node for node in nodes if node.op in ("input", "positions")]
@@ -83,17 +83,6 @@ class TextEncoder(Executor):
             start = split.output if self._parts else split.input
             self._tail = None if start is graph.output else Tail(graph, start, views, self.backend.name, threads)
             undo.pop_all()
-
-    @property
-    def tokenizer(self) -> "Codec":
-        """It is parsed on first use."""
-        if self._tokenizer is None:
-            self._tokenizer = self._codec()
-        return self._tokenizer
-
-    @tokenizer.setter
-    def tokenizer(self, codec: "Codec") -> None:
-        self._tokenizer = codec
 
     def _release(self, backend: Backend | None) -> None:
         super()._release(backend)

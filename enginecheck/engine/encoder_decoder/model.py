@@ -16,6 +16,7 @@ from enginecheck.engine.encoder_decoder.decoder import CrossDecoder, Decoding
 from enginecheck.engine.encoder_decoder.rules import Rules
 from enginecheck.engine.encoder_decoder.sound import SoundEncoder
 from enginecheck.engine.inputs import Row, padded, unpadded
+from enginecheck.engine.tokenizing import HasTokenizer
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 _DECODER_NAMES = ("decoder_input_ids", "decoder_attention_mask")
 
 
-class EncoderDecoder:
+class EncoderDecoder(HasTokenizer):
     """`plans` are the encoder's and the decoder's. The `forward` of a `bare` one gives hidden states.
 
     A classifier's decoder ends before its pooling, and `head` does the rest.
@@ -56,7 +57,6 @@ class EncoderDecoder:
         self.config, self.pipeline, self._codec = checkpoint.config or {}, None, codec
         self.problem_type = self.config.get("problem_type")
         self.limit = self.context
-        self._tokenizer: Codec | None = None
         self._bare = bare
         pool = next((step for step in plan.steps if isinstance(step.unit, Pool)), None)
         body = Plan(Graph(pool.input), plan.steps[: plan.steps.index(pool)], plan.context) if pool else plan
@@ -79,17 +79,6 @@ class EncoderDecoder:
     def backend(self) -> Backend:
         """The decoder's. The encoder's is of the same kind."""
         return self.decoder.backend
-
-    @property
-    def tokenizer(self) -> "Codec":
-        """It is parsed on first use."""
-        if self._tokenizer is None:
-            self._tokenizer = self._codec()
-        return self._tokenizer
-
-    @tokenizer.setter
-    def tokenizer(self, codec: "Codec") -> None:
-        self._tokenizer = codec
 
     def close(self) -> None:
         """Close both streams, once a step that is under way has ended."""
