@@ -36,6 +36,8 @@ def with_modules(checkpoint: Checkpoint) -> Checkpoint:
                 stored = read_safetensors(folder, head, len(files))
             tensors |= {f"{path}/{name}": info._replace(name=f"{path}/{name}") for name, info in stored.items()}
             files.append(head.name)
+    if not modules and not side.damaged:  # an empty list
+        return checkpoint
     pipeline = Pipeline(tuple(modules), side.table(MODEL_SETTINGS), side.damaged)
     return replace(checkpoint, tensors=tensors, files=files, pipeline=pipeline)
 
@@ -49,7 +51,7 @@ def listed_modules(side: SideFiles) -> list[tuple[str, str]]:
     except ValueError:
         side.damaged[MODULES] = f"{MODULES} is not valid JSON"
         return []
-    if not isinstance(listed, list) or not 0 < len(listed) <= MOST_MODULES or not all(map(_is_entry, listed)):
+    if not isinstance(listed, list) or len(listed) > MOST_MODULES or not all(map(_is_entry, listed)):
         side.damaged[MODULES] = f"{MODULES} must list up to {MOST_MODULES} modules, each with a type and a subfolder"
         return []
     return [(entry["type"], entry["path"].removeprefix("./").rstrip("/")) for entry in listed]

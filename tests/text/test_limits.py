@@ -73,7 +73,7 @@ def test_none_means_the_default():
 
 def test_a_deep_load_parses_the_tokenizer_once(monkeypatch):
     calls, read = [], from_files.read_files
-    monkeypatch.setattr(from_files, "read_files", lambda checkpoint: calls.append(1) or read(checkpoint))
+    monkeypatch.setattr(from_files, "read_files", lambda *given: calls.append(1) or read(*given))
     with enginecheck.load(fixture("llama-chat"), "numpy", deep=True) as engine:
         assert (engine.tokenizer.stop_ids, engine.report.unchecked, calls) == ({2}, (), [1])
 

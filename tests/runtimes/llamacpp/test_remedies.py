@@ -162,7 +162,7 @@ def test_the_tokenizer_is_parsed_once(deep, monkeypatch):
     from enginecheck.text import codec
 
     parsed, read = [], codec._read
-    monkeypatch.setattr(codec, "_read", lambda checkpoint: parsed.append(1) or read(checkpoint))
+    monkeypatch.setattr(codec, "_read", lambda *given: parsed.append(1) or read(*given))
     assert enginecheck.check(fixture("llama-chat"), TARGET, deep=deep).admitted
     assert len(parsed) == 1
 
