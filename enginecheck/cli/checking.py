@@ -31,7 +31,7 @@ _REMOTE_JOBS = 8  # for a tree in a bucket, where a check mostly waits
 _OPTIONS = [each.name for each in fields(Options) if each.name in Defaults._fields]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Run:
     """What a command line asks for."""
 

@@ -35,7 +35,8 @@ def kind_of(head: FileStart) -> Literal["gguf", "safetensors", "json"]:
         raise Damaged(f"is an empty file, {NO_CHECKPOINT}", code="source.not-a-checkpoint")
     if text is not None and ending in _TEXTS:
         raise Damaged(f"is {_TEXTS[ending]}, {NO_CHECKPOINT}", code="source.not-a-checkpoint")
-    reject_other_file(data)
+    if text is None or not data.startswith(b"{"):  # an index is spared compiling every signature
+        reject_other_file(data)
     if re.match(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\x00]*\{", data) and not plausible:
         return "json"
     if head.size <= 8 and (named or plausible):

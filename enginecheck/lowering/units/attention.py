@@ -10,7 +10,7 @@ from enginecheck.program import Buckets, Mask, Relative, Temperature
 from enginecheck.program import TracedTensor as Node
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Heads(Unit):
     """The way from a block's input to its queries, keys or values, in the order of the fields."""
 
@@ -70,7 +70,7 @@ class Heads(Unit):
         return self.projection.width // self.count
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Borrowed(Unit):
     """The keys or values that an earlier attention unit made and cached."""
 
@@ -88,7 +88,7 @@ class Borrowed(Unit):
         return self.node.size(-2)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class RelativePositions(Unit):
     """Terms on the scores by the distance between query and key, as in `Relative`."""
 
@@ -120,7 +120,7 @@ def _mask_needs(mask: Mask) -> Iterator[Need]:
         yield Need("attention.chunked", mask.chunk)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SelfAttention(Unit):
     """Grouped-query attention. The sigmoid of `gate` multiplies the merged heads before `out`."""
 
@@ -206,7 +206,7 @@ class SelfAttention(Unit):
         return f"attention, {self.q.count} heads of {self.q.size}, {self.k.count} KV"
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class LatentAttention(Unit):
     """Attention whose keys and values come from one low-rank vector a token, beside a shared rotated key."""
 

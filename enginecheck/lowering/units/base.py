@@ -25,11 +25,18 @@ class Mismatch(Exception):
         self.code = code
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Unit:
     """A piece of an engine. Its fields are weights, settings and smaller units."""
 
-    def __repr__(self) -> str:  # written once, since generating one for each unit slows every start of the command
+    # These three are written once, since generating them for each unit slows every start of the command.
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
         values = ", ".join(f"{each.name}={getattr(self, each.name)!r}" for each in fields(self))
         return f"{type(self).__name__}({values})"
 

@@ -10,7 +10,7 @@ from enginecheck.program import ACTIVATIONS, Routing
 from enginecheck.program import TracedTensor as Node
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class FeedForward(Unit):
     """down(activation(gate) * up), or down(activation(up)) without a gate. Then times sigmoid(`output_gate`)."""
 
@@ -63,7 +63,7 @@ class FeedForward(Unit):
         return f"{'gated' if self.gate else 'plain'} FFN of {self.up.width}, {self.activation}"
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Experts(Unit):
     """A router and a bank of FFNs. A router with a norm of its own reads the residual stream, not the block's input."""
 
@@ -122,7 +122,7 @@ class Experts(Unit):
         return f"{self.routing.top} of {self.router.width} experts of {self.banks[1].size(1)}, {self.activation}"
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class PerLayerInput(Unit):
     """A gated FFN whose `up` half is this layer's own embedding of the token, plus a projection of the first one."""
 

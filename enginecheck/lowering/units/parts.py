@@ -11,7 +11,7 @@ from enginecheck.program import TracedTensor as Node
 NORMS = ("rms_norm", "layer_norm")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Linear(Unit):
     """A projection by a stored matrix."""
 
@@ -44,7 +44,7 @@ def bias_needs(code: str, *projections: Linear | None) -> Iterator[Need]:
         yield Need(code, weight=bias)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Normalization(Unit):
     """RMSNorm, or LayerNorm if `centered`."""
 
@@ -91,7 +91,7 @@ def activation_need(function: str) -> Need:
     return Need(f"activation.{function.replace('_', '-')}")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Rotation(Unit):
     """Rope on [tokens, heads, size]."""
 
