@@ -18,7 +18,7 @@ _MODEL_TYPES = {
     PLAIN: "aria beam bigbird_pegasus flex_olmo glm glm4 glm4_moe glm4_moe_lite glm4v glm4v_moe got_ocr2 gpt_bigcode"
     " granite granitemoe granitemoehybrid granitemoeshared kimi_k25 kimi_linear mimo_v2_flash minicpmv4_6"
     " minicpmv4_7 olmo2 olmo3 olmo_hybrid persimmon stablelm ministral ministral3 mistral mistral3 mistral_large4"
-    " mixtral pixtral voxtral xlm-roberta-xl",
+    " mixtral pixtral umt5 voxtral xlm-roberta-xl",
     "GPT2Tokenizer": "codegen dbrx emu3 gpt2 gpt_neo gptj jais2 opt phi starcoder2",
     "Qwen2Tokenizer": "internvl ovis2 qwen2 qwen2_5_omni qwen2_5_vl qwen2_audio qwen2_moe qwen2_vl qwen3 qwen3_moe"
     " qwen3_next qwen3_omni_moe qwen3_vl qwen3_vl_moe moss_transcribe_diarize dots3_note hunyuan_vl"
@@ -27,11 +27,11 @@ _MODEL_TYPES = {
     " qwen4_text",
     "GemmaTokenizer": "gemma gemma2 gemma3 gemma3_text gemma3n gemma3n_text recurrent_gemma zaya",
     "GPTNeoXTokenizer": "falcon_mamba gpt_neox mamba mamba2 mpt olmo olmoe rwkv xlstm",
-    "BertTokenizer": "bert distilbert electra nomic_bert",
+    "BertTokenizer": "bert distilbert electra ernie git megatron-bert nomic_bert",
     "MPNetTokenizer": "mpnet",
-    "RobertaTokenizer": "bart roberta",
-    "T5Tokenizer": "mt5 t5 umt5",
-    "XLMRobertaTokenizer": "xlm-roberta",
+    "RobertaTokenizer": "bart data2vec-text roberta roberta-prelayernorm",
+    "T5Tokenizer": "mt5 musicgen musicgen_melody t5",
+    "XLMRobertaTokenizer": "trocr xlm-roberta xmod",
     "AlbertTokenizer": "albert",
     "DebertaV2Tokenizer": "deberta-v2",
     "CohereTokenizer": "aya_vision cohere cohere2",
