@@ -64,7 +64,8 @@ def test_any_config_gives_a_verdict(folder, data):
     report, minimal = (judge(examined, load_target(target)) for target in ("builtin", "minimal"))
     assert is_well_formed(report)
     assert is_well_formed(minimal)
-    assert report.admitted or not minimal.admitted
+    if minimal.admitted:  # which judges no tower
+        assert report.admitted or check(folder, config=config, text_only=True).admitted
     if key in SHAPING and config[key] != CONFIGS[folder][key]:
         assert not report.admitted
     if report.admitted and examined.traced.generates and not examined.traced.task.encoder_decoder:

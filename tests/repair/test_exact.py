@@ -215,7 +215,7 @@ def test_the_remedies_name_fix_for_what_it_mends_and_nothing_else():
             "file.adapter-beside",
             "ollama.adapter",
         },
-        "": {*EXACT, "program.wrapper-prefix", "config.rope-theta", "llamacpp.ollama-tokenizer"},
+        "": {*EXACT, "program.wrapper-prefix", "config.rope-theta", "llamacpp.ollama-tokenizer", "target.tokenizer"},
     }
     remedies = {code: entry.remedy for code, entry in catalogue().items() if "`enginecheck fix" in entry.remedy}
     keys = {"llamacpp.drift", "llamacpp.converter", "llamacpp.unsupported"}  # those in test_keys.py
