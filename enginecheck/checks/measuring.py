@@ -17,12 +17,14 @@ from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.family_tables import FamilyTable, FamilyTables, Measured, checked_entries
 from enginecheck.lowering.strict_toml import require_known
 from enginecheck.program.task import GENERATE
+from enginecheck.runtimes.measured.encoders import table_name
 from enginecheck.runtimes.measuring.conversions import measure_architecture
+from enginecheck.runtimes.measuring.encoders import encoder_seeds, encoder_tasks, measure_encoder
 from enginecheck.runtimes.measuring.families import measure_family, seeds
 from enginecheck.runtimes.measuring.formats import measure_formats
 from enginecheck.runtimes.measuring.runs import Engine, watching
 from enginecheck.runtimes.probing.process import EngineProcess, scratch_folder
-from enginecheck.runtimes.probing.runner import runner_for
+from enginecheck.runtimes.probing.runner import Runner, runner_for
 from enginecheck.version import __version__
 
 ENGINES = ("mlx", "ollama", "transformers", "vllm")
@@ -65,20 +67,27 @@ def measure(
     journal: Source | None = None,
     timeout: float = 300,
     progress: Progress | None = None,
+    earlier: Target | None = None,
 ) -> Target:
     """The target `name` for the `engine` that `python` has, from all families or from those named.
 
     Each finished family is added to the file `journal`, and those that it has already are not measured again.
+    Nor are the tables of an `earlier` target, which must be from the same version of the engine.
     Raises EngineError if the engine is absent or crashes, and ValueError for a bad argument or journal.
     """
     require_known([engine], ENGINES, "engine")
-    require_known(families, [*seeds(), *ARCHITECTURES], "family")
+    require_known(families, [*seeds(), *encoder_seeds(), *ARCHITECTURES], "family")
     runner, options = watching(runner_for(engine))
     with scratch_folder() as scratch, EngineProcess(runner, scratch, python_of(python), timeout, options) as process:
         facts = process.ask()
         measured = Measured(engine, runner.name, facts["version"], facts["device"])
+        old = earlier.measured if earlier else None
+        if earlier and (not old or (str(old), old.device) != (str(measured), measured.device)):
+            raise ValueError(f"cannot add to {earlier.name}: it was not measured on {measured} ({measured.device})")
+        kept = dict(earlier.families) if earlier else {}
         done = _Journal(journal, f"enginecheck {__version__} on {measured}")
-        work = dict(_work(Engine(process, scratch, engine in _QUICK), runner.containers, families, done))
+        found = _work(Engine(process, scratch, engine in _QUICK), runner, families, done)
+        work = {part: run for part, run in found if part not in kept and not (old and part.startswith("formats."))}
         for count, (part, run) in enumerate(work.items()):
             if progress:
                 progress(f"Measuring {measured}", count, len(work))
@@ -86,16 +95,20 @@ def measure(
                 done.add(part, run())
     tables = {part: _table(done.parts[part]) for part in work if not part.startswith("formats.")}
     formats = [tuple(done.parts.get(f"formats.{each}", ())) for each in ("safetensors", "gguf")]
-    asked = Counter(key for table in tables.values() for key in table.asks)
+    asking = [table.asks for part, table in tables.items() if table.asks and ":" not in part]
+    asked = Counter(key for each in asking for key in each)
     # Taking a key for asked can only refuse more, and one list is shorter than many.
-    common = {key for key, count in asked.items() if 2 * count > sum(bool(each.asks) for each in tables.values())}
-    tables = {part: replace(each, asks=tuple(sorted(set(each.asks) - common))) for part, each in tables.items()}
+    common = set(old.asks) if old else {key for key, count in asked.items() if 2 * count > len(asking)}
+    tables = kept | {part: replace(each, asks=tuple(sorted(set(each.asks) - common))) for part, each in tables.items()}
+    tasks = frozenset(part.partition(":")[2] for part in tables if ":" in part) | {GENERATE.name}
+    if earlier:
+        return replace(earlier, name=name, tasks=earlier.tasks | tasks, families=FamilyTables(tables))
     return replace(
         load_target("builtin"),
         name=name,
         description=f"{measured}, as measured by `enginecheck targets measure`.",
         runtime=engine,
-        tasks=frozenset({GENERATE.name}),
+        tasks=tasks,
         families=FamilyTables(tables),
         measured=replace(measured, formats=formats[0], gguf_formats=formats[1], asks=tuple(sorted(common))),
     )
@@ -146,7 +159,7 @@ def _last(name: str) -> str:
 
 
 def _work(
-    engine: Engine, containers: Collection[str], only: Collection[str], done: _Journal
+    engine: Engine, runner: Runner, only: Collection[str], done: _Journal
 ) -> Iterator[tuple[str, Callable[[], object]]]:
     def table(run: Callable[[Engine, str, Callable[[str], bool]], FamilyTable], group: str, name: str) -> object:
         found = asdict(run(engine, name, partial(done.is_suspect, group)))
@@ -156,12 +169,15 @@ def _work(
         "safetensors": ("families", seeds(), measure_family),
         "gguf": ("gguf", ARCHITECTURES, measure_architecture),
     }
-    for container in containers:
+    for container in runner.containers:
         group, names, run = groups[container]
         yield f"formats.{container}", partial(measure_formats, engine, container)
         for name in dict.fromkeys((*(each for each in _FIRST if each in names), *names)):
             if not only or name in only:
                 yield f"{group}.{name}", partial(table, run, group, name)
+    for family in (each for each in encoder_seeds() if not only or each in only):
+        for name in (table_name(family, task) for task in encoder_tasks(family) if task in runner.tasks):
+            yield f"families.{name}", partial(table, measure_encoder, "families", name)
 
 
 def _table(entries: Mapping[str, Any]) -> FamilyTable:

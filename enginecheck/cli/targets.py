@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
@@ -105,9 +106,10 @@ def new_target(
 @click.option("--family", "families", multiple=True, metavar="NAME", help="Measure only this one. Repeatable.")
 @click.option("--name", metavar="NAME", help="By default, the file's name.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@click.option("--add", is_flag=True, help="Keep the tables that the file has, and measure the others.")
 @common.guarded
 def measure_target(
-    engine: str, output: str, python: str | None, families: Sequence[str], name: str | None, force: bool
+    engine: str, output: str, python: str | None, families: Sequence[str], name: str | None, force: bool, add: bool
 ) -> int:
     """Run tiny checkpoints of every family in an installed engine, and write what it computes as a target.
 
@@ -116,16 +118,20 @@ def measure_target(
     from enginecheck.checks.measuring import measure
     from enginecheck.runtimes.probing.process import EngineError
 
-    if not force and os.path.lexists(output):
-        raise UsageError(f"{output} exists; --force replaces it")
-    journal, name = f"{output}.partial", name or os.path.splitext(os.path.basename(output))[0]
+    if not (force or add) and os.path.lexists(output):
+        raise UsageError(f"{output} exists; --force replaces it, and --add adds to it")
+    earlier = load_target(os.path.abspath(output)) if add else None
+    if earlier and Path(output).read_text(encoding="utf-8-sig") != to_toml(earlier, extends="builtin"):
+        raise UsageError(f"{output} is not as `targets measure` wrote it, and --add would lose the edits")
+    journal = f"{output}.partial"
+    name = name or (earlier.name if earlier else os.path.splitext(os.path.basename(output))[0])
     try:
         with Meter("Starting the engine") as meter:
-            target = measure(engine, name, python, families, journal, progress=meter)
+            target = measure(engine, name, python, families, journal, progress=meter, earlier=earlier)
     except EngineError as error:
         complain(" ".join(str(error).split()))
         return 2
-    save(output, to_toml(target, extends="builtin"), replace=force)
+    save(output, to_toml(target, extends="builtin"), replace=force or add)
     os.remove(journal)
     tables = target.families.values()
     lacking, unknown = sum(bool(each.unsupported) for each in tables), sum(bool(each.unmeasured) for each in tables)

@@ -30,10 +30,17 @@ _BY_NAME: Sequence[tuple[str, tuple[Any, ...]]] = (
     (r"scal(e|ing)|multiplier|factor$", (0.6,)),
     (r"_(size|rank|dim|inner|length)$", (96,)),
 )
+_CHOICES = {
+    "classifier_pooling": ("cls", "mean"),
+    "norm_rel_ebd": ("layer_norm", "none"),
+    "pos_att_type": ("c2p", "p2c"),
+}
 
 
 def other_values(key: str, value: Any) -> list[Any]:
     """Values near `value` that would make another model, if the key has any effect."""
+    if key in _CHOICES:
+        return [each for each in _CHOICES[key] if each != value]
     if isinstance(value, bool):
         return [not value]
     if isinstance(value, float) and value and "eps" in key:

@@ -7,15 +7,18 @@ from functools import cached_property
 
 from enginecheck.examine.examined import Examined
 from enginecheck.examine.sizing import held_tensors
+from enginecheck.loader.pipeline import MODULES
 from enginecheck.lowering import Target, load_target
 from enginecheck.lowering.admission import needs
 from enginecheck.lowering.family_tables import Measured
 from enginecheck.lowering.target import FORMATS
+from enginecheck.program.task import GENERATE
 from enginecheck.refusals import Findings, Program, Refusal
 from enginecheck.refusals.features import features
 from enginecheck.refusals.words import listed, shown
 from enginecheck.runtimes.measured import effects
 from enginecheck.runtimes.measured.drift import MeasuredReading
+from enginecheck.runtimes.measured.encoders import LABELS, POOLING, is_encoder, table_name
 from enginecheck.runtimes.measured.reading import ReadConfig, Substitution, read_config
 from enginecheck.runtimes.measured.settings import (
     ABSENT,
@@ -39,6 +42,7 @@ ANOTHER_MODEL = "it computes another model"
 
 EXACT_GELUS = ("gelu", "gelu_python")
 GELUS = (*EXACT_GELUS, "gelu_new", "gelu_fast", "gelu_pytorch_tanh")
+_VERIFY = "Compare that engine's output with `enginecheck verify SOURCE --logits FILE`."
 _WRITE_OUT = "Set `KEY` to `VALUE` in config.json. `enginecheck fix SOURCE -t TARGET -o OUT` writes a copy that has it."
 
 
@@ -48,9 +52,20 @@ class MeasuredRuntime(Runtime):
     def __init__(self, examined: Examined, target: Target) -> None:
         super().__init__(examined, target)
         self.engine = target.measured or Measured(target.runtime)
-        self.table = target.families.of(examined.checkpoint.container, examined.traced.family)
+        family, task = examined.traced.family, examined.traced.task
+        name = table_name(family, task.name) if family and task and is_encoder(examined) else family
+        self.table = target.families.of(examined.checkpoint.container, name)
         reads = self.table.reads if self.table else ()
         self.classes = [name.partition("=")[2] for name in reads if name.startswith("architectures=")]
+
+    def tasks(self) -> frozenset[str]:
+        """An encoder's table says nothing of another family, nor of a decoder with the same head."""
+        return self.target.tasks if self.table and is_encoder(self.examined) else self.target.tasks & {GENERATE.name}
+
+    def unchecked(self) -> list[str]:
+        """Encoders were given token ids."""
+        has_modules = self.read and self.examined.checkpoint.pipeline and is_encoder(self.examined)
+        return ["sentence-transformers' prompts and length limit"] if has_modules else []
 
     def lists(self) -> Target:
         """What the builtin engine lacks, this one may have. `rules` refuses that as unmeasured, and not as lacking."""
@@ -106,7 +121,9 @@ class MeasuredRuntime(Runtime):
 
     def unmeasured(self, what: str, key: str | None = None, detail: str = "") -> Refusal:
         """The refusal of something that no measurement vouches for."""
-        refusal = Program(f"{what} was not measured on {self.engine}", code=UNMEASURED, key=key, detail=detail)
+        advice = _VERIFY if is_encoder(self.examined) else ""  # there is no twin to probe
+        why = f"{what} was not measured on {self.engine}"
+        refusal = Program(why, code=UNMEASURED, key=key, detail=detail, advice=advice)
         return refusal.with_placeholders(ENGINE=self.engine.engine or None)
 
     def unmeasured_storage(self) -> list[Refusal]:
@@ -254,6 +271,10 @@ class MeasuredRuntime(Runtime):
         value, last = value_at(self.read.config, setting.path), setting.key.rpartition(".")[2]
         if setting.key == SCHEME:
             return f"{self.examined.traced.family} without quantisation"
+        if setting.key == MODULES:
+            return f"a folder without {MODULES}" if setting.value == "absent" else f"the modules {shown(setting.value)}"
+        if setting.key in (LABELS, POOLING) and setting.structural:
+            return f"the {setting.key} ({shown(setting.value)})"
         if setting.key == "infinity":
             return f"a {setting.where} with transformers 5's spelling of infinity"
         if setting.key == "tied head":

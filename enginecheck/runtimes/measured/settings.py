@@ -16,6 +16,7 @@ from enginecheck.families.accounts.keys import INERT
 from enginecheck.families.config import Config
 from enginecheck.program import Graph
 from enginecheck.refusals import Findings
+from enginecheck.runtimes.measured.encoders import encoder_settings, is_encoder
 
 KeyPath = tuple[str, ...]
 Values = Mapping[str, Any]
@@ -109,6 +110,8 @@ def settings_of(
     found = [Setting(("architectures",), "architectures", classes.declared(config).name or "absent", True)]
     found += _tying(examined, config, start)
     found.append(quantisation(config))
+    if is_encoder(examined):
+        found += [Setting((place,), key, value, True) for place, key, value in encoder_settings(examined, config)]
     endless = [key for key, value in section.items() if isinstance(value, list) and math.inf in value]
     if endless and b'"__float__"' in (examined.checkpoint.folder.read("config.json") or b""):
         found.append(Setting((*start, endless[0]), "infinity", "tagged", True))
@@ -168,6 +171,8 @@ def is_limit(setting: Setting) -> bool:
 def tensor_names(examined: Examined) -> set[str]:
     """The stored names of the language model's tensors and buffers, with * for the numbers of layers and experts."""
     traced = examined.traced
+    if is_encoder(examined):  # also those of other heads, at which an engine may stop
+        return {re.sub(r"(?<=\.)\d+(?=\.)", "*", name) for name in examined.checkpoint.tensors}
     infos = map(traced.tensors.get, (*(traced.graph.weights if traced.graph else ()), *traced.inert))
     names = {info.name.translate(_DIGITS): info.name for info in infos if info}
     # Of w1, w2 and w3, which always come together, one stands for all.
@@ -192,6 +197,8 @@ def _setting(path: KeyPath, key: str, value: Any, section: Values, default: Any 
             return Setting(path, key, "derived", True)
     if type(value) is int and type(heads) is int and not CORE.search(key):
         if path[-1] == "head_dim" and _is_derived(value, heads, section.get("hidden_size")):
+            return Setting(path, key, "derived", True)
+        if key == "pooler_hidden_size" and value == section.get("hidden_size"):
             return Setting(path, key, "derived", True)
         if path[-1] in ("num_key_value_heads", "num_kv_heads") and value == heads:
             return Setting(path, key, "heads", True)

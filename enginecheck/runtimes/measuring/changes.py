@@ -80,6 +80,7 @@ def key_changes(tiny: Tiny, settings: Sequence[Setting], reads: Collection[str])
         if (
             CORE.search(setting.key)
             or isinstance(value, Mapping)
+            or (tiny.task and (setting.structural or setting.key == "dim"))  # DistilBERT's name for the width
             or path[-1] in (TIE, "vocab_size", "architectures", "quantization_config")
         ):
             continue

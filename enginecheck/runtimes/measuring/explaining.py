@@ -8,7 +8,7 @@ from typing import Literal
 from enginecheck.runtimes.measured import effects
 from enginecheck.runtimes.measured.drift import ENDLESS
 from enginecheck.runtimes.measured.reading import Substitution, nearest
-from enginecheck.runtimes.measured.settings import ABSENT, CORE, TIE, Setting, Values, value_at, with_value
+from enginecheck.runtimes.measured.settings import ABSENT, BLOCKS, CORE, TIE, Setting, Values, value_at, with_value
 from enginecheck.runtimes.measuring.runs import Run
 from enginecheck.runtimes.measuring.tiny import TOKENS
 from enginecheck.runtimes.probing.agreement import is_coarse
@@ -57,6 +57,8 @@ def _guesses(run: Run, config: Values, setting: Setting, usual: Values) -> Itera
     """Of guesses that give one program, the first counts, so the one that holds for other configs comes first."""
     path, value = setting.path, value_at(config, setting.path)
     if CORE.search(setting.key) or path[-1] in (TIE, "architectures", "vocab_size", "quantization_config"):
+        return
+    if run.tiny.task and setting.structural and path[0] not in BLOCKS:
         return
     how: Literal["defaults", "fixed"] = "defaults" if value is ABSENT else "fixed"
     if (other := FOLLOWS.get(path[-1])) and value is not ABSENT:

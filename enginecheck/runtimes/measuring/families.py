@@ -19,6 +19,7 @@ from enginecheck.runtimes.measuring.record import Record
 from enginecheck.runtimes.measuring.ropes import Change, Ropes
 from enginecheck.runtimes.measuring.runs import Engine
 from enginecheck.runtimes.measuring.tiny import VOCABULARY, Tiny
+from enginecheck.runtimes.measuring.tiny_encoder import tiny_of
 from enginecheck.runtimes.measuring.trials import Trials
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
@@ -51,7 +52,7 @@ def seeds() -> dict[str, list[Seed]]:
 def measure_family(engine: Engine, family: str, is_suspect: Callable[[str], bool]) -> FamilyTable:
     """Its table for safetensors. Raises EngineError."""
     record = Record()
-    errors = [_Family(engine, Trials(engine, record, is_suspect), seed).measure() for seed in seeds()[family]]
+    errors = [FamilyTrials(engine, Trials(engine, record, is_suspect), seed).measure() for seed in seeds()[family]]
     own = {key for seed in seeds()[family] for key in text_config(seed.config)[2].defaults}
     return finished(record, errors[0], own)
 
@@ -108,11 +109,13 @@ def rope_pairs(tiny: Tiny) -> int:
     return next((node.attrs["rope"].dims // 2 for node in tiny.plan.graph.nodes[::-1] if node.op == "rope"), 0)
 
 
-class _Family:
+class FamilyTrials:
+    """The order in which the changes to one seed are tried."""
+
     def __init__(self, engine: Engine, trials: Trials, seed: Seed) -> None:
         self._engine, self._trials, self._seed, self._record = engine, trials, seed, trials.record
         self._scalings = list(dict.fromkeys((*seed.scalings, *("yarn", "linear") * engine.quick)))
-        self._saved, self._ropes = Tiny(seed.config), seed_ropes(seed)
+        self._saved, self._ropes = tiny_of(seed.config), seed_ropes(seed)
         self._lists = changes.derived_lists(self._saved)
 
     def measure(self) -> str:
@@ -130,12 +133,10 @@ class _Family:
             *changes.tying(base),
             *seed_changes(self._seed),
         ]
-        first += [*changes.list_changes(self._seed.config, self._lists), *changes.added_keys(base, record.asks)]
+        first += [*changes.list_changes(self._seed.config, self._lists), *self._added_keys(base)]
         first += changes.aliases(base)
         first += changes.activations(record.read(base).settings) if self._engine.quick else ()
-        trials.try_all(
-            [*first, *changes.layouts(self._saved, self._seed.buffers), *keys, *self._with_lists_absent(keys)]
-        )
+        trials.try_all([*first, *self._layouts(), *keys, *self._with_lists_absent(keys)])
         if ropes:
             kinds = [each for each in self._kinds(ropes, newer) if each in self._scalings]
             trials.try_all(ropes.refinements(kinds, pairs, newer))
@@ -147,6 +148,12 @@ class _Family:
             trials.agrees(quantised)  # a failure may be this device's, and is left unknown
         self._note_asked()
         return ""
+
+    def _added_keys(self, base: Tiny) -> Iterator[Change]:
+        return changes.added_keys(base, self._record.asks)
+
+    def _layouts(self) -> Iterator[Change]:
+        return changes.layouts(self._saved, self._seed.buffers)
 
     @property
     def _start(self) -> tuple[str, ...]:

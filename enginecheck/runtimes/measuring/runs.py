@@ -57,13 +57,14 @@ class Engine:
         path = tiny.write(folder / "tiny")
         try:
             for feed in tiny.feeds():
-                answer = self._process.run(path, feed.ids, feed.prefix or 1, TOKENS)
+                answer = self._process.run(path, feed.ids, feed.prefix or 1, TOKENS, tiny.task)
                 if answer.logits is None:
                     said = " ".join(_NOISE.sub("", str(answer.error)).split())
                     return Run(tiny, {}, said if len(said) <= _MOST_SAID else f"{said[:_MOST_SAID]}...")
-                if answer.logits.shape[1] != tiny.examined.traced.vocabulary:
-                    return Run(tiny, {}, "it gives logits for another vocabulary")
-                seen |= {Feed(feed.ids): answer.logits} | ({} if answer.decoded is None else {feed: answer.decoded})
+                if (logits := tiny.as_logits(answer.logits)) is None:
+                    other = "an output of another shape" if tiny.task else "logits for another vocabulary"
+                    return Run(tiny, {}, f"it gives {other}")
+                seen |= {Feed(feed.ids): logits} | ({} if answer.decoded is None else {feed: answer.decoded})
         finally:
             shutil.rmtree(folder)
         return Run(tiny, seen, "", runner.tolerance(answer.precision), runner.top_k)

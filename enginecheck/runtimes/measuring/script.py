@@ -39,6 +39,11 @@ def run(model: Any, ids: list[int], prefix: int) -> Any:
     return _state["run"](model, ids, prefix)
 
 
+def encode(checkpoint: str, task: str, ids: list[int], second: int) -> Any:
+    _state["kind"] = json.loads(Path(checkpoint, "config.json").read_bytes())["model_type"]
+    return _state["encode"](checkpoint, task, ids, second)
+
+
 def unload(model: Any) -> None:
     _state.get("unload", id)(model)
 

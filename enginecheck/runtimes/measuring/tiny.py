@@ -83,6 +83,8 @@ def implied_shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
 class Tiny:
     """`plan` is a config with a LAYOUT, and may declare MXFP4. Weights are drawn when they are first needed."""
 
+    task = ""  # of an encoder
+
     def __init__(self, plan: Values) -> None:
         self.layout: Values = plan.get(LAYOUT, {})
         self.config = {key: value for key, value in plan.items() if key != LAYOUT}
@@ -195,6 +197,10 @@ class Tiny:
         ropes = {node.attrs["rope"] for node in self.plan.graph if node.op == "rope"}
         short = {rope.original for rope in ropes if rope.scaling == "longrope" and rope.original < TOKENS}
         return [Feed(self.ids[:length], length - _DECODED) for length in (TOKENS, *short)]
+
+    def as_logits(self, output: Logits) -> Logits | None:
+        """An engine's output as `logits` has it. None if it has another shape."""
+        return output if output.shape[1] == self.examined.traced.vocabulary else None
 
     def fits(self, graph: Graph) -> bool:
         """Whether these weights are enough for another program."""

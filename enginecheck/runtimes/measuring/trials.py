@@ -23,6 +23,7 @@ from enginecheck.runtimes.measuring.record import Record
 from enginecheck.runtimes.measuring.ropes import Change
 from enginecheck.runtimes.measuring.runs import Engine, Run
 from enginecheck.runtimes.measuring.tiny import LAYOUT, InvalidConfig, Tiny, is_tiny
+from enginecheck.runtimes.measuring.tiny_encoder import tiny_of
 from enginecheck.runtimes.probing.agreement import is_coarse
 
 _KEPT = ("type", "rope_type", TIE, "tied head")  # they mean something only together
@@ -43,7 +44,7 @@ class Trials:
         plan = applied(base or self.base, changes)
         if (key := json.dumps(plan, sort_keys=True)) not in self._tinies:
             try:
-                self._tinies[key] = Tiny(plan)
+                self._tinies[key] = tiny_of(plan)
             except InvalidConfig:
                 self._tinies[key] = None
         return self._tinies[key]

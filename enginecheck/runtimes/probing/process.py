@@ -106,11 +106,16 @@ class EngineProcess:
         self._wait_for(answer)
         return dict(json.loads(answer.read_bytes()))
 
-    def run(self, checkpoint: str | os.PathLike[str], ids: Sequence[int], prefix: int, context: int = 0) -> Answer:
-        """The engine's logits for `ids`, in one pass and with ids[prefix:] decoded singly. Raises EngineError."""
+    def run(
+        self, checkpoint: str | os.PathLike[str], ids: Sequence[int], prefix: int, context: int = 0, task: str = ""
+    ) -> Answer:
+        """The engine's logits for `ids`, in one pass and with ids[prefix:] decoded singly. Raises EngineError.
+
+        With an encoder's `task`, they are its output, and ids[prefix:] the second text of a pair.
+        """
         logits = self._folder / "logits.npz"
         ids, length = list(map(int, ids)), max(context, len(ids))
-        facts = self.ask(checkpoint=Path(checkpoint), ids=ids, prefix=prefix, length=length, logits=logits)
+        facts = self.ask(checkpoint=Path(checkpoint), ids=ids, prefix=prefix, length=length, logits=logits, task=task)
         version, device, precision = (str(facts.get(key, "")) for key in ("version", "device", "precision"))
         found = Answer(version, device, precision)
         if "error" in facts:

@@ -33,6 +33,7 @@ class Runner:
     converts: tuple[str, ...] = ()  # the containers for which it needs `converter`
     environment: Mapping[str, str] = field(default_factory=dict)  # set over the user's own
     tolerances: Mapping[str, float] = field(default_factory=dict)  # set over TOLERANCES
+    tasks: tuple[str, ...] = ()  # those of text encoders that its script can `encode` for
     top_k: bool = False  # it gives only the best logprobs, and NaN for the other tokens
     unchecked: tuple[str, ...] = ()  # what a probe of this engine cannot see, in words
 

@@ -6,6 +6,9 @@ SCRIPT defines these functions:
     load(checkpoint, length) -> model   `length` is the context to load it for
     run(model, ids, prefix) -> result   `logits` for the last so many ids, and `decoded` for ids[prefix:], fed singly
     unload(model)                       optional
+    encode(checkpoint, task, ids, second) -> result
+                                        for the runner's `tasks`: an encoder's output as `logits`. ids[second:] are the
+                                        second text of a pair
 
 `facts` are `version`, `device` and `precision`, and a result may replace them. An exception in `load` or `run` means
 that the engine will not run this checkpoint, unless it is one of CRASHES.
@@ -34,12 +37,15 @@ def answer(script: dict[str, Any], facts: dict[str, str], job: dict[str, Any]) -
         return {**facts, **(script[job["call"]](**job["arguments"]) if "call" in job else {})}
     stage = "load"
     try:
-        model = script["load"](job["checkpoint"], job["length"])
-        stage = "run"
-        try:
-            result = script["run"](model, job["ids"], job["prefix"])
-        finally:
-            script.get("unload", id)(model)
+        if job.get("task"):
+            result = script["encode"](job["checkpoint"], job["task"], job["ids"], job["prefix"])
+        else:
+            model = script["load"](job["checkpoint"], job["length"])
+            stage = "run"
+            try:
+                result = script["run"](model, job["ids"], job["prefix"])
+            finally:
+                script.get("unload", id)(model)
     except CRASHES as error:
         sys.exit(f"{type(error).__name__}: {error}")
     except (Exception, SystemExit) as error:  # some engines exit where they should raise

@@ -9,6 +9,7 @@ RUNNER = Runner(
     name="transformers",
     script=Path(__file__).with_name("script.py"),
     install="Install it with `pip install torch transformers`, and name that environment's Python with --python.",
+    tasks=("embed", "classify", "tag", "fill", "answer"),
     unchecked=("kernels for attention and experts other than 'eager'",),
 )
 

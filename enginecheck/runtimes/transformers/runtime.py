@@ -28,5 +28,9 @@ class TransformersRuntime(MeasuredRuntime):
                 found.warn("target.tokenizer", message, key)
         return found
 
+    def unchecked(self) -> list[str]:
+        """transformers gives token states, and runs no module."""
+        return [f"the pooling, which is left to the caller, and {each}" for each in super().unchecked()]
+
 
 create = TransformersRuntime

@@ -41,6 +41,20 @@ def run(model: Any, ids: list[int], prefix: int) -> dict[str, Any]:
     return {"logits": logits.float().cpu(), **decoded, **facts}
 
 
+def encode(checkpoint: str, task: str, ids: list[int], second: int) -> dict[str, Any]:
+    """An embedder gives its token states, from the class that sentence-transformers loads."""
+    torch, transformers = import_module("torch"), import_module("transformers")
+    config = transformers.AutoConfig.from_pretrained(checkpoint, trust_remote_code=False)
+    chosen = transformers.AutoModel if task == "embed" else getattr(transformers, config.architectures[0])
+    options = {"torch_dtype": torch.float32, "attn_implementation": "eager"}
+    model = chosen.from_pretrained(checkpoint, trust_remote_code=False, use_safetensors=True, **options).eval()
+    types = {"token_type_ids": (torch.arange(len(ids)) >= second).long()[None]} if second < len(ids) else {}
+    output = model(input_ids=torch.tensor([ids]), attention_mask=torch.ones(1, len(ids), dtype=torch.long), **types)
+    if task == "answer":
+        return {"logits": torch.stack([output[0][0], output[1][0]], -1)}
+    return {"logits": output[0].reshape(1 if task == "classify" else len(ids), -1)}
+
+
 def _decode(model: Any, tokens: Any, prefix: int) -> Any:
     """Through `generate`, which alone knows each family's cache, with its choice of tokens forced."""
     torch, transformers = import_module("torch"), import_module("transformers")

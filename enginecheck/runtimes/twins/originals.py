@@ -56,6 +56,9 @@ class Original:
 def read_original(examined: Examined) -> Original:
     """Raises NoTwin unless it is a language model with a whole plan."""
     plan, config = examined.plan, examined.checkpoint.config or {}
+    if plan and not examined.unlowered and (task := examined.traced.task) and not examined.traced.generates:
+        what = f"the task {task.name}" + " by an encoder-decoder" * task.encoder_decoder
+        raise NoTwin("twin.no-program", f"only decoders that generate text can be probed, and this model has {what}")
     if not plan or examined.unlowered or not examined.traced.generates:
         raise NoTwin("twin.no-program", "a twin needs a language model whose program enginecheck can compute")
     if examined.checkpoint.stored:

@@ -56,3 +56,16 @@ def test_an_interrupted_run_resumes(cli, engine, tmp_path):  # noqa: F811
 def test_a_bad_argument_is_named_before_anything_runs(cli, engine, arguments, words):  # noqa: F811
     result = cli("targets", "measure", *arguments)
     assert result.code == 2 and words in result.err and not engine.seen
+
+
+def test_add_keeps_the_tables_of_the_same_version(cli, engine, tmp_path):  # noqa: F811
+    engine.crashes_at, file = None, tmp_path / "new.toml"
+    assert cli(*COMMAND[:-2]).code == 0
+    before, engine.seen, engine.version = load_target(file), [], "9.1"
+    assert "was not measured on mlx-lm 9.1" in cli(*COMMAND, "--add").err
+    engine.version = "9.0"
+    assert cli(*COMMAND, "--add").code == 0 and set(engine.seen) == {"arcee"}
+    after = load_target(file)
+    assert (after.measured, after.families["families.glm"]) == (before.measured, before.families["families.glm"])
+    file.write_text(file.read_text() + "\n[limits]\ncontext = 8\n")
+    assert "would lose the edits" in cli(*COMMAND, "--add").err
