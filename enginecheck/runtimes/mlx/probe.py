@@ -9,5 +9,6 @@ RUNNER = Runner(
     script=Path(__file__).with_name("script.py"),
     install="Install it with `pip install mlx-lm` (on Linux, `pip install 'mlx[cpu]' mlx-lm`), "
     "and name that environment's Python with --python.",
+    tasks=("embed", "classify", "tag", "fill", "answer"),
     environment={"MLX_DISABLE_COMPILE": "1"},  # on a CPU, compiling needs a C++ compiler and takes seconds
 )

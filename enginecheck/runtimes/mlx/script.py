@@ -30,6 +30,12 @@ def load(checkpoint: str, length: int) -> tuple[Any, dict[str, Any]]:
     return model, config
 
 
+def encode(checkpoint: str, task: str, ids: list[int], second: int) -> dict[str, Any]:
+    """Loading shows whether it has the family. One that it has stays unknown."""
+    load(checkpoint, len(ids))
+    raise NotImplementedError("mlx-lm has no call for an encoder's output")
+
+
 def run(loaded: tuple[Any, dict[str, Any]], ids: list[int], prefix: int) -> dict[str, Any]:
     model, config = loaded
     mx, np, caches = map(import_module, ("mlx.core", "numpy", "mlx_lm.models.cache"))
