@@ -75,6 +75,7 @@ class _Encoder(FamilyTrials):
         if self._ropes:
             yield changes.applied(self._seed.config, [self._ropes.spelled(newer=False)])
         yield self._seed.config
+        yield {**self._seed.config, "position_embedding_type": "absolute"}  # transformers 5 no longer saves it
 
     def _added_keys(self, base: Tiny) -> Iterator[Change]:
         if base.task in (CLASSIFY.name, TAG.name):

@@ -24,5 +24,6 @@ RUNNER = Runner(
         "VLLM_CONFIGURE_LOGGING": "0",  # it takes a second a model
         "TORCHDYNAMO_DISABLE": "1",
     },
+    tasks=("embed", "classify"),
     unchecked=("vLLM's compiled graphs and tensor parallelism",),
 )

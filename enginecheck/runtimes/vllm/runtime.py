@@ -7,6 +7,7 @@ from enginecheck.examine.needs import ROUNDING
 from enginecheck.lowering import Target
 from enginecheck.lowering.family_tables import FamilyTable
 from enginecheck.refusals import Findings, Notice, Refusal
+from enginecheck.runtimes.measured.encoders import is_encoder
 from enginecheck.runtimes.measured.runtime import MeasuredRuntime
 from enginecheck.runtimes.runtime import Reading
 from enginecheck.runtimes.vllm import rules
@@ -67,7 +68,8 @@ class VllmRuntime(MeasuredRuntime):
 
     @cached_property
     def _no_class(self) -> Refusal | None:
-        return rules.class_refusal(self.examined) if self.examined.plan else None
+        """An encoder's class is a setting of its table."""
+        return rules.class_refusal(self.examined) if self.examined.plan and not is_encoder(self.examined) else None
 
 
 create = VllmRuntime

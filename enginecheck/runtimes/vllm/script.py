@@ -58,6 +58,13 @@ def run(model: None, ids: list[int], prefix: int) -> Any:
     return result
 
 
+def encode(checkpoint: str, task: str, ids: list[int], second: int) -> Any:
+    _blaming("load", checkpoint, len(ids), "float32" if _device() == "cpu" else "auto", "safetensors", True)
+    result = _blaming("encode", task, ids, second)
+    _state["has_run"] = True
+    return result
+
+
 def _register_kernels_once() -> None:
     """Only to save time: for each model, vLLM would search every module for the kernels that it replaces on a CPU."""
     platform = type(import_module("vllm.platforms").current_platform)
@@ -117,18 +124,30 @@ def _run_plain_llama() -> None:
     _state["has_run"] = True
 
 
+def _stand_in_tokenizer() -> str:
+    """vLLM starts no embedder without one, even for token ids. TMPDIR is removed with the engine."""
+    tokenizers, folder = import_module("tokenizers"), tempfile.mkdtemp()
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(each): each for each in range(256)}, "0"))
+    import_module("transformers").PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+    return folder
+
+
 class _Engine:
     def __init__(self) -> None:
         self._vllm: Any = import_module("vllm")
         self._llm: Any = None
 
-    def load(self, checkpoint: str, length: int, dtype: str, weights: str = "safetensors") -> list[str]:
+    def load(
+        self, checkpoint: str, length: int, dtype: str, weights: str = "safetensors", pools: bool = False
+    ) -> list[str]:
         """Also takes a step, since a kernel objects to a head size or a precision only then. Returns its modules."""
         registry, config = self._vllm.ModelRegistry, json.loads(Path(checkpoint, "config.json").read_bytes())
         for name in config.get("architectures") or ():
             with suppress(Exception):  # only to save time: vLLM inspects a class that is not imported in a subprocess
                 registry.register_model(name, registry.models[name].load_model_cls())
         extra: dict[str, Any] = {"language_model_only": True} if "vision_config" in config else {}
+        if pools:
+            extra |= {"runner": "pooling", "tokenizer": _stand_in_tokenizer()}
         if _device() == "cpu":
             # A compiled model, which is the default, does not use this kernel. It is wrong for DeepSeek.
             extra["compilation_config"] = {"custom_ops": ["all", "-rotary_embedding"]}
@@ -141,7 +160,7 @@ class _Engine:
             dtype=dtype,
             load_format=weights,
             trust_remote_code=False,
-            skip_tokenizer_init=True,
+            skip_tokenizer_init=not pools,
             enforce_eager=True,
             enable_prefix_caching=False,
             max_logprobs=-1,
@@ -152,7 +171,8 @@ class _Engine:
             gpu_memory_utilization=0.02,  # the share that must be free, so that a probe fits beside a server
             **extra,
         )
-        self._generate([0], max_tokens=1)
+        if not pools:
+            self._generate([0], max_tokens=1)
         return [name for name in sys.modules if name.startswith(("vllm.", "transformers."))]
 
     def run(self, ids: list[int], prefix: int) -> dict[str, Any]:
@@ -162,6 +182,16 @@ class _Engine:
         precision = "quantised" if config.quantization else str(config.dtype).removeprefix("torch.")
         logits = [[row[token].logprob for token in range(len(row))] for row in rows]
         return {"logits": logits, "decoded": self._decode(ids, prefix), "precision": precision}
+
+    def encode(self, task: str, ids: list[int], second: int) -> dict[str, Any]:
+        """An embedding as the folder's modules have it, or a classifier's logits. A pair goes in as `score` sends it."""
+        options: dict[str, Any] = {"use_activation": False} if task == "classify" else {}
+        if second < len(ids):
+            options["extra_kwargs"] = {"compressed_token_type_ids": second}
+        pooling = self._vllm.PoolingParams(**options)
+        (found,) = self._llm.encode([{"prompt_token_ids": ids}], pooling, pooling_task=task, use_tqdm=False)
+        precision = str(self._llm.llm_engine.model_config.dtype).removeprefix("torch.")
+        return {"logits": [found.outputs.data.float().tolist()], "precision": precision}
 
     def _decode(self, ids: list[int], prefix: int) -> list[list[float]]:
         """Make vLLM generate ids[prefix:]. Its model runners share no logits processor, so the head is wrapped."""

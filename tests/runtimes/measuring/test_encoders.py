@@ -37,6 +37,21 @@ def test_no_false_admit_and_nine_in_ten_good_ones_admitted(tmp_path):
     assert verdicts.count((True, True)) >= 9 * verdicts.count((True, False))
 
 
+@pytest.mark.parametrize(
+    ("name", "edits", "codes"),
+    [
+        ("BertForSequenceClassification", {}, []),
+        ("BertForSequenceClassification", {"is_decoder": True}, ["target.drift"]),
+        ("BertModel", {}, ["target.drift"]),  # without modules.json, it does not take the mean
+    ],
+)
+def test_what_vllm_did_with_bert(name, edits, codes, tmp_path):
+    (config := tmp_path / "config.json").write_text(
+        json.dumps(encoder_seeds()["bert"]["config"] | edits | {"architectures": [name]})
+    )
+    assert refusals(config, "vllm", config_only=True) == codes
+
+
 def test_a_pooling_or_module_that_was_not_run_is_unknown(tmp_path):
     folder = shutil.copytree(FOLDERS / "bert", tmp_path / "bert")
     names = ("Transformer", "Pooling")
@@ -55,6 +70,8 @@ def test_a_pooling_or_module_that_was_not_run_is_unknown(tmp_path):
     ("source", "target", "wanted"),
     [
         ("nomic_bert", "transformers-4", ("target.unsupported", "target")),
+        ("bert", "mlx", ("target.unsupported", "target")),
+        ("bert-tags", "vllm", ("task.unmeasured", "unknown")),
         ("llama-reward", "transformers-4", ("task.unmeasured", "unknown")),
         ("bert/model.gguf", "transformers-4", ("task.unmeasured", "unknown")),
         ("bert", "ollama", ("task.unmeasured", "unknown")),
