@@ -62,6 +62,7 @@ def probe(
     engine = engine or "runner"
     chosen = with_defaults(
         isolated,
+        source,
         format=format,
         context=context,
         config=config,
