@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from enginecheck.refusals import Report
-from enginecheck.refusals.gate import Compared, Finding, Gone
+from enginecheck.refusals.gate import BaselineMatch, Finding, Gone
 from enginecheck.refusals.report import SCHEMA
 from enginecheck.refusals.words import shown
 
@@ -137,7 +137,7 @@ def compare(
     raised: Callable[[str], Sequence[str]],
     root: str | None = None,
     was_sought: Callable[[str], bool] = lambda source: False,
-) -> Compared:
+) -> BaselineMatch:
     """Match findings by source, target, code, key and layer. `raised` gives the codes of a source's notes that count.
 
     `root` is the folder that this run searched, if it did, and `was_sought` says whether it would have found a source.
@@ -162,7 +162,7 @@ def compare(
             gone += [each._replace(source_gone=True) for each in lost]
         else:
             not_checked += len(lost)
-    return Compared(baseline.file, known, gone, not_checked, moved[0] if moved else None)
+    return BaselineMatch(baseline.file, known, gone, not_checked, moved[0] if moved else None)
 
 
 def _match(report: Report, entry: _Entry) -> tuple[set[Finding], dict[_Identity, list[_Said]]]:

@@ -22,7 +22,7 @@ from enginecheck.runtimes.measuring.conversions import measure_architecture
 from enginecheck.runtimes.measuring.encoders import encoder_seeds, encoder_tasks, measure_encoder
 from enginecheck.runtimes.measuring.families import measure_family, seeds
 from enginecheck.runtimes.measuring.formats import measure_formats
-from enginecheck.runtimes.measuring.runs import Engine, watching
+from enginecheck.runtimes.measuring.runs import MeasuredEngine, watching
 from enginecheck.runtimes.probing.process import EngineProcess, scratch_folder
 from enginecheck.runtimes.probing.runner import Runner, runner_for
 from enginecheck.version import __version__
@@ -86,7 +86,7 @@ def measure(
             raise ValueError(f"cannot add to {earlier.name}: it was not measured on {measured} ({measured.device})")
         kept = dict(earlier.families) if earlier else {}
         done = _Journal(journal, f"enginecheck {__version__} on {measured}")
-        found = _work(Engine(process, scratch, engine in _QUICK), runner, families, done)
+        found = _work(MeasuredEngine(process, scratch, engine in _QUICK), runner, families, done)
         work = {part: run for part, run in found if part not in kept and not (old and part.startswith("formats."))}
         for count, (part, run) in enumerate(work.items()):
             if progress:
@@ -159,9 +159,11 @@ def _last(name: str) -> str:
 
 
 def _work(
-    engine: Engine, runner: Runner, only: Collection[str], done: _Journal
+    engine: MeasuredEngine, runner: Runner, only: Collection[str], done: _Journal
 ) -> Iterator[tuple[str, Callable[[], object]]]:
-    def table(run: Callable[[Engine, str, Callable[[str], bool]], FamilyTable], group: str, name: str) -> object:
+    def table(
+        run: Callable[[MeasuredEngine, str, Callable[[str], bool]], FamilyTable], group: str, name: str
+    ) -> object:
         found = asdict(run(engine, name, partial(done.is_suspect, group)))
         return {key: value for key, value in found.items() if value}
 

@@ -20,7 +20,7 @@ from enginecheck.lowering import load_target
 from enginecheck.refusals import Findings, Program, Refusal, Report
 from enginecheck.refusals.report import Evidence
 from enginecheck.runtimes.command.probe import command_runner
-from enginecheck.runtimes.probing.agreement import Feed
+from enginecheck.runtimes.probing.agreement import ProbeInput
 from enginecheck.runtimes.probing.conclusions import Probe
 from enginecheck.runtimes.probing.interpreted import Interpreted
 from enginecheck.runtimes.probing.new_family import NewFamily
@@ -187,7 +187,7 @@ def _evidence(trial: Trial, kept: Path | None) -> Evidence:
 
 def _keep(trial: Trial, folder: Path) -> None:
     """The twin, with the reference's logits and the engine's. No file is replaced."""
-    subject, feed = trial.subject, Feed(tuple(trial.subject.ids))
+    subject, feed = trial.subject, ProbeInput(tuple(trial.subject.ids))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for file in subject.path.iterdir() if subject.path.is_dir() else [subject.path]:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from enginecheck.cli import COMMANDS, common, reporting
-from enginecheck.cli.checking import Mode, Run
+from enginecheck.cli.checking import CheckRun, Mode
 from enginecheck.cli.common import UsageError
 from enginecheck.cli.defaults import Defaults, Settings, parse_causes, parse_raised
 from enginecheck.cli.numbers import Integer
@@ -107,7 +107,7 @@ def check(
     if flags["exclude"] and mode == "named":
         raise UsageError("--exclude leaves paths out of a search; give --recursive too")
     files = reporting.output_files(output, chosen.format, chosen.target)
-    run = Run(sources, settings, mode, None if no_baseline else chosen.baseline, scheduler)
+    run = CheckRun(sources, settings, mode, None if no_baseline else chosen.baseline, scheduler)
     outcome = run.outcome([path for _, path in files])
     if outcome is None:
         complain("none of these files belongs to a checkpoint, so nothing was checked", "note")

@@ -10,7 +10,7 @@ from enginecheck.cli import common, executors, reporting, selection
 from enginecheck.cli.common import UsageError
 from enginecheck.cli.defaults import Defaults, Settings
 from enginecheck.cli.progress import Meter
-from enginecheck.cli.selection import Chosen, Selection
+from enginecheck.cli.selection import SelectedSource, Selection
 from enginecheck.examine.options import Options
 from enginecheck.examine.waivers import Waivers
 from enginecheck.loader import Progress
@@ -20,7 +20,7 @@ from enginecheck.lowering.target import relabelled, selected
 from enginecheck.refusals import Notice, Report
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.formats import Outcome
-from enginecheck.refusals.gate import Compared, Gate, Policy
+from enginecheck.refusals.gate import BaselineMatch, Gate, Policy
 
 if TYPE_CHECKING:
     from enginecheck.checks.baseline import Baseline
@@ -32,7 +32,7 @@ _OPTIONS = [each.name for each in fields(Options) if each.name in Defaults._fiel
 
 
 @dataclass(eq=False, repr=False)
-class Run:
+class CheckRun:
     """What a command line asks for."""
 
     sources: Sequence[str]
@@ -46,7 +46,7 @@ class Run:
     def outcome(self, outputs: Sequence[str] = ()) -> Outcome | None:
         """None if no changed file belongs to a checkpoint. `outputs` will be written, and so may be no inputs."""
         shared = self.settings.common
-        self._job(Chosen("", shared))  # bad usage is found before any source is read
+        self._job(SelectedSource("", shared))  # bad usage is found before any source is read
         baseline = self._read_baseline(outputs)
         remote = self.mode == "recursive" and not all(map(os.path.lexists, self.sources))
         jobs = shared.jobs or (_REMOTE_JOBS if remote else 1)
@@ -82,7 +82,7 @@ class Run:
             return selection.changed(self.sources, self.settings)
         return (selection.recursive if self.mode == "recursive" else selection.named)(self.sources, self.settings, each)
 
-    def _job(self, chosen: Chosen, progress: Progress | None = None) -> Job:
+    def _job(self, chosen: SelectedSource, progress: Progress | None = None) -> Job:
         own, source = chosen.settings, chosen.source
         if own.config_only and own.deep:
             raise UsageError("--deep reads the weights, which --config-only leaves out")
@@ -138,7 +138,7 @@ class Run:
         except BaselineError as error:
             raise UsageError(str(error)) from None
 
-    def _compare(self, baseline: "Baseline", reports: Sequence[Report], found: Selection) -> Compared:
+    def _compare(self, baseline: "Baseline", reports: Sequence[Report], found: Selection) -> BaselineMatch:
         from enginecheck.checks.baseline import compare, is_within, path_name
 
         roots = list(map(path_name, found.roots))
@@ -166,7 +166,7 @@ def _policy(settings: Defaults) -> Policy:
     return Policy(settings.strict, tuple(settings.fail_on), tuple(settings.raised))
 
 
-def _reports(chosen: Chosen, job: Job, checked: Iterator[Report]) -> Iterator[Report]:
+def _reports(chosen: SelectedSource, job: Job, checked: Iterator[Report]) -> Iterator[Report]:
     """A job's reports, under the name that its source was given or found by."""
     reports = iter(unreadable(job, str(chosen.error), chosen.error.code)) if chosen.error else checked
     for _, report in zip(job.targets, reports, strict=False):
@@ -181,7 +181,7 @@ def _reports(chosen: Chosen, job: Job, checked: Iterator[Report]) -> Iterator[Re
         yield report if report.source == chosen.source else replace(report, source=chosen.source)
 
 
-def _unmatched_ignores(rows: Sequence[tuple[Chosen, Sequence[Report]]]) -> list[str]:
+def _unmatched_ignores(rows: Sequence[tuple[SelectedSource, Sequence[Report]]]) -> list[str]:
     """Those that waived nothing, though a source that they hold for was judged."""
     used: dict[str, bool] = {}
     for chosen, row in rows:

@@ -20,7 +20,7 @@ Map = Callable[..., Iterator[Any]]
 TWICE = "checked under another path"
 
 
-class Chosen(NamedTuple):
+class SelectedSource(NamedTuple):
     """A source of the report. A LoRA folder has the `adapter_base` to check it against; `error` ends its check."""
 
     source: str
@@ -32,7 +32,7 @@ class Chosen(NamedTuple):
 class Selection(NamedTuple):
     """What a run checks, and what it does not."""
 
-    chosen: list[Chosen]
+    chosen: list[SelectedSource]
     passed_over: Sequence[PassedOver] = ()
     roots: Sequence[str] = ()  # what was searched
 
@@ -40,16 +40,16 @@ class Selection(NamedTuple):
 def named(sources: Sequence[str], settings: Settings, each: Map = map) -> Selection:
     """The sources as they were given, and each model of a folder of GGUFs. The shards of one model count once."""
     models = list(dict.fromkeys(model for models in each(expand_source, dict.fromkeys(sources)) for model in models))
-    return Selection(_whole_checkpoints([Chosen(model, settings.of(model)) for model in models]))
+    return Selection(_whole_checkpoints([SelectedSource(model, settings.of(model)) for model in models]))
 
 
-def _whole_checkpoints(chosen: list[Chosen]) -> list[Chosen]:
+def _whole_checkpoints(chosen: list[SelectedSource]) -> list[SelectedSource]:
     """Without the sources that are another file of a checkpoint that came before."""
     if len(chosen) == 1:
         return chosen
     from enginecheck.loader.discovery.same import identities
 
-    firsts: dict[object, Chosen] = {}
+    firsts: dict[object, SelectedSource] = {}
     for each, key in zip(chosen, identities([Located(each.source) for each in chosen]), strict=True):
         firsts.setdefault((key, id(each.settings)), each)
     return list(firsts.values())
@@ -91,7 +91,7 @@ def changed(files: Sequence[str], settings: Settings) -> Selection:
 
 def _once_each(
     found: Iterable[tuple["Found", str]], settings: Settings, bases: "Bases"
-) -> tuple[list[Chosen], list[PassedOver]]:
+) -> tuple[list[SelectedSource], list[PassedOver]]:
     """Two paths to one checkpoint are both checked only if their settings differ."""
     alike: dict[object, list[tuple[Found, Defaults]]] = {}
     for model, root in found:
@@ -101,7 +101,7 @@ def _once_each(
     for paths in alike.values():
         model, own = min(paths, key=lambda pair: _links_in(pair[0].source)) if paths[1:] else paths[0]
         chosen.append(
-            _with_base(model, own, bases) if model.is_adapter else Chosen(model.source, own, None, model.error)
+            _with_base(model, own, bases) if model.is_adapter else SelectedSource(model.source, own, None, model.error)
         )
         others = {os.path.abspath(other.source): other.source for other, _ in paths}
         del others[os.path.abspath(model.source)]
@@ -115,8 +115,8 @@ def _links_in(path: str) -> int:
     return sum(each.is_symlink() for each in (Path(path), *Path(path).parents))
 
 
-def _with_base(adapter: "Found", own: Defaults, bases: "Bases") -> Chosen:
+def _with_base(adapter: "Found", own: Defaults, bases: "Bases") -> SelectedSource:
     try:
-        return Chosen(adapter.source, own, own.base or bases.of(adapter.source))
+        return SelectedSource(adapter.source, own, own.base or bases.of(adapter.source))
     except CheckpointError as error:
-        return Chosen(adapter.source, own, error=error)
+        return SelectedSource(adapter.source, own, error=error)

@@ -7,7 +7,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from enginecheck.examine.options import Options
-from enginecheck.examine.towers import Tower, towers_of
+from enginecheck.examine.towers import DeclaredTower, towers_of
 from enginecheck.examine.waivers import Waivers
 from enginecheck.families import Traced, trace_checkpoint
 from enginecheck.families.parts import Part
@@ -41,7 +41,7 @@ class Examined:
     tokenizer_checked: bool = False
     embedder: "Examined | None" = None  # a language model in a sentence-transformers folder, with its modules
     parts: "list[tuple[Part, Plan]]" = field(default_factory=list)  # for each of `traced.parts`
-    towers: list[Tower] = field(default_factory=list)
+    towers: list[DeclaredTower] = field(default_factory=list)
 
     def other_parts(self, target: Target | None = None) -> "list[tuple[Part, Plan]]":
         """The streams beside the main one: `parts`, and the towers that are computed, on a target or on any."""

@@ -7,7 +7,7 @@ from enginecheck.examine.examined import Examined
 from enginecheck.families.config import Config, ConfigError
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import GENERATION, SideFiles, token_ids
-from enginecheck.program.generation import Framing, Generation, Settings, Speech, T
+from enginecheck.program.generation import Framing, Generation, GenerationSettings, Speech, T
 from enginecheck.program.shapes import Dims
 from enginecheck.program.task import FEATURES
 from enginecheck.refusals import Findings
@@ -124,7 +124,7 @@ def framing(checkpoint: Checkpoint, features: Dims) -> Framing:
     return Framing(rate, hop, fft, c.number("padding_value"))
 
 
-def generation_settings(examined: Examined, findings: Findings | None = None) -> Settings:
+def generation_settings(examined: Examined, findings: Findings | None = None) -> GenerationSettings:
     """With `findings`, warn of those with which `generate` or `transcribe` raises, and note what is not followed."""
     checkpoint, vocabulary = examined.checkpoint, examined.traced.vocabulary or 0
     found = Findings() if findings is None else findings
@@ -137,11 +137,11 @@ def generation_settings(examined: Examined, findings: Findings | None = None) ->
             return str(error)
 
     if isinstance(c := read(lambda: generation_config(checkpoint)), str):
-        return Settings(c, c, c)
+        return GenerationSettings(c, c, c)
     if keys := [key for key, idle in _NOT_FOLLOWED.items() if c.values.get(key, idle) not in (idle, False, [])]:
         message = f"the engine decodes one sequence, greedily by default, and does not follow {listed(keys, 8)}"
         found.note("generation.not-followed", message, keys[0])
     rules = read(lambda: generation(c, vocabulary))
     if not (features := examined.traced.parts[0].graph.inputs.get(FEATURES)):
-        return Settings(rules, "the model takes no sound", "the model takes no sound")
-    return Settings(rules, read(lambda: speech(c, vocabulary)), read(lambda: framing(checkpoint, features)))
+        return GenerationSettings(rules, "the model takes no sound", "the model takes no sound")
+    return GenerationSettings(rules, read(lambda: speech(c, vocabulary)), read(lambda: framing(checkpoint, features)))

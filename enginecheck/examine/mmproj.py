@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, cast
 
 from enginecheck.examine.options import Options
-from enginecheck.examine.towers import VISION, ExaminedTower, Tower, lists_towers
+from enginecheck.examine.towers import VISION, DeclaredTower, ExaminedTower, lists_towers
 from enginecheck.loader import Checkpoint, open_checkpoint
 from enginecheck.loader.projectors import projectors_of
 from enginecheck.loader.sources.folders import Folder, Place
@@ -110,20 +110,24 @@ def _faults(projector: Checkpoint, kind: _Kind, width: int, depth: int) -> Itera
             yield f"has {name} as {list(shape)}, where {wanted} is needed"
 
 
-def gguf_towers(checkpoint: Checkpoint, options: Options) -> list[Tower]:
+def gguf_towers(checkpoint: Checkpoint, options: Options) -> list[DeclaredTower]:
     """The mmproj that was named or lies beside the model, or else the towers that Ollama packs into its file."""
     if options.mmproj is not None:
         named = open_checkpoint(options.mmproj, progress=options.progress)
-        return [Tower(VISION, (), options, partial(_held, checkpoint, [named], Findings(), True), lambda _: True)]
+        return [
+            DeclaredTower(VISION, (), options, partial(_held, checkpoint, [named], Findings(), True), lambda _: True)
+        ]
     if files := projectors_of(checkpoint):
-        return [Tower(VISION, (), options, partial(_beside, checkpoint, files), _loads_mmproj)]
+        return [DeclaredTower(VISION, (), options, partial(_beside, checkpoint, files), _loads_mmproj)]
     stored, packed = (
         (checkpoint.stored or checkpoint).tensors,
         partial(ExaminedTower, unchecked="it is not computed from GGUF"),
     )
     starts = {name[:2] for name in stored.keys() - checkpoint.tensors.keys()}
     return [
-        Tower(name, (), options, packed) for start, name in (("v.", VISION), ("a.", "audio tower")) if start in starts
+        DeclaredTower(name, (), options, packed)
+        for start, name in (("v.", VISION), ("a.", "audio tower"))
+        if start in starts
     ]
 
 

@@ -41,7 +41,7 @@ def lists_towers(target: Target) -> bool:
     return "vision-tower.unit" in target.features
 
 
-class Tower:
+class DeclaredTower:
     """It is examined when that is first asked for, since most targets never ask."""
 
     def __init__(
@@ -69,10 +69,10 @@ class Tower:
         return self._examined
 
 
-def towers_of(checkpoint: Checkpoint, traced: Traced, options: Options) -> list[Tower]:
+def towers_of(checkpoint: Checkpoint, traced: Traced, options: Options) -> list[DeclaredTower]:
     """Those that the config declares, or that are stored with the language model."""
     return [
-        Tower(each.name, each.members, options, partial(_examine, each, checkpoint, traced, options))
+        DeclaredTower(each.name, each.members, options, partial(_examine, each, checkpoint, traced, options))
         for each in traced.towers
     ]
 

@@ -90,7 +90,7 @@ class Attended(NamedTuple):
         return self.rank + self.rope if self.rank and absorbed else self.heads * (self.key_size + self.value_size)
 
 
-class State(NamedTuple):
+class StateShape(NamedTuple):
     """The values that one recurrent layer carries. `grouped` of its convolution's belong to Mamba-2's `groups`."""
 
     convolution: int
@@ -111,17 +111,17 @@ def attended(nodes: Iterable[Node]) -> list[Attended]:
     return list(found.values())
 
 
-def states(units: Iterable[Unit]) -> list[State]:
+def states(units: Iterable[Unit]) -> list[StateShape]:
     """The state of each recurrent unit."""
     found = []
     for unit in units:
         if isinstance(unit, ShortConv):
-            found.append(State(unit.x.width * (unit.taps.size() - 1)))
+            found.append(StateShape(unit.x.width * (unit.taps.size() - 1)))
         elif isinstance(unit, DeltaNet):
-            found.append(State(_history(unit.q, unit.k, unit.v), unit.v.projection.width * unit.k.size))
+            found.append(StateShape(_history(unit.q, unit.k, unit.v), unit.v.projection.width * unit.k.size))
         elif isinstance(unit, Mamba2):
             grouped, recurrent = _history(unit.b, unit.c), unit.x.projection.width * unit.b.size
-            found.append(State(_history(unit.x) + grouped, recurrent, grouped, unit.b.count))
+            found.append(StateShape(_history(unit.x) + grouped, recurrent, grouped, unit.b.count))
     return found
 
 

@@ -47,7 +47,7 @@ class Framing(NamedTuple):
     padding: float
 
 
-class Settings(NamedTuple):
+class GenerationSettings(NamedTuple):
     """Each of those, or why it cannot be used."""
 
     generation: Generation | str
@@ -56,7 +56,7 @@ class Settings(NamedTuple):
 
 
 def usable(setting: T | str) -> T:
-    """One of `Settings`. Raises ValueError with the reason in its place."""
+    """One of `GenerationSettings`. Raises ValueError with the reason in its place."""
     if isinstance(setting, str):
         raise ValueError(setting)
     return setting

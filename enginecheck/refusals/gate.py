@@ -30,7 +30,7 @@ class Gone(NamedTuple):
     source_gone: bool = False
 
 
-class Compared(NamedTuple):
+class BaselineMatch(NamedTuple):
     """A run held against a baseline."""
 
     file: str
@@ -52,7 +52,7 @@ class Gate(NamedTuple):
 
     policy: Policy = Policy()
     policies: Mapping[str, Policy] = {}  # of the sources that have their own
-    baseline: Compared | None = None
+    baseline: BaselineMatch | None = None
     root: str | None = None  # the folder that a recursive run searched
     passed_over: Sequence[PassedOver] = ()
     unmatched_ignores: Sequence[str] = ()

@@ -21,7 +21,7 @@ from enginecheck.lowering.units.stream import Block, Embedding, Head, StreamNorm
 from enginecheck.writer.drafts import REMOVE, Draft
 
 
-class Candidate(NamedTuple):
+class CandidateLayout(NamedTuple):
     """A config, the names that decide which optional tensors its program reads, and the divisor of the stream."""
 
     draft: Draft
@@ -66,7 +66,9 @@ def _offered(target: Target) -> str | None:
     return next((name for name in _ACTIVATIONS if activation_need(name).code in target.features), None)
 
 
-def own(draft: Draft, plan: Plan, lacking: Collection[str], target: Target, approximate: bool) -> Iterator[Candidate]:
+def own(
+    draft: Draft, plan: Plan, lacking: Collection[str], target: Target, approximate: bool
+) -> Iterator[CandidateLayout]:
     """The source's own family, without the `lacking` features as far as its keys and tensors can drop them."""
     wanted = {key: value for code in lacking for key, value in _NEUTRAL.get(code, {}).items()}
     attention = next((unit for unit in plan.units if isinstance(unit, SelfAttention)), None)
@@ -93,7 +95,9 @@ def own(draft: Draft, plan: Plan, lacking: Collection[str], target: Target, appr
         found = edited.edited(window)
         if untie and not draft.gguf:
             found = found.untied()
-        yield Candidate(_limited(found, draft, plan), [*names, "output.weight"] if untie and draft.gguf else names)
+        yield CandidateLayout(
+            _limited(found, draft, plan), [*names, "output.weight"] if untie and draft.gguf else names
+        )
 
 
 def _unfused(names: Collection[str]) -> list[str]:
@@ -134,7 +138,7 @@ def _limited(found: Draft, draft: Draft, plan: Plan) -> Draft:
     return replace(found.edited(dict.fromkeys(keys, draft.context)), context=None)
 
 
-def plain(draft: Draft, plan: Plan, target: Target, approximate: bool) -> Iterator[Candidate]:
+def plain(draft: Draft, plan: Plan, target: Target, approximate: bool) -> Iterator[CandidateLayout]:
     """The families of RMSNorm, attention and a gated FFN, the plainest first."""
     units = [step.unit for step in plan.steps]
     mixers = [unit for unit in plan.units if isinstance(unit, SelfAttention)]
@@ -152,7 +156,7 @@ def plain(draft: Draft, plan: Plan, target: Target, approximate: bool) -> Iterat
     tied = leaf(head.projection.weight) is leaf(embedding.table) and (embedding.scale or 1.0) == stream
     eps = float(f"{norm.norm.eps:.7g}") / stream**2
     if draft.gguf:
-        yield from (Candidate(*each, stream) for each in _plain_gguf(draft, plan, mixers[0], eps, tied))
+        yield from (CandidateLayout(*each, stream) for each in _plain_gguf(draft, plan, mixers[0], eps, tied))
         return
     activation = ffns[0].activation
     if approximate and activation_need(activation).code not in target.features:
@@ -182,7 +186,7 @@ def plain(draft: Draft, plan: Plan, target: Target, approximate: bool) -> Iterat
         if turns:
             share = {"partial_rotary_factor": 1.0} if model_type == "glm" else {}
             keys |= rope_keys.spellings(share | turns, model_type)
-        yield Candidate(replace(draft, config=keys, context=None), ["lm_head.weight"] * (not tied), stream)
+        yield CandidateLayout(replace(draft, config=keys, context=None), ["lm_head.weight"] * (not tied), stream)
 
 
 def _families(mixers: list[SelfAttention]) -> Iterator[tuple[str, Mapping[str, Any]]]:

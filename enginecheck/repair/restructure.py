@@ -12,7 +12,7 @@ from enginecheck.refusals.sizes import in_bytes
 from enginecheck.refusals.words import counted
 from enginecheck.repair import layouts
 from enginecheck.repair.assembly import Assembly, NoEquivalent
-from enginecheck.repair.layouts import Candidate
+from enginecheck.repair.layouts import CandidateLayout
 from enginecheck.repair.transfer import Transfer
 from enginecheck.writer.drafts import Draft
 
@@ -44,7 +44,7 @@ def rewritings(draft: Draft, target: Target, approximate: bool) -> Iterator[Draf
         yield from _moved(draft, plan, chain(plain, own) if whole else chain(own, plain), inexact)
 
 
-def _moved(draft: Draft, plan: Plan, proposals: Iterator[Candidate], approximate: bool) -> Iterator[Draft]:
+def _moved(draft: Draft, plan: Plan, proposals: Iterator[CandidateLayout], approximate: bool) -> Iterator[Draft]:
     for layout in proposals:
         examined = layout.draft.examine(layout.names)
         faults, _ = examined.waivers.split(examined.findings.refusals)

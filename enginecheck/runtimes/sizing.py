@@ -9,7 +9,7 @@ from math import prod
 from enginecheck.examine.examined import Examined
 from enginecheck.examine.sizing import Sizing
 from enginecheck.loader.formats.types import FLOATS
-from enginecheck.lowering.caches import Attended, State, attended, states
+from enginecheck.lowering.caches import Attended, StateShape, attended, states
 from enginecheck.program.shapes import volume
 
 _TOWER = re.compile(r"(^|[._])(vision|visual|audio|projector)[._]|^(v|a|mm)\.")
@@ -39,7 +39,7 @@ class EngineSizing(Sizing):
         return attended(self.examined.traced.graph or ())
 
     @cached_property
-    def states(self) -> list[State]:
+    def states(self) -> list[StateShape]:
         """Those of the recurrent layers."""
         return states(self.plan.units)
 

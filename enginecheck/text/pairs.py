@@ -7,7 +7,7 @@ from enginecheck.text.errors import TextError
 from enginecheck.text.lexicon import Spans
 
 
-class Tokens(NamedTuple):
+class PairTokens(NamedTuple):
     """`last` is where the last text's own tokens lie. If asked for, `spans` has their places in that text."""
 
     ids: list[int]
@@ -16,7 +16,9 @@ class Tokens(NamedTuple):
     spans: Spans = ()
 
 
-def tokenize(codec: Codec, text: str, second: str | None, limit: int, cut: bool = False, spans: bool = False) -> Tokens:
+def tokenize(
+    codec: Codec, text: str, second: str | None, limit: int, cut: bool = False, spans: bool = False
+) -> PairTokens:
     """More than `limit` tokens are an error, unless they are to be `cut` from the longer text first."""
     lexicon, texts = codec.lexicon, [text] if second is None else [text, second]
     layout = lexicon.layout(len(texts))
@@ -39,7 +41,7 @@ def tokenize(codec: Codec, text: str, second: str | None, limit: int, cut: bool 
         types += [kind] * len(new)
     if spans and not lexicon.locate:
         raise TextError("this tokenizer does not tell where its tokens lie in a text; use `forward`")
-    return Tokens(ids, types, last, lexicon.locate(texts[-1]) if spans and lexicon.locate else ())
+    return PairTokens(ids, types, last, lexicon.locate(texts[-1]) if spans and lexicon.locate else ())
 
 
 def _shares(lengths: list[int], room: int) -> list[int]:
@@ -49,7 +51,7 @@ def _shares(lengths: list[int], room: int) -> list[int]:
     return [shorter, longer] if len(lengths) == 2 and lengths[0] <= lengths[1] else [longer, shorter][: len(lengths)]
 
 
-def chat_tokens(codec: Codec, system: str, text: str, limit: int) -> Tokens:
+def chat_tokens(codec: Codec, system: str, text: str, limit: int) -> PairTokens:
     """A text as a user's message. Cut to `limit` tokens, it still ends as the template ends a message."""
 
     def encoded(content: str) -> list[int]:
@@ -62,4 +64,4 @@ def chat_tokens(codec: Codec, system: str, text: str, limit: int) -> Tokens:
         shared = next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), 0)
         ending = one[: min(shared, limit)][::-1]
         ids = ids[-limit:] if codec.lexicon.cuts_left else ids[: limit - len(ending)] + ending
-    return Tokens(ids, [0] * len(ids))
+    return PairTokens(ids, [0] * len(ids))

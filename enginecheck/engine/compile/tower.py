@@ -21,7 +21,7 @@ from enginecheck.program.patches import Array, axial_rotations, paired, windows
 _ON_HOST = ("patchify", "patch_positions", "merge_patches")
 
 
-class Stage(NamedTuple):
+class TowerStage(NamedTuple):
     """A routine, with the buffer of each node that NumPy computes for it or reads from it."""
 
     routine: Routine
@@ -30,7 +30,7 @@ class Stage(NamedTuple):
     outputs: dict[Node, Buffer]
 
 
-def compile_tower(plan: Plan, views: Views, taps: Sequence[Node] = ()) -> tuple[Stage, Stage]:
+def compile_tower(plan: Plan, views: Views, taps: Sequence[Node] = ()) -> tuple[TowerStage, TowerStage]:
     """The routines' `tokens` are left for the caller to set. The first also gives the `taps`."""
     nodes = [node for node in plan.graph if not node.constant and node.op not in ("input", "patch_grid")]
     patches, tokens = ([node for node in nodes if node.shape[0] == rows] for rows in ("patches", "tokens"))
@@ -38,7 +38,7 @@ def compile_tower(plan: Plan, views: Views, taps: Sequence[Node] = ()) -> tuple[
     return _stage(patches, [*dict.fromkeys((*merged, *taps))], views), _stage(tokens, [plan.graph.output], views)
 
 
-def _stage(nodes: list[Node], outputs: list[Node], views: Views) -> Stage:
+def _stage(nodes: list[Node], outputs: list[Node], views: Views) -> TowerStage:
     e = Emitter(views)
     inputs = [node for node in nodes if node.op in _ON_HOST]
     e.values.update({node: e.buffer(width(node)) for node in inputs})
@@ -54,7 +54,7 @@ def _stage(nodes: list[Node], outputs: list[Node], views: Views) -> Stage:
     routine, placed = finish(e, buffers, tokens=0)
     ends = iter(placed)
     taken, given = ({node: next(ends) for node in each} for each in (inputs, outputs))
-    return Stage(routine, taken, tuple(Positional(next(ends), each.fill) for each in tables), given)
+    return TowerStage(routine, taken, tuple(Positional(next(ends), each.fill) for each in tables), given)
 
 
 def _axial_rope(e: Emitter, node: Node) -> Buffer:

@@ -10,7 +10,7 @@ from enginecheck.engine.encoder.text import TextEncoder
 from enginecheck.engine.inputs import Row
 from enginecheck.refusals.words import listed
 from enginecheck.text.errors import TextError
-from enginecheck.text.pairs import Tokens, chat_tokens, tokenize
+from enginecheck.text.pairs import PairTokens, chat_tokens, tokenize
 
 LONGEST_ANSWER = 30  # tokens
 
@@ -144,7 +144,7 @@ def _items(given: Any) -> Sequence[Any]:
     return list(given)
 
 
-def _row(tokens: Tokens, number: int = 0) -> Row:
+def _row(tokens: PairTokens, number: int = 0) -> Row:
     if not tokens.ids:
         raise TextError(f"text {number} is empty, and the tokenizer adds no token to it")
     return Row(np.array(tokens.ids), np.array(tokens.types))

@@ -22,7 +22,7 @@ from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
 from enginecheck.lowering.units.vision import Pool
 from enginecheck.program import Graph
-from enginecheck.program.generation import Settings, usable
+from enginecheck.program.generation import GenerationSettings, usable
 from enginecheck.program.task import EMBED, TRANSCRIBE, Task
 from enginecheck.refusals.words import listed
 from enginecheck.text.errors import TextError
@@ -45,7 +45,7 @@ class EncoderDecoder(HasTokenizer):
         plans: tuple[Plan, Plan],
         weights: Weights,
         checkpoint: Checkpoint,
-        settings: Settings,
+        settings: GenerationSettings,
         codec: Callable[[], "Codec"],
         backend: str,
         threads: int | None,

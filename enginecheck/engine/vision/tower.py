@@ -7,7 +7,7 @@ import numpy as np
 from enginecheck.engine.backends import choice
 from enginecheck.engine.backends.base import Backend, Segment
 from enginecheck.engine.calls import Floats
-from enginecheck.engine.compile.tower import Stage, compile_tower
+from enginecheck.engine.compile.tower import TowerStage, compile_tower
 from enginecheck.engine.compile.views import Views
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
@@ -18,7 +18,7 @@ from enginecheck.program.patches import PATCH_OPS, Array, windows
 class _Runner:
     """A routine whose buffers grow with the largest picture so far."""
 
-    def __init__(self, stage: Stage, backend: str, threads: int | None) -> None:
+    def __init__(self, stage: TowerStage, backend: str, threads: int | None) -> None:
         self.stage, self._choice = stage, (backend, threads)
         self._backend: Backend | None = None
         self._rows = 0

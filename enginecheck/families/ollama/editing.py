@@ -12,7 +12,7 @@ _TYPES: dict[type, str] = {bool: "bool", int: "u32", float: "f32", str: "str"}
 _SHARED = ("general.", "tokenizer.")
 
 
-class Header:
+class EditedHeader:
     """Keys are named without the architecture. A value of the wrong type is left for tracing to refuse."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:

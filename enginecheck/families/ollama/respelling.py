@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from enginecheck.families.ollama.editing import Header
+from enginecheck.families.ollama.editing import EditedHeader
 from enginecheck.loader import Checkpoint
 from enginecheck.loader.containers.gguf_values import LazyArray
 from enginecheck.loader.vocabulary import MODEL_KEY, PRE_KEY, STOP_KEYS, TEMPLATE_KEY, TOKENS_KEY
@@ -30,7 +30,7 @@ _GEMMA3_TEMPLATE = (
 _LLAMA3_END_OF_TEXT, _LLAMA3_END_OF_TURN = 128001, 128009
 
 
-def _gemma3(h: Header) -> None:
+def _gemma3(h: EditedHeader) -> None:
     h.move({"rope.global.freq_base": "rope.freq_base", "rope.local.freq_base": "rope.freq_base_swa"})
     h.default("attention.layer_norm_rms_epsilon", 1e-6)
     h.default("rope.freq_base", 1e6)
@@ -52,14 +52,14 @@ def _first(values: list[object] | LazyArray, count: int) -> LazyArray:
     return LazyArray(count, lambda: values[:count])
 
 
-def _gemma4(h: Header) -> None:
+def _gemma4(h: EditedHeader) -> None:
     h.rename(r"\.ffn_gate_inp\.per_expert_scale$", ".ffn_down_exps.scale")
     h.default("final_logit_softcapping", 0.0)
     if h.get(MODEL_KEY) == "llama":
         h.set(MODEL_KEY, "gemma4")
 
 
-def _gptoss(h: Header) -> None:
+def _gptoss(h: EditedHeader) -> None:
     h.become("gpt-oss")
     h.default("rope.scaling.type", "yarn")
     if width := h.size("blk.0.ffn_gate_exps.weight", -2):
@@ -69,18 +69,18 @@ def _gptoss(h: Header) -> None:
     h.rename(r"\.ffn_norm\.", ".post_attention_norm.")
 
 
-def _olmo3(h: Header) -> None:
+def _olmo3(h: EditedHeader) -> None:
     h.become("olmo2")
     h.drop("rope.scaling.attn_factor")  # YaRN's own magnitude, which would be applied twice
 
 
-def _lfm2(h: Header) -> None:
+def _lfm2(h: EditedHeader) -> None:
     h.rename(r"^output_norm\.weight$", "token_embd_norm.weight")
     if width := h.size("blk.0.ffn_gate.weight", -2):
         h.set("feed_forward_length", width)
 
 
-def _mistral3(h: Header) -> None:
+def _mistral3(h: EditedHeader) -> None:
     betas = {f"rope.scaling.{key}": f"rope.scaling.yarn_{key}" for key in ("beta_fast", "beta_slow")}
     for key in betas:
         h.drop_if(key, 0)
@@ -91,7 +91,7 @@ def _mistral3(h: Header) -> None:
     h.drop_if("rope.scaling.mscale", 1)
 
 
-def _qwen35(h: Header) -> None:
+def _qwen35(h: EditedHeader) -> None:
     if "blk.0.ssm_ba.weight" in h.tensors and not h.get("ssm.v_head_reordered"):
         h.become("qwen3next")  # which Ollama 0.24 converts under the name qwen35moe
     h.rename(r"\.ssm_dt$", ".ssm_dt.bias")
@@ -110,14 +110,14 @@ def _qwen35(h: Header) -> None:
     h.drop_if("norm_top_k_prob", True)
 
 
-def _qwen_vl(h: Header) -> None:
+def _qwen_vl(h: EditedHeader) -> None:
     """On text, the three axes of its rope have the same position, which leaves the plain language model."""
     h.become({"qwen25vl": "qwen2", "qwen3vl": "qwen3", "qwen3vlmoe": "qwen3moe"}[h.architecture])
     h.drop("rope.mrope_section", "mrope_sections")
     h.drop_if("norm_top_k_prob", True)
 
 
-def _glm4moelite(h: Header) -> None:
+def _glm4moelite(h: EditedHeader) -> None:
     """Ollama states a head's sizes where llama.cpp states the cache's, and the other way round."""
     h.become("deepseek2")
     rank = h.number("attention.kv_lora_rank")
@@ -128,13 +128,13 @@ def _glm4moelite(h: Header) -> None:
     h.set("attention.head_count_kv", 1)
 
 
-def _llama4(h: Header) -> None:
+def _llama4(h: EditedHeader) -> None:
     h.drop_if("attention.head_dim", h.get("attention.key_length"))
     h.drop_if("attention.chunk_size", 8192)
     h.drop_if("use_qk_norm", h.get("expert_count") != 128)
 
 
-def _llama(h: Header) -> None:
+def _llama(h: EditedHeader) -> None:
     h.drop_if("attention.head_dim", h.get("attention.key_length"))
     if _early_llama3(h.source):
         if h.get(PRE_KEY) in (None, "", "default"):
@@ -155,7 +155,7 @@ def _early_llama3(checkpoint: Checkpoint) -> bool:
 class _Spelling(NamedTuple):
     """Any of `keys`, `tensors` and `test` marks a file. With none, the architecture's name is Ollama's own."""
 
-    respell: Callable[[Header], None]
+    respell: Callable[[EditedHeader], None]
     keys: tuple[str, ...] = ()
     tensors: tuple[str, ...] = ()  # how their names start
     test: Callable[[Checkpoint], bool] | None = None
@@ -199,7 +199,7 @@ def respelled(checkpoint: Checkpoint) -> Checkpoint:
     spelling = _SPELLINGS.get(architecture)
     if not (spelling and _is_marked(checkpoint, architecture, spelling)):
         return checkpoint
-    h = Header(checkpoint)
+    h = EditedHeader(checkpoint)
     own = [key.removeprefix(f"{architecture}.") for key in h.metadata]
     h.drop(*_FOR_IMAGES, *(key for key in own if key.startswith(_TOWER_KEYS)))
     spelling.respell(h)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from enginecheck.loader.containers.shards import is_index
-from enginecheck.loader.discovery.listing import Entry, Tree, is_model_config, is_training_state, may_matter
+from enginecheck.loader.discovery.listing import Discovered, Tree, is_model_config, is_training_state, may_matter
 from enginecheck.loader.discovery.search import Found, found_in
 from enginecheck.loader.filenames import GGUF_PART, is_gguf_companion
 from enginecheck.loader.inputs import is_part_of_model
@@ -43,7 +43,7 @@ class _Folder:
         for _ in range(_DEPTH):
             above = above if posixpath.basename(above) == os.pardir else posixpath.dirname(above)
         self._root, self._path = LocalFolder(above), path.removeprefix(above).lstrip("/")
-        self._stored: dict[Entry, list[str]] = {}
+        self._stored: dict[Discovered, list[str]] = {}
 
     @cached_property
     def tree(self) -> Tree:
@@ -52,7 +52,7 @@ class _Folder:
             self._root, {each: list(filter(may_matter, self._root.below(each).names() or ())) for each in paths}
         )
 
-    def owners(self, name: str) -> Iterator[Entry]:
+    def owners(self, name: str) -> Iterator[Discovered]:
         if name.startswith(".") or is_training_state(name):
             return
         entries = self.tree.entries
@@ -67,16 +67,16 @@ class _Folder:
         elif name == CONFIG or is_part_of_model(name):
             yield from (each for each in here if not each.is_gguf)
 
-    def _is_part(self, entry: Entry) -> bool:
+    def _is_part(self, entry: Discovered) -> bool:
         return any(f"{self._path}/".startswith(f"{part}/") for part in entry.parts)
 
-    def _owners_of_weights(self, entries: list[Entry], name: str) -> list[Entry]:
+    def _owners_of_weights(self, entries: list[Discovered], name: str) -> list[Discovered]:
         """Weights that are no part of their folder's checkpoint are one themselves."""
         if name.startswith(("consolidated", "adapter_model.")) or name not in self.tree.files[self._path]:
             return entries
-        return [each for each in entries if name in self._files(each)] or [Entry(self._path, name)]
+        return [each for each in entries if name in self._files(each)] or [Discovered(self._path, name)]
 
-    def _files(self, entry: Entry) -> list[str]:
+    def _files(self, entry: Discovered) -> list[str]:
         if entry not in self._stored:
             self._stored[entry] = list(self.tree.files[entry.folder])  # if it is damaged, any of them may be its own
             with suppress(CheckpointError):

@@ -31,7 +31,7 @@ _PICKLE = r"(?i)model\.bin|.*\.(pth?|ckpt)"
 _ANY_NAME = r"[^.]+|.*\.bin"  # a GGUF file may have one of these, and is then known by its content
 
 
-class Entry(NamedTuple):
+class Discovered(NamedTuple):
     """A checkpoint: a folder of the tree, or one file in it. `parts` are the subfolders that belong to it."""
 
     folder: str
@@ -83,7 +83,7 @@ class Tree:
         self.passed_over: list[tuple[str, str]] = []
         self.entries = list(self._find())
 
-    def source(self, entry: Entry) -> Located:
+    def source(self, entry: Discovered) -> Located:
         """The entry as a source, which needs no second listing to be opened."""
         folder = self.root.below(entry.folder) if entry.folder else self.root
         if folder is None or isinstance(folder, LocalFolder):
@@ -94,7 +94,7 @@ class Tree:
         """A folder of the tree."""
         return (self.root.below(path) or Located(self.root.where(path)).place().folder) if path else self.root
 
-    def _find(self) -> Iterator[Entry]:
+    def _find(self) -> Iterator[Discovered]:
         claimed: set[str] = set()
         holders: set[str] = set()
         bare: list[str] = []
@@ -116,19 +116,19 @@ class Tree:
             if path not in near and posixpath.dirname(path) not in holders and is_model_config(self.folder(path)):
                 self.passed_over.append((path, NO_WEIGHTS))
 
-    def _entries(self, path: str, names: Sequence[str]) -> Iterator[Entry]:
+    def _entries(self, path: str, names: Sequence[str]) -> Iterator[Discovered]:
         ggufs = [name for name in gguf_models(names) if not is_gguf_companion(name)]
         ggufs += [name for name in names if self._is_unnamed_gguf(path, name)]
-        yield from (Entry(path, name, is_gguf=True) for name in ggufs)
+        yield from (Discovered(path, name, is_gguf=True) for name in ggufs)
         models = safetensors_among(names)
         only_adapter = models == [ADAPTER] or not (models or ggufs)
         if ADAPTER_CONFIG in names and only_adapter and not any(name.startswith("pytorch_model") for name in names):
-            yield Entry(path, is_adapter=True, parts=self._parts(path, names))
+            yield Discovered(path, is_adapter=True, parts=self._parts(path, names))
         elif models:
             named = len(safetensors_among(self.files[path])) > 1  # the folder alone would be ambiguous
-            yield from (Entry(path, name * named, parts=self._parts(path, names)) for name in models)
+            yield from (Discovered(path, name * named, parts=self._parts(path, names)) for name in models)
         elif not ggufs and self._is_model_without_weights(path, names):
-            yield Entry(path, parts=self._parts(path, names))
+            yield Discovered(path, parts=self._parts(path, names))
         elif MODULES in names and (modules := self._modules(path)) and modules[0] in self.files:
             # Early sentence-transformers keep the transformer in a subfolder too.
             yield from (
@@ -157,12 +157,12 @@ class Tree:
         both = (posixpath.join(path, name) in self.files for name in ("blobs", "manifests"))
         return isinstance(self.root, LocalFolder) and all(both)
 
-    def _manifests(self, path: str) -> list[Entry]:
+    def _manifests(self, path: str) -> list[Discovered]:
         """The models of an Ollama store are its manifests, not its blobs."""
         found = re.fullmatch(MANIFEST, f"{path}/tag")
         if not found or not self._is_store(found["store"].rstrip("/")):
             return []
-        return [Entry(path, name, is_gguf=True) for name in self.files[path]]
+        return [Discovered(path, name, is_gguf=True) for name in self.files[path]]
 
     def _parts(self, path: str, names: Sequence[str]) -> tuple[str, ...]:
         if path not in self._children:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from enginecheck.loader.discovery.listing import Entry, Tree, may_matter
+from enginecheck.loader.discovery.listing import Discovered, Tree, may_matter
 from enginecheck.loader.faults import cannot_read
 from enginecheck.loader.inputs import is_part_of_model
 from enginecheck.loader.sources import trees
@@ -108,7 +108,7 @@ def _search(place: Place, excluded: Callable[[str], bool], config_only: bool) ->
     return Searched(found, sorted(each for each in passed_over if not excluded(each.path)))
 
 
-def found_in(tree: Tree, entry: Entry) -> Found:
+def found_in(tree: Tree, entry: Discovered) -> Found:
     """An entry as a source."""
     source = tree.source(entry)
     if not isinstance(tree.root, LocalFolder):

@@ -14,7 +14,7 @@ from enginecheck.runtimes.measuring import changes
 from enginecheck.runtimes.measuring.families import Seed, finished, rope_pairs, seed_changes, seed_ropes, seeds, settle
 from enginecheck.runtimes.measuring.record import Record
 from enginecheck.runtimes.measuring.ropes import Change
-from enginecheck.runtimes.measuring.runs import Engine
+from enginecheck.runtimes.measuring.runs import MeasuredEngine
 from enginecheck.runtimes.measuring.tiny import LAYOUT, InvalidConfig, Tiny
 from enginecheck.runtimes.measuring.trials import Trials
 
@@ -22,7 +22,7 @@ _BETAS = (("beta_fast", 32.0), ("beta_slow", 1.0))
 _ALSO = {"llama": ("mixtral", "mistral")}  # the other families that are converted to an architecture
 
 
-def measure_architecture(engine: Engine, architecture: str, is_suspect: Callable[[str], bool]) -> FamilyTable:
+def measure_architecture(engine: MeasuredEngine, architecture: str, is_suspect: Callable[[str], bool]) -> FamilyTable:
     """Its table for GGUF. Raises EngineError."""
     trials, seed = Trials(engine, Record(), is_suspect), seeds()[ARCHITECTURES[architecture]][0]
     starts = [(source, header) for source in _starts(seed) if (header := converted(source))]

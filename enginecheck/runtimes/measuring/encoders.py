@@ -15,11 +15,11 @@ from enginecheck.runtimes.measuring import changes
 from enginecheck.runtimes.measuring.families import FamilyTrials, Seed, finished
 from enginecheck.runtimes.measuring.record import Record
 from enginecheck.runtimes.measuring.ropes import Change
-from enginecheck.runtimes.measuring.runs import Engine
+from enginecheck.runtimes.measuring.runs import MeasuredEngine
 from enginecheck.runtimes.measuring.tiny import LAYOUT, Tiny
 from enginecheck.runtimes.measuring.trials import Trials
 
-_ENDINGS = {
+_ENDINGS: dict[str, str] = {
     EMBED.name: "Model",
     CLASSIFY.name: "ForSequenceClassification",
     TAG.name: "ForTokenClassification",
@@ -43,7 +43,7 @@ def encoder_tasks(family: str) -> list[str]:
     return [task for task in _ENDINGS if (family, task) != ("nomic_bert", ANSWER.name)]
 
 
-def measure_encoder(engine: Engine, name: str, is_suspect: Callable[[str], bool]) -> FamilyTable:
+def measure_encoder(engine: MeasuredEngine, name: str, is_suspect: Callable[[str], bool]) -> FamilyTable:
     """The table of a name such as "bert:embed". Raises EngineError."""
     family, _, task = name.partition(":")
     entry, record, declared = encoder_seeds()[family], Record(), text_family(family)
@@ -79,14 +79,16 @@ class _Encoder(FamilyTrials):
 
     def _added_keys(self, base: Tiny) -> Iterator[Change]:
         if base.task in (CLASSIFY.name, TAG.name):
-            yield from ({("id2label",): each} for each in (_labels(1), ABSENT))
+            yield {("id2label",): _labels(1)}
+            yield {("id2label",): ABSENT}
         if base.task == CLASSIFY.name:
             yield {("sbert_ce_default_activation_function",): "torch.nn.modules.linear.Identity"}
         activations = changes.activations(self._record.read(base).settings) if self._engine.quick else ()
         yield from (dict.fromkeys(each, "gelu_new") for each in activations)
         family = base.config["model_type"]
         if base.task == EMBED.name:
-            yield from ({("architectures",): each} for each in (_classes(family, _ENDINGS[FILL.name]), ABSENT))
+            yield {("architectures",): _classes(family, _ENDINGS[FILL.name])}
+            yield {("architectures",): ABSENT}
         if (own := text_family(family).pretraining) and base.task in (own.name, EMBED.name):
             yield {("architectures",): _classes(family, "ForPreTraining"), ("id2label",): ABSENT}
 

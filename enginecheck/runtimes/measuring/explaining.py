@@ -9,7 +9,7 @@ from enginecheck.runtimes.measured import effects
 from enginecheck.runtimes.measured.drift import ENDLESS
 from enginecheck.runtimes.measured.reading import Substitution, nearest
 from enginecheck.runtimes.measured.settings import ABSENT, BLOCKS, CORE, TIE, Setting, Values, value_at, with_value
-from enginecheck.runtimes.measuring.runs import Run
+from enginecheck.runtimes.measuring.runs import TinyRun
 from enginecheck.runtimes.measuring.tiny import TOKENS
 from enginecheck.runtimes.probing.agreement import is_coarse
 from enginecheck.runtimes.probing.edits import alternatives
@@ -22,7 +22,7 @@ FOLLOWS = {"query_pre_attn_scalar": "head_dim", "short_factor": "long_factor"}
 
 
 def explain(
-    run: Run, config: Values, suspects: Sequence[Setting], usual: Values, most: int | None = None
+    run: TinyRun, config: Values, suspects: Sequence[Setting], usual: Values, most: int | None = None
 ) -> list[Substitution] | None:
     """The substitutions after which `config` gives the engine's logits.
 
@@ -53,7 +53,7 @@ def explain(
     return None
 
 
-def _guesses(run: Run, config: Values, setting: Setting, usual: Values) -> Iterator[Substitution]:
+def _guesses(run: TinyRun, config: Values, setting: Setting, usual: Values) -> Iterator[Substitution]:
     """Of guesses that give one program, the first counts, so the one that holds for other configs comes first."""
     path, value = setting.path, value_at(config, setting.path)
     if CORE.search(setting.key) or path[-1] in (TIE, "architectures", "vocab_size", "quantization_config"):

@@ -17,7 +17,7 @@ from enginecheck.runtimes.measured.settings import ABSENT, TIE, Values, is_model
 from enginecheck.runtimes.measuring import changes
 from enginecheck.runtimes.measuring.record import Record
 from enginecheck.runtimes.measuring.ropes import Change, Ropes
-from enginecheck.runtimes.measuring.runs import Engine
+from enginecheck.runtimes.measuring.runs import MeasuredEngine
 from enginecheck.runtimes.measuring.tiny import VOCABULARY, Tiny
 from enginecheck.runtimes.measuring.tiny_encoder import tiny_of
 from enginecheck.runtimes.measuring.trials import Trials
@@ -49,7 +49,7 @@ def seeds() -> dict[str, list[Seed]]:
     return found
 
 
-def measure_family(engine: Engine, family: str, is_suspect: Callable[[str], bool]) -> FamilyTable:
+def measure_family(engine: MeasuredEngine, family: str, is_suspect: Callable[[str], bool]) -> FamilyTable:
     """Its table for safetensors. Raises EngineError."""
     record = Record()
     errors = [FamilyTrials(engine, Trials(engine, record, is_suspect), seed).measure() for seed in seeds()[family]]
@@ -112,7 +112,7 @@ def rope_pairs(tiny: Tiny) -> int:
 class FamilyTrials:
     """The order in which the changes to one seed are tried."""
 
-    def __init__(self, engine: Engine, trials: Trials, seed: Seed) -> None:
+    def __init__(self, engine: MeasuredEngine, trials: Trials, seed: Seed) -> None:
         self._engine, self._trials, self._seed, self._record = engine, trials, seed, trials.record
         self._scalings = list(dict.fromkeys((*seed.scalings, *("yarn", "linear") * engine.quick)))
         self._saved, self._ropes = tiny_of(seed.config), seed_ropes(seed)

@@ -4,7 +4,7 @@ from enginecheck.loader.formats.types import DECODABLE, GGML_BLOCKS
 from enginecheck.runtimes.measuring.changes import applied
 from enginecheck.runtimes.measuring.conversions import converted
 from enginecheck.runtimes.measuring.families import seed_ropes, seeds
-from enginecheck.runtimes.measuring.runs import Engine
+from enginecheck.runtimes.measuring.runs import MeasuredEngine
 from enginecheck.runtimes.measuring.tiny import LAYOUT, Tiny
 from enginecheck.runtimes.twins import NoTwin
 
@@ -12,7 +12,7 @@ _FLOATS = ("F32", "F16", "BF16")
 _WIDE = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64}  # a row of whole blocks
 
 
-def measure_formats(engine: Engine, container: str) -> list[str]:
+def measure_formats(engine: MeasuredEngine, container: str) -> list[str]:
     """Those in which it gives the right logits. Raises EngineError."""
     seed = seeds()["llama"][0]
     ropes = seed_ropes(seed)

@@ -20,9 +20,9 @@ from enginecheck.runtimes.measured.settings import (
     value_at,
     with_value,
 )
-from enginecheck.runtimes.measuring.runs import Run
+from enginecheck.runtimes.measuring.runs import TinyRun
 from enginecheck.runtimes.measuring.tiny import Tiny
-from enginecheck.runtimes.probing.agreement import Feed, overall_error, row_errors
+from enginecheck.runtimes.probing.agreement import ProbeInput, overall_error, row_errors
 from enginecheck.runtimes.probing.edits import THETA
 
 _WAKES_NO_KEY = re.compile(r"rope\.(?!dynamic)|activation\.|.*(bias|grouped)")
@@ -93,7 +93,7 @@ class Record:
         """Vouch for no other numbers under this key than those that agreed."""
         self._only_these.add(key)
 
-    def credit(self, run: Run, read: ReadConfig, changed: Collection[Setting]) -> None:
+    def credit(self, run: TinyRun, read: ReadConfig, changed: Collection[Setting]) -> None:
         """Record what a run vouches for, in which the engine computed the model of `read`.
 
         Of the settings that are not `changed`, one that had no effect before is tested again only beside new variants.
@@ -127,7 +127,7 @@ class Record:
             (self.reads if effective else self.accepts).add(name)
 
 
-def _would_show(run: Run, theirs: Examined, setting: Setting, changed: bool) -> bool:
+def _would_show(run: TinyRun, theirs: Examined, setting: Setting, changed: bool) -> bool:
     """Whether the logits would be others, had the engine another value there."""
     config, plan, tiny = theirs.checkpoint.config or {}, theirs.plan, run.tiny
     if not plan or not is_read(theirs, setting):
@@ -146,7 +146,7 @@ def _would_show(run: Run, theirs: Examined, setting: Setting, changed: bool) -> 
         if graph.weights != plan.graph.weights:
             return True
         for feed in tiny.feeds() if effects.program_of(graph) != own else ():
-            errors = row_errors(tiny.logits(plan.graph, Feed(feed.ids)), tiny.logits(graph, Feed(feed.ids)))
+            errors = row_errors(tiny.logits(plan.graph, ProbeInput(feed.ids)), tiny.logits(graph, ProbeInput(feed.ids)))
             if _CLEARLY * run.tolerance < overall_error(errors, run.tolerance) < math.inf:
                 return True
     # A size that others determine has no second value, and an absent list no nearby one. Both shape the model.

@@ -29,7 +29,7 @@ from enginecheck.program.reference import OPS
 from enginecheck.refusals import Findings
 from enginecheck.runtimes.measured.effects import graph_with, variants_of, with_config
 from enginecheck.runtimes.measured.settings import OTHER_HEAD, Values
-from enginecheck.runtimes.probing.agreement import Feed, Logits
+from enginecheck.runtimes.probing.agreement import Logits, ProbeInput
 from enginecheck.runtimes.probing.interpreted import cached_rope
 from enginecheck.runtimes.twins import scales
 from enginecheck.runtimes.twins.schemes import usual_parts
@@ -99,7 +99,7 @@ class Tiny:
         if self.layout.get("tied head") == "different" and self.examined.traced.tied_copy:
             self.examined.findings.note(OTHER_HEAD, "the stored head differs from the embedding")
         self.plan, self._seed = self.examined.plan, zlib.crc32(repr(sorted(self._shapes.items())).encode())
-        self._logits: dict[Feed, Logits] = {}
+        self._logits: dict[ProbeInput, Logits] = {}
 
     @cached_property
     def ids(self) -> tuple[int, ...]:
@@ -190,13 +190,13 @@ class Tiny:
         write_gguf(path := path.with_suffix(".gguf"), Draft(self.examined, config, types, tensors), lambda *_: None)
         return path
 
-    def feeds(self) -> list[Feed]:
+    def feeds(self) -> list[ProbeInput]:
         """All the ids; and their start alone, where LongRoPE has other factors for short inputs."""
         if self._has_real_vocabulary:
-            return [Feed(self.ids[:3], 2)]
+            return [ProbeInput(self.ids[:3], 2)]
         ropes = {node.attrs["rope"] for node in self.plan.graph if node.op == "rope"}
         short = {rope.original for rope in ropes if rope.scaling == "longrope" and rope.original < TOKENS}
-        return [Feed(self.ids[:length], length - _DECODED) for length in (TOKENS, *short)]
+        return [ProbeInput(self.ids[:length], length - _DECODED) for length in (TOKENS, *short)]
 
     def as_logits(self, output: Logits) -> Logits | None:
         """An engine's output as `logits` has it. None if it has another shape."""
@@ -206,7 +206,7 @@ class Tiny:
         """Whether these weights are enough for another program."""
         return graph.weights.items() <= self._shapes.items()
 
-    def logits(self, graph: Graph, feed: Feed) -> Logits:
+    def logits(self, graph: Graph, feed: ProbeInput) -> Logits:
         """The reference interpreter's."""
         if graph is not self.plan.graph:
             return self._interpreted(graph, feed)
@@ -218,7 +218,7 @@ class Tiny:
         """The program of the same tensors under another config."""
         return self.plan.graph if config == self.config else graph_with(self.examined, config)
 
-    def _interpreted(self, graph: Graph, feed: Feed) -> Logits:
+    def _interpreted(self, graph: Graph, feed: ProbeInput) -> Logits:
         ops = dict(OPS)
         ops["rope"] = partial(cached_rope, prefix=feed.prefix, swapped=False)
         values = {**self._values, "ids": np.array(feed.ids)}

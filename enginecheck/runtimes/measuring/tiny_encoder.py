@@ -23,7 +23,7 @@ from enginecheck.runtimes.measured.effects import with_config
 from enginecheck.runtimes.measured.encoders import PACKAGE, POOLING
 from enginecheck.runtimes.measured.settings import Values
 from enginecheck.runtimes.measuring.tiny import LAYOUT, TOKENS, InvalidConfig, Tiny
-from enginecheck.runtimes.probing.agreement import Feed, Logits
+from enginecheck.runtimes.probing.agreement import Logits, ProbeInput
 from enginecheck.runtimes.twins.storage import Storage
 
 _SECOND_TEXT = 15  # where it starts in a pair
@@ -104,7 +104,7 @@ class TinyEncoder(Tiny):
         copies = [copy] if copy else []
         if self.task == FILL.name and self.config.get("tie_word_embeddings", True) and (own := graph.output.inputs[2]):
             biases = [name for name in self.examined.traced.inert if infos[name].shape == own.shape]
-            copies += [(name, name_of(own)) for name in biases]
+            copies += [(name, name_of(own) or "") for name in biases]
         for name, original in copies:
             storage.put(name, np.asarray(storage.read(original)))
         return storage
@@ -121,10 +121,10 @@ class TinyEncoder(Tiny):
                 (path / module.file).write_text(json.dumps(module.settings))
         return path
 
-    def feeds(self) -> list[Feed]:
+    def feeds(self) -> list[ProbeInput]:
         """One text, or a pair whose second text starts at the prefix."""
         is_pair = self.task in (CLASSIFY.name, ANSWER.name) and self._shapes_have_types
-        return [Feed(self.ids, _SECOND_TEXT if is_pair else TOKENS)]
+        return [ProbeInput(self.ids, _SECOND_TEXT if is_pair else TOKENS)]
 
     @property
     def _shapes_have_types(self) -> bool:
@@ -139,7 +139,7 @@ class TinyEncoder(Tiny):
         wanted = [TOKENS if isinstance(each, str) else each for each in self.plan.graph.output.shape]
         return _one_row(output) if list(output.shape) == wanted else None
 
-    def _interpreted(self, graph: Graph, feed: Feed) -> Logits:
+    def _interpreted(self, graph: Graph, feed: ProbeInput) -> Logits:
         types = (np.arange(TOKENS) >= (self.feeds()[0].prefix or TOKENS)).astype(np.int64)
         with np.errstate(all="ignore"):
             return _one_row(interpret(graph, {**self._values, "ids": np.array(feed.ids), TYPES: types}))
@@ -162,7 +162,7 @@ def _weight_scales(graph: Graph, copy: tuple[str, str] | None) -> dict[str, floa
         if node.op == "add":  # DeBERTa adds an activated convolution
             sizes |= {each.inputs[0]: stream for each in node.inputs if each.op == "activate"}
     tables = {name_of(node.inputs[1]) for node in graph if node.op == "embed"}
-    scales = dict.fromkeys(tables, stream)
+    scales = {name or "": stream for name in tables}
     if (head := graph.output).op == "linear" and name_of(head.inputs[1]) in (*tables, *(copy or ())):
         sizes[head.inputs[0]] = 1 / (stream * math.sqrt(head.inputs[0].size()))
     for node in graph:
@@ -171,7 +171,7 @@ def _weight_scales(graph: Graph, copy: tuple[str, str] | None) -> dict[str, floa
         elif node.op in ("linear", "layer_norm"):
             size, (x, weight, bias, *_) = sizes.get(node, 1.0), node.inputs
             gain = _SHARPNESS / (sizes.get(x, 1.0) * math.sqrt(x.size())) if node.op == "linear" else 1
-            scales.setdefault(name_of(weight), size * gain)
+            scales.setdefault(name_of(weight) or "", size * gain)
             if bias:
-                scales.setdefault(name_of(bias), size)
+                scales.setdefault(name_of(bias) or "", size)
     return scales

@@ -21,7 +21,7 @@ from enginecheck.runtimes.measuring.changes import applied, are_compatible
 from enginecheck.runtimes.measuring.explaining import FOLLOWS, explain
 from enginecheck.runtimes.measuring.record import Record
 from enginecheck.runtimes.measuring.ropes import Change
-from enginecheck.runtimes.measuring.runs import Engine, Run
+from enginecheck.runtimes.measuring.runs import MeasuredEngine, TinyRun
 from enginecheck.runtimes.measuring.tiny import LAYOUT, InvalidConfig, Tiny, is_tiny
 from enginecheck.runtimes.measuring.tiny_encoder import tiny_of
 from enginecheck.runtimes.probing.agreement import is_coarse
@@ -32,12 +32,12 @@ _KEPT = ("type", "rope_type", TIE, "tied head")  # they mean something only toge
 class Trials:
     """`is_suspect` says of a setting's name whether the engine has often got it wrong in other families."""
 
-    def __init__(self, engine: Engine, record: Record, is_suspect: Callable[[str], bool]) -> None:
+    def __init__(self, engine: MeasuredEngine, record: Record, is_suspect: Callable[[str], bool]) -> None:
         self._engine, self.record, self._is_suspect = engine, record, is_suspect
         self.base: Values = {}
         self._tinies: dict[str, Tiny | None] = {}
         self._blamed: list[Change] = []
-        self._runs: dict[Tiny, Run] = {}
+        self._runs: dict[Tiny, TinyRun] = {}
 
     def tiny(self, *changes: Change, base: Values | None = None) -> Tiny | None:
         """None if enginecheck itself would refuse it."""
@@ -49,7 +49,7 @@ class Trials:
                 self._tinies[key] = None
         return self._tinies[key]
 
-    def run(self, tiny: Tiny) -> Run:
+    def run(self, tiny: Tiny) -> TinyRun:
         """Each checkpoint is run once."""
         if tiny not in self._runs:
             self._runs[tiny] = self._engine.run(tiny)

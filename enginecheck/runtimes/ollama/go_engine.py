@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from enginecheck.examine.examined import Examined
-from enginecheck.families.ollama.editing import Header
+from enginecheck.families.ollama.editing import EditedHeader
 from enginecheck.loader.vocabulary import PRE_KEY
 from enginecheck.lowering import Plan
 from enginecheck.refusals import Notice, Program, Refusal
@@ -16,7 +16,7 @@ _TYPE, _FACTOR, _ORIGINAL = (f"rope.scaling.{key}" for key in ("type", "factor",
 _PATTERN = "attention.sliding_window_pattern"
 
 
-def _scaling(stored: Header, read: Header, yarn: bool, magnitude: bool = True) -> None:
+def _scaling(stored: EditedHeader, read: EditedHeader, yarn: bool, magnitude: bool = True) -> None:
     """It applies the factor whatever the type says. Without `magnitude`, it cancels YaRN's."""
     factor = stored.number(_FACTOR, 1.0)
     read.drop("rope.scaling.attn_factor", "rope.scale_linear")
@@ -28,7 +28,7 @@ def _scaling(stored: Header, read: Header, yarn: bool, magnitude: bool = True) -
             read.set("rope.scaling.attn_factor", 1 / (1 + 0.1 * math.log(factor)))
 
 
-def _gemma3(stored: Header, read: Header) -> None:
+def _gemma3(stored: EditedHeader, read: EditedHeader) -> None:
     read.set("rope.freq_base", float(stored.number("rope.freq_base", 1e6)))
     read.set("rope.freq_base_swa", float(stored.number("rope.local.freq_base", 1e4)))
     read.drop(_PATTERN, "rope.dimension_count")  # every sixth layer has no window, and whole heads are rotated
@@ -42,24 +42,24 @@ def _gemma3(stored: Header, read: Header) -> None:
         read.drop("final_logit_softcapping")
 
 
-def _gemma4(stored: Header, read: Header) -> None:
+def _gemma4(stored: EditedHeader, read: EditedHeader) -> None:
     _unscaled(stored, read)
     read.default("rope.freq_base", 1e6)
     read.default("final_logit_softcapping", 0.0)
     read.set("rope.dimension_count_swa", stored.number("attention.key_length_swa", 256))
 
 
-def _gptoss(stored: Header, read: Header) -> None:
+def _gptoss(stored: EditedHeader, read: EditedHeader) -> None:
     read.drop(_PATTERN, "rope.freq_base_swa")
     _scaling(stored, read, yarn=True)
 
 
-def _olmo3(stored: Header, read: Header) -> None:
+def _olmo3(stored: EditedHeader, read: EditedHeader) -> None:
     read.drop("attention.key_length", "attention.value_length")
     _scaling(stored, read, yarn=stored.number(_ORIGINAL) > 0)
 
 
-def _mistral3(stored: Header, read: Header) -> None:
+def _mistral3(stored: EditedHeader, read: EditedHeader) -> None:
     _scaling(stored, read, stored.get(_TYPE) == "yarn")
     cancelled = stored.number("rope.scaling.mscale") and stored.number("rope.scaling.mscale_all_dim")
     read.set("rope.scaling.yarn_log_multiplier", 1.0 if cancelled else 0.0)
@@ -69,24 +69,24 @@ def _mistral3(stored: Header, read: Header) -> None:
     read.set("attention.temperature_scale", float(beta))
 
 
-def _as_named(stored: Header, read: Header) -> None:
+def _as_named(stored: EditedHeader, read: EditedHeader) -> None:
     _scaling(stored, read, stored.get(_TYPE) == "yarn", magnitude=False)
 
 
-def _linear(stored: Header, read: Header) -> None:
+def _linear(stored: EditedHeader, read: EditedHeader) -> None:
     _scaling(stored, read, yarn=False)
 
 
-def _qwen3vl(stored: Header, read: Header) -> None:
+def _qwen3vl(stored: EditedHeader, read: EditedHeader) -> None:
     _scaling(stored, read, yarn=False)
     read.set(_FACTOR, math.sqrt(abs(stored.number(_FACTOR, 1.0))))
 
 
-def _unscaled(stored: Header, read: Header) -> None:
+def _unscaled(stored: EditedHeader, read: EditedHeader) -> None:
     read.drop(_TYPE, _FACTOR, "rope.scaling.attn_factor", "rope.scale_linear")
 
 
-_READINGS: dict[str, Callable[[Header, Header], None]] = {
+_READINGS: dict[str, Callable[[EditedHeader, EditedHeader], None]] = {
     "gemma3": _gemma3,
     **dict.fromkeys(("gptoss", "gpt-oss"), _gptoss),
     "olmo3": _olmo3,
@@ -114,8 +114,8 @@ class GoReading(Reading):
     def __init__(self, examined: Examined, engine: str) -> None:
         self._examined, self._engine = examined, engine
         self._stored, self._read = (
-            Header(examined.checkpoint.stored or examined.checkpoint),
-            Header(examined.checkpoint),
+            EditedHeader(examined.checkpoint.stored or examined.checkpoint),
+            EditedHeader(examined.checkpoint),
         )
         _READINGS[self._stored.architecture](self._stored, self._read)
         super().__init__(self._read.checkpoint(), StoredValues(examined))

@@ -17,12 +17,12 @@ def create(examined: Examined, target: Target) -> Runtime:
     """Safetensors are judged as `ollama create` converts them, and a GGUF as Ollama loads it."""
     checkpoint = examined.checkpoint
     if checkpoint.container != "gguf":
-        return ConversionRuntime(examined, target)
+        return OllamaCreateRuntime(examined, target)
     by_hand = runs_in_go(checkpoint) and (checkpoint.stored or architecture_of(checkpoint) in _WINDOWED)
-    return (GoRuntime if by_hand else GgufRuntime)(examined, target)
+    return (GoRuntime if by_hand else OllamaGgufRuntime)(examined, target)
 
 
-class ConversionRuntime(MeasuredRuntime):
+class OllamaCreateRuntime(MeasuredRuntime):
     """`ollama create` from safetensors."""
 
     def rules(self) -> Findings:
@@ -33,7 +33,7 @@ class ConversionRuntime(MeasuredRuntime):
         return found
 
 
-class GgufRuntime(MeasuredRuntime):
+class OllamaGgufRuntime(MeasuredRuntime):
     """A GGUF file, or a model in the store."""
 
     def answers(self, need: Refusal | Notice) -> Findings | None:
@@ -96,7 +96,7 @@ class GgufRuntime(MeasuredRuntime):
         _check_window(self.examined, str(self.engine), found)
 
 
-class GoRuntime(GgufRuntime):
+class GoRuntime(OllamaGgufRuntime):
     """A GGUF in the Go engine that no table can describe: in Ollama's spelling, or with windows, which it widens."""
 
     def reads(self) -> Reading | None:

@@ -11,7 +11,7 @@ Logits = NDArray[np.float32]
 _COARSE = 1e-3  # a tolerance above this is for 16 bits or fewer
 
 
-class Feed(NamedTuple):
+class ProbeInput(NamedTuple):
     """Ids, of which those from `prefix` on are fed singly through the cache. None stands for one pass."""
 
     ids: tuple[int, ...]

@@ -19,7 +19,7 @@ from enginecheck.program.interpreter import steps
 from enginecheck.program.positional import frequencies
 from enginecheck.program.reference import OPS, Array
 from enginecheck.refusals import Findings, Program
-from enginecheck.runtimes.probing.agreement import Feed, Logits
+from enginecheck.runtimes.probing.agreement import Logits, ProbeInput
 from enginecheck.runtimes.probing.edits import Edit, KeyPath, Values, applied, leaves
 from enginecheck.runtimes.probing.subjects import UNVERIFIED, Subject
 from enginecheck.runtimes.twins import NoTwin, write_twin
@@ -52,7 +52,7 @@ class Interpreted(Subject):
         self._graph = _required(self._twin.traced.graph)
         self.heads = sum(int(node.shape[-2]) for node in self._graph if "mask" in node.attrs)
         self.routed = any(node.op == "route" for node in self._graph)
-        self._plain: dict[tuple[Feed, int], Logits] = {}
+        self._plain: dict[tuple[ProbeInput, int], Logits] = {}
         self._last: tuple[object, Graph | None] = None, None
 
     def keeping(self, keys: Sequence[str]) -> Self | None:
@@ -74,10 +74,10 @@ class Interpreted(Subject):
         others = frozenset(each.path for each in edits if each.kind != "key")
         return graph and (hash(_spelled_out(graph, len(self.ids))), others)
 
-    def logits(self, feed: Feed, edits: Sequence[Edit] = ()) -> Logits | None:
+    def logits(self, feed: ProbeInput, edits: Sequence[Edit] = ()) -> Logits | None:
         if not (graph := self._edited(edits)):
             return None
-        feed = feed if rope_switches(graph) else Feed(feed.ids)
+        feed = feed if rope_switches(graph) else ProbeInput(feed.ids)
         is_plain = tuple(edits) == self.near
         if is_plain and (key := (feed, len(edits))) in self._plain:
             return self._plain[key]

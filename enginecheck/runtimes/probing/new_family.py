@@ -15,9 +15,9 @@ from enginecheck.loader import open_checkpoint
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.refusals import Program, Refusal, Shape, UnreadTensor
 from enginecheck.refusals.words import listed, shown
-from enginecheck.runtimes.probing.agreement import Feed, Logits
+from enginecheck.runtimes.probing.agreement import Logits, ProbeInput
 from enginecheck.runtimes.probing.edits import CAP, LENGTH, THETA, Edit, Values, leaves, value_at
-from enginecheck.runtimes.probing.process import Answer, EngineProcess
+from enginecheck.runtimes.probing.process import EngineAnswer, EngineProcess
 from enginecheck.runtimes.probing.subjects import Subject
 from enginecheck.runtimes.twins import NoTwin, Shrunk, shrunk_configs
 
@@ -46,7 +46,7 @@ class NewFamily(Subject):
         self.routed = any("expert" in name for name in real["shapes"])
         self._call("write", self.config, self.path)
         self.faults = self._account(real["shapes"])
-        self._answers: dict[tuple[str, Feed], Answer] = {}
+        self._answers: dict[tuple[str, ProbeInput], EngineAnswer] = {}
         if error := self._answer(self.feeds()[0], ()).error:
             raise NoTwin(_CODE, f"{self.reference} cannot run its own twin: {shown(error, 400)}")
 
@@ -94,13 +94,13 @@ class NewFamily(Subject):
             return type(self)(self._source, self.scratch, self._process, [*self._keep, *keys])
         return None
 
-    def _answer(self, feed: Feed, edits: Sequence[Edit]) -> Answer:
+    def _answer(self, feed: ProbeInput, edits: Sequence[Edit]) -> EngineAnswer:
         if (key := (repr(list(edits)), feed)) not in self._answers:
             path = self.variant(edits) if edits else self.path
             self._answers[key] = self._process.run(path, feed.ids, feed.prefix or len(feed.ids))
         return self._answers[key]
 
-    def logits(self, feed: Feed, edits: Sequence[Edit] = ()) -> Logits | None:
+    def logits(self, feed: ProbeInput, edits: Sequence[Edit] = ()) -> Logits | None:
         if any(self._is_size(each) for each in edits):  # transformers might build a model of its default size
             return None
         answer = self._answer(feed, edits)
@@ -111,7 +111,7 @@ class NewFamily(Subject):
         return type(value_at(self.config, edit.path)) is int and not is_setting
 
     def program(self, edits: Sequence[Edit]) -> Hashable | None:
-        logits = self.logits(Feed(tuple(self.ids)), edits)
+        logits = self.logits(ProbeInput(tuple(self.ids)), edits)
         return None if logits is None else hash(logits.tobytes())
 
     def matters_from(self, edits: Sequence[Edit]) -> int | None:

@@ -29,7 +29,7 @@ class EngineError(RuntimeError):
     code = "probe.engine"
 
 
-class Answer(NamedTuple):
+class EngineAnswer(NamedTuple):
     """What an engine made of one checkpoint: logits, or the `error` with which it would not "load" or "run" it."""
 
     version: str
@@ -108,7 +108,7 @@ class EngineProcess:
 
     def run(
         self, checkpoint: str | os.PathLike[str], ids: Sequence[int], prefix: int, context: int = 0, task: str = ""
-    ) -> Answer:
+    ) -> EngineAnswer:
         """The engine's logits for `ids`, in one pass and with ids[prefix:] decoded singly. Raises EngineError.
 
         With an encoder's `task`, they are its output, and ids[prefix:] the second text of a pair.
@@ -117,7 +117,7 @@ class EngineProcess:
         ids, length = list(map(int, ids)), max(context, len(ids))
         facts = self.ask(checkpoint=Path(checkpoint), ids=ids, prefix=prefix, length=length, logits=logits, task=task)
         version, device, precision = (str(facts.get(key, "")) for key in ("version", "device", "precision"))
-        found = Answer(version, device, precision)
+        found = EngineAnswer(version, device, precision)
         if "error" in facts:
             return found._replace(stage=facts["stage"], error=facts["error"])
         if found.precision not in (known := {**TOLERANCES, **self.runner.tolerances}):

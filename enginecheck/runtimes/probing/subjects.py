@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from enginecheck.refusals import Refusal
-from enginecheck.runtimes.probing.agreement import Feed, Logits
+from enginecheck.runtimes.probing.agreement import Logits, ProbeInput
 from enginecheck.runtimes.probing.edits import (
     LENGTH,
     Edit,
@@ -56,7 +56,7 @@ class Subject(ABC):
     complete: bool = False  # it has the real thresholds, and ids beyond those that lie within the context
 
     @abstractmethod
-    def logits(self, feed: Feed, edits: Sequence[Edit] = ()) -> Logits | None:
+    def logits(self, feed: ProbeInput, edits: Sequence[Edit] = ()) -> Logits | None:
         """The reference's rows for the last so many ids. None if the edits leave no model that fits the weights."""
 
     @abstractmethod
@@ -94,11 +94,11 @@ class Subject(ABC):
         paths = [path for path, value in leaves(self.config) if real.get(path, REMOVE) != value]
         return [path for path in paths if "vocab_size" not in path[-1]]
 
-    def feeds(self) -> list[Feed]:
+    def feeds(self) -> list[ProbeInput]:
         """The ids; and their start alone, where rope is another for short inputs."""
         switches = [each for each in self.switches() if 1 < each < len(self.ids) - 1]
-        whole = Feed(tuple(self.ids), max([self.prefix, *(each + 1 for each in switches)]))
-        return [whole, *(Feed(whole.ids[:each], max(each - 4, 1)) for each in sorted(switches)[:1])]
+        whole = ProbeInput(tuple(self.ids), max([self.prefix, *(each + 1 for each in switches)]))
+        return [whole, *(ProbeInput(whole.ids[:each], max(each - 4, 1)) for each in sorted(switches)[:1])]
 
     def edits(self) -> Iterator[Edit]:
         """Every guess, the likeliest first."""

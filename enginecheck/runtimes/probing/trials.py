@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from enginecheck.runtimes.probing.agreement import Feed, Logits, overall_error, row_errors
+from enginecheck.runtimes.probing.agreement import Logits, ProbeInput, overall_error, row_errors
 from enginecheck.runtimes.probing.edits import Edit
 from enginecheck.runtimes.probing.process import EngineProcess
 from enginecheck.runtimes.probing.subjects import Subject
@@ -17,21 +17,21 @@ class Trial:
     """Runs the subject's twin, or a variant of it at `path`. `seen` is empty if the engine would not."""
 
     def __init__(
-        self, engine: EngineProcess, subject: Subject, path: Path | None = None, feeds: Sequence[Feed] = ()
+        self, engine: EngineProcess, subject: Subject, path: Path | None = None, feeds: Sequence[ProbeInput] = ()
     ) -> None:
         self.engine, self.subject = engine, subject
-        self.seen: dict[Feed, Logits] = {}
+        self.seen: dict[ProbeInput, Logits] = {}
         for feed in feeds or subject.feeds():
             self.answer = answer = engine.run(path or subject.path, feed.ids, feed.prefix or 1, len(subject.ids))
             if answer.logits is None:
                 self.seen.clear()
                 break
-            self.seen[Feed(feed.ids)] = answer.logits
+            self.seen[ProbeInput(feed.ids)] = answer.logits
             if answer.decoded is not None:
                 self.seen[feed] = answer.decoded
         self.tolerance = engine.runner.tolerance(self.answer.precision) if self.seen else math.nan
 
-    def rows(self, feed: Feed, edits: Sequence[Edit] = ()) -> NDArray[np.float64]:
+    def rows(self, feed: ProbeInput, edits: Sequence[Edit] = ()) -> NDArray[np.float64]:
         """The error of each row that the engine gave, against the reference with `edits`."""
         want, got = self.subject.logits(feed, (*self.subject.near, *edits)), self.seen[feed]
         if want is None:
@@ -49,7 +49,7 @@ class Trial:
         """Whether the engine computes what the reference does with `edits`."""
         return self.error(edits, decoding) <= self.tolerance
 
-    def differing(self) -> list[Feed]:
+    def differing(self) -> list[ProbeInput]:
         """The feeds on which it does not agree, those of one pass first."""
         feeds = sorted(self.seen, key=lambda feed: feed.prefix is not None)
         return [feed for feed in feeds if overall_error(self.rows(feed), self.tolerance) > self.tolerance]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from enginecheck.runtimes.probing.agreement import Feed, is_coarse, overall_error, row_errors
+from enginecheck.runtimes.probing.agreement import ProbeInput, is_coarse, overall_error, row_errors
 from enginecheck.runtimes.probing.edits import CAP, EPSILON, THETA, Edit, KeyPath, leaves, setting
 from enginecheck.runtimes.probing.experiments import Guess
 from enginecheck.runtimes.probing.trials import Trial
@@ -65,7 +65,7 @@ def _ignores(trial: Trial, stressed: Guess) -> bool:
     subject, feed = trial.subject, next(iter(trial.seen))
     variant = subject.variant(stressed[-1:])
     if len(feed.ids) > _SHORT:  # most keys are read, which a few tokens show
-        short = Trial(trial.engine, subject, variant, [Feed(feed.ids[:_SHORT], _SHORT - 1)])
+        short = Trial(trial.engine, subject, variant, [ProbeInput(feed.ids[:_SHORT], _SHORT - 1)])
         if short.agrees(stressed) and short.error(stressed[:-1]) > 2 * trial.tolerance:
             return False
     if trial.distance(Trial(trial.engine, subject, variant)) > trial.tolerance / 2:

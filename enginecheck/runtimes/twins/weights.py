@@ -19,7 +19,7 @@ _BIAS = 0.4  # of the size of the output that it is added to
 _ROUTER_TRIES, _ROUTER_NOISE = 40, 1e-3
 
 
-class Store(Protocol):
+class WeightSink(Protocol):
     """Where the weights go. Each method returns the values as they will be read back."""
 
     def matrix(self, name: str, deviation: float) -> Array:
@@ -32,14 +32,14 @@ class Store(Protocol):
         """A tensor that has been stored."""
 
 
-def draw_weights(graph: Graph, ids: Sequence[int], store: Store, stream: float, seed: int, tied: bool) -> None:
+def draw_weights(graph: Graph, ids: Sequence[int], store: WeightSink, stream: float, seed: int, tied: bool) -> None:
     """Fill `store` with every weight of `graph` that it lacks. `stream` is the size of the residual stream."""
     routed = any(node.op == "route" for node in graph)
     _Run(graph, store, wanted_scales(graph, stream, tied), seed, tied).run(ids if routed else ids[:_DENSE_TOKENS])
 
 
 class _Run:
-    def __init__(self, graph: Graph, store: Store, wanted: dict[Node, float], seed: int, tied: bool) -> None:
+    def __init__(self, graph: Graph, store: WeightSink, wanted: dict[Node, float], seed: int, tied: bool) -> None:
         self.graph, self.store, self.wanted = graph, store, wanted
         self.random = np.random.default_rng(seed)
         self.live: dict[Node, Array] = {}

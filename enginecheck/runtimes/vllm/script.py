@@ -184,7 +184,7 @@ class _Engine:
         return {"logits": logits, "decoded": self._decode(ids, prefix), "precision": precision}
 
     def encode(self, task: str, ids: list[int], second: int) -> dict[str, Any]:
-        """An embedding as the folder's modules have it, or a classifier's logits. A pair goes in as `score` sends it."""
+        """An embedding by the folder's modules, or a classifier's logits. A pair goes in as `score` sends it."""
         options: dict[str, Any] = {"use_activation": False} if task == "classify" else {}
         if second < len(ids):
             options["extra_kwargs"] = {"compressed_token_type_ids": second}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from enginecheck.runtimes.measuring.runs import Run
+from enginecheck.runtimes.measuring.runs import TinyRun
 
 
 class PlantedEngine:
@@ -16,10 +16,10 @@ class PlantedEngine:
         try:
             graph = tiny.graph_under(self.reading(dict(tiny.config)))
         except (KeyError, ValueError) as error:
-            return Run(tiny, {}, f"{type(error).__name__}: {error}")
+            return TinyRun(tiny, {}, f"{type(error).__name__}: {error}")
         if not graph or not tiny.fits(graph):
-            return Run(tiny, {}, "a tensor has another shape")
-        return Run(tiny, {feed: tiny.logits(graph, feed) for feed in tiny.feeds()}, "", 2e-4)
+            return TinyRun(tiny, {}, "a tensor has another shape")
+        return TinyRun(tiny, {feed: tiny.logits(graph, feed) for feed in tiny.feeds()}, "", 2e-4)
 
     def asked(self, kinds):
         return self.asks

@@ -13,7 +13,7 @@ from enginecheck.examine.headers import examine
 from enginecheck.examine.options import Options
 from enginecheck.runtimes.command.probe import command_runner
 from enginecheck.runtimes.probing.agreement import overall_error, row_errors
-from enginecheck.runtimes.probing.process import Answer
+from enginecheck.runtimes.probing.process import EngineAnswer
 from tests import support
 from tests.support import REMOVE
 
@@ -40,11 +40,11 @@ class Misreading:
         try:
             engine = enginecheck.load(checkpoint, config=config, context=len(ids), ignore=["*"])
         except enginecheck.Refused as refused:
-            return Answer(**self.ask(), stage="load", error=refused.refusals[0].message)
+            return EngineAnswer(**self.ask(), stage="load", error=refused.refusals[0].message)
         with engine:
             logits, decoded = np.array(engine.logits(ids)), support.decode(engine, list(ids), prefix)[1:]
         self.spoil(logits, decoded)
-        return Answer(**self.ask(), logits=logits, decoded=decoded)
+        return EngineAnswer(**self.ask(), logits=logits, decoded=decoded)
 
 
 @pytest.fixture
