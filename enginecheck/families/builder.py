@@ -88,6 +88,8 @@ class Builder:
         self._optional = {*spelling.OPTIONAL_BIASES, *self.gguf.optional_biases} if self.gguf else ()
         self.body = "" if self.gguf else self._find_body()
         self.layer_prefix = f"{self.body}{self.spell('layers')}."
+        for key in self.gguf.counts if self.gguf else ():
+            config.count(key, 0)
         if self.gguf and (drafts := config.count("num_nextn_predict_layers")):
             if drafts >= self.depth:
                 raise config.invalid("num_nextn_predict_layers", "less than the number of blocks")
@@ -183,7 +185,8 @@ class Builder:
         else:
             weight = self.weight(f"{role}.weight", outputs, inputs)
         biased = self.has(f"{role}.bias") if role in self._optional else bias
-        scale = self.optional(f"{role}.scale", 1) if self.gguf and self.spell(role) in spelling.SCALED else None
+        scaled = self.gguf and self.spell(role) in spelling.SCALED and not role.startswith(self.gguf.unscaled)
+        scale = self.optional(f"{role}.scale", 1) if scaled else None
         return Projection(weight, self.weight(f"{role}.bias", outputs) if biased else None, scale)
 
     def linear(self, x: TracedTensor, role: str, outputs: int, bias: bool = False) -> TracedTensor:

@@ -37,8 +37,11 @@ class Gguf:
     head: Literal["optional", "required", "tied"] = "optional"
     permuted: bool = False  # conversion reorders the rows of Q and K, so that rope pairs are adjacent
     partial_rope: bool = False  # rope.dimension_count may be less than a head
-    # The stored divisors that count. "long" is rope_factors_*; "either" is those under LongRoPE, and else rope_freqs.
-    rope_factors: Literal["either", "long"] | None = None
+    # The stored divisors that count: rope_freqs, or the "long" rope_factors_*. "either" takes those under LongRoPE.
+    rope_factors: Literal["either", "freqs", "long"] | None = None
+    fused_banks: bool = False  # llama.cpp also takes the experts' gate and up as one tensor
+    unscaled: tuple[str, ...] = ()  # starts of the roles whose stored scale llama.cpp loads and does not apply
+    counts: Collection[str] = ()  # keys with whole numbers that llama.cpp loads even where no layer uses them
     draft_blocks: bool = False  # llama.cpp skips the tensors of the last `nextn_predict_layers` blocks
 
 

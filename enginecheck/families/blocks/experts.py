@@ -49,6 +49,17 @@ def routing_by_logits(m: Builder, scoring: Scoring, normalize: bool) -> Routing:
     return how
 
 
+def stored_scoring(m: Builder, usual: Scoring | None = None) -> Scoring:
+    """The scoring that a GGUF names. Where it names none, llama.cpp takes the `usual` one, or else aborts."""
+    c = m.config
+    code = c.count("expert_gating_func")
+    if not code and not usual:
+        raise c.invalid("expert_gating_func", "1 for softmax or 2 for sigmoid")
+    if code > 2:
+        m.refuse("ffn.unknown", f"routing by the function numbered {code}", "expert_gating_func")
+    return usual if usual and not code else "softmax" if code == 1 else "sigmoid"
+
+
 def expert_width(m: Builder) -> int:
     """One expert's width. Where a GGUF states none, the chosen experts together are as wide as a dense FFN."""
     c = m.config
@@ -69,7 +80,7 @@ def banks(m: Builder, width: int, module: str = "mlp.experts", gated: bool = Tru
         return m.stack(module, count, f"{name}_proj.weight", outputs, inputs)
 
     down = bank("down", m.hidden, width)
-    if gated and (m.has(f"{module}.gate_up_proj.weight") if m.gguf else stacked):
+    if gated and (m.gguf.fused_banks and m.has(f"{module}.gate_up_proj.weight") if m.gguf else stacked):
         return *halves(bank("gate_up", 2 * width, m.hidden)), down
     return bank("gate", width, m.hidden) if gated else None, bank("up", width, m.hidden), down
 

@@ -269,7 +269,8 @@ def from_gguf(
 
 def _stored_divisors(m: Builder, kind: str, dims: int, original: int) -> TracedTensor | None:
     long, short = "/rope_factors_long.weight", "/rope_factors_short.weight"
-    if kind != "longrope" and not (m.gguf and m.gguf.rope_factors == "long"):
+    loaded = m.gguf and m.gguf.rope_factors
+    if loaded == "freqs" or (loaded == "either" and kind != "longrope"):
         return m.optional("/rope_freqs.weight", dims // 2)
     # llama.cpp goes by the context that it allocates, which it rounds up to 256, and not by the length so far.
     used, unused = (long, short) if -(-m.context // 256) * 256 > original else (short, long)

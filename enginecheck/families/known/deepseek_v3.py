@@ -1,6 +1,6 @@
 """DeepSeek-V3: latent attention, a few dense layers, then sigmoid-routed experts in groups beside shared ones."""
 
-from enginecheck.families.blocks.experts import Scoring, experts, routing, with_shared
+from enginecheck.families.blocks.experts import Scoring, experts, routing, stored_scoring, with_shared
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.latent import latent_attention
 from enginecheck.families.blocks.stream import Sublayer, embedding, head, pre_norm_layers
@@ -21,10 +21,7 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
 def routed(m: Builder, x: TracedTensor, bias: bool | TracedTensor = True, usual: Scoring = "sigmoid") -> TracedTensor:
     """`usual` is the scoring unless a GGUF names another."""
     c = m.config
-    code = c.count("expert_gating_func") if m.gguf else 0
-    if code > 2:
-        m.refuse("ffn.unknown", f"routing by the function numbered {code}", "expert_gating_func")
-    scoring: Scoring = usual if not code else "softmax" if code == 1 else "sigmoid"
+    scoring = stored_scoring(m, usual) if m.gguf else usual
     scale = c.number("routed_scaling_factor", 1.0) or (1.0 if m.gguf else 0.0)
     how = routing(m, scoring, normalize=c.flag("norm_topk_prob"), eps=1e-20, scale=scale, grouped=True)
     return experts(m, x, how, c.size("moe_intermediate_size"), choice_bias=bias)
@@ -81,6 +78,7 @@ FAMILY = Family(
     aliases={"num_local_experts": "n_routed_experts", "num_mtp_layers": "num_nextn_predict_layers"},
     gguf=Gguf(
         draft_blocks=True,
+        fused_banks=True,
         keys=GGUF_KEYS
         | {"qk_rope_head_dim": "rope.dimension_count"}
         | {key: f"attention.{key}" for key in ("key_length_mla", "value_length_mla")},

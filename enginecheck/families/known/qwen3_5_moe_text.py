@@ -12,6 +12,7 @@ GGUF = replace(
     defaults={**dense.GGUF.defaults, **experts.GATED_SHARED_DEFAULTS, "intermediate_size": 0},
     inert=(*dense.GGUF.inert, "feed_forward_length"),
     names={**dense.GGUF.names, **experts.GATED_SHARED_NAMES},
+    fused_banks=True,
 )
 
 FAMILY = replace(
