@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from enginecheck.families.builder import Builder
 from enginecheck.families.conventions import Conventions, Gguf, Norms
 from enginecheck.program import TracedTensor
 from enginecheck.program.task import Task
 
-__all__ = ["LANGUAGE_MODEL", "Family", "Gguf", "Norms", "Wrapper"]
+__all__ = ["LANGUAGE_MODEL", "Architecture", "Family", "Gguf", "Norms", "Wrapper"]
 
 LANGUAGE_MODEL = (
     "model.language_model.",
@@ -61,3 +61,13 @@ class Wrapper:
     tied_inside: bool = False  # the inner `tie_word_embeddings` ties the head as well as the outer one
     auto_is_text: bool = False  # with no `architectures`, AutoModelForCausalLM builds the text model's class
     finds_text_config: bool = False  # the text model's class reads `text_config` whatever its `model_type` says
+
+
+class Architecture(NamedTuple):
+    """One GGUF `general.architecture`, which is traced as its `model_type`'s family unless it has one of its own."""
+
+    name: str
+    model_type: str
+    # Those of `spelling.SOMETIMES_READ` that llama.cpp reads, beside the epsilon of the family's norm.
+    reads: Collection[str] = ()
+    family: Family | None = None  # where llama.cpp has another forward pass, or the `model_type` two architectures

@@ -1,9 +1,10 @@
 """Which families there are. A family's module is imported when a checkpoint asks for it."""
 
 import os
+from collections.abc import Container, Iterator, Mapping
 from importlib import import_module
 
-from enginecheck.families.family import Family, Wrapper
+from enginecheck.families.family import Architecture, Family, Wrapper
 
 _HYPHENATED = {"gpt_sw3": "gpt-sw3", "xlm_roberta": "xlm-roberta", "deberta_v2": "deberta-v2"}
 
@@ -33,29 +34,41 @@ VISION: dict[str, str] = {
 
 OTHERS = ENCODERS | ENCODER_DECODERS | VISION
 
-ARCHITECTURES: dict[str, str] = {
-    **{name: name for name in ("llama", "qwen2", "qwen3", "smollm3", "gemma", "gemma2", "phi3", "granite", "olmo2")},
-    **{name: name for name in ("cohere2", "starcoder2", "gpt2", "glm4", "lfm2", "mamba2")},
-    "deepseek2": "deepseek_v3",
-    "gemma3": "gemma3_text",
-    "gemma4": "gemma4_text",
-    "glm4moe": "glm4_moe",
-    "gpt-oss": "gpt_oss",
-    "gptneox": "gpt_neox",
-    "llama4": "llama4_text",
-    "mistral3": "ministral3",
-    "qwen2moe": "qwen2_moe",
-    "qwen35": "qwen3_5_text",
-    "qwen35moe": "qwen3_5_moe_text",
-    "qwen3moe": "qwen3_moe",
-    "qwen3next": "qwen3_next",
-}
-"""The `model_type` whose module has each GGUF `general.architecture`."""
+_ARCHITECTURE_MODULES = _modules("architectures")
 
-ENCODER_ARCHITECTURES = {"bert": "bert", "modern-bert": "modernbert", "nomic-bert": "nomic_bert"}
-"""The same for the encoders. RoBERTa, XLM-RoBERTa and DistilBERT are converted to `bert`."""
 
-GGUF_FAMILIES = ARCHITECTURES | ENCODER_ARCHITECTURES
+def architecture(name: str) -> Architecture:
+    """The declaration of a GGUF `general.architecture`. Raises KeyError."""
+    found: Architecture = import_module(_ARCHITECTURE_MODULES[name.replace("-", "_")]).ARCHITECTURE
+    if found.name != name:
+        raise KeyError(name)
+    return found
+
+
+class _ModelTypes(Mapping[str, str]):
+    """The `model_type` of each architecture, if it is `among` these. A look-up imports only that architecture."""
+
+    def __init__(self, among: Container[str]) -> None:
+        self._among = among
+
+    def __getitem__(self, name: str) -> str:
+        if not isinstance(name, str) or (model_type := architecture(name).model_type) not in self._among:
+            raise KeyError(name)
+        return model_type
+
+    def __iter__(self) -> Iterator[str]:
+        declared = (import_module(module).ARCHITECTURE for module in _ARCHITECTURE_MODULES.values())
+        return (each.name for each in declared if each.model_type in self._among)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+ARCHITECTURES: Mapping[str, str] = _ModelTypes(FAMILIES)
+"""The `model_type` whose module has each GGUF `general.architecture` that generates text."""
+
+GGUF_FAMILIES: Mapping[str, str] = _ModelTypes(FAMILIES | OTHERS)
+"""The same with the encoders. RoBERTa, XLM-RoBERTa and DistilBERT are converted to `bert`."""
 
 
 def declaration(model_type: str) -> Family | Wrapper:
@@ -68,3 +81,9 @@ def text_family(model_type: str) -> Family:
     """The family of a `model_type`, or that of its text model if it is a wrapper."""
     found = declaration(model_type)
     return (found.own or text_family(found.text)) if isinstance(found, Wrapper) else found
+
+
+def gguf_family(name: str) -> Family:
+    """The family that traces a GGUF architecture."""
+    found = architecture(name)
+    return found.family or text_family(found.model_type)

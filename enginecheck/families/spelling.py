@@ -65,21 +65,11 @@ INERT = (
     "tensor_data_layout",
 )
 
-# Converters write these whenever a config has them. llama.cpp reads each only for the architectures beside it.
-_WINDOWED = ("gemma2", "gemma3", "gemma4", "olmo2", "cohere2", "gpt-oss", "llama4", "modern-bert")
-_RECURRENT = ("mamba2", "qwen35", "qwen35moe", "qwen3next")
-READ_ONLY_BY: dict[str, tuple[str, ...]] = {
-    "attention.sliding_window": (*_WINDOWED, "lfm2"),
-    "attention.sliding_window_pattern": _WINDOWED,
-    "rope.freq_base_swa": _WINDOWED,
-    "rope.dimension_sections": ("glm4", "glm4moe", "qwen35", "qwen35moe"),
-    "attention.layer_norm_epsilon": ("lfm2",),  # beside the one that a family's norm reads
-    "attention.layer_norm_rms_epsilon": (),
-    "expert_gating_func": ("deepseek2", "glm4moe"),
-    **{
-        f"ssm.{key}": _RECURRENT for key in ("conv_kernel", "state_size", "group_count", "inner_size", "time_step_rank")
-    },
-}
+WINDOW_KEYS = ("attention.sliding_window", "attention.sliding_window_pattern", "rope.freq_base_swa")
+SSM_KEYS = ("ssm.conv_kernel", "ssm.state_size", "ssm.group_count", "ssm.inner_size", "ssm.time_step_rank")
+EPSILON_KEYS = ("attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon")
+# Converters write these whenever a config has them. llama.cpp reads each only where `Architecture.reads` has it.
+SOMETIMES_READ = frozenset((*WINDOW_KEYS, *SSM_KEYS, *EPSILON_KEYS, "rope.dimension_sections", "expert_gating_func"))
 
 NAMES: dict[str, str] = {
     "layers": "blk",

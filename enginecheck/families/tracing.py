@@ -10,7 +10,7 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.family import Family
 from enginecheck.families.parts import Part, StoredTower, keys_read, stored_towers, trace_parts
-from enginecheck.families.registry import ENCODER_DECODERS, FAMILIES, GGUF_FAMILIES, OTHERS, text_family
+from enginecheck.families.registry import ENCODER_DECODERS, FAMILIES, GGUF_FAMILIES, OTHERS, gguf_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.program import Graph, ShapeError
 from enginecheck.program.shapes import Dims
@@ -101,7 +101,7 @@ def _trace(
     traced.family, m = str(name), None
     try:
         if gguf:
-            family, rival = tasks.for_gguf(text_family(GGUF_FAMILIES[traced.family]), checkpoint, embed), None
+            family, rival = tasks.for_gguf(gguf_family(traced.family), checkpoint, embed), None
             m = _gguf_builder(checkpoint, family, traced.family, context)
         else:
             family, config, rival = choosing.choose(traced.family, checkpoint.config or {}, traced.findings)

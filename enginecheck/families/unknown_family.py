@@ -9,7 +9,7 @@ from enginecheck.families.accounts.tensors import pattern
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.family import Family
-from enginecheck.families.registry import ARCHITECTURES, ENCODERS, FAMILIES, declaration
+from enginecheck.families.registry import ARCHITECTURES, ENCODERS, FAMILIES, declaration, gguf_family
 from enginecheck.loader import Checkpoint
 from enginecheck.program import Graph, ShapeError
 from enginecheck.refusals import Program
@@ -120,7 +120,7 @@ def _nearest(checkpoint: Checkpoint, name: str, patterns: set[str]) -> str | Non
     rated = []
     for each in ARCHITECTURES if checkpoint.container == "gguf" else FAMILIES | ENCODERS:
         model_type = ARCHITECTURES[each] if checkpoint.container == "gguf" else each
-        family = declaration(model_type)
+        family = gguf_family(each) if checkpoint.container == "gguf" else declaration(model_type)
         if isinstance(family, Family):
             tensors = _overlap(stored, _read_patterns(checkpoint, family, config, name)) if stored else 0
             keys = _overlap(set(config), set(family.defaults))

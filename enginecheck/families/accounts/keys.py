@@ -9,6 +9,7 @@ from enginecheck.families import spelling
 from enginecheck.families.builder import Builder
 from enginecheck.families.classes import classifier
 from enginecheck.families.config import Config
+from enginecheck.families.registry import architecture
 from enginecheck.program import Graph
 from enginecheck.program.task import GENERATE
 from enginecheck.refusals import Attention, Findings, Program
@@ -129,7 +130,7 @@ def gguf_keys(m: Builder, metadata: Mapping[str, Any]) -> None:
     """llama.cpp has a great many keys that change a model, so that one which the family does not know refuses."""
     c = m.config
     inert = {*spelling.INERT, *(m.gguf.inert if m.gguf else ())}
-    inert |= {key for key, architectures in spelling.READ_ONLY_BY.items() if c.prefix[:-1] not in architectures}
+    inert |= spelling.SOMETIMES_READ.difference(architecture(c.prefix[:-1]).reads)
     pooling = c.values.get("pooling_type")
     if pooling == spelling.RANK and m.task == GENERATE:
         m.findings.refuse(classifier("it pools to rank", f"{c.prefix}pooling_type"))

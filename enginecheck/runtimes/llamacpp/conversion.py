@@ -11,7 +11,7 @@ from enginecheck.runtimes.llamacpp.converted_reading import ConvertedReading
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig, Unconvertible
 from enginecheck.runtimes.llamacpp.converter_tokenizer import judge_tokenizer
 from enginecheck.runtimes.llamacpp.converters import CONVERTERS
-from enginecheck.runtimes.llamacpp.pinned import known
+from enginecheck.runtimes.llamacpp.pinned import converted_to
 from enginecheck.runtimes.llamacpp.prediction import chosen_class, is_skipped, predict
 from enginecheck.runtimes.llamacpp.quantised import require_dequantisable
 from enginecheck.runtimes.llamacpp.tokenizer_losses import warn_of_losses
@@ -47,7 +47,7 @@ class ConversionRuntime(Runtime):
 
     def reads(self) -> Reading | None:
         """The header that the converter would write."""
-        if self._config and self._class not in CONVERTERS:
+        if self._config and (self._class or "") not in CONVERTERS:
             raise ReadError(_no_converter(self._class, self._class_key))
         if not self._converter:
             return None
@@ -72,7 +72,7 @@ class ConversionRuntime(Runtime):
             return found
         lexicon, config = self._lexicon(), ConverterConfig(self._config)
         try:
-            judge_tokenizer(self._checkpoint, self._converter.architecture, config, lexicon, found)
+            judge_tokenizer(self._checkpoint, self._converter.chosen(config), config, lexicon, found)
         except Unconvertible as error:
             found.refuse(error.refusal)
         if not isinstance(lexicon, TextError):
@@ -83,7 +83,10 @@ class ConversionRuntime(Runtime):
 
     def _keeps(self, tensor: str) -> bool:
         try:
-            return bool(self._converter and not is_skipped(tensor, self._converter, ConverterConfig(self._config)))
+            if not self._converter:
+                return False
+            config = ConverterConfig(self._config)
+            return not is_skipped(tensor, self._converter.chosen(config), config)
         except Unconvertible:  # `reads` reports it
             return False
 
@@ -98,7 +101,7 @@ class ConversionRuntime(Runtime):
 
 
 def _no_converter(name: str | None, key: str) -> Program:
-    if name in known("classes"):
+    if name and converted_to(name):
         why = f"llama.cpp's converter takes {name}, but enginecheck cannot read this family's GGUF to verify it"
         return Program(why, code="llamacpp.unverified", key=key)
     if not name:

@@ -26,6 +26,15 @@ HEAD: tuple[KeyMapping, ...] = (
     ("attention.value_length", "u32", "head_dim"),
 )
 THETA: KeyMapping = ("rope.freq_base", "f32", "rope.rope_theta")
+WINDOW: KeyMapping = ("attention.sliding_window", "u32", "sliding_window")
+VOCABULARY: KeyMapping = ("vocab_size", "u32", "vocab_size")
+EXPERT_WIDTH: KeyMapping = ("expert_feed_forward_length", "u32", "moe_intermediate_size")
+ROUTED: tuple[KeyMapping, ...] = (
+    ("expert_count", "u32", "n_routed_experts"),
+    ("expert_shared_count", "u32", "n_shared_experts"),
+    ("expert_weights_scale", "f32", "routed_scaling_factor"),
+    EXPERT_WIDTH,
+)
 _EXPERTS: tuple[KeyMapping, ...] = (
     ("expert_count", "u32", "num_local_experts num_experts n_routed_experts"),
     ("expert_used_count", "u32", "num_experts_per_tok num_experts_per_token top_k_experts"),

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from enginecheck.families import spelling
-from enginecheck.families.registry import ARCHITECTURES, text_family
+from enginecheck.families.registry import gguf_family
 from enginecheck.runtimes.llamacpp.converted_header import Header, Shapes
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig, Unconvertible
 
@@ -42,7 +42,7 @@ def _respelled(name: str, table: Mapping[str, str]) -> str:
 
 def convert(h: Header, stored: Shapes, steps: Sequence[Reshape], flipped: bool) -> None:
     """Add the conversion of the `stored` tensors to the header."""
-    family, gguf = h.config.family, text_family(ARCHITECTURES[h.architecture]).gguf
+    family, gguf = h.config.family, gguf_family(h.architecture).gguf
     roles = {name: role for role, name in family.names.items()} | dict.fromkeys(family.heads, "output")
     names = {**spelling.NAMES, **(gguf.names if gguf else {})}
     # transformers loads a prefix that comes twice, or stands before the head. The converter's table has no such names.

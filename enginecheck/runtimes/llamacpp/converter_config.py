@@ -118,6 +118,11 @@ class ConverterConfig:
         """`head_dim`, or else the default."""
         return int(self.get("head_dim") or self.default_head)
 
+    def rotary_factor(self, default: float) -> float:
+        """The share of a head that is rotated."""
+        factor = self.get("rope.partial_rotary_factor")
+        return default if factor is None else float(factor)
+
     def layer_kinds(self, period: int, usual: str = SLIDING) -> list[str]:
         """`layer_types`, or transformers' default: every `period`th layer has full attention."""
         listed = self.get("layer_types")

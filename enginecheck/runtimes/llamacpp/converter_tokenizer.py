@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from enginecheck.loader import Checkpoint
 from enginecheck.refusals import CheckpointError, Findings, Program
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig, Unconvertible
+from enginecheck.runtimes.llamacpp.converters import Converter
 from enginecheck.text.errors import TextError
 from enginecheck.text.lexicon import Lexicon
 
@@ -18,12 +19,7 @@ _RESTORE = "Copy `KEY` from the base model."
 _RESIZE = "Call `model.resize_token_embeddings(len(tokenizer))` and save the model again."
 _NULL = "Set `KEY` to `null` in config.json."
 _KINDS = range(1, 7)  # of a SentencePiece model's pieces
-_LLAMAS = ("llama", "mistral3", "smollm3", "granite")
-_NEED_SENTENCEPIECE = ("gemma", "gemma2", "phi3")
-_PREFER_SENTENCEPIECE = (*_LLAMAS, *_NEED_SENTENCEPIECE, "gemma3", "qwen2", "qwen3", "mamba2")
 _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
-_GLM = ("<|endoftext|>", "<|user|>")
-_NAMED_TOKENS = {"glm4": _GLM, **dict.fromkeys(("glm4_moe", "glm4_moe_lite"), (*_GLM, "[gMASK]", "<|observation|>"))}
 
 # How the converter lists the tokens. "sentencepiece": from tokenizer.model, cut or padded to the embedding's rows.
 # "padded": through transformers, padded to them. "exact": through transformers, as many as the tokenizer has.
@@ -31,16 +27,17 @@ TokenSource = Literal["sentencepiece", "padded", "exact"]
 
 
 def judge_tokenizer(
-    checkpoint: Checkpoint, architecture: str, config: ConverterConfig, lexicon: Lexicon | TextError, found: Findings
+    checkpoint: Checkpoint, converter: Converter, config: ConverterConfig, lexicon: Lexicon | TextError, found: Findings
 ) -> None:
     """Raises Unconvertible where the converter stops, and refuses where llama.cpp would not load its vocabulary.
 
     `lexicon` is the tokenizer as transformers builds it, or the reason why there is none.
     """
+    architecture = converter.architecture
     names = ["config.json", _TOKENIZER, _TOKENIZER_CONFIG, "chat_template.json"]
     tables = {name: _table(checkpoint, name) for name in names}
     _require_token_ids(checkpoint.config or {})
-    source = _token_source(checkpoint, architecture, config, tables)
+    source = _token_source(checkpoint, converter, tables)
     rows = config.need("vocab_size")
     if architecture == "mamba2" and rows % (step := config.given.get("pad_vocab_size_multiple") or 16):
         why = f"the converter pads the vocabulary to a multiple of {step}, and not the embedding's {rows:,} rows"
@@ -68,7 +65,7 @@ def judge_tokenizer(
             f"without {_SENTENCEPIECE}, the converter would cut the embedding to {kept:,} rows and list {rows:,} tokens"
         )
         found.refuse(_unloadable(why, _TOKENIZER, f"Copy `{_SENTENCEPIECE}` from the base model."))
-    for text in _NAMED_TOKENS.get(config.model_type, ()):
+    for text in converter.named_tokens:
         if text not in lexicon.added.values():
             raise Unconvertible(_TOKENIZER, f"it needs the added token {text} in this family", _RESTORE)
 
@@ -103,20 +100,19 @@ def _require_token_ids(config: Mapping[str, Any]) -> None:
             raise Unconvertible("text_config." * inside + key, f"{key} is {token}, and must not be negative", _NULL)
 
 
-def _token_source(
-    checkpoint: Checkpoint, architecture: str, config: ConverterConfig, tables: Mapping[str, Any]
-) -> TokenSource:
-    if architecture == "phi3" and tables[_TOKENIZER_CONFIG].get("tokenizer_class") == "GPT2Tokenizer":
+def _token_source(checkpoint: Checkpoint, converter: Converter, tables: Mapping[str, Any]) -> TokenSource:
+    kind = converter.vocabulary
+    if converter.architecture == "phi3" and tables[_TOKENIZER_CONFIG].get("tokenizer_class") == "GPT2Tokenizer":
         return "padded"
-    if architecture in _PREFER_SENTENCEPIECE and checkpoint.folder.exists(_SENTENCEPIECE):
+    if kind in ("llama", "either", "sentencepiece") and checkpoint.folder.exists(_SENTENCEPIECE):
         return "sentencepiece"
-    if architecture in _NEED_SENTENCEPIECE or config.model_type == "internlm3":
+    if kind == "sentencepiece":
         raise Unconvertible(_SENTENCEPIECE, f"it needs {_SENTENCEPIECE} for this family", _RESTORE)
     model, decoder = (_inner(tables[_TOKENIZER], key) for key in ("model", "decoder"))
     byte_fallback = model.get("type") == "BPE" and model.get("byte_fallback") and decoder.get("type") == "Sequence"
-    if architecture == "gemma4" and not byte_fallback:
+    if kind == "byte-fallback" and not byte_fallback:
         raise Unconvertible(_TOKENIZER, f"it needs a {_TOKENIZER} with byte-fallback BPE for this family", _RESTORE)
-    return "exact" if byte_fallback and architecture in (*_LLAMAS, "gemma4") else "padded"
+    return "exact" if byte_fallback and kind in ("llama", "byte-fallback") else "padded"
 
 
 def _added_tokens(tables: Mapping[str, Any]) -> list[Any]:

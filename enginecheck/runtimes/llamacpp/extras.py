@@ -7,6 +7,7 @@ from typing import Any
 from enginecheck.families.spelling import SCALED
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.refusals import Findings, Format, Shape
+from enginecheck.runtimes.llamacpp.loading import loading
 from enginecheck.runtimes.llamacpp.pinned import known
 
 RANK = 4  # the `pooling_type` of a reranker
@@ -27,13 +28,7 @@ KEYS: dict[str, tuple[str, Collection[object] | None]] = {
 }
 # Keys that it reads for every architecture, and uses only in some.
 _WINDOW_SIZES = ("rope.dimension_count_swa", "attention.key_length_swa", "attention.value_length_swa")
-_IGNORED_SIZES = {
-    "gpt2": ("rope.dimension_count",),
-    "mamba2": ("rope.dimension_count", "attention.key_length", "attention.value_length"),
-}
 _UNUSED_SIZES = ("features_length", "posnet.", "convnext.")
-# The projection after the last layer, in the architectures that may have one.
-_PROJECTIONS = {"qwen3": "dense_2", "lfm2": "dense_2", "qwen35": "cls.output"}
 _SCALE = re.compile(r"(?:blk\.\d+\.)?(\w+)\.scale")
 _BANK = re.compile(r"ffn_(gate|up|down|gate_up)_exps")
 
@@ -68,7 +63,7 @@ class Extras:
             sections: Sequence[int] = self._value(name, "array[i32]") or ()
             return len(sections) == 4 and min(sections) >= 0
         windowless = "attention.sliding_window" not in known(f"keys-{self._architecture}")
-        ignored = name in _IGNORED_SIZES.get(self._architecture, ()) or (windowless and name in _WINDOW_SIZES)
+        ignored = name in loading(self._architecture).ignored or (windowless and name in _WINDOW_SIZES)
         return ignored and self._value(name, "u32") is not None
 
     def head(self) -> dict[str, tuple[int, ...]]:
@@ -78,7 +73,7 @@ class Extras:
         if self._architecture == "qwen3":
             shapes["cls.output.weight"] = (self._labels, self._width)
         # A reranker applies cls.output after pooling, and that does not fit together with a projection.
-        if (stem := _PROJECTIONS.get(self._architecture)) and not (self._ranks and "cls.output.weight" in tensors):
+        if (stem := loading(self._architecture).projection) and not (self._ranks and "cls.output.weight" in tensors):
             size = self._value("embedding_length_out", "u32") or self._width
             if f"{stem}.weight" in tensors and not (self._ranks and size and self._labels > size):
                 shapes |= {f"{stem}.weight": (size, self._width), f"{stem}.bias": (size,)}

@@ -12,6 +12,16 @@ def _table() -> dict[str, str]:
 
 
 @cache
+def _classes() -> dict[str, str]:
+    return dict(pair.split("=") for pair in _table()["classes"].split())
+
+
+def converted_to(name: str) -> str:
+    """The architecture that the converter declares for a class, or "" if it does not take the class."""
+    return _classes().get(name, "")
+
+
+@cache
 def known(kind: str) -> frozenset[str]:
-    """One list: "classes", "architectures", "tokenizers", "pre-tokenizers", "keys" or "keys-<architecture>"."""
+    """One list: "architectures", "tokenizers", "pre-tokenizers", "keys" or "keys-<architecture>"."""
     return frozenset(_table()[kind].split())

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from enginecheck.examine.examined import Examined
-from enginecheck.families.registry import ARCHITECTURES, text_family
+from enginecheck.families.registry import gguf_family
 from enginecheck.runtimes.llamacpp import converted_tensors
 from enginecheck.runtimes.llamacpp.converted_header import Header, Shapes
 from enginecheck.runtimes.llamacpp.converted_tensors import SAVE_AGAIN
@@ -21,13 +21,7 @@ _SKIPPED = re.compile(
 )
 _LAYER = re.compile(r"\.layers\.(\d+)\.")
 _BUFFER = re.compile(r"rotary_emb\.|position_ids$|causal_mask$|\.attn\.(masked_)?bias$")
-# The architectures whose tensors it also knows without a prefix such as "model.".
-_BARE = (
-    *("llama", "mistral3", "smollm3", "granite", "olmo2", "cohere2", "gpt2"),
-    *("qwen2", "qwen3", "qwen35", "gemma", "gemma2", "gemma3"),
-)
 _REMOVE = "Remove `KEY` from the safetensors files."
-_DROP_DRAFTS = ("deepseek2", "glm4moe")
 _ADD_PREFIX = ("LlamaModel", "Qwen2Model")
 
 
@@ -42,9 +36,10 @@ def chosen_class(config: Mapping[str, Any]) -> tuple[str | None, str]:
 
 def predict(examined: Examined, converter: Converter, config: ConverterConfig) -> Header:
     """The header of the GGUF, without its tokenizer. Raises Unconvertible."""
+    converter = converter.chosen(config)
     header, (name, key) = Header(converter.architecture, config), chosen_class(examined.checkpoint.config or {})
     # A program does not show that a norm's weight is stored minus 1, or a matrix transposed, so check it here.
-    ours, theirs = config.family, text_family(ARCHITECTURES[converter.architecture])
+    ours, theirs = config.family, gguf_family(converter.architecture)
     if (ours.norms.plus_one, ours.transposed) != (theirs.norms.plus_one, theirs.transposed):
         why = f"it would read the weights as those of {name}, which stores them in another way"
         raise Unconvertible(key, why, "Set `KEY` to the class that the model was trained as.")
@@ -53,7 +48,7 @@ def predict(examined: Examined, converter: Converter, config: ConverterConfig) -
     bare = first.startswith(("layers.", "h."))
     if name in _ADD_PREFIX and not bare:
         raise Unconvertible(key, f"for {name}, it expects tensor names without a prefix", SAVE_AGAIN)
-    if bare and (converter.architecture not in _BARE or any(".experts." in each for each in stored)):
+    if bare and (not converter.bare or any(".experts." in each for each in stored)):
         raise Unconvertible(first, "it does not know this family's tensors without a prefix to their names", SAVE_AGAIN)
     infos = examined.traced.tensors
     banks = [infos.get(each) for each in stored if each.endswith(".experts.down_proj")]
@@ -72,7 +67,7 @@ def is_skipped(name: str, converter: Converter, config: ConverterConfig) -> bool
     """Whether the converter leaves out a tensor that the program does not read."""
     if _SKIPPED.search(name):
         return True
-    layer = _LAYER.search(name) if converter.architecture in _DROP_DRAFTS and not _BUFFER.search(name) else None
+    layer = _LAYER.search(name) if converter.drops_drafts and not _BUFFER.search(name) else None
     return bool(layer and int(layer[1]) >= config.depth)
 
 

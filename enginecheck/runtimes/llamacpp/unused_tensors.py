@@ -9,6 +9,7 @@ from enginecheck.families.spelling import SCALED
 from enginecheck.loader import TensorInfo
 from enginecheck.refusals import MissingTensor, Refusal, Shape, UnreadTensor
 from enginecheck.runtimes.llamacpp.extras import same_shape
+from enginecheck.runtimes.llamacpp.loading import loading
 
 _NAME = re.compile(r"blk\.(\d{1,6})\.(.+?)(\.(weight|bias|scale|input_scale|[kv]_scale))?")
 _NEEDED = frozenset(f"nextn.{name}" for name in ("eh_proj", "enorm", "hnorm"))
@@ -16,7 +17,6 @@ _OPTIONAL = frozenset(
     ("exp_probs_b", *(f"nextn.{name}" for name in ("embed_tokens", "shared_head_head", "shared_head_norm")))
 )
 _REMOVE = "Remove `TENSOR` from the GGUF."
-_DENSE_FIRST = ("deepseek2", "glm4moe")
 _FUSED = {"attn_qkv": ("attn_q", "attn_k", "attn_v"), "ffn_gate_up_exps": ("ffn_gate_exps", "ffn_up_exps")}
 _INPUT_SCALED = SCALED | {"output", *(f"ffn_{name}_exps" for name in ("gate", "up", "down"))}
 
@@ -48,7 +48,7 @@ def draft_faults(tensors: Mapping[str, TensorInfo], depth: int, blocks: int, arc
     last = max((layer for layer, each in layers.items() if layer < depth and "attn_output" in each), default=0)
     modules = _NEEDED.union(layers.get(last, ()))
     # Where only the draft layers have experts, no other layer shows which FFN tensors to expect.
-    unchecked = () if "ffn_gate_inp" in modules or architecture not in _DENSE_FIRST else ("ffn_",)
+    unchecked = () if "ffn_gate_inp" in modules or not loading(architecture).dense_first else ("ffn_",)
     modules = frozenset(each for each in modules if not each.startswith(unchecked))
     faults: list[Refusal] = []
     for layer in range(depth, blocks):

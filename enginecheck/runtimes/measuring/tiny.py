@@ -18,7 +18,7 @@ from enginecheck.examine.options import Options
 from enginecheck.families import choosing
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
-from enginecheck.families.registry import ARCHITECTURES, text_family
+from enginecheck.families.registry import gguf_family
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.loader.formats.layout import microscaled
 from enginecheck.loader.sources.folders import LocalFolder
@@ -69,7 +69,7 @@ def implied_shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
     config = checkpoint.config or {}
     try:
         if architecture := config.get("general.architecture"):
-            family = text_family(ARCHITECTURES[architecture])
+            family = gguf_family(architecture)
             reader: Config = GgufConfig(config, checkpoint.types, architecture, family)
         else:
             family, reader, _ = choosing.choose(config["model_type"], config, Findings())

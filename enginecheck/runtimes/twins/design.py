@@ -9,7 +9,7 @@ from enginecheck.families import choosing
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.family import Family
-from enginecheck.families.registry import ARCHITECTURES, text_family
+from enginecheck.families.registry import gguf_family
 from enginecheck.loader import TensorInfo
 from enginecheck.lowering import Plan
 from enginecheck.lowering.plan import find_units
@@ -88,7 +88,7 @@ def _candidates(source: Original, keep: Collection[str]) -> Iterator[Shrunk]:
 def _reader(source: Original, config: Mapping[str, Any]) -> tuple[Family, Config]:
     name = str(source.examined.traced.family)
     if source.gguf:
-        family = text_family(ARCHITECTURES[name])
+        family = gguf_family(name)
         return family, GgufConfig(config, source.examined.checkpoint.types, name, family)
     return choosing.choose(name, config, Findings())[:2]
 

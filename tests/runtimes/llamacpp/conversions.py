@@ -2,11 +2,13 @@
 
 import json
 import re
+from functools import cache
 
 import gguf
 import numpy as np
 
 import enginecheck
+from enginecheck.examine.headers import examine
 from tests import support
 from tests.support import REMOVE
 
@@ -16,7 +18,6 @@ FAITHFUL = 1e-4  # the most error of a conversion that kept the model
 FAITHFUL_GELU = 2e-3  # llama.cpp looks GELU up in a float16 table
 EXACT = 1e-3  # the most error of `builtin` against llama.cpp, without that table
 SKETCH = 6
-_WITH_GELU = ("gemma", "gpt2", "starcoder2")
 
 # Each converts and loads without an error, and is then another model: the fixture, and the edit of its config.
 CASES = {
@@ -110,7 +111,7 @@ def false_admit(line, path, builtin=None):
     context = len(ids) if builtin.model.context < len(ids) else None
     with enginecheck.load(path, "numpy", context=context) as engine:
         error = support.relative_error(sketch(engine.logits(ids)), line["logits"])
-    allowed = support.LLAMA_CPP_TOLERANCE if line["fixture"].startswith((*_WITH_GELU, "gpt_neox")) else EXACT
+    allowed = support.LLAMA_CPP_TOLERANCE if has_gelu(line["fixture"]) else EXACT
     return f"builtin is {error:.0e} from llama.cpp" if error > allowed else None
 
 
@@ -122,6 +123,12 @@ def verdict(name, line, folder, target="llama.cpp"):
     return enginecheck.check(support.fixture(name), target, TOKENS, config, config_only="rebuilt" in line)
 
 
+@cache
+def has_gelu(name):
+    """Whether a fixture's FFN has a GELU."""
+    return any("gelu" in node.op for node in examine(support.fixture(name)).traced.graph)
+
+
 def is_faithful(name, line):
     """Whether it converted, loaded, and gave transformers' logits."""
-    return line.get("error", 1) <= (FAITHFUL_GELU if name.startswith(_WITH_GELU) else FAITHFUL)
+    return line.get("error", 1) <= (FAITHFUL_GELU if has_gelu(name) else FAITHFUL)

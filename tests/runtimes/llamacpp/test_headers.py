@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 
 from enginecheck.examine.headers import examine
-from enginecheck.families.registry import ARCHITECTURES
+from enginecheck.families.registry import ARCHITECTURES, GGUF_FAMILIES, architecture
+from enginecheck.families.spelling import EPSILON_KEYS, SOMETIMES_READ
 from enginecheck.loader import open_checkpoint
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig
 from enginecheck.runtimes.llamacpp.converters import CONVERTERS
+from enginecheck.runtimes.llamacpp.loading import loading, module_of
+from enginecheck.runtimes.llamacpp.pinned import known
 from enginecheck.runtimes.llamacpp.prediction import chosen_class, predict
 from fixtures.recipe import read_recipe
 from tests import support
@@ -38,4 +41,11 @@ def test_the_predicted_header_is_the_real_one(name):
 
 
 def test_every_architecture_has_a_converter():
-    assert {each.architecture for each in CONVERTERS.values()} == set(ARCHITECTURES)
+    declared = [each for name in ARCHITECTURES for each in module_of(name).CONVERTERS.items()]
+    assert dict(declared) == dict(CONVERTERS)  # each class is in the file that pinned.toml names
+
+
+@pytest.mark.parametrize("name", GGUF_FAMILIES)
+def test_no_key_that_llama_cpp_reads_is_taken_as_inert(name):
+    read = (SOMETIMES_READ & known(f"keys-{name}")).difference(EPSILON_KEYS)
+    assert read <= {*architecture(name).reads, *loading(name).types}  # the latter are read and then dropped

@@ -1,0 +1,1 @@
+"""One file for each GGUF `general.architecture`, named after it, with `_` for `-`."""

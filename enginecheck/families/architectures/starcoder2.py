@@ -1,0 +1,5 @@
+"""The GGUF architecture `starcoder2`."""
+
+from enginecheck.families.family import Architecture
+
+ARCHITECTURE = Architecture("starcoder2", "starcoder2")

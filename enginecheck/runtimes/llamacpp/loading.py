@@ -1,0 +1,66 @@
+"""What llama.cpp's loader requires in one architecture, from the files in `architectures/`."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from enginecheck.runtimes.llamacpp.pinned import known
+
+FFN_KEY, HEADS_KEY, KV_HEADS_KEY = "feed_forward_length", "attention.head_count", "attention.head_count_kv"
+# Whether it makes a cache for windows, by its sliding_window: absent, 0, or above 0.
+NEVER, IF_SET, UNLESS_ZERO, ALWAYS = (False,) * 3, (False, False, True), (True, False, True), (True,) * 3
+
+Assertions = Iterator[tuple[str, bool, str]]  # a key, whether it is at fault, and why
+
+
+class Numbers:
+    """The numbers under an architecture's name. What is absent or of another type counts as 0, or as no list."""
+
+    def __init__(self, metadata: Mapping[str, Any], architecture: str) -> None:
+        self.architecture, self._metadata = architecture, metadata
+        self.depth = self.size("block_count") - self.size("nextn_predict_layers")
+
+    def get(self, name: str) -> Any:
+        """A value of any type."""
+        return self._metadata.get(f"{self.architecture}.{name}")
+
+    def size(self, name: str) -> int:
+        """An integer."""
+        return value if type(value := self.get(name)) is int else 0
+
+    def listed(self, name: str) -> list[int]:
+        """The integers of a list."""
+        value = self.get(name)
+        return [each for each in value if isinstance(each, int)] if isinstance(value, Sequence) else []
+
+    def by_layer(self, name: str) -> list[int]:
+        """A list, or else the one integer."""
+        return self.listed(name) or [self.size(name)]
+
+
+class Loading(NamedTuple):
+    """What loading checks or passes over, beyond what the family's program shows."""
+
+    types: Mapping[str, str] = {}  # of the keys that it reads and the family does not
+    square: bool = False  # heads × head size must equal embedding_length
+    window_cache: tuple[bool, bool, bool] = NEVER
+    uneven: Collection[str] = ()  # the sizes that may differ by layer
+    ignored: Collection[str] = ()  # sizes that it reads for every architecture, and does not use in this one
+    projection: str | None = None  # an optional one after the last layer
+    dense_first: bool = False  # a draft layer may have experts where no other has
+    assertions: Callable[[Numbers], Assertions] = lambda _: iter(())
+
+
+def module_of(architecture: str) -> ModuleType | None:
+    """An architecture's file, if it has one."""
+    name = f"enginecheck.runtimes.llamacpp.architectures.{architecture.replace('-', '_')}"
+    return import_module(name) if architecture in known("architectures") and find_spec(name) else None
+
+
+@cache
+def loading(architecture: str) -> Loading:
+    """An architecture's LOADING."""
+    return getattr(module_of(architecture), "LOADING", Loading())
