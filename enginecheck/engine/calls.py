@@ -226,10 +226,11 @@ class Convolve:
 
 @dataclass(frozen=True, eq=False)
 class DeltaRule:
-    """The gated delta rule. `q` and `k` have `key_heads` heads; `v`, `decay` and `beta` have decay.width.
+    """The gated delta rule. `q` and `k` have `key_heads` heads; `v`, `decay` and `beta` have beta.width.
 
-    Value head h reads key head h // (decay.width / key_heads), and its state S is [key size, value size]. For each
-    token: S *= exp(decay); S += outer(k, beta * (v - k @ S)); out = q @ S.
+    Value head h reads key head h // (beta.width / key_heads), and its state S is [key size, value size]. For each
+    token: S *= exp(decay); S += outer(k, beta * (v - k @ S)); out = q @ S. A head of `decay` is one value, or one
+    for each row of S.
     """
 
     out: Buffer
@@ -244,10 +245,11 @@ class DeltaRule:
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """Mamba-2's selective scan. `x`, `dt`, `a` and `d` have dt.width heads; `b` and `c` have `groups`.
+    """The selective scan. `x`, `dt`, `a` and `d` have dt.width heads; `b` and `c` have `groups`.
 
     Head h reads group h // (dt.width / groups), and its state S is [head size, group size]. For each token:
-    S = S * exp(dt * a) + outer(dt * x, b); out = S @ c + d * x.
+    S = S * exp(dt * a) + outer(dt * x, b); out = S @ c + d * x. A head of `a` is one value, or if `by_column`, one
+    for each column of S.
     """
 
     out: Buffer
@@ -259,6 +261,7 @@ class Scan:
     d: Floats
     groups: int
     state: State
+    by_column: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from enginecheck.lowering.admission import is_transposed
 from enginecheck.lowering.units.base import Unit, leaf
+from enginecheck.lowering.units.kimi_delta import KimiDelta
 from enginecheck.lowering.units.recurrent import Convolved, DeltaNet, Mamba2, ShortConv
+from enginecheck.lowering.units.scans import LightningAttention, Mamba1
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.graph import stored
 from enginecheck.program.shapes import volume
@@ -117,11 +119,15 @@ def states(units: Iterable[Unit]) -> list[StateShape]:
     for unit in units:
         if isinstance(unit, ShortConv):
             found.append(StateShape(unit.x.width * (unit.taps.size() - 1)))
-        elif isinstance(unit, DeltaNet):
+        elif isinstance(unit, DeltaNet | KimiDelta):
             found.append(StateShape(_history(unit.q, unit.k, unit.v), unit.v.projection.width * unit.k.size))
         elif isinstance(unit, Mamba2):
             grouped, recurrent = _history(unit.b, unit.c), unit.x.projection.width * unit.b.size
             found.append(StateShape(_history(unit.x) + grouped, recurrent, grouped, unit.b.count))
+        elif isinstance(unit, Mamba1):
+            found.append(StateShape(_history(unit.x), unit.x.projection.width * unit.b.projection.width))
+        elif isinstance(unit, LightningAttention):
+            found.append(StateShape(0, unit.v.width * unit.k.width // unit.count))
     return found
 
 

@@ -12,8 +12,10 @@ from enginecheck.lowering.units.base import Mismatch, TowerUnit, operands, peel,
 from enginecheck.lowering.units.encoder import Dense, NeighbourConv, UnitLength, is_convolved, match_encoder_unit
 from enginecheck.lowering.units.encoder_decoder import FrameConv, match_attention
 from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
+from enginecheck.lowering.units.kimi_delta import match_delta_rule
 from enginecheck.lowering.units.parts import NORMS, Normalization
-from enginecheck.lowering.units.recurrent import DeltaNet, Mamba2, ShortConv
+from enginecheck.lowering.units.recurrent import ShortConv
+from enginecheck.lowering.units.scans import match_scan
 from enginecheck.lowering.units.stream import (
     Block,
     Branch,
@@ -42,8 +44,8 @@ _Match = Callable[[Node], tuple[Core, Node]]
 _MAIN_OPS: dict[str, tuple[_Match, str]] = {
     "attend": (match_attention, "attention.unknown"),
     "latent_attend": (LatentAttention.match, "mixer.unknown"),
-    "delta_rule": (DeltaNet.match, "mixer.unknown"),
-    "scan": (Mamba2.match, "mixer.unknown"),
+    "delta_rule": (match_delta_rule, "mixer.unknown"),
+    "scan": (match_scan, "mixer.unknown"),
     "causal_conv": (ShortConv.match, "mixer.unknown"),
     "experts": (Experts.match, "ffn.unknown"),
     "add": (PerLayerInput.match, "ffn.unknown"),

@@ -143,23 +143,23 @@ def _delta_rule(q: Array, k: Array, v: Array, decay: Array, beta: Array, eps: fl
     q, k = (each / np.sqrt((each * each).sum(-1, keepdims=True) + eps) for each in (q, k))
     q, k = (each.repeat(v.shape[-2] // each.shape[-2], axis=-2) for each in (q * q.shape[-1] ** -0.5, k))
     state = np.zeros((*v.shape[:-3], v.shape[-2], k.shape[-1], v.shape[-1]), v.dtype)
-    out = np.empty_like(v)
+    out, decay = np.empty_like(v), decay.reshape(*beta.shape, -1)
     for t in range(v.shape[-3]):
         key = k[..., t, :, :, None]
-        state = state * np.exp(decay[..., t, :, None, None])
+        state = state * np.exp(decay[..., t, :, :, None])
         error = (v[..., t, :, :] - (key * state).sum(-2)) * beta[..., t, :, None]
         state = state + key * error[..., None, :]
         out[..., t, :, :] = (q[..., t, :, :, None] * state).sum(-2)
     return out
 
 
-def _scan(x: Array, dt: Array, b: Array, c: Array, a: Array, d: Array) -> Array:
+def _scan(x: Array, dt: Array | None, b: Array, c: Array, a: Array, d: Array | None) -> Array:
     b, c = (each.repeat(x.shape[-2] // each.shape[-2], axis=-2) for each in (b, c))
     state = np.zeros((*x.shape[:-3], *x.shape[-2:], b.shape[-1]), x.dtype)
-    out: Array = x * d[:, None]
+    out: Array = np.zeros_like(x) if d is None else x * d[:, None]
     for t in range(x.shape[-3]):
-        step = dt[..., t, :, None, None]
-        state = state * np.exp(step * a[:, None, None]) + step * x[..., t, :, :, None] * b[..., t, :, None, :]
+        step = 1 if dt is None else dt[..., t, :, None, None]
+        state = state * np.exp(step * a.reshape(len(a), 1, -1)) + step * x[..., t, :, :, None] * b[..., t, :, None, :]
         out[..., t, :, :] += (state * c[..., t, :, None, :]).sum(-1)
     return out
 

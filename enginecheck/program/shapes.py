@@ -158,14 +158,16 @@ def _causal_conv(x: Dims, taps: Dims, bias: Dims | None) -> Dims:
 
 def _delta_rule(q: Dims, k: Dims, v: Dims, decay: Dims, beta: Dims, eps: float) -> Dims:
     _by_head(q, k, v)
-    _require(q == k and q[:-2] == v[:-2] and decay == beta == v[:-1], "the inputs do not agree")
+    _require(q == k and q[:-2] == v[:-2] and beta == v[:-1], "the inputs do not agree")
+    _require(decay in (beta, (*beta, k[-1])), "there is not one decay for each head, or for each channel of its key")
     _require(_number(v[-2]) % _number(k[-2]) == 0, "the value heads are no multiple of the key heads")
     return v
 
 
-def _scan(x: Dims, dt: Dims, b: Dims, c: Dims, a: Dims, d: Dims) -> Dims:
+def _scan(x: Dims, dt: Dims | None, b: Dims, c: Dims, a: Dims, d: Dims | None) -> Dims:
     _by_head(x, b, c)
-    _require(dt == x[:-1] and b == c and b[:-2] == x[:-2] and a == d == x[-2:-1], "the inputs do not agree")
+    _require(dt in (None, x[:-1]) and b == c and b[:-2] == x[:-2] and d in (None, x[-2:-1]), "the inputs do not agree")
+    _require(a in (x[-2:-1], (x[-2], b[-1])), "there is not one rate for each head, or for each value of its state")
     _require(_number(x[-2]) % _number(b[-2]) == 0, "the heads are no multiple of the groups")
     return x
 

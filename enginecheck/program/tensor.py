@@ -366,13 +366,16 @@ class TracedTensor:
     def delta_rule(
         self, k: TracedTensor, v: TracedTensor, decay: TracedTensor, beta: TracedTensor, eps: float = 1e-6
     ) -> TracedTensor:
-        """The gated delta rule for these queries. Queries and keys are brought to unit length; `decay` is a log."""
+        """The gated delta rule for these queries. Queries and keys are brought to unit length.
+
+        `decay` is a log: one for each head, or for each channel of a head's key.
+        """
         return self._op("delta_rule", k, v, decay, beta, eps=float32(eps))
 
     def scan(
-        self, dt: TracedTensor, b: TracedTensor, c: TracedTensor, a: TracedTensor, d: TracedTensor
+        self, dt: TracedTensor | None, b: TracedTensor, c: TracedTensor, a: TracedTensor, d: TracedTensor | None
     ) -> TracedTensor:
-        """Mamba-2's selective scan of [..., tokens, heads, size]."""
+        """The selective scan of [..., tokens, heads, size]. `a` is [heads] or [heads, state]; `dt` defaults to 1."""
         return self._op("scan", dt, b, c, a, d)
 
     def route(

@@ -58,6 +58,24 @@ def mamba2(x):
     return linear(y.merge_heads() * linear(x, 8).silu(), 8, True)
 
 
+def mamba(x):
+    heads = convolved(x, 2).merge_heads()
+    b, c = (norm(linear(heads, 3)).split_heads(1) for _ in "bc")
+    y = heads.split_heads(8).scan(linear(linear(heads, 2), 8).softplus(), b, c, -weight(x, 8, 3).exp(), weight(x, 8))
+    return linear(y.merge_heads() * linear(x, 8).silu(), 8, True)
+
+
+def lightning_attention(x):
+    q, k, v = (linear(x, 8).tanh().split_heads(2) for _ in "qkv")
+    return linear(norm(v.scan(None, k, q, -weight(x, 2).exp(), None).merge_heads()) * linear(x, 8).sigmoid(), 8)
+
+
+def kimi_delta(x):
+    decay = ((linear(linear(x, 3), 8) * weight(x, 8)).sigmoid() * -2).split_heads(2)
+    y = convolved(x, 2).delta_rule(convolved(x, 2), convolved(x, 2), decay, linear(x, 2).sigmoid())
+    return linear(norm(y).merge_heads() * linear(x, 8).sigmoid(), 8)
+
+
 def short_conv(x):
     return linear(linear(x, 8, True) * (linear(x, 8) * linear(x, 8)).causal_conv(weight(x, 8, 3), weight(x, 8)), 8)
 
@@ -87,6 +105,7 @@ NUMBERS = count()
 PROGRAMS = {
     "activations": model(*(partial(ffn, function=each) for each in ("sigmoid", "tanh", "softplus", "quick_gelu"))),
     **{core.__name__: model(core) for core in (delta_net, mamba2, short_conv, attention, latent_attention)},
+    **{core.__name__: model(core) for core in (mamba, lightning_attention, kimi_delta)},
 }
 
 

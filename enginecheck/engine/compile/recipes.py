@@ -147,8 +147,12 @@ def _delta_rule(e: Emitter, node: Node) -> Buffer:
 
 
 def _scan(e: Emitter, node: Node) -> Buffer:
-    b, (a, d) = node.inputs[2], map(e.views.vector, node.inputs[4:])
-    return e.call(calls.Scan, width(node), *_buffers(e, node, 4), a, d, b.size(-2), e.state(node))
+    x, dt, b, c, a, d = node.inputs
+    heads = node.size(-2)
+    steps = e.values[dt] if dt else e.by_position(("ones", heads), heads, lambda at, _: np.ones((len(at), heads)))
+    terms = e.views.vector(a), e.views.vector(d) if d else np.zeros(heads, np.float32)
+    inputs = e.values[x], steps, e.values[b], e.values[c]
+    return e.call(calls.Scan, width(node), *inputs, *terms, b.size(-2), e.state(node), a.rank == 2)
 
 
 def _route(e: Emitter, node: Node) -> Buffer:

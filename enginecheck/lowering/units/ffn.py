@@ -65,7 +65,10 @@ class FeedForward(Unit):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Experts(Unit):
-    """A router and a bank of FFNs. A router with a norm of its own reads the residual stream, not the block's input."""
+    """A router and a bank of FFNs. A router with a norm of its own reads the residual stream, not the block's input.
+
+    Latent experts work in a narrower width, between the projections `into` and `out`. The router reads the whole one.
+    """
 
     router_norm: Normalization | None
     router: Linear
@@ -78,22 +81,27 @@ class Experts(Unit):
     limit: float | None
     up_shift: float
     weigh_input: bool
+    into: Linear | None = None
+    out: Linear | None = None
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
-        x = unwrap(node, "experts")
+        out, node = Linear.match(node) if node.op == "linear" else (None, node)
+        into, x = Linear.match(unwrap(node, "experts")) if out else (None, unwrap(node, "experts"))
         route, gate, up, down, *biases = node.inputs[1:]
         router, source = Linear.match(unwrap(route, "route"))
         router_norm = None if source is x else Normalization.peel(source)[0]
         choice = (route.attrs["routing"], constant(route.inputs[1]), constant(route.inputs[2]))
         weights = ((gate and view(gate), view(up), view(down)), tuple(map(constant, biases)))
-        settings = (node.attrs[name] for name in ("activation", "limit", "up_shift", "weigh_input"))
-        return cls(router_norm, router, *choice, *weights, *settings), x
+        settings = {name: node.attrs[name] for name in ("activation", "limit", "up_shift", "weigh_input")}
+        return cls(router_norm, router, *choice, *weights, **settings, into=into, out=out), x
 
     def expand(self, x: Node) -> Node:
         source = self.router_norm.expand(x.inputs[0] if x.inputs else x) if self.router_norm else x
         weights = self.router.expand(source).route(self.routing, self.choice_bias, self.scales)
-        return x.experts(weights, self.banks, self.biases, self.activation, self.limit, self.up_shift, self.weigh_input)
+        y = self.into.expand(x) if self.into else x
+        y = y.experts(weights, self.banks, self.biases, self.activation, self.limit, self.up_shift, self.weigh_input)
+        return self.out.expand(y) if self.out else y
 
     def needs(self) -> Iterator[Need]:
         yield Need("experts.unit", self.router.width)
@@ -101,7 +109,9 @@ class Experts(Unit):
         yield Need("experts.normalized" if self.routing.normalize else "experts.unnormalized")
         yield activation_need(self.activation)
         bias = self.router.bias or next(filter(None, self.biases), None)
+        yield from bias_needs("ffn.bias", self.into, self.out)
         variants = {
+            "latent": self.into and self.into.weight,
             "plain": self.banks[0] is None,
             "bias": bias,
             "choice-bias": self.choice_bias,

@@ -4,10 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from enginecheck.lowering.units.base import Need, Unit, constant, operands, peel, peel_attr, unwrap
+from enginecheck.lowering.units.base import Mismatch, Need, Unit, constant, operands, peel, peel_attr, unwrap
 from enginecheck.lowering.units.parts import Linear, Normalization, bias_needs, normed, scaled
 from enginecheck.program import ACTIVATIONS
 from enginecheck.program import TracedTensor as Node
+
+
+def nearest(node: Node, op: str) -> Node:
+    """The first `op` on the way down from a mixer's output. The path through it is longer than those through gates."""
+    while node.op != op:
+        if node.constant or not node.inputs:
+            raise Mismatch(node)
+        node = max(filter(None, node.inputs), key=lambda each: each.depth)
+    return node
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,12 +10,15 @@ from enginecheck.lowering.units.attention import LatentAttention, SelfAttention
 from enginecheck.lowering.units.base import Mismatch, Need, Unit, operands, peel_attr, unwrap, view
 from enginecheck.lowering.units.encoder_decoder import CrossAttention
 from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
+from enginecheck.lowering.units.kimi_delta import KimiDelta
 from enginecheck.lowering.units.parts import Linear, Normalization, normed, scaled, weightless_needs
 from enginecheck.lowering.units.recurrent import DeltaNet, Mamba2, ShortConv
+from enginecheck.lowering.units.scans import LightningAttention, Mamba1
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.task import TYPES
 
-Mixer = SelfAttention | CrossAttention | LatentAttention | DeltaNet | Mamba2 | ShortConv
+Recurrent = DeltaNet | KimiDelta | Mamba1 | Mamba2 | LightningAttention | ShortConv
+Mixer = SelfAttention | CrossAttention | LatentAttention | Recurrent
 Core = Mixer | FeedForward | Experts | PerLayerInput
 
 

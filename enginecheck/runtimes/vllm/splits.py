@@ -7,8 +7,10 @@ from enginecheck.lowering import Plan
 from enginecheck.lowering.units.attention import Heads, LatentAttention, SelfAttention
 from enginecheck.lowering.units.base import Unit, leaf
 from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
+from enginecheck.lowering.units.kimi_delta import KimiDelta
 from enginecheck.lowering.units.parts import Linear
 from enginecheck.lowering.units.recurrent import DeltaNet, Mamba2, ShortConv
+from enginecheck.lowering.units.scans import LightningAttention, Mamba1
 from enginecheck.lowering.units.stream import Embedding
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.graph import stored
@@ -74,13 +76,17 @@ def _splits(unit: Unit) -> Iterator[list[Split]]:
         gate, up, down = unit.banks
         yield [Split("channels of an expert", up.size(1), bank) for bank in (gate, up) if bank]
         yield [Split("channels of an expert", up.size(1), down, "inputs")]
-        yield from _whole(unit.router)
-    elif isinstance(unit, DeltaNet):
+        yield from _whole(unit.router, unit.into, unit.out)
+    elif isinstance(unit, DeltaNet | KimiDelta):
         yield _outputs("linear attention's key heads", unit.k.count, unit.q.projection, unit.k.projection)
         yield [Split("linear attention's value heads", unit.v.count, unit.out.weight, "inputs")]
     elif isinstance(unit, Mamba2):
         yield _outputs("Mamba groups", unit.b.count, unit.b.projection, unit.c.projection, copies=unit.b.count == 1)
         yield [Split("Mamba heads", unit.x.count, unit.out.weight, "inputs")]
+    elif isinstance(unit, Mamba1):
+        yield [Split("Mamba channels", unit.x.projection.width, unit.out.weight, "inputs")]
+    elif isinstance(unit, LightningAttention):
+        yield [Split("linear attention's heads", unit.count, unit.out.weight, "inputs")]
     elif isinstance(unit, ShortConv):
         yield [Split("convolution channels", unit.x.width, unit.out.weight, "inputs")]
     elif isinstance(unit, PerLayerInput):

@@ -109,8 +109,8 @@ def _recur(to: Launcher, call: calls.Convolve | calls.DeltaRule | calls.Scan, sh
         case calls.Convolve(out, x, taps, bias):
             to.across("convolve", shape.segments, width, out, x, taps, bias, *state, len(taps), width)
         case calls.DeltaRule(out, q, k, v, decay, beta, heads):
-            sizes = (decay.width, heads, k.width // heads, width)
+            sizes = (beta.width, heads, k.width // heads, decay.width > beta.width, width)
             to.across("delta_rule", shape.segments, WARP * width, out, q, k, v, decay, beta, *state, *sizes)
         case calls.Scan(out, x, dt, b, c, a, d, groups):
-            sizes = (dt.width, groups, b.width // groups, width)
+            sizes = (dt.width, groups, b.width // groups, call.by_column, width)
             to.across("scan", shape.segments, WARP * width, out, x, dt, b, c, a, d, *state, *sizes)

@@ -89,14 +89,14 @@ def convolve(call: Convolve, step: NumpyStep) -> None:
 
 
 def delta_rule(call: DeltaRule, step: NumpyStep) -> None:
-    heads = call.decay.width
+    heads = call.beta.width
     q, k = (np.repeat(step.split(x, call.key_heads), heads // call.key_heads, axis=1) for x in (call.q, call.k))
     v, out = step.split(call.v, heads), step.split(call.out, heads)
-    decay, beta = np.exp(step[call.decay]), step[call.beta]
+    decay, beta = np.exp(step.split(call.decay, heads)), step[call.beta]
     for memory, _, rows in step.sessions():
         state = memory.states[call.state.index].reshape(heads, k.shape[-1], v.shape[-1]).copy()
         for t in range(rows.start, rows.stop):
-            state *= decay[t, :, None, None]
+            state *= decay[t, :, :, None]
             error = v[t, :, None] - k[t, :, None] @ state
             state += k[t, :, :, None] * (beta[t, :, None, None] * error)
             out[t] = (q[t, :, None] @ state)[:, 0]
@@ -107,11 +107,11 @@ def scan(call: Scan, step: NumpyStep) -> None:
     heads = call.dt.width
     b, c = (np.repeat(step.split(x, call.groups), heads // call.groups, axis=1) for x in (call.b, call.c))
     x, dt, out = step.split(call.x, heads), step[call.dt], step.split(call.out, heads)
-    decay = np.exp(dt * call.a)
+    rates = call.a.reshape(heads, 1, -1)
     for memory, _, rows in step.sessions():
         state = memory.states[call.state.index].reshape(heads, x.shape[-1], b.shape[-1]).copy()
         for t in range(rows.start, rows.stop):
-            state *= decay[t, :, None, None]
+            state *= np.exp(dt[t, :, None, None] * rates)
             state += (dt[t, :, None] * x[t])[:, :, None] * b[t, :, None]
             out[t] = (state @ c[t, :, :, None])[..., 0] + call.d[:, None] * x[t]
         step.update(memory, call.state, state.ravel())

@@ -180,9 +180,9 @@ def test_convolve(bench, n, width, biased):
     check_sessions(bench, call, [random_inputs(bench, 20, x) for _ in range(2)], want)
 
 
-@pytest.mark.parametrize(("keys", "values"), [(5, 3), (16, 43), (32, 64)])
-def test_delta_rule(bench, keys, values):
-    out, q, k, v, decay, beta = bench.buffers(6 * values, 2 * keys, 2 * keys, 6 * values, 6, 6)
+@pytest.mark.parametrize(("keys", "values", "decays"), [(5, 3, 1), (16, 43, 1), (32, 64, 1), (5, 3, 5), (37, 4, 37)])
+def test_delta_rule(bench, keys, values, decays):
+    out, q, k, v, decay, beta = bench.buffers(6 * values, 2 * keys, 2 * keys, 6 * values, 6 * decays, 6)
     sessions = [random_inputs(bench, 20, q, k, v, decay, beta) for _ in range(2)]
     for inputs in sessions:
         inputs[k] /= keys**0.5
@@ -194,7 +194,7 @@ def test_delta_rule(bench, keys, values):
             state = np.zeros((keys, values))
             for t in range(20):
                 key, value = inputs[k][t].reshape(2, -1)[h // 3], inputs[v][t].reshape(6, -1)[h]
-                state *= np.exp(float(inputs[decay][t, h]))
+                state *= np.exp(inputs[decay][t].reshape(6, -1, 1)[h].astype(np.float64))
                 state += np.outer(key, inputs[beta][t, h] * (value - key @ state))
                 result[t, h] = inputs[q][t].reshape(2, -1)[h // 3] @ state
         return result
@@ -219,3 +219,22 @@ def test_scan(bench, size, width):
         return np.einsum("tsh,sh,shp,shn,thn->thp", decays, steps, xs, bs, cs, optimize=True) + d[:, None] * xs
 
     check_sessions(bench, calls.Scan(out, x, dt, b, c, a, d, 2, bench.state(6 * size * width)), sessions, want)
+
+
+@pytest.mark.parametrize(("heads", "size", "width", "groups"), [(260, 1, 3, 1), (4, 3, 37, 2)])
+def test_scan_with_a_rate_for_each_column(bench, heads, size, width, groups):
+    out, x, dt, b, c = bench.buffers(heads * size, heads * size, heads, groups * width, groups * width)
+    a, d = -np.abs(bench.normal(heads, width)), bench.normal(heads)
+    sessions = [random_inputs(bench, 20, x, dt, b, c) for _ in range(2)]
+    for inputs in sessions:
+        inputs[dt] = np.abs(inputs[dt])
+
+    def want(inputs):
+        steps, xs = inputs[dt].astype(np.float64), inputs[x].reshape(20, heads, size)
+        bs, cs = (inputs[each].reshape(20, groups, width).repeat(heads // groups, axis=1) for each in (b, c))
+        elapsed = (steps.cumsum(0)[:, None] - steps.cumsum(0)).clip(0)
+        decays = np.exp(a * elapsed[..., None]) * np.tri(20)[..., None, None]
+        return np.einsum("tshn,sh,shp,shn,thn->thp", decays, steps, xs, bs, cs) + d[:, None] * xs
+
+    call = calls.Scan(out, x, dt, b, c, a, d, groups, bench.state(heads * size * width), by_column=True)
+    check_sessions(bench, call, sessions, want)

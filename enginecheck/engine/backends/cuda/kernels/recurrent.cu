@@ -28,7 +28,7 @@ KERNEL convolve(float *out, const float *x, const float *taps, const float *bias
 
 // A warp for each of a row's `width` results. It owns that result's column of the state, which is stored as a row.
 KERNEL delta_rule(float *out, const float *q, const float *k, const float *v, const float *decay, const float *beta,
-                  const Segment *segments, i64 offset, int heads, int key_heads, int size, int width) {
+                  const Segment *segments, i64 offset, int heads, int key_heads, int size, int by_row, int width) {
     int c = column() / WARP;
     if (c >= width) return;
     int head = c / (width / heads);
@@ -37,11 +37,14 @@ KERNEL delta_rule(float *out, const float *q, const float *k, const float *v, co
     float *next = segment.next_states + offset + (i64)c * size;
     for (i64 t = segment.first; t < segment.first + segment.count; t++, state = next) {
         i64 key = (t * key_heads + head / (heads / key_heads)) * size;
-        float kept = expf(decay[t * heads + head]), recalled = 0, result = 0;
-        for (int i = lane(); i < size; i += WARP) recalled += k[key + i] * (state[i] * kept);
+        const float *logs = decay + (t * heads + head) * (by_row ? size : 1);
+        float whole = expf(*logs);
+        auto kept = [&](int i) { return by_row ? expf(logs[i]) : whole; };
+        float recalled = 0, result = 0;
+        for (int i = lane(); i < size; i += WARP) recalled += k[key + i] * (state[i] * kept(i));
         float change = beta[t * heads + head] * (v[t * width + c] - over_warp<Sum>(recalled));
         for (int i = lane(); i < size; i += WARP) {
-            float value = state[i] * kept + k[key + i] * change;
+            float value = state[i] * kept(i) + k[key + i] * change;
             next[i] = value, result += q[key + i] * value;
         }
         result = over_warp<Sum>(result);
@@ -51,7 +54,7 @@ KERNEL delta_rule(float *out, const float *q, const float *k, const float *v, co
 
 // A warp for each of a row's `width` results, and its row of the state.
 KERNEL scan(float *out, const float *x, const float *dt, const float *b, const float *c, const float *a, const float *d,
-            const Segment *segments, i64 offset, int heads, int groups, int size, int width) {
+            const Segment *segments, i64 offset, int heads, int groups, int size, int by_column, int width) {
     int channel = column() / WARP;
     if (channel >= width) return;
     int head = channel / (width / heads);
@@ -62,6 +65,7 @@ KERNEL scan(float *out, const float *x, const float *dt, const float *b, const f
         i64 group = (t * groups + head / (heads / groups)) * size;
         float step = dt[t * heads + head], kept = expf(step * a[head]), input = x[t * width + channel], result = 0;
         for (int i = lane(); i < size; i += WARP) {
+            if (by_column) kept = expf(step * a[(i64)head * size + i]);
             float value = state[i] * kept + step * input * b[group + i];
             next[i] = value, result += value * c[group + i];
         }

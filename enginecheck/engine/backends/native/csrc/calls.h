@@ -38,7 +38,7 @@ CALL(Attend, const Buffer *out, *q, *k, *v, *span; const Cache *cache; Int heads
      const int32_t *buckets; Int reach; const Buffer *query_bias, *key_bias;)
 CALL(Convolve, const Buffer *out, *x; const float *taps, *bias; const State *state;)
 CALL(DeltaRule, const Buffer *out, *q, *k, *v, *decay, *beta; Int key_heads; const State *state;)
-CALL(Scan, const Buffer *out, *x, *dt, *b, *c; const float *a, *d; Int groups; const State *state;)
+CALL(Scan, const Buffer *out, *x, *dt, *b, *c; const float *a, *d; Int groups, by_column; const State *state;)
 CALL(Softmax, const Buffer *out, *x;)
 CALL(Route, const Buffer *out, *scores; const float *bias; Int groups, keep, group_top;)
 CALL(Pick, const Buffer *out, *x, *ids; Int normalize; double eps;)

@@ -54,7 +54,7 @@ enum { STRIP = 4 };  // vectors
 // The columns of S are independent. A strip of `vectors` times `lanes` columns from `first` is stored in one piece.
 INLINE void delta_strip(const Run *run, Int head, Int first, int vectors, Int lanes) {
     const DeltaRule *call = run->call;
-    Int heads = call->decay->width, keys = call->k->width / call->key_heads, values = call->v->width / heads;
+    Int heads = call->beta->width, keys = call->k->width / call->key_heads, values = call->v->width / heads;
     Int key_at = head / (heads / call->key_heads) * keys, value_at = head * values + first, width = vectors * lanes;
     float *strip = run->state + value_at * keys;
 #define EACH UNROLL for (int j = 0; j < vectors; j++)
@@ -79,17 +79,49 @@ INLINE void delta_strip(const Run *run, Int head, Int first, int vectors, Int la
 #undef EACH
 }
 
+// The same, with a decay for each row of S. A task takes one head, whose S is stored by columns.
+static void delta_head_by_row(const void *context, Int head, Int thread) {
+    const Run *run = context;
+    const DeltaRule *call = run->call;
+    Int heads = call->beta->width, keys = call->k->width / call->key_heads, values = call->v->width / heads;
+    Int key_at = head / (heads / call->key_heads) * keys;
+    float *state = run->state + head * values * keys;
+    for (Int row = run->row; row < run->row + run->count; row++) {
+        const float *q = row_of(call->q, row) + key_at, *k = row_of(call->k, row) + key_at;
+        for (Int i = 0; i < keys; i += LANES) {
+            vf kept = exp_of_negative(load_some(row_of(call->decay, row) + head * keys + i, keys - i));
+            for (float *at = state + i; at < state + values * keys; at += keys)
+                store_some(at, kept * load_some(at, keys - i), keys - i);
+        }
+        for (Int j = 0; j < values; j++) {
+            float *column = state + j * keys;
+            vf recalled = splat(0), out = splat(0);
+            for (Int i = 0; i < keys; i += LANES)
+                recalled = multiply_add(load_some(k + i, keys - i), load_some(column + i, keys - i), recalled);
+            float error = row_of(call->v, row)[head * values + j] - sum_of(recalled);
+            vf change = splat(row_of(call->beta, row)[head] * error);
+            for (Int i = 0; i < keys; i += LANES) {
+                vf s = multiply_add(load_some(k + i, keys - i), change, load_some(column + i, keys - i));
+                store_some(column + i, s, keys - i);
+                out = multiply_add(load_some(q + i, keys - i), s, out);
+            }
+            row_of(call->out, row)[head * values + j] = sum_of(out);
+        }
+    }
+}
+
 static void delta_head(const void *context, Int head, Int thread) {
     const Run *run = context;
     const DeltaRule *call = run->call;
-    Int values = call->v->width / call->decay->width, first = 0;
+    Int values = call->v->width / call->beta->width, first = 0;
     for (; first + STRIP * LANES <= values; first += STRIP * LANES) delta_strip(run, head, first, STRIP, LANES);
     for (; first < values; first += LANES) delta_strip(run, head, first, 1, least(values - first, LANES));
 }
 
 static void delta_rule(const void *record, const Machine *machine) {
     const DeltaRule *call = record;
-    each_segment(machine, call, call->state, delta_head, call->decay->width, call->state->size);
+    Task *task = call->decay->width == call->beta->width ? delta_head : delta_head_by_row;
+    each_segment(machine, call, call->state, task, call->beta->width, call->state->size);
 }
 
 static void scan_head(const void *context, Int head, Int thread) {
@@ -114,7 +146,34 @@ static void scan_head(const void *context, Int head, Int thread) {
     }
 }
 
+// With a rate for each column of S, as in Mamba 1, whose heads are single channels. So a task takes many.
+static void scan_channels(const void *context, Int task, Int thread) {
+    const Run *run = context;
+    const Scan *call = run->call;
+    Int heads = call->dt->width, size = call->x->width / heads, width = call->b->width / call->groups;
+    Int first = task * CHANNELS, end = least(first + CHANNELS, heads), in_group = heads / call->groups;
+    for (Int row = run->row; row < run->row + run->count; row++)
+        for (Int head = first; head < end; head++) {
+            Int group_at = call->groups == 1 ? 0 : head / in_group * width;
+            const float *b = row_of(call->b, row) + group_at, *c = row_of(call->c, row) + group_at;
+            float dt = row_of(call->dt, row)[head];
+            for (Int i = head * size; i < (head + 1) * size; i++) {
+                float x = row_of(call->x, row)[i], *state = run->state + i * width;
+                vf sums = splat(0);
+                for (Int j = 0; j < width; j += LANES) {
+                    vf decay = exp_of_negative(dt * load_some(call->a + head * width + j, width - j));
+                    vf kept = decay * load_some(state + j, width - j);
+                    vf s = multiply_add(splat(dt * x), load_some(b + j, width - j), kept);
+                    store_some(state + j, s, width - j);
+                    sums = multiply_add(s, load_some(c + j, width - j), sums);
+                }
+                row_of(call->out, row)[i] = sum_of(sums) + call->d[head] * x;
+            }
+        }
+}
+
 static void scan(const void *record, const Machine *machine) {
     const Scan *call = record;
-    each_segment(machine, call, call->state, scan_head, call->dt->width, call->state->size);
+    Int heads = call->dt->width, tasks = call->by_column ? pieces(heads, CHANNELS) : heads;
+    each_segment(machine, call, call->state, call->by_column ? scan_channels : scan_head, tasks, call->state->size);
 }
