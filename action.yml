@@ -22,6 +22,8 @@ inputs:
     description: true to judge config.json alone.
   text-only:
     description: true to leave a vision tower out.
+  as-family:
+    description: Your claim that an unknown model_type computes what this family does.
   config:
     description: A config.json in place of the checkpoint's.
   context:
@@ -108,6 +110,7 @@ runs:
         DEEP: ${{ inputs.deep }}
         CONFIG_ONLY: ${{ inputs.config-only }}
         TEXT_ONLY: ${{ inputs.text-only }}
+        AS_FAMILY: ${{ inputs.as-family }}
         CONFIG: ${{ inputs.config }}
         CONTEXT: ${{ inputs.context }}
         MEMORY: ${{ inputs.memory }}
@@ -146,6 +149,7 @@ runs:
         }
         each_line --target= "$TARGETS"
         each_line --ignore= "$IGNORE"
+        each_line --as-family= "$AS_FAMILY"
         each_line --config= "$CONFIG"
         each_line --context= "$CONTEXT"
         each_line --memory= "$MEMORY"

@@ -17,7 +17,7 @@ from enginecheck.lowering.admission import (
     task_refusal,
 )
 from enginecheck.program.task import EMBED
-from enginecheck.refusals import Findings, Refusal, Report
+from enginecheck.refusals import Findings, Program, Refusal, Report
 from enginecheck.refusals.addresses import without_secrets
 from enginecheck.refusals.kinds import KINDS
 from enginecheck.refusals.remedies import as_argument
@@ -34,8 +34,9 @@ def judge(examined: Examined, target: Target) -> Report:
     container, family = examined.checkpoint.container, examined.traced.family
     target = target.for_family(container, family)
     runtime = runtime_for(examined, target)
-    if unlisted := task_refusal(examined.traced.task, replace(target, tasks=runtime.tasks())):
-        runtime = Runtime(examined, target)  # the engine's own rules are for its other tasks
+    unlisted = _claim_refusal(examined, target)
+    if unlisted := unlisted or task_refusal(examined.traced.task, replace(target, tasks=runtime.tasks())):
+        runtime = Runtime(examined, target)  # the engine's own rules are for other models
     found, lists = Findings(), runtime.lists()
     if family:
         found.refusals += family_refusals(
@@ -71,7 +72,15 @@ def judge(examined: Examined, target: Target) -> Report:
     unchecked = (*examined.unchecked, *runtime.unchecked(), *(["memory"] if examined.plan and not memory else []))
     unchecked += tuple(f"the {name} ({why})" for name, why in towers.items())
     findings = (refusals, warnings, notes, None, model, unchecked, waived + muted)
-    return Report(examined.source, target.name, *findings, memory, unchecked_parts=tuple(towers))
+    claim = examined.checkpoint.claimed_family
+    return Report(examined.source, target.name, *findings, memory, unchecked_parts=tuple(towers), claimed_family=claim)
+
+
+def _claim_refusal(examined: Examined, target: Target) -> Refusal | None:
+    if not (target.runtime and (family := examined.checkpoint.claimed_family)):
+        return None
+    why = f"{target.runtime} chooses its code by the stored config, and not by your claim that this is {family}"
+    return Program(why, code="claim.other-engine", key="model_type").with_placeholders(FAMILY=family)
 
 
 def _part_refusals(examined: Examined, lists: Target) -> Iterator[Refusal]:

@@ -47,6 +47,7 @@ def check(
     gpu: str | float | None = None,
     config_only: bool = False,
     text_only: bool = False,
+    as_family: str | None = None,
     base: Source | None = None,
     adapter: Source | None = None,
     mmproj: Source | None = None,
@@ -59,6 +60,7 @@ def check(
     `tensor_parallel` devices, which must hold `sessions` sessions of the whole context. `kv_dtype` is the cache's
     type, by the engine's own name. `gpu` is a name such as "H100", or a compute capability such as 9.0.
     `text_only` leaves a language model's towers unchecked, and `mmproj` names the file that holds a GGUF's.
+    `as_family` is your claim that a checkpoint of an unknown `model_type` computes what that family does.
     Raises CheckpointError for what is no readable checkpoint, and TargetError for what is no valid target.
     """
     allowed = load_target(target)
@@ -69,6 +71,7 @@ def check(
         deep=deep,
         config_only=config_only,
         text_only=text_only,
+        as_family=as_family,
         memory=memory,
         sessions=sessions,
         tensor_parallel=tensor_parallel,

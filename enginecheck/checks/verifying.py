@@ -64,6 +64,7 @@ def verify(
     timeout: float = 300.0,
     max_error: float | None = None,
     text_only: bool = False,
+    as_family: str | None = None,
 ) -> Verification:
     """Run the engine beside the reference interpreter, on the first `tokens` of `text` or of a built-in one.
 
@@ -91,13 +92,15 @@ def verify(
     if not (max_error is None or 0 <= max_error < math.inf) or (max_error is not None and endpoint is not None):
         raise ValueError("max_error must be at least 0, and does not go with an endpoint")
     text_only = text_only or endpoint is not None or logits is not None
-    options = Options(context=context, config=config, ignore=ignore, text_only=text_only, progress=progress)
-    findings = Findings()
+    options = Options(
+        context=context, config=config, ignore=ignore, text_only=text_only, as_family=as_family, progress=progress
+    )
     if endpoint is not None:
         server = Server(endpoint, model, api_key_env, timeout)  # first, so that a wrong URL costs no download
         return _verify_endpoint(server, examine(source, options), options, text, tokens, max_kl, backend, threads)
     dump = None if logits is None else read_dump(logits)
     tested = examine(source, options)
+    findings = _first_notes(tested)
     reference = tested if against is None else examine(against, replace(options, config=None))
     if not (dump and dump.logits.shape[1] == tested.traced.vocabulary):
         tested, reference = in_one_role(tested, reference)
@@ -165,7 +168,7 @@ def _verify_encoder(
     threads: int | None,
 ) -> Verification:
     tested, reference, plans, dump, file, uses_engine = sides
-    task, findings, progress = tested.traced.task or GENERATE, Findings(), tested.options.progress
+    task, findings, progress = tested.traced.task or GENERATE, _first_notes(tested), tested.options.progress
     if task.input == "images":
         if text is not None:
             raise ValueError(f"{tested.source} is a vision model, and takes no text")
@@ -230,7 +233,7 @@ def _verify_encoder_decoder(
     threads: int | None,
 ) -> Verification:
     tested, reference, plans, dump, file, uses_engine = sides
-    findings, count = Findings(), min(tokens, *(plan.context or 1 for plan in plans))
+    findings, count = _first_notes(tested), min(tokens, *(plan.context or 1 for plan in plans))
     vocabulary = min(map(vocabulary_of, (tested, reference)))
     ids = dump.ids if dump else _input_ids((tested, reference), text, count, vocabulary, findings)
     inputs, _ = (both_inputs(each, plan, ids, dump) for each, plan in zip((tested, reference), plans, strict=True))
@@ -261,6 +264,11 @@ def _verify_encoder_decoder(
     found = tested.source, got.name, want.name, len(got.logits), *figures, max_kl, tuple(units), first
     task = (tested.traced.task or GENERATE).name
     return Verification(*found, tuple(findings.notes), task=task, max_error=max_error)
+
+
+def _first_notes(tested: Examined) -> Findings:
+    """Of a check's notes, only a claimed family bears on what is compared."""
+    return Findings(notes=[each for each in tested.findings.notes if each.code == "claim.family"])
 
 
 def _verify_endpoint(

@@ -50,6 +50,7 @@ class _DefaultCommand(click.Command):
 @common.config_option
 @click.option("--config-only/--no-config-only", default=None, help="Judge config.json alone, with no tensors.")
 @common.text_only_option
+@common.as_family_option
 @click.option("--deep/--no-deep", default=None, help="Also read every weight, and the tokenizer.")
 @click.option("--base", metavar="MODEL", help="The model that it was made from, to compare with.")
 @click.option("--adapter", metavar="DIR", help="A LoRA adapter to check against it.")

@@ -41,11 +41,28 @@ ignore_option = click.option(
 text_or_json_option = click.option("--format", default="text", metavar="NAME", help="text or json.")
 threads_option = click.option("--threads", type=COUNT, metavar="N", help="By default, one for each core.")
 text_only_option = click.option("--text-only/--no-text-only", default=None, help="Leave a vision tower out.")
+as_family_option = click.option(
+    "--as-family",
+    metavar="NAME",
+    callback=lambda context, option, name: _claimed_family(name),
+    help="Your claim that an unknown model_type is this family.",
+)
 isolated_option = click.option("--isolated", is_flag=True, help="Take no defaults from pyproject.toml.")
 
 
 class UsageError(Exception):
     """The arguments cannot be acted on. The message says why."""
+
+
+def _claimed_family(name: str | None) -> str | None:
+    if name is None:
+        return None
+    from enginecheck.families.claims import parse_family
+
+    try:
+        return parse_family(name)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def guarded(command: Callable[Arguments, int]) -> Callable[Arguments, int]:

@@ -29,6 +29,7 @@ class Defaults(NamedTuple):
     config: str | None = None
     config_only: bool = False
     text_only: bool = False
+    as_family: str | None = None
     deep: bool = False
     memory: int | str | None = None
     sessions: int = 1
@@ -56,6 +57,12 @@ def _is_names(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(each, str) and each for each in value)
 
 
+def _parse_family(value: object) -> str:
+    from enginecheck.families.claims import parse_family
+
+    return parse_family(value)
+
+
 _BOOLEAN = (lambda value: isinstance(value, bool), "true or false")
 _COUNT = (_is_count, "a whole number above 0")
 _NAMES = (_is_names, "a list of strings")
@@ -67,6 +74,7 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "config": _PATH,
     "config-only": _BOOLEAN,
     "text-only": _BOOLEAN,
+    "as-family": (_parse_family, 'a family such as "llama"'),
     "deep": _BOOLEAN,
     "memory": (lambda value: type(value) in (int, str), 'a size such as "24GiB"'),
     "sessions": _COUNT,

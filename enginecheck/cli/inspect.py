@@ -29,6 +29,7 @@ from enginecheck.refusals.sizes import in_bytes
 @common.config_option
 @click.option("--config-only", is_flag=True, help="Read config.json alone.")
 @common.text_only_option
+@common.as_family_option
 @common.isolated_option
 @common.guarded
 def inspect(
@@ -38,6 +39,7 @@ def inspect(
     config: str | None,
     config_only: bool,
     text_only: bool | None,
+    as_family: str | None,
     isolated: bool,
 ) -> int:
     """Show a checkpoint's family, size and formats, and its units layer by layer.
@@ -45,7 +47,7 @@ def inspect(
     This is no gate: the exit code is 0 for a refused model too, and 2 for an unreadable one.
     """
     common.one_of(format, ("text", "json"), "--format")
-    chosen = with_defaults(isolated, source, context=context, config=config, text_only=text_only)
+    chosen = with_defaults(isolated, source, context=context, config=config, text_only=text_only, as_family=as_family)
     try:
         with Meter("Reading") as meter:
             examined = examine(
@@ -56,6 +58,7 @@ def inspect(
                     ignore=chosen.ignore,
                     config_only=config_only,
                     text_only=chosen.text_only,
+                    as_family=chosen.as_family,
                     progress=meter,
                 ),
             )

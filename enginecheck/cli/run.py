@@ -49,6 +49,7 @@ _UNESCAPED = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 @common.context_option
 @common.config_option
 @common.text_only_option
+@common.as_family_option
 @common.ignore_option
 @common.isolated_option
 @common.guarded
@@ -75,6 +76,7 @@ def run(
     context: int | None,
     config: str | None,
     text_only: bool | None,
+    as_family: str | None,
     ignore: Sequence[str],
     isolated: bool,
 ) -> int:
@@ -86,7 +88,9 @@ def run(
     from enginecheck.engine.decoder.sampling import Sampler
 
     # The targets in pyproject.toml are left out: they describe other engines, and this runs the builtin one.
-    chosen = with_defaults(isolated, source, context=context, config=config, ignore=ignore, text_only=text_only)
+    chosen = with_defaults(
+        isolated, source, context=context, config=config, ignore=ignore, text_only=text_only, as_family=as_family
+    )
     common.one_of(backend, choice.NAMES, "--backend")
     if raw and system is not None:
         raise UsageError("--system needs the chat template, which --raw leaves out")
@@ -103,6 +107,7 @@ def run(
                 config=chosen.config,
                 ignore=chosen.ignore,
                 text_only=chosen.text_only,
+                as_family=chosen.as_family,
                 progress=meter,
             )
         with engine:

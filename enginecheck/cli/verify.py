@@ -50,6 +50,7 @@ from enginecheck.refusals.formats.page import Page
 @common.context_option
 @common.config_option
 @common.text_only_option
+@common.as_family_option
 @common.ignore_option
 @common.guarded
 def verify(
@@ -71,6 +72,7 @@ def verify(
     context: int | None,
     config: str | None,
     text_only: bool | None,
+    as_family: str | None,
     ignore: Sequence[str],
 ) -> int:
     """Run the model, and compare it with the reference interpreter, another checkpoint, your logits or a server.
@@ -94,6 +96,7 @@ def verify(
             config=config,
             ignore=ignore,
             text_only=bool(text_only),
+            as_family=as_family,
             progress=meter,
             endpoint=endpoint,
             model=model,

@@ -22,6 +22,10 @@ def examine(source: Source, options: Options | None = None) -> Examined:
         checkpoint = open_config(source, options.config)
     else:
         checkpoint = open_checkpoint(source, config=options.config, progress=options.progress, adapter=options.adapter)
+    if options.as_family is not None:
+        from enginecheck.families.claims import claimed
+
+        checkpoint = claimed(checkpoint, options.as_family)
     fold_quantized(checkpoint)
     if checkpoint.container == "gguf":
         from enginecheck.families.ollama.respelling import respelled

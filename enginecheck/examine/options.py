@@ -28,6 +28,7 @@ class Options:
     deep: bool = False
     config_only: bool = False
     text_only: bool = False
+    as_family: str | None = None
     memory: int | str | None = None
     sessions: int = 1
     tensor_parallel: int = 1
@@ -47,6 +48,10 @@ class Options:
             object.__setattr__(self, "kv_dtype", parse_kv_dtype(self.kv_dtype))
         if self.gpu is not None:
             parse_gpu(self.gpu)
+        if self.as_family is not None:
+            from enginecheck.families.claims import parse_family
+
+            parse_family(self.as_family)
         if self.text_only and self.mmproj is not None:
             raise ValueError("an mmproj holds a tower, which a check of the text alone leaves out")
         if self.config_only and self.deep:

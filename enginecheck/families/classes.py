@@ -36,6 +36,12 @@ class Declared(NamedTuple):
         """Whether it is a class of one of these model types, or starts of class names."""
         return _stem(self.name) in map(_normalized, starts)
 
+    def renamed(self, model_type: str) -> list[str]:
+        """`architectures` for the same head on another family. A head that is not known keeps the name."""
+        ending = _ENDING.search(self.name)
+        stem = re.sub(r"[_-]", "", model_type.removesuffix("_text").title())
+        return [stem + ending[2] if ending else self.name] if self.name else []
+
     def other_family(self, model_type: str) -> str | None:
         """The known `model_type` that it belongs to, if that is not this one."""
         if not self.name or self.is_of(model_type):

@@ -92,8 +92,11 @@ def _trace(
     if not known or (gguf and (not checkpoint.tensors or "general.type" in (checkpoint.config or {}))):
         from enginecheck.families import unknown_family
 
+        def refusals_of(claimed: Checkpoint) -> list[Refusal]:
+            return _trace(claimed, context, config_only, waived, embed).findings.refusals
+
         if refusal := unknown_family.not_a_model(checkpoint) or (
-            None if known else unknown_family.unknown(checkpoint, name)
+            None if known else unknown_family.unknown(checkpoint, name, refusals_of)
         ):
             traced.family = name if isinstance(name, str) else None
             traced.findings.refuse(refusal)
@@ -122,8 +125,7 @@ def _trace(
                 named = classes.declared(checkpoint.config or {}).name
                 why = f"architectures names {named}, which computes another model than the model_type {name} does"
                 traced.findings.refuse(classes.mismatch(why))
-            keys.unread_rope_keys(m)
-            keys.unread_keys(m.config, m.family.inert, m.findings)
+            _account_unread_keys(m, checkpoint)
         if not config_only:
             tensors.account(m, graph, waived, checkpoint, [part.graph for part in traced.parts])
             traced.tied_copy = m.tied_copy
@@ -143,6 +145,16 @@ def _trace(
     if traced.findings.refusals:
         _fold_names(checkpoint, traced.findings, waived)
     return traced
+
+
+def _account_unread_keys(m: Builder, checkpoint: Checkpoint) -> None:
+    if checkpoint.claimed_family:
+        from enginecheck.families.claims import refuse_unread_keys
+
+        refuse_unread_keys(m)
+    else:
+        keys.unread_rope_keys(m)
+        keys.unread_keys(m.config, m.family.inert, m.findings)
 
 
 def _fold_names(checkpoint: Checkpoint, findings: Findings, waived: Callable[[Refusal], bool]) -> None:

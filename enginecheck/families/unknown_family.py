@@ -2,17 +2,19 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from enginecheck.families.accounts.tensors import pattern
 from enginecheck.families.builder import Builder
+from enginecheck.families.claims import claimed, transformers_types
 from enginecheck.families.config import Config, ConfigError, GgufConfig
 from enginecheck.families.family import Family
 from enginecheck.families.registry import ARCHITECTURES, ENCODERS, FAMILIES, declaration, gguf_family
 from enginecheck.loader import Checkpoint
 from enginecheck.program import Graph, ShapeError
-from enginecheck.refusals import Program
+from enginecheck.refusals import Program, Refusal
+from enginecheck.refusals.words import listed
 
 _FEATURE_PATTERNS = {
     "an encoder and a decoder": r"encoder_attn|EncDecAttention|crossattention|cross_attn_",
@@ -29,10 +31,8 @@ _FEATURE_PATTERNS = {
 }
 _NEAREST: dict[object, str | None] = {}
 _COMMONEST = ("llama", "qwen2", "qwen3", "mistral", "qwen3_moe", "mixtral", "deepseek_v3", "gemma2", "gpt2")
-_RENAME = (
-    'If it is {0} under another name, set `"model_type": "{0}"` in a copy of the config, '
-    "and pass it with `--config FILE`."
-)
+_CLAIM = "If you know that it computes what {0} does, declare that with `--as-family {0}`."
+_ASK = "Ask its publisher for a checkpoint of a known family, or for its code in transformers."
 _PROBE = (
     "To test an engine against a transformers that knows this family, run "
     "`enginecheck probe SOURCE --engine NAME --reference-python PYTHON`."
@@ -74,8 +74,11 @@ def _adapter_base(checkpoint: Checkpoint) -> Any:
         return None
 
 
-def unknown(checkpoint: Checkpoint, name: object) -> Program:
-    """The refusal of a checkpoint with no config, or with a family that is not known."""
+def unknown(checkpoint: Checkpoint, name: object, refusals_of: Callable[[Checkpoint], list[Refusal]]) -> Program:
+    """The refusal of a checkpoint with no config, or with a family that is not known.
+
+    `refusals_of` traces it under a claim, which shows whether it looks like the nearest family.
+    """
     key = "general.architecture" if checkpoint.container == "gguf" else "model_type"
     patterns = {pattern(each) for each in checkpoint.tensors}
     features = [
@@ -89,11 +92,40 @@ def unknown(checkpoint: Checkpoint, name: object) -> Program:
     if checkpoint.config is None:
         why = "there is no config.json (--config supplies one)"
         return Program(why, code="program.no-config", detail="; ".join(hints))
-    advice = []
-    if checkpoint.container != "gguf":
-        advice = [_RENAME.format(nearest), _PROBE] if nearest else [_PROBE]
     why = f"the config has no {key}" if name is None else f"the family {str(name)[:80]!r} is not known"
-    return Program(why, code="program.unknown-family", key=key, detail="; ".join(hints), advice=" ".join(advice))
+    advice = ""
+    if checkpoint.container != "gguf":
+        as_nearest = refusals_of(claimed(checkpoint, nearest)) if nearest and not _in_transformers(name) else None
+        kind, hint, advice = _kind_of_unknown(checkpoint, name, nearest or "", as_nearest)
+        why, hints = f"{why}{kind}", [*hints, *filter(None, [hint])]
+    return Program(why, code="program.unknown-family", key=key, detail="; ".join(hints), advice=advice)
+
+
+def _in_transformers(name: object) -> bool:
+    return isinstance(name, str) and name in transformers_types()
+
+
+def _kind_of_unknown(
+    checkpoint: Checkpoint, name: object, nearest: str, as_nearest: list[Refusal] | None
+) -> tuple[str, str, str]:
+    """Whether transformers has the type, it needs its own code, or it looks like `nearest`; a hint; the remedy."""
+    if _in_transformers(name):
+        return ": transformers has it, and enginecheck does not", "", _PROBE
+    fits = as_nearest is not None and all(each.code == "program.unknown-key" for each in as_nearest)
+    unread = [each.key or "" for each in as_nearest or ()]
+    seen = "tensors and keys" if checkpoint.tensors else "keys"
+    alike = f"it looks like {nearest}, by its {seen}" if fits else ""
+    if fits and unread:
+        alike = f"it looks like {nearest} but for {listed(unread, 5)}, which {nearest} does not read"
+    advice = f"{_CLAIM.format(nearest)} {_PROBE}" if fits else _ASK
+    mapped = (checkpoint.config or {}).get("auto_map")
+    if isinstance(mapped, Mapping) and any(str(auto).startswith("AutoModel") for auto in mapped):
+        return ": it needs its own code (auto_map), which is never run", alike, advice
+    if fits:
+        return f": {alike}", "", advice
+    if name is None:
+        return "", "", "Set `model_type` in the config."
+    return ": it needs its own code, which neither transformers 5.27.1 nor the checkpoint has", "", _PROBE
 
 
 def _remembered_nearest(checkpoint: Checkpoint, name: str, patterns: set[str]) -> str | None:

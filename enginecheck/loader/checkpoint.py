@@ -103,3 +103,4 @@ class Checkpoint:
     stored: "Checkpoint | None" = field(default=None, repr=False)  # the file as it is, if that is in Ollama's spelling
     pipeline: Pipeline | None = None  # of a sentence-transformers folder, once `with_modules` has read it
     activation_scales: Collection[str] = field(default=(), repr=False)  # stored, and taken out of `tensors`
+    claimed_family: str | None = None  # the `model_type` that the user declared, which `config` then has

@@ -149,6 +149,7 @@ class Report:
     evidence: Evidence | None = None  # of a probe
     unchecked_parts: tuple[str, ...] = ()  # such as "vision tower": the verdict is on the rest of the model
     adapter_base: str | None = None  # what the source was checked against, if it is a LoRA adapter
+    claimed_family: str | None = None  # the family by the user's word alone, on which the verdict then rests
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", without_secrets(self.source))
@@ -185,6 +186,7 @@ class Report:
             "waived": [waiver.to_dict() for waiver in self.waived],
             **({"evidence": self.evidence._asdict()} if self.evidence else {}),
             **({"adapter_base": self.adapter_base} if self.adapter_base else {}),
+            **({"claimed_family": self.claimed_family} if self.claimed_family else {}),
         }
 
 

@@ -27,11 +27,15 @@ _OTHER_TOWERS = ("vision.", "audio.", "mm.")
 _GGUF_NAMESPACES = ("general.", "tokenizer.", "quantize.", "split.", "imatrix.")
 
 
+def stray_keys(config: Config, inert: Collection[str]) -> list[str]:
+    """Those that the family neither has nor knows to be inert."""
+    stray = [key for key in config.values if key not in config.read and not config.knows(key)]
+    return [config.prefix + key for key in stray if key not in inert and not INERT.fullmatch(key)]
+
+
 def unread_keys(config: Config, inert: Collection[str], findings: Findings) -> None:
     """The reference does not read them either, so they are only noted."""
-    stray = [key for key in config.values if key not in config.read and not config.knows(key)]
-    stray = [config.prefix + key for key in stray if key not in inert and not INERT.fullmatch(key)]
-    if stray:
+    if stray := stray_keys(config, inert):
         findings.note("config.unread-keys", f"transformers does not read {listed(stray, 8)}")
 
 

@@ -147,7 +147,8 @@ def facts(model: Model | None) -> list[str]:
 
 def unchecked_parts(report: Report) -> list[str]:
     """For a headline, such as "vision tower not checked"."""
-    return [f"{name} not checked" for name in report.unchecked_parts]
+    claim = [f"{report.claimed_family} by your claim"] if report.claimed_family else []
+    return [*claim, *(f"{name} not checked" for name in report.unchecked_parts)]
 
 
 def evidence_in_words(report: Report) -> str:
