@@ -24,7 +24,7 @@ def engine(planted, monkeypatch):
     engine.seen, engine.crashes_at, engine.version = [], "glm", "9.0"
     process = SimpleNamespace(ask=lambda: {"version": engine.version, "device": "cpu"})
     monkeypatch.setattr(measuring, "EngineProcess", lambda *_: nullcontext(process))
-    monkeypatch.setattr(measuring, "Engine", lambda *_: engine)
+    monkeypatch.setattr(measuring, "MeasuredEngine", lambda *_: engine)
     return engine
 
 
