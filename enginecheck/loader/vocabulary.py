@@ -221,3 +221,13 @@ def chat_template(files: SideFiles, settings: Mapping[str, Any]) -> tuple[str | 
     if template and not isinstance(template, str):
         return None, f"the chat template in {source} is not a string"
     return template or None, None
+
+
+def tool_template(checkpoint: Checkpoint, settings: Mapping[str, Any]) -> str | None:
+    """The template named `tool_use`, which transformers takes when it is given tools."""
+    listed = settings.get("chat_template")
+    if isinstance(listed, list):
+        listed = {str(each.get("name")): each.get("template") for each in listed if isinstance(each, dict)}
+    found = SideFiles(checkpoint.folder).text("additional_chat_templates/tool_use.jinja")
+    found = found or (listed.get("tool_use") if isinstance(listed, dict) else None)
+    return found if isinstance(found, str) else None

@@ -3,7 +3,7 @@
 import codecs
 import copy
 import operator
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import TYPE_CHECKING, Any
 
 from enginecheck.loader.checkpoint import Checkpoint
@@ -12,7 +12,7 @@ from enginecheck.refusals import CheckpointError
 from enginecheck.text.errors import TextError
 from enginecheck.text.lexicon import Lexicon
 from enginecheck.text.messages import Messages as Messages
-from enginecheck.text.messages import as_parts, normalised
+from enginecheck.text.messages import Tools, as_parts, normalised, template_variables, with_decoded_calls
 from enginecheck.text.sanitising import Sanitiser
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ class Codec:
         self._compiled: tuple[ChatTemplate, Sanitiser | None] | None = None
         self._longest = 0
         self._only_parts: dict[ChatTemplate, bool] = {}
+        self._for_tools: Codec | None = None
 
     def encode(self, text: str, *, add_special: bool = True, room: int | None = None) -> list[int]:
         """The ids of a text. With `add_special`, BOS and EOS are around them if the tokenizer adds those.
@@ -77,9 +78,25 @@ class Codec:
         at_start = all(token in self.lexicon.control for token in after)
         return Detokenizer(self.lexicon, skip_special=True, at_start=at_start)
 
-    def render(self, messages: Messages, *, add_generation_prompt: bool = True) -> str:
+    def render(
+        self,
+        messages: Messages,
+        *,
+        add_generation_prompt: bool = True,
+        tools: Tools | None = None,
+        template_args: Mapping[str, Any] | None = None,
+    ) -> str:
         """A conversation as the chat template writes it."""
-        return self._render(normalised(messages), add_generation_prompt)
+        codec = self.for_tools() if tools else self
+        return codec._render(*_inputs(messages, tools, template_args), add_generation_prompt)
+
+    def for_tools(self) -> "Codec":
+        """The same tokenizer with the template named `tool_use`, if there is one, as transformers picks it."""
+        if not self.lexicon.tool_template or self.chat_template != self.lexicon.template:
+            return self
+        if self._for_tools is None:
+            self._for_tools = self.with_template(self.lexicon.tool_template)
+        return self._for_tools
 
     def with_template(self, template: str) -> "Codec":
         """The same tokenizer with another chat template."""
@@ -96,19 +113,23 @@ class Codec:
         chat: bool | None = None,
         room: int | None = None,
         rewrite: Callable[[str], str] = str,
+        tools: Tools | None = None,
+        template_args: Mapping[str, Any] | None = None,
     ) -> list[int]:
         """The ids to generate from, with BOS once if the tokenizer or the template adds it.
 
         Messages go through the chat template. So does a str, as one user message, if `chat` is true, or is None and
         the checkpoint has a template. `room` is as in `encode`. The text goes through `rewrite` before it is tokenised.
+        The template also gets `tools` and `template_args`. Unless `tools` is None, earlier calls may be OpenAI's.
         """
         prompt, lexicon = prompt_or_messages, self.lexicon
         if chat is None:
             chat = not isinstance(prompt, str) or bool(lexicon.template or lexicon.template_fault)
         if chat:
-            ids = self._chat_ids(
-                [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt, room, rewrite
-            )
+            messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+            ids = (self.for_tools() if tools else self)._chat_ids(messages, room, rewrite, tools, template_args)
+        elif tools or template_args:
+            raise TextError("tools and template arguments need a prompt that goes through a chat template")
         elif isinstance(prompt, str):
             ids = self.encode(rewrite(prompt), add_special=False, room=room)
         else:
@@ -117,24 +138,25 @@ class Codec:
             ids = lexicon.prefix + ids
         return ids if chat else ids + lexicon.suffix
 
-    def _chat_ids(self, given: Messages, room: int | None, rewrite: Callable[[str], str]) -> list[int]:
+    def _chat_ids(
+        self, given: Messages, room: int | None, rewrite: Callable[[str], str], tools: object, arguments: object
+    ) -> list[int]:
         if room is not None and isinstance(given, Sized) and len(given) > max(room, _PIECE):
             raise _too_long(f"{len(given):,} messages", room)
-        messages = normalised(given)
+        messages, variables = _inputs(given, tools, arguments)
         # A template may leave out an answer's reasoning, so that only the user's text counts before rendering.
         asked = (each.get("content") for each in messages if each["role"] == "user")
         self._require_room(sum(len(text) for text in asked if isinstance(text, str)), room)
         if sanitiser := self._chat()[1]:
-            return self._encode(
-                sanitiser.encode, rewrite(self._render(normalised(given, sanitiser.escape), True)), room
-            )
-        return self._encode(self.lexicon.encode, rewrite(self._render(messages, True)), room)
+            escaped = _inputs(messages, tools, arguments, sanitiser.escape)
+            return self._encode(sanitiser.encode, rewrite(self._render(*escaped, True)), room)
+        return self._encode(self.lexicon.encode, rewrite(self._render(messages, variables, True)), room)
 
-    def _render(self, messages: list[dict[str, Any]], add_generation_prompt: bool) -> str:
+    def _render(self, messages: list[dict[str, Any]], variables: dict[str, Any], add_generation_prompt: bool) -> str:
         template, _ = self._chat()
         try:
             messages = as_parts(messages) if self._takes_only_parts(template) else messages
-            return template.render(messages, add_generation_prompt=add_generation_prompt)
+            return template.render(messages, add_generation_prompt=add_generation_prompt, variables=variables)
         except TextError as error:
             for place, message in enumerate(messages):
                 if "content" not in message:
@@ -214,6 +236,14 @@ class Detokenizer:
     def finish(self) -> str:
         """U+FFFD if the tokens ended inside a character."""
         return self._utf8.decode(b"", final=True)
+
+
+def _inputs(
+    given: Messages, tools: object, arguments: object, escape: Callable[[str], str] = str
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """A template's messages, and its other variables."""
+    messages = normalised(given, escape)
+    return messages if tools is None else with_decoded_calls(messages), template_variables(tools, arguments, escape)
 
 
 def _too_long(size: str, room: int) -> TextError:

@@ -18,6 +18,7 @@ from enginecheck.loader.vocabulary import (
     generation_stops,
     tokenizer_file,
     tokenizer_settings,
+    tool_template,
 )
 from enginecheck.text import encoder_classes
 from enginecheck.text.classes import DEFAULT_TOKENS, PLAIN, SENTENCEPIECE_CLASSES, pick_class, set_up
@@ -99,6 +100,7 @@ def read_files(checkpoint: Checkpoint, as_written: bool = False) -> Lexicon:
         names=names,
         template=template,
         template_fault=fault,
+        tool_template=tool_template(checkpoint, settings),
         damaged=files.damaged,
         tokens=tokenizer.get_vocab,
         dropout=getattr(tokenizer.model, "dropout", None) or 0.0,

@@ -126,7 +126,7 @@ def read_gguf(metadata: Mapping[str, Any]) -> Lexicon:
     ending = added_if(adds_eos, "eos" if "eos" in tokens.roles else "seperator")
     separator = [tokens.roles["seperator"]] if separates and "seperator" in tokens.roles else []
     layouts = (*prefix, -1, *suffix), (*prefix, -1, *ending, *separator, -2, *ending)
-    template = metadata.get("tokenizer.chat_template")
+    template, for_tools = metadata.get("tokenizer.chat_template"), metadata.get("tokenizer.chat_template.tool_use")
     return Lexicon(
         encode=encode,
         piece=piece,
@@ -143,5 +143,6 @@ def read_gguf(metadata: Mapping[str, Any]) -> Lexicon:
         },
         template=template if isinstance(template, str) and template else None,
         template_fault=None if isinstance(template, str | None) else "tokenizer.chat_template is not a string",
+        tool_template=for_tools if isinstance(for_tools, str) else None,
         tokens=lambda: tokens.ids,
     )

@@ -17,6 +17,7 @@ from enginecheck.loader.vocabulary import (
     chat_template,
     generation_stops,
     tokenizer_settings,
+    tool_template,
 )
 from enginecheck.text.errors import TextError
 from enginecheck.text.lexicon import Lexicon, spelled
@@ -113,6 +114,7 @@ def read_ranks(checkpoint: Checkpoint, source: str) -> Lexicon:
         names=found.names,
         template=template,
         template_fault=fault,
+        tool_template=tool_template(checkpoint, settings),
         damaged=files.damaged,
         tokens=lambda: {spelled(token): found.first + rank for rank, token in enumerate(found.tokens)} | ids,
     )

@@ -59,6 +59,7 @@ class Lexicon:
     locate: Callable[[str], Spans] | None = None
     max_length: int | None = None  # the tokens to which its truncation cuts a text
     cuts_left: bool = False  # truncation keeps the end of a text
+    tool_template: str | None = None  # the template named `tool_use`
 
     def layout(self, texts: int) -> Layout:
         """How one text, or two, become an input."""

@@ -1,6 +1,7 @@
 """A caller's conversation as the plain data that transformers gives a chat template."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,10 @@ from enginecheck.text.errors import TextError
 Messages = Sequence[Mapping[str, Any]]
 """A conversation: {"role": ..., "content": ...} for each message. Dataclasses and pydantic models work too."""
 
+Tools = Sequence[Mapping[str, Any]]
+"""Functions that the model may call, in OpenAI's form: {"type": "function", "function": {"name": ...}} for each."""
+
+_RESERVED = ("messages", "tools", "add_generation_prompt")
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 
 
@@ -35,6 +40,45 @@ def normalised(messages: object, escape: Callable[[str], str] = str) -> list[dic
             message = {"thinking": message[name]} | message | {"reasoning_content": message[name]}
         result.append(message)
     return result
+
+
+def template_variables(tools: object, arguments: object, escape: Callable[[str], str] = str) -> dict[str, Any]:
+    """What a template gets beside the messages. Each text in it goes through `escape`."""
+    if not isinstance(tools, list | tuple | None):
+        raise TextError(f"tools must be a list, not {type(tools).__name__}")
+    if arguments is None:
+        arguments = {}
+    if not isinstance(arguments, Mapping) or not all(isinstance(name, str) for name in arguments):
+        raise TextError("the template's arguments must be a mapping from names to values")
+    if name := next((name for name in _RESERVED if name in arguments), None):
+        raise TextError(f"{name!r} cannot be given as an argument of the template")
+    try:
+        return dict(_plain({**arguments, "tools": list(tools)} if tools else arguments, escape))
+    except RecursionError:
+        raise TextError("the tools or the template's arguments are nested too deeply, or hold themselves") from None
+
+
+def with_decoded_calls(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """With earlier tool calls as templates expect them: `arguments` as a mapping, beside a `content`."""
+
+    def decoded(call: Any, place: int) -> dict[str, Any]:
+        function = call.get("function", call) if isinstance(call, dict) else None
+        if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+            raise TextError(f"a tool call of message {place} has no name")
+        arguments = function.get("arguments") or {}
+        try:
+            arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+        except (ValueError, RecursionError) as error:
+            raise TextError(f"the arguments of a tool call of message {place} are not JSON: {error}") from None
+        identity = {"id": call["id"]} if call.get("id") else {}
+        return {**identity, "type": "function", "function": {"name": function["name"], "arguments": arguments}}
+
+    return [
+        {"content": ""} | each | {"tool_calls": [decoded(call, place) for call in each["tool_calls"]]}
+        if each.get("tool_calls") and isinstance(each["tool_calls"], list | tuple)
+        else {key: value for key, value in each.items() if key != "tool_calls"}
+        for place, each in enumerate(messages)
+    ]
 
 
 def as_parts(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:

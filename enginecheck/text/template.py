@@ -50,11 +50,18 @@ class ChatTemplate:
             raise TextError(f"the chat template does not compile: {error!s:.200}") from error
         self._names = {**names, "tools": None, "documents": None}
 
-    def render(self, messages: Sequence[Mapping[str, Any]], *, add_generation_prompt: bool = True) -> str:
-        """The conversation as the text that the model reads."""
-        before = _budget.set(Budget(messages))
+    def render(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        add_generation_prompt: bool = True,
+        variables: Mapping[str, Any] | None = None,
+    ) -> str:
+        """The conversation as the text that the model reads. `variables` are further names, such as `tools`."""
+        before = _budget.set(Budget([*messages, variables] if variables else messages))
         try:
-            text = self._template.render(self._names, messages=messages, add_generation_prompt=add_generation_prompt)
+            names = {**self._names, **(variables or {})}
+            text = self._template.render(names, messages=messages, add_generation_prompt=add_generation_prompt)
             return _budget.get().made(text)
         except Exception as error:  # a template is a program, and can raise whatever Python's operators do
             raise TextError(f"the chat template does not render: {error!s:.300}") from error
