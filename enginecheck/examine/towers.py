@@ -84,6 +84,8 @@ def _examine(stored: StoredTower, checkpoint: Checkpoint, traced: Traced, option
         found = ExaminedTower(unchecked="it is not stored")
         found.findings.warn("tower.absent", f"the config declares the {stored.name}, and none of its tensors is stored")
         return found
+    if checkpoint.mlx:
+        return ExaminedTower(unchecked="MLX's layout of it is not known")
     if not stored.module:
         return ExaminedTower(unchecked="it cannot be computed" if stored.declared else "the model's class has none")
     return _trace(stored, checkpoint, options, options.context or traced.limit or 1)

@@ -78,6 +78,7 @@ class Builder:
         self.left_out = dict(family.left_out)
         self.tied_copy: tuple[str, str] | None = None  # a stored head and the embedding that the config ties it to
         self.pipeline: Pipeline | None = None  # of a sentence-transformers folder
+        self.mlx = False  # the tensors are in the layout that mlx-lm saves
         self.causal = True  # a family with a key of its own for the mask may turn it off
         self.stored_layer: str | None = None  # what stands for the layer's number in names, where layers share weights
         self.most_layers = MOST_LAYERS  # lowered to trace only the first few layers

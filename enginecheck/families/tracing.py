@@ -17,6 +17,7 @@ from enginecheck.program.shapes import Dims
 from enginecheck.program.task import EMBED, ENCODING, GENERATE, Task
 from enginecheck.refusals import Findings, MissingTensor, Program, Refusal, UnreadTensor
 
+_MLX_ADDS_ONE = ("qwen3_5", "qwen3_5_moe", "qwen3_next")  # to the norms' stored gains
 _GGUF_CONFIG = "Convert the model again with a current converter, or download the GGUF again."
 
 
@@ -111,8 +112,10 @@ def _trace(
             family = tasks.for_task(family, traced.family, config, checkpoint, traced.findings, embed)
             if family.task == EMBED and traced.family in ENCODER_DECODERS:  # the encoder alone, under its own keys
                 config, rival = Config(config.values, family.defaults, "", family.keys, family.aliases), None
+            if checkpoint.mlx and traced.family in _MLX_ADDS_ONE:
+                family = replace(family, norms=replace(family.norms, plus_one=False))
             m = Builder(family, config, _loaded_tensors(checkpoint, family, config, traced.findings), context)
-            m.pipeline = checkpoint.pipeline
+            m.pipeline, m.mlx = checkpoint.pipeline, checkpoint.mlx
         traced.parts = trace_parts(family, m, context)
         traced.graph = graph = Graph(family.forward(m))
         traced.towers = stored_towers(m, graph, checkpoint.config or {})
@@ -199,7 +202,7 @@ def _computes_the_same(rival: str, values: Mapping[str, Any], m: Builder, graph:
     try:
         family, config, _ = choosing.choose(rival, values, Findings(), redirect=False)
         other = Builder(replace(family, task=m.task), config, m.tensors, m.context)
-        other.pipeline = m.pipeline
+        other.pipeline, other.mlx = m.pipeline, m.mlx
         theirs = Graph(family.forward(other))
         if m.task == GENERATE:
             keys.cache_keys(other, theirs)

@@ -103,4 +103,6 @@ class Checkpoint:
     stored: "Checkpoint | None" = field(default=None, repr=False)  # the file as it is, if that is in Ollama's spelling
     pipeline: Pipeline | None = None  # of a sentence-transformers folder, once `with_modules` has read it
     activation_scales: Collection[str] = field(default=(), repr=False)  # stored, and taken out of `tensors`
+    mlx: bool = False  # it is in the layout that mlx-lm saves; see formats/mlx_layout.py
+    stored_names: Mapping[str, str] = field(default_factory=dict, repr=False)  # of the tensors that were renamed
     claimed_family: str | None = None  # the `model_type` that the user declared, which `config` then has

@@ -47,7 +47,7 @@ class Weights:
         """The tensor as a matrix. A scalar or a vector is one row."""
         info = self._checkpoint.tensors[name]
         if not isinstance(info.parts, Parts):
-            return self._blocks(info)
+            return self._blocks(info._replace(name=self._checkpoint.stored_names.get(name, info.name)))
         parts = {role: self._blocks(part) for role, part in info.parts.items()}
         if info.format == "MXFP4":
             return Mxfp4.of(parts, info.shape)

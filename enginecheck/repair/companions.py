@@ -82,7 +82,9 @@ def stored_tensors(draft: Draft) -> dict[str, Tensor]:
     if all(each.raw for each in draft.tensors.values()):
         return found
     source = draft.source
-    whole = {info.name for info in source.traced.tensors.values() if not info.parts}
+    stored = source.checkpoint.stored_names
+    found = {stored.get(name, name): each for name, each in found.items()}
+    whole = {stored.get(info.name, info.name) for info in source.traced.tensors.values() if not info.parts}
     modules = _renamed_modules(source.traced.tensors)
     unfolded = open_checkpoint(source.checkpoint.source, config=source.checkpoint.config)
     weights = Weights(unfolded)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from enginecheck.examine.examined import Examined, examine_checkpoint
 from enginecheck.loader import TensorInfo
+from enginecheck.loader.formats.schemes import declared_blocks
 from enginecheck.refusals import Findings
 from enginecheck.writer.records import Rewrite
 from enginecheck.writer.tensors import Floats, Tensor
@@ -71,6 +72,7 @@ class Draft:
         checkpoint = replace(
             source.checkpoint, config=self.config, types=self.types, tensors=infos, findings=Findings(), stored=None
         )
+        checkpoint.mlx = checkpoint.mlx and bool(declared_blocks(self.config))  # floats are read as transformers does
         checkpoint.files = [] if self.gguf else ["model.safetensors"]
         options = replace(source.options, context=self.context, config_only=names is not None)
         return replace(examine_checkpoint(checkpoint, options, source.source), unchecked=source.unchecked)

@@ -50,7 +50,8 @@ def latent_attention(m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool,
     else:
         if c.size("num_key_value_heads", count) > count or count // c.size("num_key_value_heads", count) != 1:
             raise c.invalid("num_key_value_heads", f"the number of heads, {count}")
-        absorbed, plain, value = False, c.size("qk_nope_head_dim"), c.size("v_head_dim", m.hidden // count)
+        absorbed = m.mlx and m.has("self_attn.k_b_proj.weight")
+        plain, value = c.size("qk_nope_head_dim"), c.size("v_head_dim", m.hidden // count)
         rotary, inner = rope(m, rotated, adjacent), Norms(eps=1e-6)
         boost = yarn_score_scale(m)
 

@@ -28,6 +28,8 @@ def conv_taps(m: Builder, role: str, channels: int, length: int) -> TracedTensor
     """A depthwise convolution as [channels, length]. Conversion to GGUF drops torch's middle axis."""
     if m.gguf:
         return m.weight(f"{role}.weight", channels, length)
+    if m.mlx:
+        return m.weight(f"{role}.weight", channels, length, 1).squeeze(2)
     return m.weight(f"{role}.weight", channels, 1, length).squeeze(1)
 
 

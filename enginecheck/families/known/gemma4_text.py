@@ -41,8 +41,8 @@ def routed(m: Builder, x: TracedTensor) -> TracedTensor:
 
 def _banks(m: Builder, count: int, width: int) -> Banks:
     first = "experts.0.down_proj.weight"
-    # ModelOpt saves them one by one, which transformers does not load.
-    if not m.gguf and m.has(first) and m.tensors[m.name(first)].format == "PACKED_NVFP4":
+    # ModelOpt and MLX give them one by one, which transformers does not load.
+    if not m.gguf and m.has(first) and m.tensors[m.name(first)].format in ("PACKED_NVFP4", "MLX"):
         return banks(m, width, "experts")
     if m.gguf and not m.has("experts.gate_up_proj"):
         gate, up = (m.weight(f"experts.{name}_proj", count, width, m.hidden) for name in ("gate", "up"))

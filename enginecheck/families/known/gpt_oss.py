@@ -24,10 +24,10 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
 
 def stored_experts(m: Builder, count: int) -> tuple[Banks, list[TracedTensor]]:
     """The banks and their biases. In safetensors the outputs of gate and up alternate."""
-    if m.gguf:
-        width = m.config.size("moe_intermediate_size")
-        outputs = {"gate": width, "up": width, "down": m.hidden}
-        return banks(m, width), [m.weight(f"mlp.experts.{name}_proj.bias", count, n) for name, n in outputs.items()]
+    if m.gguf or m.mlx:
+        width = m.config.size("moe_intermediate_size" if m.gguf else "intermediate_size")
+        outputs, end = {"gate": width, "up": width, "down": m.hidden}, ".bias" if m.gguf else "_bias"
+        return banks(m, width), [m.weight(f"mlp.experts.{name}_proj{end}", count, n) for name, n in outputs.items()]
 
     def bank(role: str, outputs: int, inputs: int) -> TracedTensor:
         # Floats are stored [in, out], and MXFP4 [out, in].

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from enginecheck.families.blocks.experts import expert_width, halves, is_sparse, routing
+from enginecheck.families.blocks.experts import banks, expert_width, halves, is_sparse, routing
 from enginecheck.families.blocks.ffn import activation, gated_ffn
 from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.builder import Builder
@@ -23,6 +23,8 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
     if not is_sparse(m):
         return gated_ffn(m, x)
     width, weights = expert_width(m), m.linear(x, "mlp.gate", m.config.size("num_experts")).route(routing(m))
+    if m.mlx:
+        return x.experts(weights, banks(m, width), activation=activation(m))
     gate, up = halves(bank(m, "mlp.experts.gate_up_proj", 2 * width, m.hidden))
     return x.experts(weights, (gate, up, bank(m, "mlp.experts.down_proj", m.hidden, width)), activation=activation(m))
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from enginecheck.loader.checkpoint import Checkpoint
-from enginecheck.loader.formats import bitsandbytes, mlx
+from enginecheck.loader.formats import bitsandbytes, mlx, mlx_layout
 from enginecheck.loader.formats.declared import INVALID, declared_scheme
 from enginecheck.loader.formats.folding import Folding
 from enginecheck.loader.formats.layout import Scheme
@@ -35,7 +35,7 @@ def apply_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats_on
         layouts = bitsandbytes.stated_layouts(checkpoint, layouts)
     used = Folding(checkpoint, scheme, layouts).run()
     if scheme.name == mlx.NAME:
-        mlx.split_experts(checkpoint)
+        mlx_layout.respell(checkpoint)
     if AUTO_FP8 in used and not scheme.strict:
         message = "the FP8 scales are named weight_scale; the engine applies them, but transformers drops them"
         checkpoint.findings.warn("quant.unread-by-transformers", message, scheme.key)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from enginecheck.loader.checkpoint import Checkpoint
-from enginecheck.loader.formats import methods, mlx
+from enginecheck.loader.formats import methods, mlx, mlx_layout
 from enginecheck.loader.formats.auto_round import auto_round
 from enginecheck.loader.formats.bitsandbytes import bitsandbytes
 from enginecheck.loader.formats.compressed import compressed_tensors
@@ -51,7 +51,7 @@ def declared_scheme(checkpoint: Checkpoint, blocks: Mapping[str, object], floats
         method = method if method == "MLX" else _method(block, method)
         if method == "fp8" and config.get("expert_dtype") == "fp4":
             block.values = {**block.values, "expert_dtype": "fp4"}
-        if method == "MLX" and str(family := config.get("model_type")) not in mlx.FAMILIES:
+        if method == "MLX" and str(family := config.get("model_type")) not in mlx_layout.FAMILIES:
             block.cannot_decode(f"MLX's layout of {family}" if family else "MLX")
         scheme = _read(method, block)
     except (Unsupported, Invalid) as error:

@@ -128,12 +128,17 @@ class MeasuredRuntime(Runtime):
 
     def unmeasured_storage(self) -> list[Refusal]:
         """The formats and quantisation schemes that the engine was not run on."""
-        checkpoint, traced = self.examined.checkpoint, self.examined.traced
+        checkpoint = self.examined.checkpoint
         measured = self.engine.gguf_formats if checkpoint.container == "gguf" else self.engine.formats
         if (scheme := quantisation(checkpoint.config or {})).value != NO_SCHEME:
             if not (self.table and scheme.name in self.table.reads):
                 return [self.unmeasured(f"quantisation by {shown(scheme.value)}", scheme.where)]
             measured += (scheme.value.upper(),)
+        return self.unmeasured_formats(measured)
+
+    def unmeasured_formats(self, measured: tuple[str, ...]) -> list[Refusal]:
+        """The formats of the model's weights that are not among the `measured` ones."""
+        traced = self.examined.traced
         infos = map(held_tensors(self.examined).get, traced.graph.weights if traced.graph else ())
         others = sorted({info.format for info in infos if info}.difference(measured))
         return [self.unmeasured(f"the format {each}") for each in others if not each.startswith("?")]

@@ -1,16 +1,19 @@
 """NVFP4, MXFP4, MXFP8, bitsandbytes, MLX and AutoRound: whole models, other targets, and what stays refused."""
 
 import json
+import shutil
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import enginecheck
 from enginecheck.compare.rounding import rounding
 from enginecheck.examine.headers import examine
 from enginecheck.examine.options import Options
+from enginecheck.loader import open_checkpoint
 from enginecheck.loader.formats.patterns import by_wildcard
 from enginecheck.loader.formats.scan import count_nonfinite
 from enginecheck.loader.weights import Weights
@@ -101,12 +104,32 @@ def test_a_scheme_beside_a_lone_config_is_held_to_the_target_too(tmp_path):
     assert "PACKED_NVFP4" in runtime.unmeasured_storage()[0].message
 
 
-@pytest.mark.parametrize("name", ["mlx_qwen3_moe", "nvfp4_gemma4"])
+@pytest.mark.parametrize("name", ["mlx_qwen3_moe", "mlx_qwen3_5_moe", "mlx_gpt_oss", "mlx_deepseek_v3", "nvfp4_gemma4"])
 def test_exported_experts_give_their_makers_logits(name, tmp_path):
     model = FIXTURES / "formats" / name
+    assert enginecheck.check(model, deep=True).refusals == ()
     enginecheck.fix(model, tmp_path / "kept")
+    assert stored_names(tmp_path / "kept") == stored_names(model)
     for source in (model, tmp_path / "kept"):
         assert relative_error(logits(source), np.load(model / "logits.npy")) < TOLERANCE
+
+
+def stored_names(folder):
+    return set(open_checkpoint(folder).tensors)
+
+
+def test_mlx_takes_its_own_export_but_not_experts_that_it_never_wrote(tmp_path):
+    model = FIXTURES / "formats" / "mlx_qwen3_moe"
+    assert enginecheck.check(model, "mlx").refusals == ()
+    assert not enginecheck.check(model, "transformers-4").admitted
+    apart = {}
+    for name, values in load_file(model / "model.safetensors").items():
+        banked = [(name.replace("switch_mlp", f"experts.{number}"), each) for number, each in enumerate(values)]
+        apart |= banked if "switch_mlp" in name else {name: values}
+    save_file(apart, tmp_path / "model.safetensors")
+    shutil.copy(model / "config.json", tmp_path)
+    assert enginecheck.check(tmp_path).refusals == ()
+    assert "not stacked" in enginecheck.check(tmp_path, "mlx").refusals[0].message
 
 
 def test_wildcards_match_as_fnmatch_does():
@@ -176,10 +199,10 @@ def test_a_part_that_does_not_fit_is_refused(case, changes, code, tmp_path):
     [
         ({"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 32}, "NVFP4 in groups of 32"),
         ({"quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "W4A8_AWQ"}}}, "ModelOpt W4A8_AWQ"),
-        ({"bits": 4, "group_size": 64}, "MLX's layout of qwen3_next"),
+        ({"bits": 4, "group_size": 64}, "MLX's layout of mamba2"),
         ({"quant_method": "auto-round", "packing_format": "auto_round:mlx"}, "auto-round packed as auto_round:mlx"),
     ],
 )
 def test_a_variant_without_proof_is_refused_by_name(block, name):
-    (refusal,) = judged({"model_type": "qwen3_next", "quantization_config": block}).findings.refusals
+    (refusal,) = judged({"model_type": "mamba2", "quantization_config": block}).findings.refusals
     assert (refusal.code, refusal.format) == ("quant.scheme", name)
