@@ -18,6 +18,9 @@ class SessionMemory(Protocol):
 
     length: int  # the positions that it holds
 
+    def blocks(self) -> dict[int, int]:
+        """The bytes in each of its allocations, by an identity that is the same in every memory that shares it."""
+
 
 def crossed(routine: Routine) -> tuple[Cache, ...]:
     """All the caches of a routine that has cross-attention's among them, and else none."""
@@ -67,6 +70,15 @@ class Backend(Protocol):
 
     def memory(self) -> SessionMemory:
         """Empty caches and states for a new session."""
+
+    def fork(self, memory: SessionMemory, length: int) -> SessionMemory:
+        """A new memory with the first positions of another, and with its states, which fit only its whole length.
+
+        The two may share full pages, since a step writes only beyond its memory's length.
+        """
+
+    def memory_bytes(self, length: int) -> int:
+        """The most that a session's memory takes up to this length."""
 
     def step(self, segments: Sequence[Segment], keep: Keep) -> None:
         """Run the calls once over the segments' rows, laid end to end. No two segments share a SessionMemory.

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine.backends import choice
-from enginecheck.engine.backends.base import Backend, Keep, Segment
+from enginecheck.engine.backends.base import Backend, Keep, Segment, SessionMemory
 from enginecheck.engine.calls import Buffer
 from enginecheck.engine.compile.compiler import compile_plan
 from enginecheck.engine.compile.views import Views
+from enginecheck.engine.decoder.history import Chunk, Feed, rope_thresholds
 from enginecheck.engine.decoder.pictures import Pictures, fill_rows, lay_out, share_out
-from enginecheck.engine.decoder.session import Batch, Chunk, Feed, Ids, Logits, Session, require_room
+from enginecheck.engine.decoder.session import Batch, Ids, Logits, Session, require_room
 from enginecheck.engine.executor import Executor
 from enginecheck.engine.inputs import padded, unpadded
 from enginecheck.engine.tokenizing import HasTokenizer
@@ -23,6 +24,7 @@ from enginecheck.lowering import Plan
 from enginecheck.program.task import GENERATE
 
 if TYPE_CHECKING:
+    from enginecheck.engine.vision.tower import TowerRunner
     from enginecheck.engine.vision.vision import Tile, Vision
     from enginecheck.text.codec import Codec
 
@@ -47,11 +49,12 @@ class Decoder(Executor, HasTokenizer):
         most = max(step_tokens(context), min(splice.longest, context) if splice else 0)
         compiled = compile_plan(plan, Views(weights), most, tapped, splice)
         super().__init__(GENERATE, plan.context or 0, choice.create(backend, compiled.routine, threads))
-        self.vocabulary, self.refill = plan.graph.output.size(), plan.refill
+        self.vocabulary, self.ropes = plan.graph.output.size(), rope_thresholds(plan)
+        self.recurrent = bool(compiled.routine.states)  # then a cache cannot be rewound
         self._ids, self._positional, self._results = compiled.ids, compiled.positional, compiled.outputs
-        self._step_tokens = step_tokens(context)
+        self.step_tokens, self.most_tokens = step_tokens(context), most  # a step's usual length, and its limit
         if self.backend.name == "native":
-            self._step_tokens = min(self._step_tokens, native_step_tokens(plan.graph))
+            self.step_tokens = min(self.step_tokens, native_step_tokens(plan.graph))
         self._codec, self._hidden = codec, compiled.hidden
         # OPT and BioGPT, whose learned positions have an offset, number the tokens by the attention mask.
         self._skips_padding = any(node.op == "positions" and node.attrs["offset"] for node in plan.graph)
@@ -78,14 +81,29 @@ class Decoder(Executor, HasTokenizer):
         self, ids: Ids, tiles: "Sequence[Tile]", length: int = 0, unmasked: NDArray[np.bool_] | None = None
     ) -> Feed:
         """Check the ids, and run the tower on each tile. `unmasked` is as in `lay_out`."""
-        if not tiles or not (tower := self.tower):
+        feed, first = self.laid_out(ids, tiles, length, unmasked), 0
+        if pictures := feed.pictures:
+            for tile in tiles:
+                rows = pictures.rows[first : (first := first + tile.tokens)]
+                self.locked(partial(self.run_tower, tile=tile, out=rows))
+        return feed
+
+    def laid_out(
+        self, ids: Ids, tiles: "Sequence[Tile]", length: int = 0, unmasked: NDArray[np.bool_] | None = None
+    ) -> Feed:
+        """As `with_tiles`, but the pictures' rows are yet to be filled by `run_tower`."""
+        if not tiles or not self._spliced:
             return Feed(self._checked(ids, length))
         splice, given = self.vision.splice, np.array(ids)
         # The image token may lie beyond the vocabulary.
         tokens = self._checked(np.where(given == splice.token, splice.stand_in, given), length)
         layout = lay_out(splice, given, tiles, unmasked)
-        rows = [self.locked(partial(lambda tile, _: tower(tile.pixels())[0], tile)) for tile in tiles]
-        return Feed(tokens, Pictures(*layout, np.concatenate(rows)))
+        shape = sum(tile.tokens for tile in tiles), sum(buffer.width for buffer in self._spliced.rows)
+        return Feed(tokens, Pictures(*layout, np.empty(shape, np.float32)))
+
+    def run_tower(self, _: Backend, tile: "Tile", out: Logits) -> None:
+        """Write a tile's rows. Call it under the lock."""
+        out[:] = cast("TowerRunner", self.tower)(tile.pixels())[0]
 
     def forward(self, inputs: Mapping[str, Any], hidden: bool = False) -> Logits:
         """[batch, tokens, vocabulary], or the `hidden` states before the head. Pictures go to the rows in turn."""
@@ -110,13 +128,13 @@ class Decoder(Executor, HasTokenizer):
         shift = first + (int(pictures.positions.max()) + 1 - len(tokens) if pictures else 0)
         require_room(self.context, first, len(tokens))
         results = [self._hidden] if hidden else self._results
-        rest = Chunk(self.backend.memory(), 0, tokens, len(tokens), shift, pictures)
+        memory, rest = self.backend.memory(), Chunk(0, tokens, len(tokens), shift, pictures)
         outs = [np.empty((len(tokens), buffer.width), np.float32) for buffer in results]
         while len(rest.ids):
-            count = rest.pictures.step(self._step_tokens) if rest.pictures else self._step_tokens
-            kept = [out[rest.start : rest.start + count] for out in outs]
-            self.locked(partial(self._step, chunks=[rest.cut(slice(count))], keep="all", outs=kept, results=results))
-            rest = rest.cut(slice(count, None))
+            chunk = rest.step(self.step_tokens)
+            kept = [out[chunk.start : chunk.end] for out in outs]
+            self.locked(partial(self.step, chunks=[(memory, chunk)], keep="all", outs=kept, results=results))
+            rest = rest.cut(slice(len(chunk.ids), None))
         return outs
 
     def feed_many(self, feeds: Sequence[tuple[Session, Ids | Feed]]) -> Logits:
@@ -135,8 +153,8 @@ class Decoder(Executor, HasTokenizer):
 
         def step(backend: Backend) -> None:
             first = batch.done
-            chunks, last = batch.next_step(backend, self._step_tokens)
-            self._step(backend, chunks, "last" if last else "none", [out[first : batch.done]] if last else [])
+            chunks, last = batch.next_step(backend, self.step_tokens)
+            self.step(backend, chunks, "last" if last else "none", [out[first : batch.done]] if last else [])
 
         while batch.done < len(feeds):
             self.locked(step)
@@ -155,17 +173,17 @@ class Decoder(Executor, HasTokenizer):
         require_room(self.context, length, len(tokens))
         return tokens.astype(np.int32)
 
-    def _step(
+    def step(
         self,
         backend: Backend,
-        chunks: Sequence[Chunk],
+        chunks: Sequence[tuple[SessionMemory, Chunk]],
         keep: Keep,
         outs: Sequence[Logits],
         results: Sequence[Buffer] = (),
     ) -> None:
-        """One step, with the kept rows of the logits and taps, or of other `results`, in `outs`."""
+        """One step under the lock, with the kept rows of the logits and taps, or of other `results`, in `outs`."""
         row = 0
-        for _, start, ids, total, shift, pictures in chunks:
+        for _, (start, ids, total, shift, pictures) in chunks:
             rows = slice(row, row := row + len(ids))
             backend.array(self._ids)[rows, 0] = ids
             positions = np.arange(start, start + len(ids))
@@ -176,6 +194,6 @@ class Decoder(Executor, HasTokenizer):
                     backend.array(buffer)[rows] = fill(positions + shift, total + shift)
             if self._spliced:
                 fill_rows(backend, self._spliced, rows, positions, pictures)
-        backend.step([Segment(chunk.memory, chunk.start, len(chunk.ids)) for chunk in chunks], keep)
+        backend.step([Segment(memory, chunk.start, len(chunk.ids)) for memory, chunk in chunks], keep)
         for out, buffer in zip(outs, results or self._results, strict=False):
             out[:] = backend.array(buffer)[: len(out)]

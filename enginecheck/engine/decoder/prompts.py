@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from enginecheck.engine.decoder.decoder import Decoder
-from enginecheck.engine.decoder.session import Feed
+from enginecheck.engine.decoder.history import Feed
 from enginecheck.engine.vision.messages import without_pictures
 
 

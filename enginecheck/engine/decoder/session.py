@@ -1,14 +1,15 @@
 """One sequence on an engine, and how a call's ids are cut into steps."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine.backends.base import Backend, SessionMemory
-from enginecheck.engine.decoder.pictures import Pictures
+from enginecheck.engine.decoder.history import Chunk, Feed, History, RopeThresholds
+from enginecheck.engine.lock import T
 
 Ids = Sequence[int] | NDArray[np.integer]
 Logits = NDArray[np.float32]
@@ -16,29 +17,6 @@ Logits = NDArray[np.float32]
 
 class ContextFull(ValueError):
     """The ids do not fit into what is left of the context. Nothing was fed."""
-
-
-class Chunk(NamedTuple):
-    """Ids for a session's memory from position `start`. `total` is its length once the whole input is fed."""
-
-    memory: SessionMemory
-    start: int
-    ids: NDArray[np.int32]
-    total: int
-    shift: int = 0  # how far the rope's positions are from those, after pictures that took fewer than they have tokens
-    pictures: Pictures | None = None
-
-    def cut(self, part: slice) -> "Chunk":
-        """For some of the ids."""
-        start, pictures = self.start + (part.start or 0), self.pictures and self.pictures.cut(part)
-        return self._replace(start=start, ids=self.ids[part], pictures=pictures)
-
-
-class Feed(NamedTuple):
-    """Ids that have been checked, with the pictures among them."""
-
-    ids: NDArray[np.int32]
-    pictures: Pictures | None = None
 
 
 def require_room(context: int, length: int, count: int) -> None:
@@ -51,10 +29,13 @@ def require_room(context: int, length: int, count: int) -> None:
 
 class _Decoder(Protocol):
     context: int
-    refill: int | None
+    recurrent: bool
+    ropes: RopeThresholds
 
     @property
     def backend(self) -> Backend: ...
+
+    def locked(self, work: Callable[[Backend], T]) -> T: ...
 
     def prepared(self, ids: Ids, inputs: Mapping[str, Any], length: int) -> Feed: ...
 
@@ -74,14 +55,11 @@ class Session:
         self._engine, self._decoder = engine, engine._decoder("session")
         self._memory = self._decoder.backend.memory()
         self._batch: object = None  # identifies the `feed_many` call that began to feed it last
-        # These serve a plan that recomputes its cache when the length passes `Plan.refill`, as LongRoPE does.
-        self._early: list[int] = []  # the ids up to that length
-        self._beyond = False  # whether the cache was filled for a longer sequence than that
-        self._dropped = 0  # the length at which the cache was last dropped
-        self._shifts = np.zeros(0, np.int64)  # Chunk.shift after each token, as far as the last feed with pictures
+        self._history = History(self._decoder.ropes)  # longer than the session during a feed, or after a failed one
+        self._dropped = 0  # the length at which the cache was last dropped; the next feed computes it again
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a session cannot be copied or pickled: feed the same ids to a new one")
+        raise TypeError("a session cannot be copied or pickled: use `fork`")
 
     @property
     def length(self) -> int:
@@ -97,62 +75,77 @@ class Session:
             return self._decoder.feed_many([(self, self._decoder.prepared(ids, pictures, self.length))])[0]  # type: ignore[no-any-return]
         return self._engine.feed_many([(self, ids)])[0]  # type: ignore[no-any-return]
 
-    def _begin(self, backend: Backend, ids: NDArray[np.int32], pictures: Pictures | None = None) -> Chunk:
-        """What must be computed to append `ids`: those, or the whole sequence where the cache is out of date.
+    def fork(self) -> "Session":
+        """A new session that has been fed the same. The two go on apart, and share the full pages of the cache."""
+        other = Session(self._engine)
+
+        def copy(backend: Backend) -> None:
+            other._memory = backend.fork(self._memory, self._memory.length)
+            other._history, other._dropped = self._history, self._dropped
+
+        self._decoder.locked(copy)
+        return other
+
+    def truncate(self, length: int) -> None:
+        """Go back to the first `length` tokens, as if no more had been fed.
+
+        The next feed computes them again if the model has a recurrent state, or if the rest changed their rope.
+        """
+
+        def rewind(backend: Backend) -> None:
+            if isinstance(length, bool) or not isinstance(length, Integral) or not 0 <= length <= self.length:
+                raise ValueError(f"length must be a whole number from 0 to the session's {self.length}, not {length!r}")
+            history, valid = self._history.truncated(int(length))
+            memory = self._memory
+            if valid < memory.length:
+                memory = backend.fork(memory, valid) if valid and not self._decoder.recurrent else backend.memory()
+            # One call of a C function, so that no exception can come between the four.
+            vars(self).update(_history=history, _memory=memory, _dropped=int(length), _batch=None)
+
+        self._decoder.locked(rewind)
+
+    def _begin(self, backend: Backend, feed: Feed) -> None:
+        """Add a feed to the history, which steps then catch up with.
 
         An exception between any two lines leaves a session that the next call can go on with.
         """
-        length, refill = self.length, self._decoder.refill
-        require_room(self._decoder.context, length, len(ids))
-        total = length + len(ids)
-        if refill is not None:
-            if length <= refill:
-                self._early[length:] = ids[: refill - length].tolist()
-            if self._beyond != (total > refill) or self._memory.length < length:
-                self._dropped = length
-                self._memory = backend.memory()
-                self._beyond = total > refill
-                ids = np.concatenate([np.array(self._early[:length], np.int32), ids])
-        self._shifts = shifts = self._shifts[:length]
-        shift = int(shifts[-1]) if len(shifts) else 0
-        if pictures:
-            pictures = pictures._replace(positions=pictures.positions + length + shift)
-            after = np.maximum.accumulate(pictures.positions.max(1)) - np.arange(length, total)
-            self._shifts = np.concatenate([shifts, np.full(length - len(shifts), shift), after])
-            shift = int(after[-1])
-        return Chunk(self._memory, total - len(ids), ids, total, shift, pictures)
+        length = self.length
+        require_room(self._decoder.context, length, len(feed.ids))
+        history = self._history.cut(length)
+        if history.refills(length + len(feed.ids)):
+            self._dropped = length
+            self._memory = backend.memory()
+        self._history = history.extended(feed)
 
 
 class Batch:
     """The steps of one `feed_many`, in the order of its feeds."""
 
     def __init__(self, feeds: Sequence[tuple[Session, Feed]]) -> None:
-        self._waiting = deque(feeds)
-        self._begun: tuple[Session, Chunk] | None = None  # what is left of a feed that takes several steps
+        self._feeds = feeds
+        self._begun = False  # whether the next feed has had a step
         self._identity = object()
         self.done = 0  # the feeds that have had their last step
 
-    def next_step(self, backend: Backend, most: int) -> tuple[list[Chunk], bool]:
+    def next_step(self, backend: Backend, most: int) -> tuple[list[tuple[SessionMemory, Chunk]], bool]:
         """Chunks of at most `most` ids in all, and whether they end their feeds. Call it under the lock."""
-        chunks: list[Chunk] = []
-        while self._begun or self._waiting:
-            if self._begun:
-                session, chunk = self._begun
-                if session._batch is not self._identity:
-                    raise RuntimeError(
-                        f"another thread fed the session during this call; its length is {session.length}"
-                    )
-            else:
-                session, feed = self._waiting[0]
-                session._batch = self._identity
-                chunk = session._begin(backend, *feed)
-            if len(chunk.ids) > most and chunks:
-                break  # it is begun again in the next step, by when another thread may have fed its session
+        chunks: list[tuple[SessionMemory, Chunk]] = []
+        while self.done < len(self._feeds):
+            session, feed = self._feeds[self.done]
             if not self._begun:
-                self._waiting.popleft()
-            if len(chunk.ids) > (count := chunk.pictures.step(most) if chunk.pictures else most):
-                self._begun = session, chunk.cut(slice(count, None))
-                return [chunk.cut(slice(count))], False
-            chunks.append(chunk)
-            self._begun, self.done, most = None, self.done + 1, most - len(chunk.ids)
+                session._batch = self._identity
+                session._begin(backend, feed)
+            elif session._batch is not self._identity:
+                raise RuntimeError(f"another thread fed the session during this call; its length is {session.length}")
+            memory, history = session._memory, session._history
+            if chunks and history.length - memory.length > most:
+                break  # it is begun again in the next step, by when another thread may have fed its session
+            chunk = history.rest(memory.length).step(most)
+            if chunk.end < history.length:
+                if chunks:
+                    break
+                self._begun = True
+                return [(memory, chunk)], False
+            chunks.append((memory, chunk))
+            self._begun, self.done, most = False, self.done + 1, most - len(chunk.ids)
         return chunks, True

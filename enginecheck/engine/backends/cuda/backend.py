@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine import calls
-from enginecheck.engine.backends.base import Keep, Segment, assignment, commit, fits
+from enginecheck.engine.backends.base import Keep, Segment, SessionMemory, assignment, commit, fits
 from enginecheck.engine.backends.cuda import launches, products
 from enginecheck.engine.backends.cuda.device import Device
 from enginecheck.engine.backends.cuda.formats import module_of
@@ -60,7 +60,7 @@ class CudaBackend:
         self._require_fit()
 
     def _require_fit(self) -> None:
-        first_session = self._layout.page_bytes + 2 * self._layout.state_bytes
+        first_session = self._layout.memory_bytes(1)
         needs = self._placement.size + self._workspace.size + first_session + RESERVED_BYTES
         with self._device.current():
             free = self._device.free_bytes()
@@ -108,6 +108,16 @@ class CudaBackend:
 
     def memory(self) -> CudaMemory:
         return CudaMemory(self._layout)
+
+    def fork(self, memory: SessionMemory, length: int) -> CudaMemory:
+        self._open()
+        new = self.memory()
+        with self._device.current():
+            new.copy_from(cast(CudaMemory, memory), length, self._device, self._table)
+        return new
+
+    def memory_bytes(self, length: int) -> int:
+        return self._layout.memory_bytes(length)
 
     def step(self, segments: Sequence[Segment], keep: Keep) -> None:
         self._open()

@@ -25,6 +25,9 @@ class CudaLayout:
         self.page_bytes, self.state_bytes = 4 * page, 4 * states
         self.crossed = crossed(routine)
 
+    def memory_bytes(self, length: int) -> int:
+        return -(-length // PAGE) * self.page_bytes + 2 * self.state_bytes
+
 
 class CudaMemory:
     """Takes nothing before its first step. A page holds PAGE positions of every cache, so growing copies no cache."""
@@ -35,6 +38,22 @@ class CudaMemory:
         self.states = self.next_states = self.table = Allocation(0, None)
         self.length = 0
         self._pages: list[Allocation] = []
+
+    def blocks(self) -> dict[int, int]:
+        states = {id(self): 2 * self.layout.state_bytes if self.states.address else 0}
+        return states | {id(page): self.layout.page_bytes for page in self._pages}
+
+    def copy_from(self, other: "CudaMemory", length: int, device: Device, pinned: NDArray[np.int64]) -> None:
+        """Share the other's full pages, and copy the one in which `length` ends. The next page writes the table."""
+        full = length // PAGE
+        self._pages = other._pages[:full]
+        self.reserve(device, length, pinned)
+        for own, theirs in zip(self._pages[full:], other._pages[full:], strict=False):
+            device.copy(own.address, theirs.address, self.layout.page_bytes)
+        if other.states.address:
+            device.copy(self.states.address, other.states.address, self.layout.state_bytes)
+        device.wait()
+        self.length = length
 
     def reserve(self, device: Device, length: int, pinned: NDArray[np.int64]) -> None:
         """Make room for `length` positions, or raise MemoryError and lose nothing. `pinned` is free to use."""

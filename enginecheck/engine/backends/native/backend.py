@@ -8,7 +8,7 @@ from typing import Any, cast, get_args
 
 from numpy.typing import NDArray
 
-from enginecheck.engine.backends.base import Keep, Segment, assignment, commit, crossed, fits
+from enginecheck.engine.backends.base import Keep, Segment, SessionMemory, assignment, commit, crossed, fits
 from enginecheck.engine.backends.native import words
 from enginecheck.engine.backends.native.library import Library
 from enginecheck.engine.backends.native.memory import NativeLayout, NativeMemory
@@ -71,6 +71,14 @@ class NativeBackend:
 
     def memory(self) -> NativeMemory:
         return NativeMemory(self._layout)
+
+    def fork(self, memory: SessionMemory, length: int) -> NativeMemory:
+        new = self.memory()
+        new.copy_from(cast(NativeMemory, memory), length)
+        return new
+
+    def memory_bytes(self, length: int) -> int:
+        return self._layout.memory_bytes(length)
 
     def step(self, segments: Sequence[Segment], keep: Keep) -> None:
         if not self._close.alive:

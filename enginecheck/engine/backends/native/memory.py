@@ -23,6 +23,10 @@ class NativeLayout:
         *self.caches, self.page_bytes = accumulate(sizes, initial=0)
         *self.states, self.state_floats = accumulate((-(-s.size // PANEL) * PANEL for s in routine.states), initial=0)
 
+    def memory_bytes(self, length: int) -> int:
+        """A long step works on a second copy of the states."""
+        return -(-length // PAGE) * self.page_bytes + 2 * 4 * self.state_floats
+
 
 class NativeMemory:
     """A page holds PAGE positions of every cache, so that growing copies nothing."""
@@ -34,6 +38,18 @@ class NativeMemory:
         self.table = words.record()
         self.length = 0
 
+    def blocks(self) -> dict[int, int]:
+        return {id(block): len(block) for block in (self.states, *self._pages)}
+
+    def copy_from(self, other: "NativeMemory", length: int) -> None:
+        """Share the other's full pages, and copy the one in which `length` ends."""
+        full = length // PAGE
+        self._pages, self.table = other._pages[:full], other.table[:full]
+        self.reserve(length)
+        for own, theirs in zip(self._pages[full:], other._pages[full:], strict=False):
+            own[:] = theirs
+        self.states[:], self.length = other.states, length
+
     def copied_states(self) -> NDArray[np.uint8]:
         copy = pages(len(self.states))
         copy[:] = self.states
@@ -44,5 +60,5 @@ class NativeMemory:
         missing = -(-length // PAGE) - len(self.table)
         if missing > 0 and self.layout.page_bytes:
             new = [pages(self.layout.page_bytes) for _ in range(missing)]
-            self._pages += new
+            self._pages[len(self.table) :] = new
             self.table = np.concatenate([self.table, words.record(*map(words.address, new))])

@@ -1,13 +1,13 @@
 """Runs a routine's calls one by one."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.engine import calls
-from enginecheck.engine.backends.base import Keep, Segment, assignment, commit
+from enginecheck.engine.backends.base import Keep, Segment, SessionMemory, assignment, commit
 from enginecheck.engine.backends.numpy import matrices, mixers, rows
 from enginecheck.engine.backends.numpy.step import NumpyMemory, NumpyStep
 from enginecheck.engine.backends.slots import Slots
@@ -55,6 +55,15 @@ class NumpyBackend:
 
     def memory(self) -> NumpyMemory:
         return NumpyMemory(self._routine)
+
+    def fork(self, memory: SessionMemory, length: int) -> NumpyMemory:
+        new = self.memory()
+        new.copy_from(cast(NumpyMemory, memory), length)
+        return new
+
+    def memory_bytes(self, length: int) -> int:
+        position = sum(cache.heads * (cache.key_size + cache.value_size) for cache in self._routine.caches)
+        return 4 * (length * position + 2 * sum(state.size for state in self._routine.states))
 
     def step(self, segments: Sequence[Segment], keep: Keep) -> None:
         step = NumpyStep(self._slots, segments, keep, count_rows(segments, self._routine.tokens))

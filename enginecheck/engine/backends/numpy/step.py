@@ -22,6 +22,17 @@ class NumpyMemory:
         self.length = 0
         self._cross = [cache.cross for cache in routine.caches]
 
+    def blocks(self) -> dict[int, int]:
+        filled = [each[:, : self.length] for each in (*self.keys, *self.values)]
+        return {id(self): sum(each.nbytes for each in (*filled, *self.states))}
+
+    def copy_from(self, other: "NumpyMemory", length: int) -> None:
+        self.reserve(0, length)
+        for own, theirs in zip((*self.keys, *self.values), (*other.keys, *other.values), strict=True):
+            rows = min(length, own.shape[1], theirs.shape[1])
+            own[:, :rows] = theirs[:, :rows]
+        self.states, self.length = [state.copy() for state in other.states], length
+
     def reserve(self, filled: int, length: int) -> None:
         """Make room for `length` positions, and keep the first `filled`."""
         for arrays in (self.keys, self.values):
