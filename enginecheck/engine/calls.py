@@ -6,26 +6,28 @@ A step works on some tokens at once, and a buffer has one row for each. A call's
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
+from enginecheck.engine.buffers import Buffer as Buffer
+from enginecheck.engine.buffers import Cache as Cache
+from enginecheck.engine.buffers import Floats as Floats
+from enginecheck.engine.buffers import Indices as Indices
+from enginecheck.engine.buffers import State as State
+from enginecheck.engine.sparse_calls import SparseCall
 from enginecheck.loader.stored import Stored
 
-Floats = NDArray[np.float32]  # constants are C-contiguous
-Indices = NDArray[np.int32]
-
 Activation = Literal[
-    "silu", "gelu", "gelu_tanh", "relu", "relu2", "sigmoid", "softplus", "tanh", "softcap", "swish", "clamp"
+    "silu",
+    "gelu",
+    "gelu_tanh",
+    "relu",
+    "relu2",
+    "sigmoid",
+    "softplus",
+    "sqrt_softplus",
+    "tanh",
+    "softcap",
+    "swish",
+    "clamp",
 ]
-
-
-@dataclass(frozen=True)
-class Buffer:
-    """[tokens, width], contiguous, float32 or int32. Buffers with the same `slot` share memory and have one width."""
-
-    slot: int
-    width: int
-    integer: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,21 +147,6 @@ class Rotate:
     adjacent: bool
 
 
-@dataclass(frozen=True)
-class Cache:
-    """A session's keys and values for one layer. `index` is its place in Routine.caches.
-
-    A `cross` one holds an encoder's rows, however many tokens the session has. Another routine with the same caches
-    fills it.
-    """
-
-    index: int
-    heads: int
-    key_size: int
-    value_size: int
-    cross: bool = False
-
-
 @dataclass(frozen=True, eq=False)
 class Attend:
     """Append `k` and `v` to the cache, then attend over it. Both are None where an earlier call filled this cache.
@@ -200,14 +187,6 @@ class Attend:
     query_bias: Buffer | None = None
     key_bias: Buffer | None = None
     cross: bool = False
-
-
-@dataclass(frozen=True)
-class State:
-    """`size` floats that a session carries along, zero at first. `index` is its place in Routine.states."""
-
-    index: int
-    size: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -335,6 +314,7 @@ Call = (
     | Pick
     | Mix
     | KeepRows
+    | SparseCall
 )
 
 

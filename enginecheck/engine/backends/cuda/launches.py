@@ -1,22 +1,25 @@
 """Launches each kind of call. The arguments are in the order of the kernels' parameters."""
 
 from enginecheck.engine import calls
-from enginecheck.engine.backends.cuda import products
+from enginecheck.engine.backends.cuda import products, sparse
 from enginecheck.engine.backends.cuda.launcher import Launcher, ceil, threads_for
 from enginecheck.engine.backends.cuda.sessions import padded
 from enginecheck.engine.backends.cuda.source import ACTIVATIONS, WARP
+from enginecheck.engine.backends.cuda.sparse import FARTHEST, HEADS
 from enginecheck.engine.backends.cuda.workspace import StepShape
+from enginecheck.engine.sparse_calls import SparseCall
 
 SHARED_FLOATS = 12 << 10  # what every device gives a block without being asked
 MOST_THREADS = 512  # for a block that reduces a row
-HEADS = 4  # in a block of attention
 WARPS_A_PROCESSOR = 16  # attention is split along the positions until there are this many
 MOST_SPLITS = 64
-FARTHEST = (1 << 31) - 1  # a window may be of any length
 
 
 def launch(to: Launcher, call: calls.Call, rows: int, shape: StepShape) -> None:
     """Queue the kernels that give `rows` rows of the call's result."""
+    if isinstance(call, SparseCall):
+        sparse.launch(to, call, rows, shape)
+        return
     match call:
         case calls.Lookup():
             products.lookup(to, call, rows)
@@ -74,6 +77,8 @@ def scratch_bytes(call: calls.Call, tokens: int, processors: int) -> int:
     if isinstance(call, calls.Attend):
         # Rounding the number of splits up at most doubles the warps.
         return 4 * 2 * WARPS_A_PROCESSOR * processors * (call.cache.value_size + 2)
+    if isinstance(call, SparseCall):
+        return sparse.scratch_bytes(call, tokens)
     return products.scratch_bytes(call, tokens)
 
 

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from enginecheck.engine import calls
+from enginecheck.engine import calls, sparse_calls
 from enginecheck.engine.backends.base import Segment
 from enginecheck.engine.backends.cuda.backend import CudaBackend, outputs
 from enginecheck.engine.backends.cuda.device import INSTALL, Device, Unusable
@@ -135,7 +135,21 @@ def _general_calls(s: _Sample) -> Iterator[Call]:
     yield calls.Scan(s.out(2), s.x(2), s.x(2, 0.4, 0.5), s.x(34), s.x(34), *rates, 1, s.state(2 * 34), by_column=True)
     rates = (s.floats(2) - 1, s.floats(2))
     yield calls.Scan(s.out(4), s.x(4), s.x(2, 0.4, 0.5), s.x(34), s.x(34), *rates, 1, s.state(4 * 34))
+    yield from _sparse_calls(s)
     yield calls.KeepRows(s.out(5), s.x(5))
+
+
+def _sparse_calls(s: _Sample) -> Iterator[Call]:
+    first = len(s.caches)
+    s.caches += (Cache(first + index, 1, 3, 0, ratio=ratio) for index, ratio in enumerate((3, 3, 1)))
+    keys, entries, recent = s.caches[first:]
+    picks = s.out(2, integer=True)
+    yield sparse_calls.Select(picks, s.x(3, 0.5, 1), s.x(1), s.x(3, 0.5, 1), keys)
+    yield sparse_calls.SparseAttend(s.out(3), s.x(3), 1, 0.5, s.x(3), entries, picks, 1, s.x(3), recent, 4, s.floats(1))
+    yield sparse_calls.Compress(s.out(3), s.x(6), s.x(6), s.floats(4, 6), 4, s.state(18))
+    yield sparse_calls.Sinkhorn(s.out(9), s.x(9), 3, 2, 0.1)
+    yield sparse_calls.MixStreams(s.out(6), s.x(6), s.x(4), s.x(3), s.x(2))
+    yield sparse_calls.LookupIds(s.out(2, integer=True), s.ids(1, 3), np.arange(1, 7, dtype=np.int32).reshape(3, 2))
 
 
 def _matrix_calls(s: _Sample, module: str) -> Iterator[Call]:

@@ -20,7 +20,8 @@ class CudaLayout:
     """Where each cache starts in a page, and each state in a session's states, in floats."""
 
     def __init__(self, routine: Routine) -> None:
-        *self.caches, page = accumulate((PAGE * cache.heads * padded(cache) for cache in routine.caches), initial=0)
+        sizes = (-(-PAGE // cache.ratio) * cache.heads * padded(cache) for cache in routine.caches)
+        *self.caches, page = accumulate(sizes, initial=0)
         *self.states, states = accumulate((state.size for state in routine.states), initial=0)
         self.page_bytes, self.state_bytes = 4 * page, 4 * states
         self.crossed = crossed(routine)

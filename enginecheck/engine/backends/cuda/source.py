@@ -33,7 +33,7 @@ def source(module: str) -> str:
     """The text to compile."""
     if module == GENERAL:
         constants = f"constexpr int PAGE = {PAGE}; enum {{ {', '.join(ACTIVATIONS).upper()} }};"
-        parts = [*map(_read, ("rows.cu", "attention.cu", "recurrent.cu"))]
+        parts = [*map(_read, ("rows.cu", "attention.cu", "recurrent.cu", "sparse.cu"))]
     else:
         constants = f"constexpr int BAND = {BAND}, TILE = {TILE};"
         parts = [_read("formats.cuh"), f"using Format = {module};", _read("matrices.cu")]

@@ -19,7 +19,9 @@ class NativeLayout:
 
     def __init__(self, routine: Routine, half: bool) -> None:
         self.half, self.crossed = half, crossed(routine)
-        sizes = (PAGE * position_bytes([(c.heads, c.key_size, c.value_size)], half) for c in routine.caches)
+        sizes = (
+            -(-PAGE // c.ratio) * position_bytes([(c.heads, c.key_size, c.value_size)], half) for c in routine.caches
+        )
         *self.caches, self.page_bytes = accumulate(sizes, initial=0)
         *self.states, self.state_floats = accumulate((-(-s.size // PANEL) * PANEL for s in routine.states), initial=0)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from enginecheck.engine import calls
 from enginecheck.engine.backends.base import Keep, Segment, SessionMemory, assignment, commit
-from enginecheck.engine.backends.numpy import matrices, mixers, rows
+from enginecheck.engine.backends.numpy import matrices, mixers, rows, sparse
 from enginecheck.engine.backends.numpy.step import NumpyMemory, NumpyStep
 from enginecheck.engine.backends.slots import Slots
 
@@ -31,6 +31,7 @@ KERNELS: dict[type, Callable[[Any, NumpyStep], None]] = {
     calls.Pick: rows.pick,
     calls.Mix: rows.mix,
     calls.KeepRows: rows.keep_rows,
+    **sparse.KERNELS,
 }
 
 
@@ -62,8 +63,8 @@ class NumpyBackend:
         return new
 
     def memory_bytes(self, length: int) -> int:
-        position = sum(cache.heads * (cache.key_size + cache.value_size) for cache in self._routine.caches)
-        return 4 * (length * position + 2 * sum(state.size for state in self._routine.states))
+        values = sum(length // c.ratio * c.heads * (c.key_size + c.value_size) for c in self._routine.caches)
+        return 4 * (values + 2 * sum(state.size for state in self._routine.states))
 
     def step(self, segments: Sequence[Segment], keep: Keep) -> None:
         step = NumpyStep(self._slots, segments, keep, count_rows(segments, self._routine.tokens))

@@ -50,6 +50,7 @@ FUNCTIONS: dict[Activation, Callable[[Floats, float, float], Floats]] = {
     "relu2": lambda x, a, b: np.square(np.maximum(x, 0)),
     "sigmoid": lambda x, a, b: sigmoid(x),
     "softplus": lambda x, a, b: np.logaddexp(x, 0),
+    "sqrt_softplus": lambda x, a, b: np.where(x < -20, np.exp(x / 2), np.sqrt(np.logaddexp(x, 0))),
     "tanh": lambda x, a, b: np.tanh(x),
     "softcap": lambda x, a, b: a * np.tanh(x / a),
     "swish": lambda x, a, b: x * sigmoid(a * x),

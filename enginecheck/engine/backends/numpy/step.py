@@ -21,9 +21,11 @@ class NumpyMemory:
         self.states = [np.zeros(state.size, np.float32) for state in routine.states]
         self.length = 0
         self._cross = [cache.cross for cache in routine.caches]
+        self._ratios = [cache.ratio for cache in routine.caches]
 
     def blocks(self) -> dict[int, int]:
-        filled = [each[:, : self.length] for each in (*self.keys, *self.values)]
+        arrays = zip((*self.keys, *self.values), self._ratios * 2, strict=True)
+        filled = [each[:, : self.length // ratio] for each, ratio in arrays]
         return {id(self): sum(each.nbytes for each in (*filled, *self.states))}
 
     def copy_from(self, other: "NumpyMemory", length: int) -> None:
@@ -38,10 +40,10 @@ class NumpyMemory:
         for arrays in (self.keys, self.values):
             for index, old in enumerate(arrays):
                 heads, capacity, size = old.shape
-                if capacity < length:
-                    capacity = max(length, capacity * 3 // 2, 64)
+                if capacity < (entries := length // self._ratios[index]):
+                    capacity = max(entries, capacity * 3 // 2, 64)
                     new = pages(4 * heads * capacity * size).view(np.float32).reshape(heads, capacity, size)
-                    kept = old.shape[1] if self._cross[index] else filled
+                    kept = old.shape[1] if self._cross[index] else filled // self._ratios[index]
                     new[:, :kept] = old[:, :kept]
                     arrays[index] = new
 

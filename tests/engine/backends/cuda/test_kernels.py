@@ -8,20 +8,23 @@ import pytest
 from enginecheck.engine import calls
 from enginecheck.engine.backends.cuda import launches, placement, products
 from enginecheck.engine.backends.cuda.formats import BLOCKS
-from tests.engine.backends.native import test_matrices, test_mixers, test_rows
+from tests.engine.backends.native import test_matrices, test_mixers, test_rows, test_sparse
 from tests.engine.backends.native.bench import assert_close, feed, feed_together
 
 LEFT_OUT = {
+    "test_select_among_more_entries_than_it_scores_at_once",  # that many only in the native backend
+    "test_sparse_attention_over_a_float16_cache",
     "test_ids_out_of_range_give_nan",  # of the native backend
     "test_products_of_mixed_formats_over_many_tokens",  # it expects NumPy's fallbacks
     "test_mxfp4_scales_down_to_subnormal",  # CuPy has the device flush subnormal numbers to zero
 }
 SLOW = (
+    *("test_select_over_pages", "test_sparse_attention"),
     *("test_attention_as_the_cache_grows", "test_one_token_after_thousands", "test_the_cache_is_float16"),
     *("test_attention_split_along_the_positions[emulated-1000", "test_the_largest_integers", "test_product_for_each"),
     *("test_lookup_gives", "test_attention_shape", "test_delta_rule", "test_activation", "test_bank"),
 )
-for module in (test_matrices, test_mixers, test_rows):
+for module in (test_matrices, test_mixers, test_rows, test_sparse):
     globals().update(
         {name: test for name, test in vars(module).items() if name[:5] == "test_" and name not in LEFT_OUT}
     )

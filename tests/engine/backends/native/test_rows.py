@@ -22,6 +22,7 @@ FUNCTIONS = {
     "relu2": lambda x: x * x * (x > 0),
     "sigmoid": sigmoid,
     "softplus": lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    "sqrt_softplus": lambda x: np.sqrt(np.logaddexp(x, 0)),
     "tanh": np.tanh,
     "softcap": lambda x: 1.5 * np.tanh(x / 1.5),
     "swish": lambda x: x * sigmoid(1.5 * x),

@@ -38,6 +38,7 @@ INLINE float activation(int function, float x, float a, float b) {
     case RELU2: return x < 0 ? 0 : x * x;
     case SIGMOID: return sigmoid(x);
     case SOFTPLUS: return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x)));
+    case SQRT_SOFTPLUS: return x < -20 ? expf(x / 2) : sqrtf((x < 0 ? 0 : x) + log1pf(expf(-fabsf(x))));
     case TANH: return tanhf(x);
     case SOFTCAP: return a * tanhf(x / a);
     case SWISH: return x * sigmoid(a * x);

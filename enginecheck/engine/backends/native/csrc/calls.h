@@ -13,8 +13,8 @@ _Static_assert(sizeof(void *) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 typedef struct { float *data; Int width; } Buffer;
 typedef struct { const uint8_t *data; Int format, rows, columns, stride; } Matrix;
 typedef struct { const Buffer *out; const Matrix *matrix; const float *bias; } Product;
-typedef struct { Int offset, heads, key_size, value_size; } Cache;  // `offset` is in bytes from the start of a page
-typedef struct { Int offset, size; } State;                         // in floats, among a session's states
+typedef struct { Int offset, heads, key_size, value_size, ratio; } Cache;  // `offset` is in bytes, within a page
+typedef struct { Int offset, size; } State;                                // in floats, among a session's states
 
 typedef struct { Int count; const Buffer *items[]; } Buffers;
 typedef struct { Int count; const Matrix *items[]; } Matrices;
@@ -44,6 +44,14 @@ CALL(Route, const Buffer *out, *scores; const float *bias; Int groups, keep, gro
 CALL(Pick, const Buffer *out, *x, *ids; Int normalize; double eps;)
 CALL(Mix, const Buffer *out, *x, *weights;)
 CALL(KeepRows, const Buffer *out, *x;)
+
+CALL(Select, const Buffer *out, *q, *weights, *k; const Cache *cache;)
+CALL(SparseAttend, const Buffer *out, *q, *entries, *picks, *recent; const Cache *cache, *recent_cache;
+     Int heads, group, window; double scale; const float *sinks;)
+CALL(Compress, const Buffer *out, *x, *gates; const float *bias; Int ratio; const State *state;)
+CALL(Sinkhorn, const Buffer *out, *x; Int size, iterations; double eps;)
+CALL(MixStreams, const Buffer *out, *x, *weights, *y, *gates;)
+CALL(LookupIds, const Buffer *out, *ids; const int32_t *table;)
 
 static inline float *row_of(const Buffer *buffer, Int row) { return buffer->data + row * buffer->width; }
 static inline int32_t *ids_of(const Buffer *buffer, Int row) { return (int32_t *)row_of(buffer, row); }

@@ -45,6 +45,13 @@ INLINE vf softplus(vf x) {
     return multiply_add(s, series, larger(splat(0), x));
 }
 
+// Far below zero it is e^(x / 2), which is still a float32 where e^x is not.
+INLINE vf root_of_softplus(vf x) {
+    vf y = softplus(x);
+    for (int i = 0; i < LANES; i++) y[i] = sqrtf(y[i]);
+    return choose(x < -20.f, exp_of_negative(0.5f * x), y);
+}
+
 // The same fit of erfc as in backends/numpy/rows.py.
 INLINE vf gelu(vf x) {
     vf t = 1 / multiply_add(magnitude(x), splat(0.35355339f), splat(1));

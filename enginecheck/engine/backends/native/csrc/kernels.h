@@ -6,6 +6,8 @@
 #include "recurrent.h"
 #include "routing.h"
 #include "rows.h"
+#include "sparse.h"
+#include "streams.h"
 
 static const Kernel KERNELS[] = {
     {Lookup_declaration, .row = lookup},
@@ -26,5 +28,11 @@ static const Kernel KERNELS[] = {
     {Pick_declaration, .row = pick},
     {Mix_declaration, .row = mix},
     {KeepRows_declaration, .whole = keep_rows},
+    {Select_declaration, .whole = select_entries, .room = select_room},
+    {SparseAttend_declaration, .whole = sparse_attend, .room = sparse_room},
+    {Compress_declaration, .whole = compress},
+    {Sinkhorn_declaration, .row = sinkhorn},
+    {MixStreams_declaration, .row = mix_streams},
+    {LookupIds_declaration, .row = lookup_ids},
     {NULL},
 };

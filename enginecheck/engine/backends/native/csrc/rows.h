@@ -48,6 +48,7 @@ static void activate(const void *record, Int row) {
     FUNCTION("relu2", larger(splat(0), x) * larger(splat(0), x))
     FUNCTION("sigmoid", sigmoid(x))
     FUNCTION("softplus", softplus(x))
+    FUNCTION("sqrt_softplus", root_of_softplus(x))
     FUNCTION("tanh", hyperbolic_tangent(x))
     FUNCTION("softcap", a * hyperbolic_tangent(x / a))
     FUNCTION("swish", x * sigmoid(a * x))
