@@ -49,6 +49,7 @@ def layouts(values):
     with torch.device("meta"):
         model = reference.model_class(config)._from_config(config, dtype=torch.bfloat16)
     state = {name: each for name, each in model.state_dict().items() if name not in model.all_tied_weights_keys}
+    state = {name: each for name, each in state.items() if not reference.DERIVED.search(name)}
     saved, floats = _saved(model, state), {key: each for key, each in values.items() if key != "quantization_config"}
     found = {"saved": (floats, saved), "in memory": (floats, _described(state))}
     published = saved | _draft_layers(values, saved)

@@ -206,7 +206,7 @@ def _load(folder):
 
 def _lost(loading):
     """The tensors that transformers had to make up. Text never passes through a wrapper's towers."""
-    lost = sorted(loading["missing_keys"]) + sorted(key for key, *_ in loading["mismatched_keys"])
+    lost = reference.missing(loading) + sorted(key for key, *_ in loading["mismatched_keys"])
     return [key for key in lost if not faults.LEFT_OUT.search(key)]
 
 

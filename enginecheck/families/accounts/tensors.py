@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
+from enginecheck.families.accounts import derived
 from enginecheck.families.builder import Builder
 from enginecheck.families.classes import classifier, is_classifier
 from enginecheck.loader import Checkpoint
@@ -53,7 +54,7 @@ def account(
             findings.refuse(Format(name, info.format))
     rest = tensors.keys() - read.keys() - m.inert.keys()
     names = _needed(m, graph, [name for name in tensors if name in rest]) if rest else []
-    unread = [UnreadTensor(name) for name in _without_zero_biases(m, names, checkpoint)]
+    unread = derived.unread(m, _without_zero_biases(m, names, checkpoint), checkpoint)
 
     flat = [each for each in shapes if len(each.expected) > 1 and (len(each.found) < 2 or 0 in each.found)]
     if (

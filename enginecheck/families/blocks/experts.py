@@ -68,9 +68,9 @@ def expert_width(m: Builder) -> int:
     return c.size("moe_intermediate_size")
 
 
-def banks(m: Builder, width: int, module: str = "mlp.experts", gated: bool = True) -> Banks:
+def banks(m: Builder, width: int, module: str = "mlp.experts", gated: bool = True, latent: int | None = None) -> Banks:
     """Gate, up and down as [experts, out, in], whether they are stored stacked, fused, or expert by expert."""
-    count = m.config.size("num_experts")
+    count, outer = m.config.size("num_experts"), latent or m.hidden
     suffix = ".weight" if m.gguf else ""
     stacked = bool(m.gguf) or any(m.has(f"{module}.{name}_proj") for name in ("gate_up", "up", "down"))
 
@@ -79,10 +79,10 @@ def banks(m: Builder, width: int, module: str = "mlp.experts", gated: bool = Tru
             return m.weight(f"{module}.{name}_proj{suffix}", count, outputs, inputs)
         return m.stack(module, count, f"{name}_proj.weight", outputs, inputs)
 
-    down = bank("down", m.hidden, width)
+    down = bank("down", outer, width)
     if gated and (m.gguf.fused_banks and m.has(f"{module}.gate_up_proj.weight") if m.gguf else stacked):
-        return *halves(bank("gate_up", 2 * width, m.hidden)), down
-    return bank("gate", width, m.hidden) if gated else None, bank("up", width, m.hidden), down
+        return *halves(bank("gate_up", 2 * width, outer)), down
+    return bank("gate", width, outer) if gated else None, bank("up", width, outer), down
 
 
 def halves(bank: TracedTensor) -> tuple[TracedTensor, TracedTensor]:
@@ -106,13 +106,20 @@ def experts(
     gated: bool = True,
     function: str | None = None,
     module: str = "mlp",
+    latent: TracedTensor | None = None,
 ) -> TracedTensor:
-    """The routed experts of one layer. `choice_bias` is the tensor, or whether there is one under its usual name."""
+    """The routed experts of one layer. `choice_bias` is the tensor, or whether there is one under its usual name.
+
+    With a `latent`, the experts take that, and only the router reads `x`.
+    """
     count = m.config.size("num_experts")
     if choice_bias is True:
         choice_bias = m.weight(f"{module}.gate.e_score_correction_bias", count)
     weights = m.linear(x, f"{module}.gate", count).route(how, choice_bias or None)
-    return x.experts(weights, banks(m, width, f"{module}.experts", gated), activation=function or activation(m))
+    x = latent or x
+    return x.experts(
+        weights, banks(m, width, f"{module}.experts", gated, x.size()), activation=function or activation(m)
+    )
 
 
 def _left_empty(m: Builder, module: str) -> None:

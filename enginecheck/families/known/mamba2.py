@@ -7,10 +7,14 @@ from enginecheck.families.family import Family, Gguf
 from enginecheck.program import TracedTensor
 
 
-def forward(m: Builder) -> TracedTensor:
+def refuse_rescaling(m: Builder) -> None:
     if m.config.flag("rescale_prenorm_residual") and m.depth > 1:
         what = "output projections that transformers scales down again each time that it loads them"
         m.refuse("mixer.unknown", what, "rescale_prenorm_residual")
+
+
+def forward(m: Builder) -> TracedTensor:
+    refuse_rescaling(m)
     x, size = embedding(m), mamba_head_size(m, m.config.size("inner_size") if m.gguf else None)
     for _ in m.layers():
         x = x + mamba2(m, norm(m, x, "input_layernorm"), size)

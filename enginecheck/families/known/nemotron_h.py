@@ -16,13 +16,13 @@ LETTERS = {"M": LINEAR, "*": FULL, "-": "mlp", "E": "moe"}
 
 def sparse(m: Builder, x: TracedTensor) -> TracedTensor:
     c = m.config
-    if c.get("moe_latent_size") is not None:
-        m.refuse("ffn.unknown", "experts that work in a narrower, latent width", "moe_latent_size")
-    scale = c.number("routed_scaling_factor")
+    scale, narrow, bias = c.number("routed_scaling_factor"), c.optional_size("moe_latent_size"), c.flag("mlp_bias")
     how = routing(m, "sigmoid", normalize=c.flag("norm_topk_prob"), eps=1e-20, scale=scale, grouped=True)
-    y = experts(m, x, how, c.size("moe_intermediate_size"), choice_bias=True, gated=False)
+    latent = m.linear(x, "mlp.fc1_latent_proj", narrow, bias) if narrow else None
+    y = experts(m, x, how, c.size("moe_intermediate_size"), choice_bias=True, gated=False, latent=latent)
+    y = m.linear(y, "mlp.fc2_latent_proj", m.hidden, bias) if narrow else y
     width = c.count("moe_shared_expert_intermediate_size")
-    return y + plain_ffn(m, x, module="mlp.shared_experts", width=width, bias=c.flag("mlp_bias"))
+    return y + plain_ffn(m, x, module="mlp.shared_experts", width=width, bias=bias)
 
 
 def block(m: Builder, x: TracedTensor, kind: str) -> TracedTensor:
