@@ -39,7 +39,7 @@ def _compare(examined: Examined, reading: Reading) -> ReadingResult:
     found.refusals += by_key.values()
     if theirs.unlowered or not all(isinstance(each, UnreadTensor) for each in faults):
         return ReadingResult(found, {})  # the differences would only repeat those faults
-    if not (plan and plan.steps and (ours := side(examined, context))):
+    if not (plan and plan.steps and (ours := side(reading.original(examined), context))):
         return ReadingResult(found, {})
     gguf = reading.checkpoint.container == "gguf"
     compared, thresholds = compare_programs(ours, Side(plan, gguf, (), reading.generated.__getitem__)), {}

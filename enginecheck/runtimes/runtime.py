@@ -48,6 +48,10 @@ class Reading(ABC):
     def __init__(self, checkpoint: Checkpoint, generated: Mapping[str, Sequence[float]]) -> None:
         self.checkpoint, self.generated = checkpoint, generated
 
+    def original(self, examined: Examined) -> Examined:
+        """The source as it is compared: without the factors that the engine multiplies into its weights."""
+        return examined
+
     def faults(self, theirs: Examined) -> list[Refusal]:
         """What keeps the engine from loading it, given the examined `checkpoint`."""
         return theirs.traced.findings.refusals

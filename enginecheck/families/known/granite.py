@@ -36,15 +36,16 @@ _OPTIONAL = {
     "attention_multiplier": "attention.scale",
 }
 
+GGUF = Gguf(
+    keys=_OPTIONAL | {"logits_scaling": "logit_scale", "use_rope": "rope.scaling.finetuned"},
+    defaults={**dict.fromkeys(_OPTIONAL, 0.0), "use_rope": True},
+    inert=("expert_shared_feed_forward_length",),  # only a layer with experts has a shared one
+    optional_biases=("self_attn.o_proj", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"),
+    permuted=True,
+    rope_factors="either",
+)
 FAMILY = Family(
     forward,
     defaults={**llama.FAMILY.defaults, **dict.fromkeys((*_OPTIONAL, "logits_scaling"), 1.0)},
-    gguf=Gguf(
-        keys=_OPTIONAL | {"logits_scaling": "logit_scale", "use_rope": "rope.scaling.finetuned"},
-        defaults={**dict.fromkeys(_OPTIONAL, 0.0), "use_rope": True},
-        inert=("expert_shared_feed_forward_length",),  # only a layer with experts has a shared one
-        optional_biases=("self_attn.o_proj", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"),
-        permuted=True,
-        rope_factors="either",
-    ),
+    gguf=GGUF,
 )

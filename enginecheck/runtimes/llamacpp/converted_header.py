@@ -64,6 +64,9 @@ class Header:
         self.origins: dict[str, str] = {}
         self.tensors: Shapes = {}
         self.generated: dict[str, list[float]] = {}  # the tensors that the converter computes
+        self.folded: dict[str, Any] = {}  # the config's factors that it multiplies into weights, and what each leaves
+        self.stored: set[str] = set()  # the names of the source's tensors
+        self.has_tensors = False  # if not, `stored` has only those that the config implies
 
     def put(self, key: str, kind: str, value: Any) -> None:
         """Write a key under the architecture's name, as its type holds it."""

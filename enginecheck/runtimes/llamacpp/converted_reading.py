@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from enginecheck.examine.examined import Examined
+from enginecheck.examine.examined import Examined, examine_checkpoint
 from enginecheck.examine.needs import UNKNOWN_KEY
 from enginecheck.loader import Checkpoint, TensorInfo
 from enginecheck.lowering import Plan
@@ -22,9 +23,10 @@ _REMOVE = "Remove the waived tensors, such as `TENSOR`, from the safetensors fil
 _TENSOR_KEYS = {
     r"^(output|token_embd)\.weight": "tie_word_embeddings",
     r"attn_\w+\.bias": "attention_bias qkv_bias use_bias",
-    r"(ssm_conv1d|shortconv\.\w+)\.bias": "use_conv_bias conv_bias",
-    r"(?<!exp_probs_b)\.bias": "mlp_bias use_bias",
-    r"_shexp": "shared_expert_intermediate_size n_shared_experts",
+    r"(ssm_conv1d|shortconv\.\w+)\.bias": "use_conv_bias conv_bias mamba_conv_bias",
+    r"(?<!exp_probs_b)\.bias": "mlp_bias use_bias mamba_proj_bias projectors_bias",
+    r"_shexp": "shared_expert_intermediate_size n_shared_experts moe_num_shared_experts",
+    r"exp_probs_b": "use_expert_bias mlp_layer_types",
     r"ffn_": "mlp_only_layers decoder_sparse_step moe_layers mlp_layer_types n_inner intermediate_size",
     r"attn_q(_a|_b)?\.|attn_q_a_norm": "q_lora_rank head_dim",
     r"attn_": "head_dim num_key_value_heads",
@@ -57,6 +59,13 @@ class ConvertedReading(Reading):
         converted = Checkpoint(source.name, "gguf", header.metadata, infos, (), source.folder, types=header.types)
         super().__init__(converted, header.generated)
         self._header, self._config, self._waived = header, header.config, waived
+
+    def original(self, examined: Examined) -> Examined:
+        """With the folded factors at what conversion leaves of them."""
+        if not self._header.folded:
+            return examined
+        source = replace(examined.checkpoint, config={**(examined.checkpoint.config or {}), **self._header.folded})
+        return replace(examined, traced=examine_checkpoint(source, examined.options).traced)
 
     def faults(self, theirs: Examined) -> list[Refusal]:
         """Those of tracing, other than keys that llama.cpp ignores, and llama.cpp's assertions."""
@@ -108,7 +117,7 @@ class ConvertedReading(Reading):
     def hidden_drifts(self, plan: Plan) -> list[Refusal]:
         """Without a causal mask, llama.cpp's windows, chunks and short convolutions differ from transformers'."""
         masks = {node.attrs["mask"] for node in plan.graph.nodes if "mask" in node.attrs}
-        local = self._header.architecture in ("llama4", "lfm2")
+        local = self._header.architecture in ("llama4", "lfm2", "lfm2moe")
         if not any(not mask.causal and (mask.window or local) for mask in masks):
             return []
         why = "conversion would change the model: without a causal mask, llama.cpp's windows and convolutions differ"

@@ -19,6 +19,8 @@ _NESTED = re.compile(r"(model|transformer|gpt_neox|backbone)\.(\1|lm_head)\.")
 _EXPERT = re.compile(r"(?<=\.experts)\.\d+(?=\.)")
 _ONE_EXPERT = "#"  # starts the role of a tensor that is stored expert by expert
 _HEAD = "output.weight"
+_COLUMNS = ("mixer.A_log", "mixer.D")
+_CHOICE_BIASES = ("mlp.e_score_correction_bias", "mlp.moe_statics.e_score_correction_bias", "mlp.expert_bias")
 SAVE_AGAIN = "Load the model with transformers' AutoModelForCausalLM and save it again, which writes the usual names."
 
 
@@ -136,7 +138,13 @@ def mamba2(layer: LayerTensors) -> None:
     if gain := layer.shapes.get("mixer.norm.weight"):
         groups = layer.config.get("n_groups") or 1
         layer.shapes["mixer.norm.weight"] = (groups, gain[0] // groups)
-        layer.shapes.update({role: (*layer.shapes[role], 1) for role in ("mixer.A_log", "mixer.D")})
+    layer.shapes.update({role: (*shape, 1) for role, shape in layer.shapes.items() if role in _COLUMNS})
+
+
+def choice_bias(layer: LayerTensors) -> None:
+    """The bias by which experts are chosen takes its usual role, from the other places in which it is published."""
+    for role in [role for role in layer.shapes if role in _CHOICE_BIASES]:
+        layer.shapes["mlp.gate.e_score_correction_bias"] = layer.shapes.pop(role)
 
 
 def drop_head(layer: LayerTensors) -> None:

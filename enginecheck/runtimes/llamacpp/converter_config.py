@@ -78,6 +78,16 @@ class ConverterConfig:
             rope.setdefault(ORIGINAL, own.get("max_position_embeddings"))
         return rope, local
 
+    def read_as_stored(self) -> None:
+        """For a class that opens config.json itself, so that transformers neither fills in nor merges anything."""
+        self.values = dict(self.given)
+        self.rope_key = "rope_parameters" if "rope_parameters" in self.given else "rope_scaling"
+        outside = {key: self.given[key] for key in ("rope_theta", ORIGINAL) if self.given.get(key) is not None}
+        self.rope = outside | _block(self.given.get(self.rope_key))
+        self.rope.setdefault("rope_type", self.rope.get("type"))
+        if self.rope["rope_type"] == "yarn":
+            self.need(f"rope.{ORIGINAL}")
+
     def path(self, key: str) -> str:
         """A key as the checkpoint spells it."""
         return self.prefix + key

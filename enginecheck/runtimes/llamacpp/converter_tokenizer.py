@@ -42,6 +42,10 @@ def judge_tokenizer(
     if architecture == "mamba2" and rows % (step := config.given.get("pad_vocab_size_multiple") or 16):
         why = f"the converter pads the vocabulary to a multiple of {step}, and not the embedding's {rows:,} rows"
         found.refuse(_unloadable(why, "pad_vocab_size_multiple", "Set `KEY` to `1` in config.json."))
+    if rows % converter.padding:
+        why = f"the converter pads the vocabulary to a multiple of {converter.padding}, and not the embedding's rows"
+        advice = f"Call `model.resize_token_embeddings(pad_to_multiple_of={converter.padding})` and save it again."
+        found.refuse(_unloadable(why, "vocab_size", advice))
     if source == "sentencepiece":
         _table(checkpoint, "added_tokens.json")
         model = _sentencepiece(checkpoint)
@@ -108,6 +112,8 @@ def _token_source(checkpoint: Checkpoint, converter: Converter, tables: Mapping[
         return "sentencepiece"
     if kind == "sentencepiece":
         raise Unconvertible(_SENTENCEPIECE, f"it needs {_SENTENCEPIECE} for this family", _RESTORE)
+    if kind == "own-code" and "auto_map" not in tables[_TOKENIZER_CONFIG]:
+        raise Unconvertible(_TOKENIZER_CONFIG, "it needs the publisher's own tokenizer class for this family", _RESTORE)
     model, decoder = (_inner(tables[_TOKENIZER], key) for key in ("model", "decoder"))
     byte_fallback = model.get("type") == "BPE" and model.get("byte_fallback") and decoder.get("type") == "Sequence"
     if kind == "byte-fallback" and not byte_fallback:

@@ -19,9 +19,12 @@ class Converter(NamedTuple):
     reshape: tuple[Reshape, ...] = ()
     bare: bool = False  # it also knows the tensors without a prefix such as "model."
     drops_drafts: bool = False  # it leaves out the layers beyond the config's number
+    skips: str | None = None  # a pattern for the starts of further names that it leaves out
     # "bpe" goes through transformers, and pads. "sentencepiece" needs tokenizer.model, and "either" prefers it.
     # "byte-fallback" needs such a tokenizer.json, and does not pad. "llama" tries tokenizer.model, that, then "bpe".
-    vocabulary: Literal["bpe", "sentencepiece", "either", "byte-fallback", "llama"] = "bpe"
+    # "own-code" needs the tokenizer class that the publisher ships with the model.
+    vocabulary: Literal["bpe", "sentencepiece", "either", "byte-fallback", "llama", "own-code"] = "bpe"
+    padding: int = 1  # it lists a multiple of so many tokens, and leaves the embedding as it is
     named_tokens: tuple[str, ...] = ()  # the added tokens that it looks up by their text
     choose: "Callable[[ConverterConfig], Converter | None] | None" = None  # the one that a config gets in its place
 

@@ -9,9 +9,11 @@ from enginecheck.lowering import Target, load_target
 from enginecheck.refusals import Findings, Format, Notice, Program, Refusal, UnreadTensor
 from enginecheck.refusals.words import listed
 from enginecheck.runtimes.llamacpp.assertions import metadata_faults
+from enginecheck.runtimes.llamacpp.draft_layers import declared_faults
 from enginecheck.runtimes.llamacpp.extras import LABELS, RANK, Extras
 from enginecheck.runtimes.llamacpp.gguf_vocabulary import judge_vocabulary
 from enginecheck.runtimes.llamacpp.hadamard import ROTATION, rotation_fault
+from enginecheck.runtimes.llamacpp.loading import Numbers, loading
 from enginecheck.runtimes.llamacpp.pinned import known
 from enginecheck.runtimes.llamacpp.unused_tensors import draft_faults, scale_faults, unwaivable
 from enginecheck.runtimes.runtime import Runtime, SetAside
@@ -87,7 +89,7 @@ class GgufRuntime(Runtime):
             shared = self._metadata.get("gemma4.attention.shared_kv_layers", 0) if self._architecture == "gemma4" else 0
             found.refusals += scale_faults(tensors, blocks - shared)
             if depth and depth < blocks:
-                found.refusals += draft_faults(tensors, depth, blocks, self._architecture)
+                found.refusals += self._draft_faults(depth, blocks)
         unread = [each for each in self.accounted.refusals if isinstance(each, UnreadTensor)]
         if waived := [each.tensor for each in filter(self.examined.waivers.covers, unread)]:
             why = f"llama.cpp does not load a file with unused tensors, even waived ones: {listed(waived, 1)}"
@@ -95,6 +97,13 @@ class GgufRuntime(Runtime):
         if depth:
             judge_vocabulary(self._checkpoint, self._architecture, found)
         return found
+
+    def _draft_faults(self, depth: int, blocks: int) -> list[Refusal]:
+        tensors, keys = self._checkpoint.tensors, Numbers(self._metadata, self._architecture)
+        if not (declare := loading(self._architecture).draft_layer):
+            return draft_faults(tensors, depth, blocks, self._architecture)
+        layers = {layer: declare(keys, layer, self._traced.vocabulary or 0) for layer in range(depth, blocks)}
+        return [each for layer, wanted in layers.items() for each in declared_faults(tensors, keys, layer, wanted)]
 
     @cached_property
     def _metadata_faults(self) -> list[Refusal]:

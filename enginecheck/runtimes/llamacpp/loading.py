@@ -40,6 +40,26 @@ class Numbers:
         """A list, or else the one integer."""
         return self.listed(name) or [self.size(name)]
 
+    def at(self, name: str, layer: int) -> int:
+        """One layer's entry in a list, or else the one integer."""
+        return next(iter(self.listed(name)[layer:]), self.size(name))
+
+
+class DraftLayer(NamedTuple):
+    """The tensors that llama.cpp loads in a draft layer, with their shapes."""
+
+    needed: Mapping[str, tuple[int, ...]]
+    optional: Mapping[str, tuple[int, ...]]
+    required: bool = False  # the file must have the layer, and cannot leave it to another
+    scaled: bool = False  # the experts may have stored scales
+
+
+def ungrouped(keys: Numbers) -> Assertions:
+    """For an architecture that sizes the keys' tensors by the number of query heads."""
+    heads = keys.at(HEADS_KEY, 0)
+    why = f"in {keys.architecture}, llama.cpp needs as many KV heads as the {heads} heads"
+    yield KV_HEADS_KEY, keys.at(KV_HEADS_KEY, 0) not in (0, heads), why
+
 
 class Loading(NamedTuple):
     """What loading checks or passes over, beyond what the family's program shows."""
@@ -51,6 +71,8 @@ class Loading(NamedTuple):
     ignored: Collection[str] = ()  # sizes that it reads for every architecture, and does not use in this one
     projection: str | None = None  # an optional one after the last layer
     dense_first: bool = False  # a draft layer may have experts where no other has
+    # From the keys, a layer's number and the vocabulary's size. By default it is like the last layer of attention.
+    draft_layer: Callable[[Numbers, int, int], DraftLayer] | None = None
     assertions: Callable[[Numbers], Assertions] = lambda _: iter(())
 
 

@@ -51,6 +51,7 @@ def predict(examined: Examined, converter: Converter, config: ConverterConfig) -
     if bare and (not converter.bare or any(".experts." in each for each in stored)):
         raise Unconvertible(first, "it does not know this family's tensors without a prefix to their names", SAVE_AGAIN)
     infos = examined.traced.tensors
+    header.stored, header.has_tensors = {*stored, *infos}, bool(infos) and not examined.options.config_only
     banks = [infos.get(each) for each in stored if each.endswith(".experts.down_proj")]
     flipped = converter.architecture == "llama4" or any(bank and bank.format != "MXFP4" for bank in banks)
     try:
@@ -65,7 +66,7 @@ def predict(examined: Examined, converter: Converter, config: ConverterConfig) -
 
 def is_skipped(name: str, converter: Converter, config: ConverterConfig) -> bool:
     """Whether the converter leaves out a tensor that the program does not read."""
-    if _SKIPPED.search(name):
+    if _SKIPPED.search(name) or (converter.skips and re.match(converter.skips, name)):
         return True
     layer = _LAYER.search(name) if converter.drops_drafts and not _BUFFER.search(name) else None
     return bool(layer and int(layer[1]) >= config.depth)
