@@ -21,6 +21,25 @@ def forward(m: Builder) -> TracedTensor:
     return head(m, norm(m, x, "norm"))
 
 
+GGUF = Gguf(
+    keys={
+        "conv_kernel": "ssm.conv_kernel",
+        "inner_size": "ssm.inner_size",
+        "state_size": "ssm.state_size",
+        "num_heads": "ssm.time_step_rank",
+        "n_groups": "ssm.group_count",
+    },
+    inert=("feed_forward_length", "attention.head_count"),
+    names={
+        "mixer.in_proj": "ssm_in",
+        "mixer.conv1d": "ssm_conv1d",
+        "mixer.dt_bias": "ssm_dt.bias",
+        "mixer.A_log": "ssm_a",
+        "mixer.D": "ssm_d",
+        "mixer.norm": "ssm_norm",
+        "mixer.out_proj": "ssm_out",
+    },
+)
 FAMILY = Family(
     forward,
     defaults={"vocab_size": 32768, "hidden_size": 4096, "num_hidden_layers": 64, "layer_norm_epsilon": 1e-5}
@@ -31,23 +50,5 @@ FAMILY = Family(
     keys={"rms_norm_eps": "layer_norm_epsilon", "mamba_d_head": "head_dim"},
     names={"embed_tokens": "embeddings", "input_layernorm": "norm", "norm": "norm_f"},
     bodies=("backbone.", ""),
-    gguf=Gguf(
-        keys={
-            "conv_kernel": "ssm.conv_kernel",
-            "inner_size": "ssm.inner_size",
-            "state_size": "ssm.state_size",
-            "num_heads": "ssm.time_step_rank",
-            "n_groups": "ssm.group_count",
-        },
-        inert=("feed_forward_length", "attention.head_count"),
-        names={
-            "mixer.in_proj": "ssm_in",
-            "mixer.conv1d": "ssm_conv1d",
-            "mixer.dt_bias": "ssm_dt.bias",
-            "mixer.A_log": "ssm_a",
-            "mixer.D": "ssm_d",
-            "mixer.norm": "ssm_norm",
-            "mixer.out_proj": "ssm_out",
-        },
-    ),
+    gguf=GGUF,
 )
