@@ -84,7 +84,7 @@ class Builder:
         self.most_layers = MOST_LAYERS  # lowered to trace only the first few layers
         self._context = context
         self._traced = 0
-        self._names = {**spelling.NAMES, **self.gguf.names} if self.gguf else family.names
+        self._names = {**spelling.NAMES, **self.gguf.names} if self.gguf else {**family.names, **family.renamed}
         self._spelled: dict[str, str] = {}
         self._optional = {*spelling.OPTIONAL_BIASES, *self.gguf.optional_biases} if self.gguf else ()
         self.body = "" if self.gguf else self._find_body()
@@ -139,9 +139,13 @@ class Builder:
         """A tensor's whole name. A leading "/" puts a role outside the layers, and "//" outside the body."""
         if role.startswith("//"):
             return self._legacy(role[2:])
-        if self.tracer.layer is None or role.startswith("/"):
-            return self._stored(self.body + self.spell(role.removeprefix("/")))
-        return self._stored(f"{self.layer_prefix}{self.stored_layer or self.tracer.layer}.{self.spell(role)}")
+        inside = self.tracer.layer is not None and not role.startswith("/")
+        start = f"{self.layer_prefix}{self.stored_layer or self.tracer.layer}." if inside else self.body
+        role = role.removeprefix("/")
+        name = self._stored(start + self.spell(role))
+        if name in self.tensors or self.gguf or not role.startswith(tuple(self.family.renamed)):
+            return name
+        return own if (own := self._stored(start + role)) in self.tensors else name
 
     def _stored(self, name: str) -> str:
         """transformers finds each tensor by itself, so that one may be under another prefix than the rest."""

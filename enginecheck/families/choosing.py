@@ -53,6 +53,8 @@ def choose(model_type: str, values: Mapping[str, Any], findings: Findings, redir
 def _unwrap(wrapper: Wrapper, outer: Config, named: classes.Declared, findings: Findings) -> tuple[Family, Config, str]:
     """The text model's family as the declared class stores it, its config and its `model_type`."""
     flat = wrapper.flat and outer.get("text_config") is None
+    if wrapper.needs_text_config and not outer.block("text_config"):
+        raise outer.invalid("text_config", "the text model's config")
     inner = dict(outer.values if flat else outer.block("text_config"))
     model_type = inner.get("model_type", wrapper.text) if wrapper.others else wrapper.text
     if model_type not in (wrapper.text, *wrapper.others):

@@ -56,6 +56,8 @@ class Conventions:
     aliases: Mapping[str, str] = field(default_factory=dict)  # its `attribute_map`: either name sets the second
     norms: Norms = Norms()
     names: Mapping[str, str] = field(default_factory=dict)  # what it calls a tensor, a module, or "layers"
+    # As `names`, where transformers renames a published name to the role on loading, so that either may be stored.
+    renamed: Mapping[str, str] = field(default_factory=dict)
     bodies: tuple[str, ...] = ("model.", "")  # the prefixes that all but the head may be stored under
     heads: tuple[str, ...] = ("lm_head",)
     # Further ones, which only the class with a head loads. None is the rule in `names.with_head`.

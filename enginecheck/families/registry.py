@@ -6,7 +6,13 @@ from importlib import import_module
 
 from enginecheck.families.family import Architecture, Family, Wrapper
 
-_HYPHENATED = {"gpt_sw3": "gpt-sw3", "xlm_roberta": "xlm-roberta", "deberta_v2": "deberta-v2"}
+_HYPHENATED = {
+    "gpt_sw3": "gpt-sw3",
+    "openai_gpt": "openai-gpt",
+    "modernbert_decoder": "modernbert-decoder",
+    "xlm_roberta": "xlm-roberta",
+    "deberta_v2": "deberta-v2",
+}
 
 
 def _modules(folder: str) -> dict[str, str]:

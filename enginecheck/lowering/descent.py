@@ -29,7 +29,7 @@ from enginecheck.lowering.units.stream import (
     is_token_types,
 )
 from enginecheck.lowering.units.vision import PatchEmbedding, Pool, ViTBlock
-from enginecheck.program import Graph, ShapeError
+from enginecheck.program import ACTIVATIONS, Graph, ShapeError
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.graph import walk
 from enginecheck.refusals import Refusal
@@ -149,6 +149,8 @@ def _match(node: Node, final: bool, last: bool) -> tuple[StreamUnit, Node]:
         head, source = Head.match(node)
         if source.op in (*NORMS, "add", "scale", "embed", "pool", "input"):
             return head, source
+    if final and node.op in ACTIVATIONS and peel(node.inputs[0], "linear")[0].op in NORMS:  # a head's first layer
+        return Dense.match(node)
     if node.op == "scale":
         return StreamScale(node.attrs["factor"]), node.inputs[0]
     if node.op == "mul" and any(each.constant and each.shape == (1,) for each in node.inputs):

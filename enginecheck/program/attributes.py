@@ -37,7 +37,8 @@ class Rope(_Rounded):
     - dynamic raises theta once the length passes `original`.
     - longrope divides by `short`, or by `long` once the length passes `original`.
 
-    Only the first `turning` pairs turn, if that is given. `magnitude` scales the rotated values.
+    Only the first `turning` pairs turn, if that is given. `magnitude` scales the rotated values. With `reverse`, the
+    pairs turn the other way.
 
     A cached key keeps the rotation that it got when it was fed. With `refill`, a session instead computes all its
     tokens again when its length passes `original`. A single pass is the same either way, so equality ignores it.
@@ -55,6 +56,7 @@ class Rope(_Rounded):
     turning: int | None = None
     magnitude: float = 1.0
     refill: bool = field(default=False, repr=False, compare=False)
+    reverse: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,15 @@ class Buckets:
 
 @dataclass(frozen=True)
 class Temperature(_Rounded):
-    """A factor on the query of 1 + beta * log(1 + floor((position + offset) / length))."""
+    """A factor on the query of 1 + beta * log(1 + floor(t)), where t is (position + offset) / length.
+
+    As a `power`, it is (1 + t)^beta.
+    """
 
     beta: float
     length: int
     offset: int = 0
+    power: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,3 +111,4 @@ class Routing(_Rounded):
     groups: int = 1
     keep: int = 1
     group_top: int = 1
+    biased_logits: bool = False  # experts are ranked by logit plus bias, and not by score plus bias

@@ -226,7 +226,8 @@ def _rope(node: Node, context: Context) -> Node | None:
 
 def _temperature(node: Node, context: Context) -> Node | None:
     setting = node.attrs["temperature"]
-    return node.inputs[0] if not setting.beta or _longest(node, context) + setting.offset <= setting.length else None
+    idle = not setting.power and _longest(node, context) + setting.offset <= setting.length
+    return node.inputs[0] if idle or not setting.beta else None
 
 
 def _longest(node: Node, context: Context) -> float:

@@ -37,6 +37,8 @@ def frequencies(rope: Rope, divisors: Floats | None, length: int) -> Floats:
         inv_freq = inv_freq / rope.factor * divided + inv_freq * (1 - divided)
     if rope.turning is not None:
         inv_freq[rope.turning :] = 0
+    if rope.reverse:
+        inv_freq = -inv_freq
     return inv_freq if divisors is None else inv_freq / divisors
 
 
@@ -46,15 +48,17 @@ def rotations(inv_freq: Floats, magnitude: float, positions: NDArray[np.integer]
     return np.asarray(np.concatenate((np.cos(angles), np.sin(angles)), axis=1) * magnitude, np.float32)
 
 
-def sinusoids(shape: tuple[int, int]) -> Floats:
-    """[positions, sines then cosines], with periods that grow to 10,000 times the first."""
+def sinusoids(shape: tuple[int, int], endpoint: bool = False) -> Floats:
+    """[positions, sines then cosines], with periods that grow to 10,000 times the first. `endpoint` includes that."""
     count, size = shape
-    angles = np.arange(count)[:, None] / 10000 ** (np.arange(0, size, 2) / size)
+    angles = np.arange(count)[:, None] / 10000 ** (np.arange(0, size, 2) / (size - 2 * endpoint))
     return np.concatenate((np.sin(angles), np.cos(angles[:, : size // 2])), axis=1).astype(np.float32)
 
 
 def temperatures(setting: Temperature, positions: NDArray[np.integer]) -> Floats:
     """The factor on each position's query."""
+    if setting.power:
+        return np.asarray((1 + (positions + setting.offset) / setting.length) ** setting.beta, np.float32)
     return np.asarray(1 + setting.beta * np.log1p((positions + setting.offset) // setting.length), np.float32)
 
 

@@ -170,7 +170,9 @@ def _among_top(x: Array, count: int) -> Any:
 
 def _route(logits: Array, bias: Array | None, scales: Array | None, routing: Routing) -> Array:
     scores = _softmax(logits) if routing.scoring == "softmax" else _sigmoid(logits)
-    choice = _affine(scores, None, bias).reshape(*scores.shape[:-1], routing.groups, -1)
+    choice = _affine(logits if routing.biased_logits else scores, None, bias).reshape(
+        *scores.shape[:-1], routing.groups, -1
+    )
     kept = _among_top(np.sort(choice, -1)[..., -routing.group_top :].sum(-1), routing.keep)
     choice = np.where(kept[..., None], choice, -np.inf).reshape(scores.shape)
     weights = scores * _among_top(choice, routing.top)

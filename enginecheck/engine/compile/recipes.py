@@ -163,7 +163,7 @@ def _route(e: Emitter, node: Node) -> Buffer:
         e.call(calls.Softmax, logits.width, logits) if routing.scoring == "softmax" else activate(e, logits, "sigmoid")
     )
     # Logits order the experts as their scores do, and do not round to ties where a sigmoid saturates.
-    ranked = logits if bias is None and routing.groups == 1 else scores
+    ranked = logits if routing.biased_logits or (bias is None and routing.groups == 1) else scores
     ids = e.shared[node] = e.call(
         calls.Route, routing.top, ranked, bias, routing.groups, routing.keep, routing.group_top
     )

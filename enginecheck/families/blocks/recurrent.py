@@ -96,6 +96,8 @@ def _delta_inputs(m: Builder, h: DeltaHeads, by_head: bool) -> list[Projection]:
     def apart(name: str, width: int) -> Projection:
         return m.projection(f"linear_attn.in_proj_{name}", width)
 
+    if not m.gguf and "linear_attn.in_proj_all" in m.family.names and not m.has("linear_attn.in_proj_qkv.weight"):
+        return fused("all", keys, keys, values, values, h.values, h.values)
     if m.has("linear_attn.in_proj_qkvz.weight") if m.gguf else by_head:
         found = fused("qkvz", keys, keys, values, values)
     else:

@@ -15,8 +15,16 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     c = m.config
     stored = m.has("self_attn.q_norm.weight") or m.has("self_attn.k_norm.weight")
     normed = stored if m.gguf else c.flag("use_qk_norm")
-    rotary = rope(m, partial=True)
-    return attention(m, x, rotary, bias=c.flag("attention_bias"), out_bias=False, qk_norm="head" if normed else None)
+    fused = "self_attn.qkv_proj" in m.family.names and not m.has("self_attn.q_proj.weight")  # as Sarvam publishes it
+    return attention(
+        m,
+        x,
+        rope(m, partial=True),
+        bias=c.flag("attention_bias"),
+        out_bias=False,
+        fused="stacked" if fused else None,
+        qk_norm="head" if normed else None,
+    )
 
 
 def ffn(m: Builder, x: TracedTensor) -> TracedTensor:

@@ -51,7 +51,7 @@ class Heads(Unit):
         if self.factor is not None:
             yield Need("attention.projection-scale", self.factor)
         if self.temperature:
-            yield Need("attention.temperature")
+            yield Need("attention.power-temperature" if self.temperature.power else "attention.temperature")
 
     def qk_norm_needs(self) -> Iterator[Need]:
         """What this path's norms need, when it leads to queries or keys."""

@@ -115,6 +115,7 @@ class Experts(Unit):
             "plain": self.banks[0] is None,
             "bias": bias,
             "choice-bias": self.choice_bias,
+            "biased-logits": self.routing.biased_logits,
             "groups": self.routing.keep < self.routing.groups,
             "scale": self.scales or self.routing.scale != 1,
             "clamped": self.limit is not None or self.up_shift != 0,

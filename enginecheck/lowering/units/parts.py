@@ -117,6 +117,8 @@ class Rotation(Unit):
             yield Need(f"rope.{rope.scaling}", rope.factor)
         if self.divisors:
             yield Need("rope.stored-factors", weight=self.divisors)
+        if rope.reverse:
+            yield Need("rope.reversed")
         if rope.magnitude != 1 and rope.scaling not in ("yarn", "longrope"):
             yield Need("rope.magnitude", rope.magnitude)
 
@@ -129,6 +131,7 @@ class Rotation(Unit):
             f"{rope.scaling} ×{rope.factor:g}": rope.factor != 1,
             "blended from {:g} to {:g}".format(*rope.band or (0, 0)): rope.band,
             f"other factors beyond {rope.original} tokens": rope.scaling == "longrope",
+            "reversed": rope.reverse,
             "stored factors": self.divisors,
             f"magnitude {rope.magnitude:g}": rope.magnitude != 1,
         }
