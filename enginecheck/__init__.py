@@ -19,6 +19,13 @@ if TYPE_CHECKING:
     from enginecheck.engine.engine import ContextFull as ContextFull
     from enginecheck.engine.engine import Engine as Engine
     from enginecheck.engine.engine import Session as Session
+    from enginecheck.engine.serving.limits import Busy as Busy
+    from enginecheck.engine.serving.results import Completion as Completion
+    from enginecheck.engine.serving.results import StreamEvent as StreamEvent
+    from enginecheck.engine.serving.results import TokenLogprob as TokenLogprob
+    from enginecheck.engine.serving.results import Usage as Usage
+    from enginecheck.engine.serving.settings import RequestSettings as RequestSettings
+    from enginecheck.engine.serving.stream import Stream as Stream
     from enginecheck.lowering import *  # noqa: F403
     from enginecheck.lowering.units.vision import ViTBlock as ViTBlock
     from enginecheck.program import *  # noqa: F403
@@ -37,6 +44,7 @@ if TYPE_CHECKING:
     from enginecheck.repair.result import NotFixed as NotFixed
     from enginecheck.runtimes.probing.process import EngineError as EngineError
     from enginecheck.text.errors import TextError as TextError
+    from enginecheck.text.replies.parts import ToolCall as ToolCall
     from enginecheck.writer.records import FixError as FixError
 
 _NAMES = {
@@ -47,7 +55,12 @@ _NAMES = {
     "checks.verdict": "check",
     "checks.verifying": "verify",
     "engine.engine": "ContextFull Engine Session",
+    "engine.serving.limits": "Busy",
+    "engine.serving.results": "Completion StreamEvent TokenLogprob Usage",
+    "engine.serving.settings": "RequestSettings",
+    "engine.serving.stream": "Stream",
     "text.errors": "TextError",
+    "text.replies.parts": "ToolCall",
     "engine.encoder.pointers": "DevicePtr",
     "lowering.units.vision": "ViTBlock",
     "lowering": "Plan Target TargetError load_target lower",

@@ -8,11 +8,12 @@ from enginecheck.checks.judging import judge
 from enginecheck.examine.examined import Examined
 from enginecheck.loader import Progress
 from enginecheck.loader.checkpoint import Files, T
-from enginecheck.loader.vocabulary import tokenizer_file
+from enginecheck.loader.vocabulary import GENERATION, tokenizer_file
 from enginecheck.lowering import Target
 from enginecheck.refusals import CheckpointError, Findings, Report
 
 if TYPE_CHECKING:
+    from enginecheck.engine.serving.defaults import CheckpointDefaults
     from enginecheck.text.codec import Codec
 
 _BESIDE = {"vocab.json": ("merges.txt",), "source.spm": ("vocab.json", "target_vocab.json")}
@@ -33,9 +34,10 @@ class _Copied:
     def __init__(self, folder: Files, weights_alone: bool) -> None:
         self._folder = folder
         self._copies: dict[str, bytes | Exception | None] = {}
-        if weights_alone or not (source := tokenizer_file(folder)):
+        if weights_alone:
             return
-        for name in (source, *_BESIDE.get(source, ()), *_SETTINGS):
+        source = tokenizer_file(folder)
+        for name in (source, *_BESIDE.get(source, ()), *_SETTINGS) if source else (GENERATION,):
             try:
                 self._copies[name] = folder.read(name)
             except (CheckpointError, OSError) as error:
@@ -80,6 +82,12 @@ class DeferredText:
         from enginecheck.text.codec import Codec
 
         return self._checked()[1] or Codec(self._checkpoint)
+
+    def defaults(self) -> "CheckpointDefaults":
+        """The checkpoint's own settings for generating."""
+        from enginecheck.engine.serving.defaults import checkpoint_defaults
+
+        return checkpoint_defaults(self._checkpoint)
 
     def _checked(self) -> "tuple[Report, Codec | None]":
         """Works on a copy and takes no lock, so that Ctrl-C or a fork in the middle leaves nothing half done."""

@@ -89,7 +89,10 @@ def load(
         encoder = _text_encoder(examined, weights, text, backend, threads)
         if encoder and task != GENERATE:
             return wrap_encoder(encoder, text.report)
-        engine = Engine(examined.plan, weights, text.report, text.codec, backend, threads, vision=vision_of(examined))
+        tower, defaults = vision_of(examined), text.defaults
+        engine = Engine(
+            examined.plan, weights, text.report, text.codec, backend, threads, vision=tower, defaults=defaults
+        )
         if encoder:
             return with_embedder(engine, encoder)
         return headless(engine) if declared(checkpoint.config or {}).is_bare else engine

@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 from enginecheck.engine.decoder.decoder import Decoder
 from enginecheck.engine.decoder.sampling import Sampler
 from enginecheck.engine.decoder.session import ContextFull, Ids, Logits, Session
+from enginecheck.engine.serving.defaults import CheckpointDefaults
+from enginecheck.engine.serving.limits import Stats, checked_limits
+from enginecheck.engine.serving.scheduler import Scheduler
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering import Plan
 from enginecheck.program.task import (
@@ -34,14 +37,18 @@ if TYPE_CHECKING:
     from enginecheck.engine.encoder.text import TextEncoder
     from enginecheck.engine.encoder_decoder.audio import Audio
     from enginecheck.engine.encoder_decoder.model import EncoderDecoder
+    from enginecheck.engine.serving.results import Completion
+    from enginecheck.engine.serving.stream import Stream
     from enginecheck.engine.vision.vision import Vision
     from enginecheck.text.codec import Codec
 
 __all__ = ["ContextFull", "Engine", "Ids", "Logits", "Session", "headless", "with_embedder", "wrap_encoder"]
 
+Prompt = str | Sequence[Mapping[str, Any]] | Ids
+
 # For each task, what the model is and the calls that fit it.
 _USAGE = {
-    GENERATE: ("a language model", "`generate`, `logits` or `session`"),
+    GENERATE: ("a language model", "`generate`, `complete`, `logits` or `session`"),
     EMBED: ("an embedding model", "`embed` or `forward`"),
     CLASSIFY: ("a text classifier", "`classify` or `forward`"),
     TAG: ("a token classifier", "`tag` or `forward`"),
@@ -76,13 +83,16 @@ class Engine:
         threads: int | None = None,
         tapped: bool = False,
         vision: "Vision | str" = "it has no vision tower",
+        defaults: Callable[[], CheckpointDefaults] = CheckpointDefaults,
     ) -> None:
+        self._defaults = defaults
         self._set_model(Decoder(plan, weights, codec, backend, threads, tapped, vision), report)
 
     def _set_model(
         self, model: "Decoder | Encoder | TextEncoder | EncoderDecoder", report: Report | Callable[[], Report]
     ) -> None:
         self._model, self._report = model, report
+        self._scheduler = Scheduler(model) if isinstance(model, Decoder) else None
         self._embedder: TextEncoder | None = None  # of a language model that also embeds
         self.task: str = model.task.name
         self.tasks: tuple[str, ...] = (self.task,)  # a language model may both generate and embed
@@ -104,6 +114,8 @@ class Engine:
     def close(self) -> None:
         """End the backend's threads, and let go of the weights. It waits for a step that is under way."""
         self._model.close()
+        if self._scheduler:
+            self._scheduler.close()
         if self._embedder:
             self._embedder.close()
 
@@ -191,21 +203,58 @@ class Engine:
         Messages go through the chat template. So does a string, as one user message, if there is a template and `chat`
         is not False. Pictures are image parts of the messages, or `images` that go before the string.
         """
-        from enginecheck.engine.decoder.generate import stream
-        from enginecheck.engine.decoder.prompts import prompt_feed
+        from enginecheck.engine.serving.intake import generate_text
+        from enginecheck.engine.serving.settings import RequestSettings
 
-        sampler = Sampler(0.0 if temperature is None else temperature, top_k, top_p, seed)
         if self._model.task == TEXT_TO_TEXT:
+            sampler = Sampler(0.0 if temperature is None else temperature, top_k, top_p, seed)
             if len(images):
                 raise ValueError("the model cannot take a picture: it has no vision tower")
             return cast("EncoderDecoder", self._model).generate(prompt_or_messages, chat, sampler, max_tokens, stop)
-        decoder, session = self._decoder("generate"), self.session()
-        ids, prompt = prompt_feed(decoder, prompt_or_messages, chat, images)
+        sampling: dict[str, Any] = {"temperature": temperature, "seed": seed, "top_k": top_k, "top_p": top_p}
+        settings = RequestSettings(max_tokens=max_tokens, stop=stop, chat=chat, images=images, **sampling)
+        return generate_text(self._decoder("generate"), self._serving("generate"), prompt_or_messages, settings)
 
-        def feed(unfed: Sequence[int]) -> Logits:
-            return session.feed(unfed) if session.length else decoder.feed_many([(session, prompt())])[0]
+    def stream(self, prompt: Prompt, **settings: Any) -> "Stream":
+        """Start a reply to messages, a text or token ids, and give its events, for `for` or `async for`.
 
-        return stream(self.tokenizer, feed, ids, sampler, max_tokens=max_tokens, room=self.context, stop=stop)
+        The keywords are the fields of `RequestSettings`. A bad one raises here, and so does Busy. Concurrent requests
+        share steps, and reuse the caches of earlier ones that began alike.
+        """
+        from enginecheck.engine.serving.intake import start_stream
+        from enginecheck.engine.serving.settings import request_settings
+
+        decoder, scheduler = self._decoder("stream"), self._serving("stream")
+        return start_stream(decoder, scheduler, prompt, request_settings(settings), self._defaults)
+
+    def complete(self, prompt: Prompt, **settings: Any) -> "Completion":
+        """The whole reply that `stream` gives in events."""
+        self._serving("complete")
+        with self.stream(prompt, **settings) as events:
+            return events.result()
+
+    async def acomplete(self, prompt: Prompt, **settings: Any) -> "Completion":
+        """`complete` under asyncio. Cancelling the task cancels the request."""
+        import asyncio
+
+        self._serving("acomplete")
+        with await asyncio.to_thread(self.stream, prompt, **settings) as events:
+            return await events
+
+    def set_limits(
+        self, *, memory: int | str | None = None, running: int = 32, waiting: int = 256, prefixes: int = 64
+    ) -> None:
+        """Set all four limits on requests.
+
+        At most `running` requests share steps, while their caches fit into `memory`. Another `waiting` are queued, and
+        the next raises Busy. The prefix cache keeps up to `prefixes` sequences in the memory that is left. With no
+        `memory`, requests get one full context or 2 GiB, whichever is more, and the prefix cache 1 GiB of it.
+        """
+        self._serving("set_limits").set_limits(checked_limits(memory, running, waiting, prefixes))
+
+    def stats(self) -> Stats:
+        """The requests that run and that wait, and the bytes in their caches and in the prefix cache."""
+        return self._serving("stats").stats()
 
     def transcribe(
         self,
@@ -248,6 +297,11 @@ class Engine:
         if not isinstance(self._model, Decoder):
             raise self._wrong_call(call)
         return self._model
+
+    def _serving(self, call: str) -> Scheduler:
+        if not self._scheduler:
+            raise self._wrong_call(call)
+        return self._scheduler
 
     def _encoder(self, call: str) -> "Encoder":
         if self._model.task.input != "images":

@@ -36,6 +36,10 @@ class Executor:
 
         return self._lock.run(run)
 
+    def require_outside_step(self) -> None:
+        """Call it before waiting for another thread's step, which could not begin while this thread is in one."""
+        self._lock.require_outside()
+
     def close(self) -> None:
         """Close the backend, once a step that is under way has ended."""
         backend, self._backend = self._backend, None

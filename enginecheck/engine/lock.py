@@ -23,8 +23,7 @@ class FairLock:
 
     def run(self, work: Callable[[], T]) -> T:
         """The result of `work`, once the threads that came earlier are done."""
-        if self.entered(sys._getframe(1)):
-            raise RuntimeError("the engine cannot be used by a signal handler that has interrupted one of its steps")
+        self.require_outside(sys._getframe(1))
         try:
             try:
                 self._acquire()
@@ -34,6 +33,11 @@ class FairLock:
         except BaseException:
             self._release()  # KeyboardInterrupt may have come during the first release
             raise
+
+    def require_outside(self, frame: FrameType | None = None) -> None:
+        """Raises RuntimeError if this thread is inside `run`, where it would wait for itself."""
+        if self.entered(frame):
+            raise RuntimeError("the engine cannot be used by a signal handler that has interrupted one of its steps")
 
     def entered(self, frame: FrameType | None = None) -> bool:
         """Whether this thread is inside `run`, as it may be in a signal handler.

@@ -65,7 +65,7 @@ class Vision:
         return [self._tile(each.view, *each.shape[1:]) for each in pictures]
 
     def prompt(
-        self, codec: "Codec", prompt: Any, pictures: Sequence[Any], chat: bool | None, room: int
+        self, codec: "Codec", prompt: Any, pictures: Sequence[Any], chat: bool | None, room: int, **template: Any
     ) -> tuple[list[int], list[Tile]]:
         """The ids of a prompt that has a placeholder for each picture, and the pictures' tiles."""
         from enginecheck.engine.vision.preprocessing import expansion, pixels_of, placeholder, tiles_of
@@ -91,7 +91,7 @@ class Vision:
             return first + "".join(picture + after for picture, after in zip(texts, rest, strict=True))
 
         codec = codec.with_template(self._template) if self._template else codec
-        return codec.prompt_ids(prompt, chat=chat, room=room, rewrite=expanded), tiles
+        return codec.prompt_ids(prompt, chat=chat, room=room, rewrite=expanded, **template), tiles
 
 
 def _text_of(codec: "Codec", token: int) -> str:

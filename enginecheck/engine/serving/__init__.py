@@ -1,0 +1,1 @@
+"""Requests that share steps: `complete`, `stream` and `generate`, their scheduler and its prefix cache."""

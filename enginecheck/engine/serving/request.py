@@ -1,0 +1,159 @@
+"""A request as the scheduler sees it: a sequence to compute, a reply to hand logits to, and a queue of events."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from enginecheck.engine.backends.base import Backend, SessionMemory
+from enginecheck.engine.decoder.decoder import Decoder
+from enginecheck.engine.decoder.history import Chunk, Feed, History
+from enginecheck.engine.decoder.session import Logits
+from enginecheck.engine.serving.prefixes import Keys, Prefix, PrefixCache
+from enginecheck.engine.serving.reply import ReplyState
+from enginecheck.engine.serving.results import StreamEvent
+
+if TYPE_CHECKING:
+    from enginecheck.engine.vision.vision import Tile
+
+RESERVED_TOKENS = 256  # of a reply, for which there must be memory before the request starts
+PROMPT_TAIL = 8  # a chat's next turn may spell so many of this prompt's last tokens otherwise, such as `<think>`
+
+
+class Request:
+    """The `tiles` of its pictures go through the tower only when a step needs their rows.
+
+    A `lazy` one pauses while its reader is so many events behind. Other threads set `cancelled`, `orphaned` and
+    `notify`, and read `events`; all else is the scheduler's.
+    """
+
+    def __init__(
+        self, decoder: Decoder, feed: Feed, tiles: "Sequence[Tile]", reply: ReplyState, cached: bool, lazy: int = 0
+    ) -> None:
+        self.reply, self.cached, self.lazy = reply, cached, lazy
+        self.history = History(decoder.ropes).extended(feed)
+        self.memory: SessionMemory | None = None  # None until it starts, and after it had to give its memory up
+        self.events: SimpleQueue[StreamEvent | BaseException] = SimpleQueue()
+        self.notify: Callable[[], object] | None = None  # called after each event
+        self.cancelled = False
+        self.orphaned = False  # its reader may be gone: the process has forked, or is exiting
+        self._decoder = decoder
+        self._snapshots: list[int] = []  # the lengths at which a recurrent model's memory goes to the prefix cache
+        self._expected: int | None = None  # the positions that the prefix cache had when it was first asked
+        self._started = False
+        self._tiles: list[tuple[range, Tile]] = []  # those that the tower has yet to see, with their rows
+        self._marks = np.zeros((len(feed.ids), 2), np.int64)  # each token's tile, and the later tokens that it sees
+        if pictures := feed.pictures:
+            ends = np.cumsum([tile.tokens for tile in tiles]).tolist()
+            self._tiles = [(range(end - tile.tokens, end), tile) for end, tile in zip(ends, tiles, strict=True)]
+            digests = [_digest(tile) if cached else 1 for tile in tiles]
+            self._marks[pictures.source >= 0, 0] = np.repeat(digests, [tile.tokens for tile in tiles])
+            self._marks[:, 1] = pictures.ahead
+
+    @property
+    def paused(self) -> bool:
+        return self.orphaned or 0 < self.lazy <= self.events.qsize()
+
+    @property
+    def reserved(self) -> int:
+        """The length for which it needs memory."""
+        return max(self.history.length, self.reply.prompt_tokens + min(self.reply.most - 1, RESERVED_TOKENS))
+
+    def remaining(self, prefixes: PrefixCache) -> int:
+        """About how many tokens must be computed before the next is drawn."""
+        if self.memory:
+            return self.history.length - self.memory.length
+        if self._expected is None:
+            self._expected = prefixes.find(self._keys()[:-1])[1] if self.cached else 0
+        return self.history.length - self._expected
+
+    def prefix(self) -> Prefix | None:
+        """What it has computed so far, if other requests may use that."""
+        if not (self.cached and self.memory and self.memory.length):
+            return None
+        return Prefix(self._keys()[: self.memory.length], self.memory)
+
+    def start(self, backend: Backend, prefixes: PrefixCache, others: "Iterable[Request]") -> None:
+        """Take a memory, with as much of the sequence as the prefix cache or one of the `others` has computed."""
+        found, length, shared = None, 0, 0
+        if self.cached:  # the last token is computed in any case, for its logits
+            found, length, shared = prefixes.find(self._keys()[:-1], filter(None, map(Request.prefix, others)))
+        if found and (length := self._outside_pictures(length)):
+            prefixes.touch(found)
+            self.memory = backend.fork(found.memory, length)
+        else:
+            self.memory = backend.memory()
+        if not self._started:
+            self._started, self.reply.cached_tokens = True, length
+        if self.cached and self._decoder.recurrent:
+            # Where it parts from an earlier request, as after a system prompt, the next is likely to part too.
+            prompt = self.reply.prompt_tokens
+            wanted = {max(prompt - PROMPT_TAIL, prompt // 2), *[shared] * (shared > length + PROMPT_TAIL)}
+            self._snapshots = sorted(each for each in set(map(self._outside_pictures, wanted)) if each > length)
+
+    def chunk(self, most: int) -> Chunk:
+        """Its part of a step, of about `most` tokens."""
+        length = cast(SessionMemory, self.memory).length
+        return self.history.rest(length).step(min([most, *(each - length for each in self._snapshots[:1])]))
+
+    def encode_tile(self, backend: Backend, chunk: Chunk) -> bool:
+        """Run the tower on one tile whose rows the chunk lacks. False if there is none."""
+        if pictures := chunk.pictures:
+            used = pictures.source[pictures.source >= 0]
+            for place, (rows, tile) in enumerate(self._tiles if len(used) else ()):
+                if rows.start <= used[-1] and used[0] < rows.stop:
+                    self._decoder.run_tower(backend, tile, pictures.rows[rows.start : rows.stop])
+                    del self._tiles[place]
+                    return True
+        return False
+
+    def stepped(self, backend: Backend, prefixes: PrefixCache, logits: Logits | None) -> StreamEvent | None:
+        """Go on after a step. It gives `logits` once the whole sequence is computed."""
+        memory = cast(SessionMemory, self.memory)
+        if self._snapshots[:1] == [memory.length]:
+            del self._snapshots[0]
+            prefixes.add(Prefix(self._keys()[: memory.length], backend.fork(memory, memory.length)))
+        if logits is None:
+            return None
+        event = self.reply.add(logits)
+        if not event.finish_reason:
+            if self.history.refills(memory.length + 1):
+                self.release()
+            self.history = self.history.extended(Feed(np.array(event.ids, np.int32)))
+        return event
+
+    def release(self) -> None:
+        """Give up the memory. If the request goes on, it computes its tokens again."""
+        self.memory, self._expected = None, None
+
+    def send(self, item: StreamEvent | BaseException) -> None:
+        self.events.put(item)
+        if notify := self.notify:
+            with suppress(RuntimeError):  # the reader's event loop is closed
+                notify()
+
+    def _keys(self) -> Keys:
+        """Each position's token, rope regime and marks. Image tokens share one id, so their pixels tell them apart."""
+        keys = np.zeros((self.history.length, 4), np.int64)
+        for chunk in self.history.chunks:
+            keys[chunk.start : chunk.end, 0] = chunk.ids
+            keys[chunk.start : chunk.end, 1] = self.history.ropes.regime(chunk)
+        keys[: len(self._marks), 2:] = self._marks
+        return keys
+
+    def _outside_pictures(self, length: int) -> int:
+        """The most up to `length` that does not part tokens which see each other."""
+        while 0 < length <= len(self._marks) and self._marks[length - 1, 1]:
+            length -= 1
+        return length
+
+
+def _digest(tile: "Tile") -> int:
+    """Of the pixels and their shape. It is never 0, which marks text."""
+    pixels = np.ascontiguousarray(tile.pixels())
+    digest = hashlib.sha256(repr(pixels.shape).encode())
+    digest.update(pixels.data)
+    return int.from_bytes(digest.digest()[:8], signed=True) or 1
