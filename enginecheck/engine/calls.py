@@ -104,6 +104,26 @@ class Activate:
 
 
 @dataclass(frozen=True, eq=False)
+class Xielu:
+    """out = beta * x + (positive * x² if x > 0, else negative * (expm1(min(x, eps)) - x))."""
+
+    out: Buffer
+    x: Buffer
+    positive: float
+    negative: float
+    beta: float
+    eps: float
+
+
+@dataclass(frozen=True, eq=False)
+class RoundInt8:
+    """out = round(x * s) / s, where s = 127 / max(the row's largest magnitude, 1e-5). Halves round to even."""
+
+    out: Buffer
+    x: Buffer
+
+
+@dataclass(frozen=True, eq=False)
 class Combine:
     """out = x + y or x * y. If `y` is narrower, each of its values serves x.width / y.width consecutive ones."""
 
@@ -279,6 +299,19 @@ class Pick:
 
 
 @dataclass(frozen=True, eq=False)
+class SparseMix:
+    """out[t, j] = the share of p = x[t, ids[t, j]] in a softmax of the values near it, without those of earlier ids.
+
+    A value v is near unless (p - v) / max(|v|, p) > `reach`. `ids` are as Route gives them.
+    """
+
+    out: Buffer
+    x: Buffer
+    ids: Buffer
+    reach: float
+
+
+@dataclass(frozen=True, eq=False)
 class Mix:
     """out[t] = the sum over j of weights[t, j] * x[t, j], where `x` is [tokens, picks, out.width]. None is all ones."""
 
@@ -301,6 +334,8 @@ Call = (
     | BankMatMul
     | Normalize
     | Activate
+    | Xielu
+    | RoundInt8
     | Combine
     | Affine
     | Gather
@@ -312,6 +347,7 @@ Call = (
     | Softmax
     | Route
     | Pick
+    | SparseMix
     | Mix
     | KeepRows
     | SparseCall

@@ -101,10 +101,13 @@ class Routing(_Rounded):
 
     With `groups`, only experts of the `keep` best groups take part, and a group's rating is the sum of its `group_top`
     best values.
+
+    sparsemixer takes experts one by one by their logits. Each one's score is its share in a softmax of the remaining
+    logits that are within twice `jitter` of its own, relative to their size.
     """
 
     top: int
-    scoring: Literal["softmax", "sigmoid"] = "softmax"
+    scoring: Literal["softmax", "sigmoid", "sparsemixer"] = "softmax"
     normalize: bool = True  # the chosen scores are divided by their sum plus `eps`
     eps: float = 0.0
     scale: float = 1.0
@@ -112,3 +115,4 @@ class Routing(_Rounded):
     keep: int = 1
     group_top: int = 1
     biased_logits: bool = False  # experts are ranked by logit plus bias, and not by score plus bias
+    jitter: float = 0.0

@@ -43,6 +43,15 @@ def _layer_norm(x: Array, gamma: Array | None, beta: Array | None, eps: float) -
     return _affine(_rms_norm(x - x.mean(-1, keepdims=True), gamma, eps), None, beta)
 
 
+def _xielu(x: Array, positive: Array, negative: Array, beta: Array, eps: Array) -> Any:
+    return beta * x + np.where(x > 0, positive * x * x, negative * (np.expm1(np.minimum(x, eps)) - x))
+
+
+def _round_int8(x: Array) -> Any:
+    scale = 127 / np.maximum(abs(x).max(-1, keepdims=True), 1e-5)
+    return np.rint(x * scale) / scale
+
+
 def _narrow(x: Array, axis: int, start: int, length: int, groups: int) -> Array:
     return x.take(np.arange(x.shape[axis]).reshape(groups, -1)[:, start : start + length].ravel(), axis)
 
@@ -168,8 +177,22 @@ def _among_top(x: Array, count: int) -> Any:
     return np.argsort(np.argsort(-x, -1, kind="stable"), -1) < count
 
 
+def _sparsemixer(logits: Array, routing: Routing) -> Array:
+    scores, left = np.zeros_like(logits), logits
+    for _ in range(routing.top):
+        best, peak = _among_top(left, 1), left.max(-1, keepdims=True)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            far = (peak - logits) / np.maximum(abs(logits), peak) > 2 * routing.jitter
+        scores += best * _softmax(np.where(far, -np.inf, left))
+        left = np.where(best, -np.inf, left)
+    return scores
+
+
 def _route(logits: Array, bias: Array | None, scales: Array | None, routing: Routing) -> Array:
-    scores = _softmax(logits) if routing.scoring == "softmax" else _sigmoid(logits)
+    if routing.scoring == "sparsemixer":
+        scores = _sparsemixer(logits, routing)
+    else:
+        scores = _softmax(logits) if routing.scoring == "softmax" else _sigmoid(logits)
     choice = _affine(logits if routing.biased_logits else scores, None, bias).reshape(
         *scores.shape[:-1], routing.groups, -1
     )
@@ -182,7 +205,14 @@ def _route(logits: Array, bias: Array | None, scales: Array | None, routing: Rou
 
 
 def _experts(
-    x: Array, weights: Array, *tensors: Any, activation: str, limit: float | None, up_shift: float, weigh_input: bool
+    x: Array,
+    weights: Array,
+    *tensors: Any,
+    activation: str,
+    limit: float | None,
+    up_shift: float,
+    weigh_input: bool,
+    late_limit: bool = False,
 ) -> Array:
     def project(y: Array, which: int, expert: int) -> Array:
         bank, bias = tensors[which], tensors[which + 3]
@@ -197,6 +227,8 @@ def _experts(
         hidden = project(y, 1, expert).clip(-bound, bound) + up_shift
         if tensors[0] is None:
             hidden = OPS[activation](hidden)
+        elif late_limit:
+            hidden = OPS[activation](project(y, 0, expert)).clip(None, bound) * hidden
         else:
             hidden = OPS[activation](project(y, 0, expert).clip(None, bound)) * hidden
         out[chosen] += project(hidden, 2, expert) * (1 if weigh_input else weight)
@@ -234,6 +266,8 @@ OPS: dict[str, Callable[..., Any]] = {
     "softplus": _softplus,
     "softcap": lambda x, cap: cap * np.tanh(x / cap),
     "clamp": lambda x, low, high: np.clip(x, low, high),
+    "xielu": _xielu,
+    "round_int8": _round_int8,
     "softmax": _softmax,
     "reshape": lambda x, shape: x.reshape(shape),
     "transpose": lambda x, perm: x.transpose(perm),

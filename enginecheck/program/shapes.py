@@ -105,6 +105,11 @@ def _norm(x: Dims, *terms: Dims | None, eps: float) -> Dims:
     return x
 
 
+def _xielu(x: Dims, *terms: Dims) -> Dims:
+    _require(x and all(term in ((), (1,)) for term in terms), "a parameter is not one number")
+    return x
+
+
 def _embed(ids: Dims, table: Dims) -> Dims:
     _require(len(table) == 2, "the table is no matrix")
     return (*ids, table[1])
@@ -177,6 +182,8 @@ def _route(logits: Dims, bias: Dims | None, scales: Dims | None, routing: Routin
     size, rest = divmod(_number(logits[-1]), max(routing.groups, 1))
     _require(not rest and 0 < routing.keep <= routing.groups and 0 < routing.group_top <= size, "the groups do not fit")
     _require(0 < routing.top <= routing.keep * size, f"there are not {routing.top} experts to choose from")
+    extras = bias or routing.groups > 1 or routing.normalize
+    _require(routing.scoring != "sparsemixer" or not extras, "sparsemixer takes no bias, groups or normalising")
     return logits
 
 
@@ -246,6 +253,8 @@ RULES: dict[str, Callable[..., Dims]] = {
     "patch_embed": _patch_embed,
     "pool": _pool,
     "unit_length": _same,
+    "round_int8": _same,
+    "xielu": _xielu,
     "neighbours": _neighbours,
     "linear": _linear,
     "rope": _rope,

@@ -205,6 +205,16 @@ class TracedTensor:
         """min(max(x, low), high)."""
         return self._op("clamp", low=float32(low), high=float32(high))
 
+    def xielu(
+        self, positive: TracedTensor, negative: TracedTensor, beta: TracedTensor, eps: TracedTensor
+    ) -> TracedTensor:
+        """beta * x, plus positive * x² above 0 and negative * (expm1(min(x, eps)) - x) below. Each is one number."""
+        return self._op("xielu", positive, negative, beta, eps)
+
+    def round_int8(self) -> TracedTensor:
+        """Each row rounded to whole multiples of 1/127 of its largest magnitude."""
+        return self._op("round_int8")
+
     # Movement.
 
     def reshape(self, *shape: Dim | Sequence[Dim]) -> TracedTensor:
@@ -393,12 +403,15 @@ class TracedTensor:
         limit: float | None = None,
         up_shift: float = 0.0,
         weigh_input: bool = False,
+        late_limit: bool = False,
     ) -> TracedTensor:
         """The weighted sum of a bank of FFNs. `banks` and `biases` are (gate, up, down), with no gate in a plain FFN.
 
         A `limit` bounds the gate from above and `up` from both sides, and then `up_shift` is added to `up`.
+        A `late_limit` bounds the gate after its activation.
         """
         attrs = {"limit": None if limit is None else float32(limit), "up_shift": float32(up_shift)}
+        attrs |= {"late_limit": True} if late_limit and limit is not None else {}
         return self._op("experts", weights, *banks, *biases, activation=activation, **attrs, weigh_input=weigh_input)
 
 

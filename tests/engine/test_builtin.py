@@ -16,6 +16,8 @@ from enginecheck.examine.options import Options
 from enginecheck.loader import open_checkpoint
 from enginecheck.loader.weights import Weights
 from enginecheck.lowering.admission import step_needs
+from enginecheck.program import Routing
+from enginecheck.program.gating import gated
 from tests import support
 from tests.program.programs import random_values
 
@@ -91,6 +93,22 @@ def latent_attention(x):
     return linear(y.merge_heads(), 8)
 
 
+def gated_heads(x):
+    q, k, v = (linear(x, 8).split_heads(2) for _ in "qkv")
+    return linear(norm((q.attend(k, v) * linear(x, 2).softplus().unsqueeze(-1)).merge_heads()), 8)
+
+
+def xielu(x):
+    return linear(norm(linear(x.round_int8(), 12).xielu(*(weight(x, 1) for _ in range(4)))), 8)
+
+
+def clamped(x):
+    early, late = (linear(gated(linear(x, 12), linear(x, 12), "silu", 0.3, each, 1.0), 8) for each in (False, True))
+    weights = linear(x, 4).route(Routing(2, "sparsemixer", False, jitter=0.3))
+    banks = weight(x, 4, 6, 8), weight(x, 4, 6, 8), weight(x, 4, 8, 6)
+    return early + late + x.experts(weights, banks, limit=0.3, late_limit=True)
+
+
 def model(*cores):
     def program(t):
         x = t.input("ids", ("tokens",)).embed(t.weight("table", (11, 8)))
@@ -105,6 +123,7 @@ NUMBERS = count()
 PROGRAMS = {
     "activations": model(*(partial(ffn, function=each) for each in ("sigmoid", "tanh", "softplus", "quick_gelu"))),
     **{core.__name__: model(core) for core in (delta_net, mamba2, short_conv, attention, latent_attention)},
+    **{core.__name__: model(core) for core in (gated_heads, xielu, clamped)},
     **{core.__name__: model(core) for core in (mamba, lightning_attention, kimi_delta)},
 }
 

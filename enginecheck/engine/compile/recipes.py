@@ -42,6 +42,11 @@ def _softcap_or_clamp(e: Emitter, node: Node) -> Buffer:
     return e.call(calls.Activate, width(node), *_buffers(e, node), node.op, *node.attrs.values())
 
 
+def _xielu(e: Emitter, node: Node) -> Buffer:
+    terms = (e.views.vector(each).item() for each in node.inputs[1:])
+    return e.call(calls.Xielu, width(node), *_buffers(e, node), *terms)
+
+
 def _combine(e: Emitter, node: Node) -> Buffer:
     x, y = sorted(node.inputs, key=lambda each: (each.constant, each.constant or -width(each)))
     if y.constant:
@@ -159,15 +164,19 @@ def _route(e: Emitter, node: Node) -> Buffer:
     """Gives the chosen experts' weights, and leaves their ids in `shared`."""
     (logits,), routing = _buffers(e, node), node.attrs["routing"]
     bias, scales = map(e.views.optional, node.inputs[1:])
-    scores = (
-        e.call(calls.Softmax, logits.width, logits) if routing.scoring == "softmax" else activate(e, logits, "sigmoid")
-    )
+    if routing.scoring == "softmax":
+        scores = e.call(calls.Softmax, logits.width, logits)
+    else:
+        scores = activate(e, logits, "sigmoid") if routing.scoring == "sigmoid" else logits
     # Logits order the experts as their scores do, and do not round to ties where a sigmoid saturates.
     ranked = logits if routing.biased_logits or (bias is None and routing.groups == 1) else scores
     ids = e.shared[node] = e.call(
         calls.Route, routing.top, ranked, bias, routing.groups, routing.keep, routing.group_top
     )
-    weights = e.call(calls.Pick, routing.top, scores, ids, routing.normalize, routing.eps)
+    if routing.scoring == "sparsemixer":
+        weights = e.call(calls.SparseMix, routing.top, logits, ids, 2 * routing.jitter)
+    else:
+        weights = e.call(calls.Pick, routing.top, scores, ids, routing.normalize, routing.eps)
     if scales is not None:
         each = e.call(calls.Pick, routing.top, e.affine(scores, 0.0, scales), ids, False)
         weights = e.call(calls.Combine, routing.top, weights, each, "mul")
@@ -189,9 +198,14 @@ def _experts(e: Emitter, node: Node) -> Buffer:
         gate, up = to_gate and e.bank(x, ids, to_gate, gate_bias), e.bank(x, ids, to_up, up_bias)
     if (limit := attrs["limit"]) is not None:
         up = e.call(calls.Activate, up.width, up, "clamp", -limit, limit)
-        gate = gate and e.call(calls.Activate, gate.width, gate, "clamp", -math.inf, limit)
     up = e.affine(up, None, attrs["up_shift"] or None)
-    hidden = activate(e, gate, attrs["activation"], up) if gate else activate(e, up, attrs["activation"])
+    if gate and "late_limit" in attrs:
+        hidden = e.call(calls.Activate, up.width, activate(e, gate, attrs["activation"]), "clamp", -math.inf, limit, up)
+    elif gate:
+        gate = gate if limit is None else e.call(calls.Activate, gate.width, gate, "clamp", -math.inf, limit)
+        hidden = activate(e, gate, attrs["activation"], up)
+    else:
+        hidden = activate(e, up, attrs["activation"])
     down = e.bank(hidden, ids, to_down, down_bias)
     return e.call(calls.Mix, width(node), down, None if attrs["weigh_input"] else weights)
 
@@ -213,6 +227,9 @@ RECIPES: dict[str, Callable[[Emitter, Node], Buffer]] = {
     **dict.fromkeys(("rms_norm", "layer_norm"), _norm),
     "reshape": lambda e, node: e.values[node.inputs[0]],
     "scale": lambda e, node: e.affine(e.values[node.inputs[0]], node.attrs["factor"]),
+    "shift": lambda e, node: e.affine(e.values[node.inputs[0]], None, node.attrs["amount"]),
+    "xielu": _xielu,
+    "round_int8": lambda e, node: e.call(calls.RoundInt8, width(node), *_buffers(e, node)),
     "embed": _embed,
     "positions": _positions,
     "rope": _rope,

@@ -9,6 +9,7 @@ from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder, Projection
 from enginecheck.families.config import ConfigError
 from enginecheck.program import Mask, Relative, Temperature, TracedTensor
+from enginecheck.program.gating import gated_heads
 from enginecheck.program.task import GENERATE
 
 Fused = Literal["stacked", "by-head"]
@@ -16,6 +17,9 @@ Fused = Literal["stacked", "by-head"]
 
 QkNorm = Literal["head", "each-head", "whole"]
 """Over each head with one gain, over each head with its own gain, or over all heads together."""
+
+Gate = Literal["head", "value"]
+"""The activated `self_attn.gate_proj` multiplies the heads' output, with one number for each head or each value."""
 
 
 class HeadSizes(NamedTuple):
@@ -107,6 +111,9 @@ def attention(
     sinks: bool = False,
     slopes: Sequence[float] = (),
     relative: Relative | None = None,
+    gate: Gate | None = None,
+    gate_activation: Literal["sigmoid", "softplus"] = "sigmoid",
+    inner_norm: bool = False,
 ) -> TracedTensor:
     """One attention block. The output projection has a bias if the others do, unless `out_bias` says otherwise."""
     h = shape or heads(m)
@@ -123,4 +130,11 @@ def attention(
         m.refuse("attention.unknown", "ALiBi without a causal mask, which transformers does not mirror", "is_causal")
     stored_sinks = m.weight("self_attn.sinks", h.q) if sinks else None
     y = q.attend(k, v.split_heads(h.kv), scale, mask(m, window), softcap, stored_sinks, slopes, relative)
-    return m.linear(y.merge_heads(), "self_attn.o_proj", m.hidden, bias if out_bias is None else out_bias)
+    if gate:
+        factors = m.linear(x, "self_attn.gate_proj", h.q if gate == "head" else h.q * y.size())
+        y = gated_heads(y, factors.activate(gate_activation), gate == "head")
+    else:
+        y = y.merge_heads()
+    if inner_norm:
+        y = norm(m, y, "self_attn.attn_sub_norm")
+    return m.linear(y, "self_attn.o_proj", m.hidden, bias if out_bias is None else out_bias)

@@ -3,6 +3,7 @@
 from enginecheck.families.builder import Builder, Projection
 from enginecheck.families.config import Config
 from enginecheck.program import TracedTensor
+from enginecheck.program.gating import gated
 
 _ACTIVATIONS = {
     **{name: name for name in ("silu", "gelu", "quick_gelu", "relu", "relu2", "sigmoid", "tanh")},
@@ -30,8 +31,11 @@ def gated_ffn(
     bias: bool = False,
     fused: bool = False,
     scales: bool = True,
+    limit: float | None = None,
+    late_limit: bool = False,
+    up_shift: float = 0.0,
 ) -> TracedTensor:
-    """down(activation(gate) * up). A `fused` matrix holds the gate, then up.
+    """down(activation(gate) * up). A `fused` matrix holds the gate, then up. The limits are as for experts.
 
     Some architectures in llama.cpp load a GGUF's `scales` and do not apply them. Those stay unread, and so refuse.
     """
@@ -40,7 +44,7 @@ def gated_ffn(
         gate, up = _projection(m, f"{module}.gate_up_proj", 2 * width, m.hidden, bias, scales).split(width, width)
     else:
         gate, up = (_projection(m, f"{module}.{n}_proj", width, m.hidden, bias, scales) for n in ("gate", "up"))
-    y = gate(x).activate(function or activation(m)) * up(x)
+    y = gated(gate(x), up(x), function or activation(m), limit, late_limit, up_shift)
     return _projection(m, f"{module}.down_proj", m.hidden, width, bias, scales)(y)
 
 

@@ -40,7 +40,7 @@ def head_role(m: Builder) -> str:
 def _tied(m: Builder) -> bool:
     if m.gguf:
         return m.gguf.head == "tied" or (m.gguf.head == "optional" and not m.has("//output.weight"))
-    return m.config.flag("tie_word_embeddings")
+    return m.config.knows("tie_word_embeddings") and m.config.flag("tie_word_embeddings")
 
 
 def _table(m: Builder) -> TracedTensor:
@@ -64,15 +64,23 @@ def positioned(m: Builder, x: TracedTensor, offset: int = 0) -> TracedTensor:
 
 
 def head(
-    m: Builder, x: TracedTensor, scale: float = 1.0, softcap: float | None = None, bias: bool = False
+    m: Builder,
+    x: TracedTensor,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    bias: bool = False,
+    outputs: int | None = None,
 ) -> TracedTensor:
-    """The logits, from the stream after its final norm. A decoder with another task has that task's head instead."""
+    """The logits, from the stream after its final norm. A decoder with another task has that task's head instead.
+
+    An untied head may have fewer `outputs` than the embedding has rows.
+    """
     if m.task != GENERATE:
         from enginecheck.families.blocks.heads import decoder_head
 
         return decoder_head(m, x)
     role, table = head_role(m), _table(m)
-    projection = m.projection(role, m.vocabulary, bias=bias)
+    projection = m.projection(role, outputs or m.vocabulary, bias=bias)
     if _tied(m) and (m.gguf or not m.has(f"{role}.weight")):
         projection = projection._replace(weight=table, scale=None)
     elif _tied(m) and projection.weight is not table:

@@ -8,6 +8,9 @@ from enginecheck.lowering.units.base import Need, Unit, constant, leaf, operands
 from enginecheck.lowering.units.parts import Linear, Normalization, Rotation, bias_needs, normed, scaled
 from enginecheck.program import Buckets, Mask, Relative, Temperature
 from enginecheck.program import TracedTensor as Node
+from enginecheck.program.gating import gated_heads
+
+_GATES = ("sigmoid", "softplus")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,7 +125,10 @@ def _mask_needs(mask: Mask) -> Iterator[Need]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SelfAttention(Unit):
-    """Grouped-query attention. The sigmoid of `gate` multiplies the merged heads before `out`."""
+    """Grouped-query attention. Before `out`, the heads are multiplied by the activated `gate`, then take `inner_norm`.
+
+    The gate has one value for each of theirs, or one for each head.
+    """
 
     q: Heads
     k: Heads | Borrowed
@@ -135,15 +141,22 @@ class SelfAttention(Unit):
     gate: Linear | None
     out: Linear
     relative: RelativePositions | None = None
+    inner_norm: Normalization | None = None
+    head_gate: bool = False
+    gate_activation: str = "sigmoid"
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
         out, node = Linear.match(node)
-        gate = None
+        inner_norm, node = Normalization.peel(node)
+        activated = None
         if node.op == "mul":
-            activated, node = operands(node, "mul", lambda each: each.op == "sigmoid")
-            gate, _ = Linear.match(activated.inputs[0])
+            activated, node = operands(node, "mul", lambda each: each.op in _GATES)
         node = unwrap(node, "reshape")
+        if head_gate := node.op == "mul" and not activated:
+            factors, node = operands(node, "mul", lambda each: each.op == "reshape")
+            activated = factors.inputs[0]
+        gate = Linear.match(unwrap(activated, *_GATES))[0] if activated else None
         q, x = Heads.match(unwrap(node, "attend"))
         k_node, v_node, sinks, *terms = node.inputs[1:]
         relative = RelativePositions(node.attrs["buckets"], *map(constant, terms)) if terms else None
@@ -154,13 +167,19 @@ class SelfAttention(Unit):
         else:
             k, v = Heads.match(k_node)[0], Heads.match(v_node)[0]
         scale, mask, softcap, slopes = (node.attrs[name] for name in ("scale", "mask", "softcap", "slopes"))
-        return cls(q, k, v, scale, mask, softcap, constant(sinks), slopes, gate, out, relative), x
+        output = (inner_norm, head_gate, activated.op if activated else "sigmoid")
+        return cls(q, k, v, scale, mask, softcap, constant(sinks), slopes, gate, out, relative, *output), x
 
     def expand(self, x: Node) -> Node:
         q, k, v = self.q.expand(x), self.k.expand(x), self.v.expand(x)
         relative = self.relative.terms() if self.relative else None
-        y = q.attend(k, v, self.scale, self.mask, self.softcap, self.sinks, self.slopes, relative).merge_heads()
-        return self.out.expand(y * self.gate.expand(x).sigmoid() if self.gate else y)
+        y = q.attend(k, v, self.scale, self.mask, self.softcap, self.sinks, self.slopes, relative)
+        y = (
+            gated_heads(y, self.gate.expand(x).activate(self.gate_activation), self.head_gate)
+            if self.gate
+            else y.merge_heads()
+        )
+        return self.out.expand(normed(self.inner_norm, y))
 
     def needs(self) -> Iterator[Need]:
         yield Need("attention.unit")
@@ -183,7 +202,11 @@ class SelfAttention(Unit):
         if self.slopes:
             yield Need("attention.alibi")
         if self.gate:
-            yield Need("attention.output-gate", weight=self.gate.weight)
+            yield Need("attention.head-gate" if self.head_gate else "attention.output-gate", weight=self.gate.weight)
+        if self.gate_activation == "softplus":
+            yield Need("attention.softplus-gate")
+        if self.inner_norm:
+            yield Need("attention.inner-norm", weight=self.inner_norm.gain)
 
     def _key_value_needs(self, k: Heads, v: Heads) -> Iterator[Need]:
         yield from k.qk_norm_needs()

@@ -4,21 +4,30 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from enginecheck.lowering.units.base import Need, Unit, constant, leaf, operands, peel_attr, unwrap, view
+from enginecheck.lowering.units.base import Need, Unit, constant, leaf, operands, peel, peel_attr, unwrap, view
 from enginecheck.lowering.units.parts import Linear, Normalization, activation_need, bias_needs, normed, scaled
 from enginecheck.program import ACTIVATIONS, Routing
 from enginecheck.program import TracedTensor as Node
+from enginecheck.program.gating import gated
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FeedForward(Unit):
-    """down(activation(gate) * up), or down(activation(up)) without a gate. Then times sigmoid(`output_gate`)."""
+    """down(activation(gate) * up), or down(activation(up)) without a gate. Then times sigmoid(`output_gate`).
+
+    `inner_norm` comes before `down`. The limits are as for a bank of experts.
+    """
 
     gate: Linear | None
     up: Linear
     activation: str
     down: Linear
     output_gate: Linear | None = None
+    inner_norm: Normalization | None = None
+    xielu: tuple[Node, ...] = ()  # that activation's parameters
+    limit: float | None = None
+    late_limit: bool = False
+    up_shift: float = 0.0
 
     @property
     def opening(self) -> Linear | None:
@@ -32,18 +41,25 @@ class FeedForward(Unit):
             sigmoid, node = operands(node, "mul", lambda each: each.op == "sigmoid" and each.size() == 1)
             output_gate, _ = Linear.match(sigmoid.inputs[0])
         down, node = Linear.match(node)
+        norm, node = Normalization.peel(node)
         if node.op != "mul":
-            up, x = Linear.match(unwrap(node, *ACTIVATIONS))
-            return cls(None, up, node.op, down, output_gate), x
-        activated, other = operands(node, "mul", lambda each: each.op in ACTIVATIONS)
-        gate, x = Linear.match(activated.inputs[0])
-        return cls(gate, Linear.match(other)[0], activated.op, down, output_gate), x
+            up, x = Linear.match(unwrap(node, *ACTIVATIONS, "xielu"))
+            return cls(None, up, node.op, down, output_gate, norm, tuple(map(constant, node.inputs[1:]))), x
+        activated, other = operands(node, "mul", lambda each: peel(each, "clamp")[0].op in ACTIVATIONS)
+        activated, late = peel(activated, "clamp")
+        gate, x = Linear.match(peel(activated.inputs[0], "clamp")[0])
+        other, up_shift = peel_attr(other, "shift", "amount")
+        other, limit = peel_attr(other, "clamp", "high")
+        limits = (limit, late is not None, up_shift or 0.0)
+        return cls(gate, Linear.match(other)[0], activated.op, down, output_gate, norm, (), *limits), x
 
     def expand(self, x: Node) -> Node:
         y = self.up.expand(x)
-        y = self.down.expand(
-            self.gate.expand(x).activate(self.activation) * y if self.gate else y.activate(self.activation)
-        )
+        if not self.gate:
+            y = y.xielu(*self.xielu) if self.xielu else y.activate(self.activation)
+        else:
+            y = gated(self.gate.expand(x), y, self.activation, self.limit, self.late_limit, self.up_shift)
+        y = self.down.expand(normed(self.inner_norm, y))
         return y * self.output_gate.expand(x).sigmoid() if self.output_gate else y
 
     def needs(self) -> Iterator[Need]:
@@ -55,6 +71,12 @@ class FeedForward(Unit):
             yield Need("ffn.fused-gate-up", weight=self.up.weight)
         if self.output_gate:
             yield Need("ffn.output-gate", weight=self.output_gate.weight)
+        if self.inner_norm:
+            yield Need("ffn.inner-norm", weight=self.inner_norm.gain)
+        if (self.limit is not None and not self.late_limit) or self.up_shift:
+            yield Need("ffn.clamped")
+        if self.late_limit:
+            yield Need("ffn.clamped-late", self.limit)
 
     def sizes(self) -> dict[str, int]:
         return {"ffn_size": self.up.width}
@@ -83,6 +105,7 @@ class Experts(Unit):
     weigh_input: bool
     into: Linear | None = None
     out: Linear | None = None
+    late_limit: bool = False
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
@@ -94,13 +117,15 @@ class Experts(Unit):
         choice = (route.attrs["routing"], constant(route.inputs[1]), constant(route.inputs[2]))
         weights = ((gate and view(gate), view(up), view(down)), tuple(map(constant, biases)))
         settings = {name: node.attrs[name] for name in ("activation", "limit", "up_shift", "weigh_input")}
+        settings["late_limit"] = "late_limit" in node.attrs
         return cls(router_norm, router, *choice, *weights, **settings, into=into, out=out), x
 
     def expand(self, x: Node) -> Node:
         source = self.router_norm.expand(x.inputs[0] if x.inputs else x) if self.router_norm else x
         weights = self.router.expand(source).route(self.routing, self.choice_bias, self.scales)
         y = self.into.expand(x) if self.into else x
-        y = y.experts(weights, self.banks, self.biases, self.activation, self.limit, self.up_shift, self.weigh_input)
+        settings = (self.activation, self.limit, self.up_shift, self.weigh_input, self.late_limit)
+        y = y.experts(weights, self.banks, self.biases, *settings)
         return self.out.expand(y) if self.out else y
 
     def needs(self) -> Iterator[Need]:
@@ -118,7 +143,8 @@ class Experts(Unit):
             "biased-logits": self.routing.biased_logits,
             "groups": self.routing.keep < self.routing.groups,
             "scale": self.scales or self.routing.scale != 1,
-            "clamped": self.limit is not None or self.up_shift != 0,
+            "clamped": (self.limit is not None and not self.late_limit) or self.up_shift != 0,
+            "clamped-late": self.late_limit,
             "weighted-input": self.weigh_input,
             "router-norm": self.router_norm and (self.router_norm.gain or True),
         }

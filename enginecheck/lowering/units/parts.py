@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from enginecheck.lowering.units.base import Need, Unit, constant, unwrap, view
+from enginecheck.lowering.units.base import Need, Unit, constant, peel, unwrap, view
 from enginecheck.program import Rope
 from enginecheck.program import TracedTensor as Node
 
@@ -13,24 +13,27 @@ NORMS = ("rms_norm", "layer_norm")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Linear(Unit):
-    """A projection by a stored matrix."""
+    """A projection by a stored matrix. A `rounded` one first rounds its input to 8 bits, as in BitNet."""
 
     weight: Node
     bias: Node | None = None
     scale: Node | None = None
+    rounded: bool = False
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
-        x = unwrap(node, "linear")
+        x, rounding = peel(unwrap(node, "linear"), "round_int8")
         weight, bias, scale = node.inputs[1:]
-        return cls(view(weight), constant(bias), constant(scale)), x
+        return cls(view(weight), constant(bias), constant(scale), rounding is not None), x
 
     def expand(self, x: Node) -> Node:
-        return x.linear(self.weight, self.bias, self.scale)
+        return (x.round_int8() if self.rounded else x).linear(self.weight, self.bias, self.scale)
 
     def needs(self) -> Iterator[Need]:
         if self.scale:
             yield Need("block.weight-scale", weight=self.scale)
+        if self.rounded:
+            yield Need("block.rounded-input", weight=self.weight)
 
     @property
     def width(self) -> int:

@@ -36,6 +36,8 @@ def launch(to: Launcher, call: calls.Call, rows: int, shape: StepShape) -> None:
             _reduce(to, "normalize", rows * runs, size, out, x, gain, bias, size, runs, eps, centered)
         case calls.Softmax(out, x):
             _reduce(to, "softmax", rows, x.width, out, x, x.width)
+        case calls.RoundInt8(out, x):
+            _reduce(to, "round_int8", rows, x.width, out, x, x.width)
         case calls.Route(out, scores, bias, groups, keep, top):
             values = (out, scores, bias, scores.width, out.width, groups, keep, top)
             to.launch("route", (rows,), threads_for(scores.width), *values, floats=shared_floats(call))
@@ -49,6 +51,8 @@ def _by_value(call: calls.Call, shape: StepShape) -> tuple[object, ...]:
     match call:
         case calls.Activate(_, x, function, a, b, times):
             return "activate", x, times, ACTIVATIONS.index(function), a, b
+        case calls.Xielu(_, x, positive, negative, beta, eps):
+            return "xielu", x, positive, negative, beta, eps
         case calls.Combine(_, x, y, op):
             return "combine", x, y, y.width, op == "add"
         case calls.Affine(_, x, scale, shift):
@@ -59,6 +63,8 @@ def _by_value(call: calls.Call, shape: StepShape) -> tuple[object, ...]:
             return "rotate", x, table, table.width // 2, size, adjacent
         case calls.Pick(_, x, ids, normalize, eps):
             return "pick", x, ids, x.width, normalize, eps
+        case calls.SparseMix(_, x, ids, reach):
+            return "sparse_mix", x, ids, x.width, reach
         case calls.Mix(out, x, weights):
             return "mix", x, weights, x.width // out.width
         case calls.KeepRows(_, x):

@@ -17,8 +17,11 @@ from enginecheck.engine.calls import (
     Normalize,
     Pick,
     Rotate,
+    RoundInt8,
     Route,
     Softmax,
+    SparseMix,
+    Xielu,
 )
 
 # NumPy has no erf. This is the classic Chebyshev fit erfc(z) = t exp(P(t) - z²) with t = 1 / (1 + z / 2), whose
@@ -81,6 +84,18 @@ def activate(call: Activate, step: NumpyStep) -> None:
         out *= step[call.times]
 
 
+def xielu(call: Xielu, step: NumpyStep) -> None:
+    x = step[call.x]
+    below = call.negative * (np.expm1(np.minimum(x, call.eps)) - x)
+    step[call.out][:] = call.beta * x + np.where(x > 0, call.positive * x * x, below)
+
+
+def round_int8(call: RoundInt8, step: NumpyStep) -> None:
+    x = step[call.x]
+    scale = 127 / np.maximum(np.abs(x).max(-1, keepdims=True), 1e-5)
+    step[call.out][:] = np.rint(x * scale) / scale
+
+
 def combine(call: Combine, step: NumpyStep) -> None:
     op = np.add if call.op == "add" else np.multiply
     parts = call.y.width
@@ -126,6 +141,15 @@ def route(call: Route, step: NumpyStep) -> None:
 def pick(call: Pick, step: NumpyStep) -> None:
     picked = np.take_along_axis(step[call.x], step[call.ids], axis=1)
     step[call.out][:] = picked / (picked.sum(-1, keepdims=True) + call.eps) if call.normalize else picked
+
+
+def sparse_mix(call: SparseMix, step: NumpyStep) -> None:
+    x, ids = step[call.x], step[call.ids]
+    for j in range(call.out.width):
+        peak = np.take_along_axis(x, ids[:, j, None], axis=1)
+        terms = np.where((peak - x) / np.maximum(np.abs(x), peak) > call.reach, 0, np.exp(x - peak))
+        np.put_along_axis(terms, ids[:, :j], 0, axis=1)
+        step[call.out][:, j] = 1 / terms.sum(-1)
 
 
 def mix(call: Mix, step: NumpyStep) -> None:

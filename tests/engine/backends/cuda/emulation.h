@@ -18,6 +18,7 @@ float __shfl_xor_sync(unsigned mask, float value, int lanes);
 float half_value(unsigned bits);
 void fault(const char *message);
 float expf(float), tanhf(float), erfcf(float), log1pf(float), sqrtf(float), fabsf(float), fmaxf(float, float);
+float expm1f(float), rintf(float), fminf(float, float);
 }
 
 template <class T> T __ldg(const T *address) {

@@ -137,6 +137,31 @@ def test_pick(bench):
     assert_close(bench.run(calls.Pick(out, x, ids, True, 1), inputs), [[4 / 8, 3 / 8], [5 / 11, 5 / 11]])
 
 
+def test_sparse_mix(bench):
+    (x, out), (ids,) = bench.buffers(4, 2), bench.buffers(2, integer=True)
+    inputs = {x: [[4, 3, 1, 2.5], [-1, -1.2, -4, -1.3], [0, 0, 0, 0]], ids: [[0, 1], [0, 1], [0, 1]]}
+    gaps = [[[0, -1], [0, -0.5]], [[0, -0.2, -0.3], [0, -0.1]], [[0] * 4, [0] * 3]]
+    want = [[1 / np.exp(near).sum() for near in row] for row in gaps]
+    assert_close(bench.run(calls.SparseMix(out, x, ids, 0.3), inputs), want)
+
+
+@pytest.mark.parametrize("eps", [-1e-6, -0.3, 0.3])
+def test_xielu(bench, eps):
+    x, out = bench.buffers(203, 203)
+    values = np.float32([[*np.linspace(-10, 10, 201), -200, 200]])
+    wide = values.astype(np.float64)
+    want = 0.5 * wide + np.where(wide > 0, 0.8 * wide**2, 0.7 * (np.expm1(np.minimum(wide, eps)) - wide))
+    got = bench.run(calls.Xielu(out, x, 0.8, 0.7, 0.5, eps), {x: values})
+    np.testing.assert_allclose(got, want, rtol=2e-6, atol=1e-6)
+
+
+def test_round_int8(bench):
+    x, out = bench.buffers(5, 5)
+    rows = [[-254, 1, 3, 5, 100.9], [0.5, 1.5, -2.5, 126.6, 127], [0] * 5]
+    want = [[-254, 0, 4, 4, 100], [0, 2, -2, 127, 127], [0] * 5]
+    assert bench.run(calls.RoundInt8(out, x), {x: rows}).tolist() == want
+
+
 def test_mix(bench):
     x, weights, out = bench.buffers(3 * 21, 3, 21)
     rows, shares = bench.normal(4, 3, 21), bench.normal(4, 3)

@@ -53,6 +53,21 @@ KERNEL activate(float *out, const float *x, const float *times, int function, fl
     out[i] = times ? value * times[i] : value;
 }
 
+KERNEL xielu(float *out, const float *x, float positive, float negative, float beta, float eps, int width) {
+    EACH_VALUE(width);
+    float value = x[i];
+    out[i] = beta * value + (value > 0 ? positive * value * value : negative * (expm1f(fminf(value, eps)) - value));
+}
+
+// A block for each row.
+KERNEL round_int8(float *out, const float *x, int width) {
+    x += (i64)blockIdx.x * width, out += (i64)blockIdx.x * width;
+    float peak = 1e-5f;
+    for (int i = threadIdx.x; i < width; i += blockDim.x) peak = fmaxf(peak, fabsf(x[i]));
+    float scale = 127 / over_block<Peak>(peak);
+    for (int i = threadIdx.x; i < width; i += blockDim.x) out[i] = rintf(x[i] * scale) / scale;
+}
+
 KERNEL combine(float *out, const float *x, const float *y, int y_width, int add, int width) {
     EACH_VALUE(width);
     float other = y[(i64)blockIdx.x * y_width + c / (width / y_width)];
@@ -146,6 +161,18 @@ KERNEL pick(float *out, const float *x, const int *ids, int x_width, int normali
     float total = 0;
     for (int j = 0; normalized && j < width; j++) total += x[ids[i - c + j]];
     out[i] = normalized ? x[ids[i]] / (total + eps) : x[ids[i]];
+}
+
+KERNEL sparse_mix(float *out, const float *x, const int *ids, int x_width, float reach, int width) {
+    EACH_VALUE(width);
+    x += (i64)blockIdx.x * x_width;
+    float peak = x[ids[i]], total = 0;
+    for (int e = 0; e < x_width; e++) {
+        bool left_out = (peak - x[e]) / fmaxf(fabsf(x[e]), peak) > reach;
+        for (int j = 0; j < c; j++) left_out |= ids[i - c + j] == e;
+        if (!left_out) total += expf(x[e] - peak);
+    }
+    out[i] = 1 / total;
 }
 
 KERNEL mix(float *out, const float *x, const float *weights, int picks, int width) {

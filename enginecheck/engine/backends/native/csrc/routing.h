@@ -1,4 +1,4 @@
-// Route and Pick.
+// Route, Pick and SparseMix.
 #pragma once
 
 #include "vector.h"
@@ -59,4 +59,19 @@ static void pick(const void *record, Int row) {
         sum += out[j];
     }
     for (Int j = 0; call->normalize && j < call->out->width; j++) out[j] /= sum + (float)call->eps;
+}
+
+static void sparse_mix(const void *record, Int row) {
+    const SparseMix *call = record;
+    const int32_t *ids = ids_of(call->ids, row);
+    const float *x = row_of(call->x, row);
+    for (Int j = 0; j < call->out->width; j++) {
+        float peak = ids[j] >= 0 && ids[j] < call->x->width ? x[ids[j]] : NAN, sum = 0;
+        for (Int i = 0; i < call->x->width; i++) {
+            bool out = (peak - x[i]) / fmaxf(fabsf(x[i]), peak) > (float)call->reach;
+            for (Int earlier = 0; earlier < j; earlier++) out |= ids[earlier] == i;
+            if (!out) sum += exp_of_negative(splat(x[i] - peak))[0];
+        }
+        row_of(call->out, row)[j] = 1 / sum;
+    }
 }

@@ -57,6 +57,27 @@ static void activate(const void *record, Int row) {
     OVER(call->x->width) PUT(out, splat(NAN));  // a function that is missing above must not pass unseen
 }
 
+static void xielu(const void *record, Int row) {
+    const Xielu *call = record;
+    const float *from = row_of(call->x, row);
+    float positive = call->positive, negative = call->negative, beta = call->beta, eps = call->eps;
+    OVER(call->x->width) {
+        vf x = GET(from), power, rest = exp_parts(larger(splat(-87), smaller(splat(fminf(eps, 0)), x)), &power);
+        vf below = negative * (multiply_add(power, rest, power - 1) - x);
+        PUT(row_of(call->out, row), beta * x + choose(x > 0.f, positive * x * x, below));
+    }
+}
+
+static void round_int8(const void *record, Int row) {
+    const RoundInt8 *call = record;
+    const float *x = row_of(call->x, row);
+    float *out = row_of(call->out, row);
+    vf peaks = splat(1e-5f);
+    OVER(call->x->width) peaks = larger(peaks, magnitude(GET(x)));
+    float scale = 127 / largest_of(peaks);
+    OVER(call->x->width) PUT(out, (GET(x) * scale + ROUNDER - ROUNDER) / scale);
+}
+
 static void combine(const void *record, Int row) {
     const Combine *call = record;
     const float *x = row_of(call->x, row), *y = row_of(call->y, row);
