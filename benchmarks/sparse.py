@@ -31,6 +31,54 @@ QWEN3_235B = {
     "num_experts_per_tok": 8,
     "norm_topk_prob": True,
 }
+KIMI_K2 = {
+    **{"model_type": "deepseek_v3", "vocab_size": 163840, "hidden_size": 7168, "num_hidden_layers": 61},
+    **{"intermediate_size": 18432, "moe_intermediate_size": 2048, "first_k_dense_replace": 1},
+    **{"n_routed_experts": 384, "num_experts_per_tok": 8, "n_group": 1, "topk_group": 1},
+    **{"num_attention_heads": 64, "num_key_value_heads": 64},
+}
+SCHEMES = {
+    "FP8": {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]},
+    "NVFP4": {"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 16, "ignore": ["lm_head"]},
+}
+_BYTES = {"BF16": 2, "F32": 4, "F8_E4M3": 1, "U8": 1}
+
+
+def kimi_shapes() -> Shapes:
+    """The tensors of Kimi K2, which has a trillion parameters."""
+    hidden, tensors = 7168, {"model.embed_tokens": (163840, 7168), "model.norm": (7168,), "lm_head": (163840, 7168)}
+    for index in range(61):
+        attention = {"q_a_proj": (1536, hidden), "q_a_layernorm": (1536,), "q_b_proj": (64 * 192, 1536)}
+        attention |= {"kv_a_proj_with_mqa": (576, hidden), "kv_a_layernorm": (512,), "kv_b_proj": (64 * 256, 512)}
+        layer = {f"self_attn.{name}": shape for name, shape in attention.items()}
+        layer |= {"self_attn.o_proj": (hidden, 64 * 128), "input_layernorm": (hidden,)}
+        layer |= {"post_attention_layernorm": (hidden,), **({"mlp.gate": (384, hidden)} if index else {})}
+        width = 2048 if index else 18432
+        for ffn in ["mlp.shared_experts", *(f"mlp.experts.{each}" for each in range(384))] if index else ["mlp"]:
+            layer |= {f"{ffn}.gate_proj": (width, hidden), f"{ffn}.up_proj": (width, hidden)}
+            layer |= {f"{ffn}.down_proj": (hidden, width)}
+        tensors |= {f"model.layers.{index}.{name}": shape for name, shape in layer.items()}
+    biases = {f"model.layers.{index}.mlp.gate.e_score_correction_bias": (384,) for index in range(1, 61)}
+    return {f"{name}.weight": shape for name, shape in tensors.items()} | biases
+
+
+def quantised(tensors: Shapes, scheme: str) -> tuple[Shapes, dict[str, str]]:
+    """The stored tensors once every projection is in one of SCHEMES, and the types of those that are not BF16."""
+    stored, types = {}, {}
+    for name, shape in tensors.items():
+        parts = {"weight": ("BF16", shape)}
+        if "_proj" in name and scheme == "FP8":
+            parts = {"weight": ("F8_E4M3", shape), "weight_scale_inv": ("F32", tuple(-(-n // 128) for n in shape))}
+        elif "_proj" in name:
+            parts = {
+                "weight": ("U8", (shape[0], shape[1] // 2)),
+                "weight_scale": ("F8_E4M3", (shape[0], shape[1] // 16)),
+            }
+            parts |= {"weight_scale_2": ("F32", ()), "input_scale": ("F32", ())}
+        for piece, (kind, own) in parts.items():
+            part = name.removesuffix("weight") + piece if name.endswith("weight") else name
+            stored[part], types[part] = own, kind
+    return stored, types
 
 
 def shapes(config: dict) -> Shapes:
@@ -55,16 +103,17 @@ def shapes(config: dict) -> Shapes:
     return {"model.embed_tokens.weight": (vocabulary, hidden), **layers, **ends}
 
 
-def write(folder: Path, config: dict, tensors: Shapes, shards: int) -> list[bytes]:
-    """Write a sharded BF16 checkpoint, and give the JSON texts of its index and headers."""
+def write(folder: Path, config: dict, tensors: Shapes, shards: int, types: dict[str, str] | None = None) -> list[bytes]:
+    """Write a sharded checkpoint, in BF16 but for `types`, and give the JSON texts of its index and headers."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     names, places, texts = list(tensors), {}, []
     for shard in range(shards):
         file, header, end = f"model-{shard + 1:05}-of-{shards:05}.safetensors", {"__metadata__": {"format": "pt"}}, 0
         for name in sorted(names[len(names) * shard // shards : len(names) * (shard + 1) // shards]):
-            offsets = [end, end := end + 2 * prod(tensors[name])]
-            header[name], places[name] = {"dtype": "BF16", "shape": tensors[name], "data_offsets": offsets}, file
+            kind = (types or {}).get(name, "BF16")
+            offsets = [end, end := end + _BYTES[kind] * prod(tensors[name])]
+            header[name], places[name] = {"dtype": kind, "shape": tensors[name], "data_offsets": offsets}, file
         text = json.dumps(header, separators=(",", ":")).encode()
         texts.append(text := text + b" " * (-len(text) % 8))
         with open(folder / file, "wb") as out:

@@ -59,6 +59,11 @@ def main() -> None:
             texts = sparse.write(folder, config, tensors, shards=118 * times)
             label = f"`check`, {len(tensors):,} tensors"
             race(label, partial(admit, folder), "`json.loads`", partial(parse, texts), 7 if times == 1 else 3)
+        for scheme, block in sparse.SCHEMES.items():
+            folder, (tensors, types) = Path(scratch, scheme), sparse.quantised(sparse.kimi_shapes(), scheme)
+            texts = sparse.write(folder, sparse.KIMI_K2 | {"quantization_config": block}, tensors, 61, types)
+            label = f"`check`, 1 T parameters in {scheme}, {len(tensors):,} tensors"
+            race(label, partial(admit, folder), "`json.loads`", partial(parse, texts), 3)
     for path in map(Path, sys.argv[1:]):
         race(f"`check`, {path.name}", partial(admit, path), "`gguf.GGUFReader`", partial(gguf.GGUFReader, path), 3)
 
