@@ -32,19 +32,21 @@ def _gguf_rope(m: Builder, size: int) -> tuple[Rotary, float]:
     ) ** 2
 
 
-def latent_attention(m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool, q_rank: int | None) -> TracedTensor:
-    """One block."""
+def latent_attention(
+    m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool, q_rank: int | None, rotates: bool = True
+) -> TracedTensor:
+    """One block. Unless it `rotates`, the part of the keys that all heads share has no rope."""
     c = m.config
     count, rank, rotated = c.size("num_attention_heads"), c.size("kv_lora_rank"), c.size("qk_rope_head_dim")
     if m.gguf:
         absorbed = bool(c.count("key_length_mla") and c.count("value_length_mla"))
         plain = c.count("key_length_mla" if absorbed else "head_dim", least=rotated + 1) - rotated
         value = c.size("value_length_mla" if absorbed else "v_head_dim")
-        cached = {"head_dim": rank + rotated, "v_head_dim": rank, "num_key_value_heads": 1}
+        cached = {"head_dim": rank + rotated, "num_key_value_heads": 1} | ({"v_head_dim": rank} if rotates else {})
         for key, wanted in (cached if absorbed else {"num_key_value_heads": count}).items():
             if c.size(key, count) != wanted:
                 raise c.invalid(key, str(wanted))
-        rotary, boost = _gguf_rope(m, rotated)
+        rotary, boost = _gguf_rope(m, rotated) if rotates else (None, 1.0)
         # The inner norms have the model's epsilon in llama.cpp, and a fixed one in transformers.
         inner = m.family.norms
     else:
@@ -52,8 +54,8 @@ def latent_attention(m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool,
             raise c.invalid("num_key_value_heads", f"the number of heads, {count}")
         absorbed = m.mlx and m.has("self_attn.k_b_proj.weight")
         plain, value = c.size("qk_nope_head_dim"), c.size("v_head_dim", m.hidden // count)
-        rotary, inner = rope(m, rotated, adjacent), Norms(eps=1e-6)
-        boost = yarn_score_scale(m)
+        rotary, boost = (rope(m, rotated, adjacent), yarn_score_scale(m)) if rotates else (None, 1.0)
+        inner = Norms(eps=1e-6)
 
     source = (
         x
@@ -72,5 +74,6 @@ def latent_attention(m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool,
         both = m.weight("self_attn.kv_b_proj.weight", count * (plain + value), rank).reshape(count, plain + value, rank)
         keys, values = both.narrow(1, 0, plain), both.narrow(1, plain, value)
     scale = boost * (plain + rotated) ** -0.5
-    y = q.latent_attend(rotary(q_rope), latent, rotary(to_k(x).split_heads(1)), keys, values, scale, mask(m))
+    q_rope, k_rope = (rotary(each) if rotary else each for each in (q_rope, to_k(x).split_heads(1)))
+    y = q.latent_attend(q_rope, latent, k_rope, keys, values, scale, mask(m))
     return m.linear(y.merge_heads(), "self_attn.o_proj", m.hidden, bias)

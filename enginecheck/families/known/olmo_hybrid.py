@@ -1,5 +1,7 @@
 """OLMo Hybrid: layers of Gated DeltaNet with norms before the blocks, and layers of OLMo 2 with norms after them."""
 
+from functools import partial, reduce
+
 from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.experts import stored_as
 from enginecheck.families.blocks.ffn import activation, gated_ffn
@@ -21,13 +23,16 @@ def delta_heads(m: Builder) -> DeltaHeads:
 
 
 def taps(m: Builder, widths: list[int]) -> list[TracedTensor]:
-    """The convolution is stored whole, or part by part, or in the equal thirds that `save_pretrained` cuts."""
+    """The convolution is stored whole, or part by part, or in the thirds that `save_pretrained` cuts."""
     length, roles = m.config.size("linear_conv_kernel_dim"), [f"linear_attn.{name}_conv1d" for name in "qkv"]
     names, total = [m.name(f"{role}.weight") for role in roles], sum(widths)
     if m.has("linear_attn.conv1d.weight"):
         return runs(conv_taps(m, "linear_attn.conv1d", total, length), widths)
-    if total % 3 == 0 and names[0] in m.tensors and m.tensors[names[0]].shape[:1] == (total // 3,):
-        return runs(m.tracer.stack(names, (total // 3, 1, length)).reshape(total, length), widths)
+    third = -(-total // 3)
+    if third != widths[0] and 2 * third < total and names[0] in m.tensors and m.tensors[names[0]].shape[:1] == (third,):
+        thirds = zip(roles, (third, third, total - 2 * third), strict=True)
+        rows = [conv_taps(m, role, width, length).reshape(1, -1) for role, width in thirds]
+        return runs(reduce(partial(m.tracer.node, "concat"), rows).reshape(total, length), widths)
     return [conv_taps(m, role, width, length) for role, width in zip(roles, widths, strict=True)]
 
 

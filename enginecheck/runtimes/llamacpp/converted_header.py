@@ -49,7 +49,16 @@ _YARN: tuple[KeyMapping, ...] = (
     ("rope.scaling.yarn_beta_fast", "f32", "rope.beta_fast"),
     ("rope.scaling.yarn_beta_slow", "f32", "rope.beta_slow"),
 )
-_SCORING_KEYS = ("score_function", "scoring_func", "score_func", "moe_router_activation", "expert_selection_fn")
+_SCORING_KEYS = (
+    "score_function",
+    "scoring_func",
+    "score_func",
+    "moe_router_activation",
+    "moe_router_activation_func",
+    "expert_selection_fn",
+    "router_score_func",
+    "router_score_function",
+)
 _SCORINGS = {"softmax": 1, "sigmoid": 2, "sqrtsoftplus": 4}
 
 

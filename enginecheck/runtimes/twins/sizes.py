@@ -15,13 +15,13 @@ _LIKE_HIDDEN = r"word_embed_proj_dim|block_dim|conv_dim(_out)?|emb_dim|embedding
 HEADS = r"(swa_)?num_attention_heads|n_heads?|attention\.head_count|(num_)?decoder_attention_heads"
 _KV_HEADS = r"(swa_)?num_(global_)?key_value_heads|num_kv_heads|n_head_kv|kv_n_heads|attention\.head_count_kv"
 _HEAD_SIZE = r"head_dim|attention\.key_length"
-_STATE_HEADS = r"mamba_(n|num)_heads|n_mamba_heads|linear_num_value_heads|ssm\.time_step_rank"
+_STATE_HEADS = r"mamba_(n|num)_heads|n_mamba_heads|linear_num_(value_)?heads|ssm\.time_step_rank"
 _STATE_GROUPS = r"(mamba_)?(n|num)_?groups|linear_num_key_heads|ssm\.group_count"
 _STATE_WIDTH = r"mamba_d_ssm|ssm\.inner_size"
 _FOUR_TIMES = r"n_inner|ffn_hidden_size"
 _WIDTHS = (
     r"\w*intermediate_size(_mlp)?|\w*ffn_hidden_size|n_inner|(decoder_)?ffn_dim|block_ff_dim|d_ff|dff"
-    r"|\w*feed_forward_length|q_lora_rank"
+    r"|\w*feed_forward_length|q_lora_rank|moe_latent_size|hc_lowrank"
 )
 EXPERTS = r"num_(local_)?experts|n_routed_experts|moe_num_experts|expert_count"
 _TOP = r"num_experts_per_tok(en)?|experts_per_token|moe_k|moe_top_?k|top_k_experts|expert_used_count"
