@@ -23,7 +23,10 @@ _FLOAT_IN_FP8 = re.compile(r"embed|lm_head|\.gate\.|weights_proj|eh_proj|shared_
 _SHARD = 5000  # tensors
 
 # What a config class needs before transformers can build and run its default.
+_UNSCALED = {"rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 10000.0}}}
 _NEEDS = {
+    "cohere_compass": {"text_config": _UNSCALED},
+    "cohere_compass_text": _UNSCALED,
     "deepseek_v2": {"num_experts_per_tok": 6},
     "dots1": {"n_routed_experts": 128, "n_shared_experts": 2, "num_experts_per_tok": 6},
     "glm4_moe": {"head_dim": 128},

@@ -30,8 +30,10 @@ PREFIX = THRESHOLD - 1
 DECODED = PREFIX + 3
 IDS = reference.token_ids(VOCABULARY)
 
-_TABLE = re.compile(r"(embed_tokens|wte|(word_)?embeddings|embed_in)\.weight$")
-_HEAD = re.compile(r"(lm_head|embed_out|output_projection)\.(weight|bias)$")
+_TABLE = re.compile(
+    r"(embed_tokens|wte|(word_)?embeddings|embed_in|tokens_embed|embeddings\.tok_embeddings|(?<=\.)w)\.weight$"
+)
+_HEAD = re.compile(r"(lm_head|embed_out|output_projection|^decoder)\.(weight|bias)$")
 
 
 def causal_model_types():
