@@ -76,6 +76,47 @@ def speed(threads: int, side: str, path: str, prompt: int, steps: int = 24, sess
     return {"prefill": sessions * prompt / prefill, "decode": sessions / step, "peak": peak()}
 
 
+def batch(threads: int, side: str, path: str, sessions: int, prompt: int, tokens: int) -> Figures:
+    """Tokens a second for so many replies at once, prompts included, with no sampling and no text."""
+    model, everyone = sides.make(side), range(sessions)
+    model.load(path, threads, prompt + tokens + 2, sessions)
+    model.feed([100], everyone)
+    feeds = some_ids(prompt), *([token] for token in some_ids(tokens - 1))
+    return {"speed": sessions * tokens / seconds(lambda: [model.feed(ids, everyone) for ids in feeds])}
+
+
+def clients(threads: int, path: str, sessions: int, prompt: int, tokens: int, call: str, settings: dict) -> Figures:
+    """As `batch`, for threads that each ask for one reply to a prompt of their own."""
+    model = sides.Enginecheck()
+    model.load(path, threads, 2048)
+    model.engine.complete("Hello", max_tokens=2)
+
+    def client(ids: list[int]) -> int:
+        reply = getattr(model.engine, call)(ids, max_tokens=tokens, ignore_eos=True, **settings)
+        return (list(reply)[-1] if call == "stream" else reply).usage.completion_tokens
+
+    prompts, counts = np.reshape(some_ids(sessions * prompt), (sessions, prompt)).tolist(), []
+    with ThreadPoolExecutor(sessions) as pool:
+        taken = seconds(lambda: counts.extend(pool.map(client, prompts)))
+    return {"speed": sum(counts) / taken}
+
+
+def turns(threads: int, path: str, text: str, tokens: int) -> Figures:
+    """Seconds to the first token of a chat that begins with so many tokens of a text, and to that of its next turn."""
+    model, figures = sides.Enginecheck(), {}
+    model.load(path, threads, tokens + 512)
+    engine, codec = model.engine, model.engine.tokenizer
+    engine.complete("Hello", max_tokens=2, cache=False)
+    messages = [{"role": "user", "content": f"{codec.decode(codec.encode(text)[:tokens])}\n\nSum that up."}]
+    for turn in ("first", "second"):
+        began, stream = clock(), engine.stream(messages, max_tokens=32)
+        next(stream)
+        waited, reply = clock() - began, stream.result()
+        figures |= {turn: waited, f"{turn} prompt": reply.usage.prompt_tokens, "cached": reply.usage.cached_tokens}
+        messages += [{"role": "assistant", "content": reply.text}, {"role": "user", "content": "Now say it shorter."}]
+    return figures
+
+
 def start(threads: int, side: str, path: str, context: int) -> Figures:
     """Seconds from the call that loads a model to the logits of one token."""
     model = sides.make(side)

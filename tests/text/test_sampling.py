@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from enginecheck.engine.decoder.sampling import Sampler
+from enginecheck.engine.decoder.sampling import Sampler, highest
 
 LOGITS = np.log(np.array([0.1, 0.4, 0.05, 0.3, 0.15], np.float32))
 
@@ -27,6 +27,25 @@ def test_draws_follow_the_distribution(options, chances):
     counts = np.bincount([sampler(LOGITS) for _ in range(3000)], minlength=5)
     assert (counts > 0).tolist() == [chance > 0 for chance in chances]
     np.testing.assert_allclose(counts / 3000, np.divide(chances, sum(chances)), atol=0.03)
+
+
+@pytest.mark.parametrize("size", [1025, 5000])
+def test_the_shortcuts_for_a_large_vocabulary(size):
+    logits = np.random.default_rng(size).normal(0, 3, size).astype(np.float32).round(2)
+    logits[-1], logits[256:512] = 9, -1e30
+    edges = np.cumsum(np.exp(logits.astype(np.float64) / 1.5))
+    sampler, shares = Sampler(1.5, seed=0), np.random.default_rng(0).random(200)
+    assert [sampler(logits) for _ in shares] == np.searchsorted(edges, shares * edges[-1]).tolist()
+    for count in (1, 40, 1024, size):
+        assert highest(logits, count).tolist() == np.flatnonzero(logits >= np.sort(logits)[-count]).tolist()
+
+
+def test_only_what_is_allowed_is_drawn():
+    allowed = np.array([True, False, True, False, False])
+    assert {Sampler(1, seed=seed)(LOGITS, allowed) for seed in range(30)} == {0, 2}
+    assert Sampler(1, top_k=1)(LOGITS, allowed) == 0
+    with pytest.raises(ValueError, match="no token is allowed"):
+        Sampler()(LOGITS, allowed & False)
 
 
 def test_ties_all_pass_top_k_and_top_p_takes_what_it_needs():

@@ -178,7 +178,7 @@ class Decoder(Executor, HasTokenizer):
         backend: Backend,
         chunks: Sequence[tuple[SessionMemory, Chunk]],
         keep: Keep,
-        outs: Sequence[Logits],
+        outs: Sequence[Logits] = (),
         results: Sequence[Buffer] = (),
     ) -> None:
         """One step under the lock, with the kept rows of the logits and taps, or of other `results`, in `outs`."""
@@ -197,3 +197,7 @@ class Decoder(Executor, HasTokenizer):
         backend.step([Segment(memory, chunk.start, len(chunk.ids)) for memory, chunk in chunks], keep)
         for out, buffer in zip(outs, results or self._results, strict=False):
             out[:] = backend.array(buffer)[: len(out)]
+
+    def kept_logits(self, backend: Backend) -> Logits:
+        """Those of the last step where they lie, until the next one."""
+        return backend.array(self._results[0])

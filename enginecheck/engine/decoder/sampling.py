@@ -4,10 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+Floats = NDArray[np.floating[Any]]
+
+_RUN = 256
 _HUGE = 1e37  # sums of a few such are finite in float32
 
 
@@ -46,33 +50,42 @@ class Sampler:
                 raise ValueError("no token is allowed to come next")
             return int(some[self(logits[some])])
         ids, weights = self.candidates(logits)
-        if len(ids) == 1:
-            return int(ids[0])
-        edges = np.cumsum(weights)
-        return int(ids[np.searchsorted(edges, self._random.random() * edges[-1], side="right")])
+        return int(ids[0 if len(ids) == 1 else _drawn(weights, self._random.random())])
 
-    def candidates(self, logits: NDArray[np.float32]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-        """The ids that may be drawn, in rising order, and weights in proportion to their chances."""
+    def candidates(self, logits: NDArray[np.float32]) -> tuple[NDArray[np.intp], Floats]:
+        """The ids that may be drawn, in rising order, and weights in proportion to their chances.
+
+        A pass over the whole vocabulary is in float32, for speed. What is left of it is weighed in float64.
+        """
         logits = np.asarray(logits)
         best = _likeliest(logits)
         if self.temperature == 0:
             return np.array([best]), np.ones(1)
+        share, total = self.top_p if self.top_p != 1 else None, None
         if self.top_k is not None and self.top_k < logits.size:
-            ids = np.flatnonzero(logits >= np.partition(logits, -self.top_k)[-self.top_k])  # ties all stay
-            weights = logits[ids].astype(np.float64)
+            ids = highest(logits, self.top_k)
         else:
-            ids, weights = np.arange(logits.size), logits.astype(np.float64)
-        with np.errstate(over="ignore", under="ignore"):
-            weights -= logits[best]
-            weights /= self.temperature
-            np.exp(weights, out=weights)
-        if self.top_p is not None and self.top_p < 1:
-            kept = _nucleus(weights, self.top_p)
+            weights = self._weights(logits - logits[best])
+            if not (share or self.min_p):
+                return np.arange(logits.size), weights
+            total = float(weights.sum())
+            # Weights below the first floor together hold less than the share left out, so they need not be sorted.
+            floor = min(1.0, (1 - share) * total / logits.size) if share else self.min_p or 0.0
+            ids = np.flatnonzero(weights >= 0.99 * floor)
+        weights = self._weights(logits[ids].astype(np.float64) - logits[best])
+        if share:
+            kept = _nucleus(weights, share * (total or weights.sum()))
             ids, weights = ids[kept], weights[kept]
         if self.min_p:
             kept = np.flatnonzero(weights >= self.min_p)  # the likeliest token's weight is 1
             ids, weights = ids[kept], weights[kept]
         return ids, weights
+
+    def _weights(self, shifted: Floats) -> Floats:
+        """In place of logits from which the highest was taken."""
+        with np.errstate(over="ignore", under="ignore"):
+            shifted /= min(max(self.temperature, 1 / _HUGE), _HUGE)
+            return np.exp(shifted, out=shifted)
 
 
 class Penalties:
@@ -148,14 +161,31 @@ def _is(value: object, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
-def _nucleus(weights: NDArray[np.float64], share: float) -> NDArray[np.intp]:
-    """The places of the fewest weights that hold `share` of the sum. Of equal weights the first are taken."""
-    total = weights.sum()
-    # Weights below this floor together hold less than the share left out, so they need not be sorted.
-    places = np.flatnonzero(weights >= min(1.0, (1 - share) * total / weights.size))
-    heavy = weights[places]
-    falling = np.sort(heavy)[::-1]
-    count = min(int(np.searchsorted(np.cumsum(falling), share * total)) + 1, falling.size)
-    keep: NDArray[np.bool_] = heavy > falling[count - 1]
-    keep[np.flatnonzero(heavy == falling[count - 1])[: count - np.count_nonzero(keep)]] = True
-    return places[keep]
+def highest(logits: NDArray[np.float32], count: int) -> NDArray[np.intp]:
+    """The ids of the `count` highest logits and of those that tie with them, in rising order."""
+    # The peaks of some columns are among the logits, so the count-th highest of those is a floor that is quick to find.
+    columns = min(max(4 * _RUN, count), logits.size)
+    peaks = logits[: logits.size - logits.size % columns].reshape(-1, columns).max(axis=0)
+    ids = np.flatnonzero(logits >= np.partition(peaks, -count)[-count])
+    return ids[logits[ids] >= np.partition(logits[ids], -count)[-count]]
+
+
+def _nucleus(weights: Floats, mass: float) -> NDArray[np.intp]:
+    """The places of the fewest weights that add up to `mass`. Of equal weights the first are taken."""
+    falling = np.sort(weights)[::-1]
+    count = min(int(np.searchsorted(np.cumsum(falling), mass)) + 1, falling.size)
+    keep: NDArray[np.bool_] = weights > falling[count - 1]
+    keep[np.flatnonzero(weights == falling[count - 1])[: count - np.count_nonzero(keep)]] = True
+    return np.flatnonzero(keep)
+
+
+def _drawn(weights: Floats, share: float) -> int:
+    """The place at which the running sum passes this share of the whole. Long ones are summed by runs first."""
+    first = 0
+    if len(weights) > 4 * _RUN:
+        edges = np.cumsum(np.append(0.0, np.add.reduceat(weights, np.arange(0, len(weights), _RUN))))
+        run = int(np.searchsorted(edges, share * edges[-1], side="right")) - 1
+        share = min((share * edges[-1] - edges[run]) / (edges[run + 1] - edges[run]), math.nextafter(1, 0))
+        weights = weights[(first := run * _RUN) : first + _RUN]
+    edges = np.cumsum(weights, dtype=np.float64)
+    return first + int(np.searchsorted(edges, share * edges[-1], side="right"))

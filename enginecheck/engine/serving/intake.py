@@ -67,8 +67,11 @@ def start_stream(
         parallel_tool_calls=settings.parallel_tool_calls,
         schema=settings.schema,
     )
+    if settings.ignore_eos and reader and reader.allowed() is not None:
+        raise ValueError("ignore_eos cannot go with a schema or a choice of tools, which only a stop token can end")
     reply = ReplyState(settings, ids, most, decoder.vocabulary, codec, (codec or defaults()).stop_ids, reader)
-    return _submitted(scheduler, Request(decoder, decoder.laid_out(ids, tiles), tiles, reply, settings.cache))
+    cached = settings.cache and scheduler.limits.prefixes > 0
+    return _submitted(scheduler, Request(decoder, decoder.laid_out(ids, tiles), tiles, reply, cached))
 
 
 def generate_text(decoder: Decoder, scheduler: Scheduler, prompt: Any, settings: RequestSettings) -> Iterator[str]:
@@ -77,7 +80,7 @@ def generate_text(decoder: Decoder, scheduler: Scheduler, prompt: Any, settings:
     most = _most_tokens(decoder, scheduler, ids, settings)
     reader = ReplyReader(codec, ids, decoder.vocabulary, chat=False)
     reply = ReplyState(settings, ids, most, decoder.vocabulary, codec, codec.stop_ids, reader)
-    request = Request(decoder, decoder.laid_out(ids, tiles), tiles, reply, settings.cache, AHEAD)
+    request = Request(decoder, decoder.laid_out(ids, tiles), tiles, reply, scheduler.limits.prefixes > 0, AHEAD)
 
     def pieces() -> Iterator[str]:
         with _submitted(scheduler, request) as events:

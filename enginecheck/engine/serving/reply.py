@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 
 from enginecheck.engine.decoder.generate import StopStrings
-from enginecheck.engine.decoder.sampling import Penalties, Sampler
+from enginecheck.engine.decoder.sampling import Penalties, Sampler, highest
 from enginecheck.engine.decoder.session import Logits
 from enginecheck.engine.serving.results import FinishReason, StreamEvent, TokenLogprob, Usage
 from enginecheck.engine.serving.settings import RequestSettings
@@ -81,6 +81,6 @@ class ReplyState:
 
         if not count:
             return entry(token)
-        best = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
+        best = highest(logits, count)
         best = best[np.argsort(-logits[best], kind="stable")[:count]]
         return entry(token, tuple(map(entry, best.tolist())))

@@ -27,7 +27,7 @@ class Request:
     """The `tiles` of its pictures go through the tower only when a step needs their rows.
 
     A `lazy` one pauses while its reader is so many events behind. Other threads set `cancelled`, `orphaned` and
-    `notify`, and read `events`; all else is the scheduler's.
+    `notify`, and read `events`, `over` and `ended`; all else is the scheduler's.
     """
 
     def __init__(
@@ -37,6 +37,8 @@ class Request:
         self.history = History(decoder.ropes).extended(feed)
         self.memory: SessionMemory | None = None  # None until it starts, and after it had to give its memory up
         self.events: SimpleQueue[StreamEvent | BaseException] = SimpleQueue()
+        self.over: SimpleQueue[None] = SimpleQueue()  # gets an item once it has `ended`
+        self.ended = False
         self.notify: Callable[[], object] | None = None  # called after each event
         self.cancelled = False
         self.orphaned = False  # its reader may be gone: the process has forked, or is exiting
@@ -83,9 +85,10 @@ class Request:
             found, length, shared = prefixes.find(self._keys()[:-1], filter(None, map(Request.prefix, others)))
         if found and (length := self._outside_pictures(length)):
             prefixes.touch(found)
-            self.memory = backend.fork(found.memory, length)
-        else:
-            self.memory = backend.memory()
+            with suppress(MemoryError):  # its first step then makes room
+                self.memory = backend.fork(found.memory, length)
+        self.memory = self.memory or backend.memory()
+        length = self.memory.length
         if not self._started:
             self._started, self.reply.cached_tokens = True, length
         if self.cached and self._decoder.recurrent:
@@ -115,7 +118,8 @@ class Request:
         memory = cast(SessionMemory, self.memory)
         if self._snapshots[:1] == [memory.length]:
             del self._snapshots[0]
-            prefixes.add(Prefix(self._keys()[: memory.length], backend.fork(memory, memory.length)))
+            with suppress(MemoryError):
+                prefixes.add(Prefix(self._keys()[: memory.length], backend.fork(memory, memory.length)))
         if logits is None:
             return None
         event = self.reply.add(logits)
@@ -131,6 +135,9 @@ class Request:
 
     def send(self, item: StreamEvent | BaseException) -> None:
         self.events.put(item)
+        if isinstance(item, BaseException) or item.finish_reason:
+            self.ended = True
+            self.over.put(None)
         if notify := self.notify:
             with suppress(RuntimeError):  # the reader's event loop is closed
                 notify()

@@ -9,8 +9,6 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
-
 from enginecheck.engine.backends.base import Backend, SessionMemory
 from enginecheck.engine.decoder.decoder import Decoder
 from enginecheck.engine.decoder.history import Chunk
@@ -29,9 +27,11 @@ class Scheduler:
 
     def __init__(self, decoder: Decoder) -> None:
         self.limits = Limits()
+        self.spare = LIVE_BYTES  # stands in for a limit on memory, if it is more than one full context takes
         self._decoder, self._prefixes = decoder, PrefixCache(decoder.recurrent)
         self._requests: tuple[Request, ...] = ()  # the oldest first
         self._shortest_first = False
+        self._most = decoder.most_tokens  # that may run. It is lower from a MemoryError until a request ends.
         self._reset()
         _ALL.add(self)
 
@@ -41,7 +41,7 @@ class Scheduler:
         self._signals: SimpleQueue[None] = SimpleQueue()
 
     def memory_limit(self, backend: Backend) -> int:
-        return self.limits.memory or max(backend.memory_bytes(self._decoder.context), LIVE_BYTES)
+        return self.limits.memory or max(backend.memory_bytes(self._decoder.context), self.spare)
 
     def set_limits(self, limits: Limits) -> None:
         def apply(backend: Backend) -> None:
@@ -111,7 +111,7 @@ class Scheduler:
     def _allotted(self, backend: Backend, requests: "Sequence[Request]") -> "tuple[list[Request], list[Request]]":
         """Those that run and those that wait. The oldest go first, so the youngest yield when others grow."""
         live = [each for each in requests if not (each.cancelled or each.paused)]
-        room, most = self.memory_limit(backend), min(self.limits.running, self._decoder.most_tokens)
+        room, most = self.memory_limit(backend), min(self.limits.running, self._most)
         for count, request in enumerate(live):
             room -= backend.memory_bytes(request.reserved)
             if count == most or (count and room < 0):
@@ -134,7 +134,7 @@ class Scheduler:
         work = self._chunks(backend, running)
         self._evict(backend)
         if work:
-            self._step(backend, work)
+            self._step(backend, work, running)
         return bool(running)
 
     def _chunks(self, backend: Backend, running: "list[Request]") -> "list[tuple[Request, Chunk]]":
@@ -177,21 +177,36 @@ class Scheduler:
             if self.limits.memory is None:
                 self._prefixes.shrink(CACHED_BYTES, self.limits.prefixes, least=1)
 
-    def _step(self, backend: Backend, work: "list[tuple[Request, Chunk]]") -> None:
+    def _make_room(self, running: "list[Request]") -> bool:
+        """The system has less memory than the limit. Free some, unless one request holds all that there is."""
+        holders = [each for each in self._requests if each.memory]
+        if len(self._prefixes):
+            self._prefixes.clear()
+        elif len(holders) < 2:
+            return False
+        elif idle := [each for each in holders if each not in running]:
+            idle[-1].release()
+        else:
+            holders[-1].release()
+            self._most = running.index(holders[-1])
+        return True
+
+    def _step(self, backend: Backend, work: "list[tuple[Request, Chunk]]", running: "list[Request]") -> None:
         ends = [chunk.end == request.history.length for request, chunk in work]
-        logits = np.empty((len(work) * any(ends), self._decoder.vocabulary), np.float32)
         chunks = [(cast(SessionMemory, request.memory), chunk) for request, chunk in work]
         try:
-            self._decoder.step(backend, chunks, "last" if any(ends) else "none", [logits] * any(ends))
+            self._decoder.step(backend, chunks, "last" if any(ends) else "none")
+            logits = self._decoder.kept_logits(backend)
         except Exception as error:
-            # A step that fails changes nothing, so each request can try alone.
-            if isinstance(error, MemoryError) and len(self._prefixes):
-                self._prefixes.clear()
-            elif len(work) == 1:
+            # A step that fails changes nothing, so the next turn can try again, or each request alone.
+            if isinstance(error, MemoryError) and self._make_room(running):
+                return
+            if len(work) == 1:
                 self._end(work[0][0], error)
                 return
-            for each in work:
-                self._step(backend, [each])
+            for request, chunk in work:
+                if request.memory:
+                    self._step(backend, [(request, chunk)], running)
             return
         for row, (request, _) in enumerate(work):
             try:
@@ -211,6 +226,7 @@ class Scheduler:
     def _end(self, request: "Request", last: "StreamEvent | BaseException") -> None:
         """Its place and its memory are free before its reader hears of the end."""
         request.release()
+        self._most = self._decoder.most_tokens
         with self._mutex:
             self._requests = tuple(each for each in self._requests if each is not request)
         request.send(last)

@@ -4,12 +4,14 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from enginecheck.engine.lock import T
 from enginecheck.engine.serving.request import Request
 from enginecheck.engine.serving.results import Completion, StreamEvent
 from enginecheck.engine.serving.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from collections.abc import Generator
+    from queue import SimpleQueue
 
 
 class Stream:
@@ -37,6 +39,8 @@ class Stream:
 
     def result(self) -> Completion:
         """Wait for the whole reply, with the events that were read already. `await stream` is the same."""
+        if not self._request.ended:
+            self._get(self._request.over)  # so that this thread is not woken for each token
         for _ in self:
             pass
         if not isinstance(last := self._end, StreamEvent):
@@ -59,20 +63,22 @@ class Stream:
     def __next__(self) -> StreamEvent:
         if self._end is not None:
             raise StopIteration
-        request = self._request
-        try:
-            if request.events.empty() or request.lazy:
-                self._scheduler.resume(request)
-            item = request.events.get()
-        except BaseException:
-            self.cancel()
-            raise
+        item = self._get(self._request.events)
         if isinstance(item, BaseException):
             self._end = item
             raise item
         self._events.append(item)
         self._end = item if item.finish_reason else None
         return item
+
+    def _get(self, queue: "SimpleQueue[T]") -> T:
+        try:
+            if queue.empty() or self._request.lazy:
+                self._scheduler.resume(self._request)
+            return queue.get()
+        except BaseException:
+            self.cancel()
+            raise
 
     def __aiter__(self) -> Self:
         return self

@@ -161,7 +161,7 @@ def test_a_bad_default_is_the_checkpoints_fault(tmp_path):
         assert engine.complete("a", checkpoint_defaults=True, top_p=1, max_tokens=1).ids
 
 
-def test_tools_and_arguments_reach_the_template(engine):
+def test_arguments_reach_the_template(engine):
     engine.tokenizer = engine.tokenizer.with_template("{{ messages[0].content }}{{ ending }}")
     got = engine.complete("The capital", template_args={"ending": " of France is"})
     assert got.text == PLAIN["reply"]
@@ -181,6 +181,7 @@ def test_bad_arguments_raise_at_the_call(engine):
         ("a", {"max_tokens": -1}, ValueError, "max_tokens"),
         ("a", {"stop": [""]}, ValueError, "stop"),
         ("a", {"cache": "no"}, ValueError, "cache must be True or False"),
+        ("a", {"schema": {"type": "null"}, "ignore_eos": True}, ValueError, "ignore_eos cannot go with a schema"),
         ("a " * 999, {}, TextError, "the context has room for 768"),
         ([1] * 769, {}, ContextFull, "the context has room for 768"),
         ([1, 9999], {}, ValueError, "out of range"),

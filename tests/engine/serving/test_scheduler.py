@@ -176,6 +176,27 @@ def test_a_step_that_fails_fails_only_its_cause(engine, error):
         next(bad)
 
 
+def test_requests_take_turns_if_the_system_has_less_memory_than_the_limit(engine):
+    options, backend = EXACT | {"max_tokens": 12}, engine._model.backend
+    wants = [engine.complete(some_ids(250, seed), **options) for seed in range(4)]
+    step, refusals = backend.step, []
+
+    def within_three_pages(segments, keep):
+        lengths = {each.memory: each.memory.length for each in engine._scheduler._requests if each.memory}
+        lengths |= {memory: start + count for memory, start, count in segments}
+        if sum(map(backend.memory_bytes, lengths.values())) + engine.stats().cached_memory > backend.memory_bytes(768):
+            refusals.append(segments)
+            raise MemoryError
+        step(segments, keep)
+
+    backend.step = within_three_pages
+    with held(engine):
+        streams = [engine.stream(some_ids(250, seed), **options) for seed in range(4)]
+    for stream, want in zip(streams, wants, strict=True):
+        assert_same(engine, stream.result(), want)
+    assert 1 < len(refusals) < 20
+
+
 def test_closing_fails_those_that_run_and_those_that_wait(engine):
     engine.complete("a", max_tokens=1)
     engine.set_limits(running=1)
