@@ -1,7 +1,9 @@
 """The memory that the backends take beside the weights. It imports no NumPy, so that a check can ask."""
 
 from collections.abc import Collection, Iterable
+from itertools import starmap
 
+from enginecheck.lowering.caches import CacheShape
 from enginecheck.program import Graph
 
 PANEL = 32  # the native backend pads a head's values to a multiple of this, the widest of its panels
@@ -10,12 +12,13 @@ PACKED_SEQUENCES = 64  # and of at most this many, since each takes a cache
 TAIL_ROWS = 64  # the rows in a step of an encoder's head
 
 
-def position_bytes(caches: Iterable[tuple[int, int, int]], half: bool = False) -> int:
-    """What one position of a session takes, for caches given as (heads, key size, value size).
+def position_bytes(caches: Iterable[tuple[int, ...]], half: bool = False) -> int:
+    """What one position of a session takes, for caches given as the fields of a CacheShape.
 
     `half` is a float16 cache, which the native backend keeps if it multiplies by a matrix in a ggml block format.
     """
-    values = sum(heads * (key_size + -(-value_size // PANEL) * PANEL) for heads, key_size, value_size in caches)
+    shapes = starmap(CacheShape, caches)
+    values = sum(-(-heads * (key + -(-value // PANEL) * PANEL) // ratio) for heads, key, value, ratio in shapes)
     return values * (2 if half else 4)
 
 

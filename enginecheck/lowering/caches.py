@@ -21,17 +21,39 @@ IsFloat = Callable[[str], bool]
 
 
 class CacheShape(NamedTuple):
-    """One position of a KV cache."""
+    """One entry of a KV cache, which has one for each `ratio` positions."""
 
     heads: int
     key_size: int
     value_size: int
+    ratio: int = 1
 
 
 def caches(nodes: Iterable[Node], is_float: IsFloat) -> list[CacheShape]:
     """The caches of these nodes. Layers that share keys and values share one."""
-    found = {cache_key(node): cache_shape(node, is_float) for node in nodes if node.op in ("attend", "latent_attend")}
-    return list(found.values())
+    found: dict[object, list[CacheShape]] = {}
+    for node in nodes:
+        if node.op in ("select", "compressed_attend") or has_picks(node):
+            found[node] = entry_caches(node, is_float)
+        elif node.op in ("attend", "latent_attend"):
+            found[cache_key(node)] = [cache_shape(node, is_float)]
+    return [shape for shapes in found.values() for shape in shapes]
+
+
+def has_picks(node: Node) -> bool:
+    """Whether it is latent attention to the keys that an indexer picks."""
+    return node.op == "latent_attend" and len(node.inputs) > 6
+
+
+def entry_caches(node: Node, is_float: IsFloat) -> list[CacheShape]:
+    """The caches of an indexer, or of sparse or compressed attention. A value that is part of its key takes no room."""
+    if node.op == "latent_attend":
+        shape = cache_shape(node, is_float)
+        return [shape._replace(value_size=0) if is_absorbed(node, is_float) else shape]
+    entries = CacheShape(1, node.inputs[1].size(), 0, node.attrs["ratio"])
+    if node.op == "select":
+        return [entries]
+    return [entries._replace(ratio=1), *([entries] if node.inputs[2] else [])]
 
 
 def is_cross(node: Node) -> bool:
@@ -49,7 +71,7 @@ def cache_shape(attention: Node, is_float: IsFloat) -> CacheShape:
     if attention.op == "attend":
         k, v = attention.inputs[1:3]
         return CacheShape(k.size(-2), k.size(), v.size())
-    latent, k_rope, keys, values = attention.inputs[2:]
+    latent, k_rope, keys, values = attention.inputs[2:6]
     if is_absorbed(attention, is_float):
         return CacheShape(1, latent.size() + k_rope.size(), latent.size())
     return CacheShape(attention.size(-2), keys.size(1) + k_rope.size(), values.size(1))
@@ -66,6 +88,8 @@ def is_absorbed(attention: Node, is_float: IsFloat) -> bool:
 
 def state_size(node: Node) -> int:
     """The floats in a recurrent op's state, and 0 for any other op."""
+    if node.op == "compress":  # a running softmax in each column
+        return 3 * int(node.inputs[0].size())
     if node.op == "causal_conv":  # the inputs under all taps but the last
         return volume(node.shape)[0] * int(node.inputs[1].size() - 1)
     if node.op in ("delta_rule", "scan"):  # for each output value, a vector as long as a head of k, or a group of B

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from enginecheck.lowering.units.attention import Borrowed, LatentAttention, SelfAttention
+from enginecheck.lowering.units.attention import Borrowed, LatentAttention, SelfAttention, SharedPicks
 from enginecheck.lowering.units.base import Mismatch, TowerUnit, operands, peel, peel_attr
 from enginecheck.lowering.units.encoder import Dense, NeighbourConv, UnitLength, is_convolved, match_encoder_unit
 from enginecheck.lowering.units.encoder_decoder import FrameConv, match_attention
@@ -263,4 +263,9 @@ def _foreign_inputs(steps: list[Step]) -> list[Refusal]:
                 if isinstance(core.k, Borrowed) and pair not in made:
                     refusals.append(in_layer("attention.unknown", step.layer, "keys and values that no layer caches"))
                 made.add(pair)
+            elif isinstance(core, LatentAttention) and core.indexer:
+                picks = core.picks(branch.enter(step.input))
+                if isinstance(core.indexer, SharedPicks) and picks not in made:
+                    refusals.append(in_layer("mixer.unknown", step.layer, "keys that no layer's indexer picks"))
+                made.add(picks)
     return refusals

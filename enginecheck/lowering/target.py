@@ -145,6 +145,7 @@ def _parse(document: dict[str, Any], path: str, children: tuple[str, ...] = ()) 
     base = _parent(parent, path, children)
     if "runtime" not in document:
         runtime = base.runtime or implied_runtime(name, description)
+    base = replace(base, features=frozenset(code for code in base.features if features()[code].schema <= schema))
     if document.get("schema") == 1 or runtime == "llama.cpp":  # neither was written with these schemes in mind
         base = replace(base, formats={role: own.difference(SPECIALISED) for role, own in base.formats.items()})
     name = name or os.path.splitext(os.path.basename(path))[0]

@@ -11,6 +11,7 @@ from enginecheck.program.attributes import Buckets, Mask, Rope, Routing, Tempera
 from enginecheck.program.images import offsets, patches, pool
 from enginecheck.program.patches import PATCH_OPS
 from enginecheck.program.positional import bucket_of, frequencies, rotations, sinusoids, temperatures
+from enginecheck.program.sparse_reference import SPARSE_OPS, picked
 
 Array = NDArray[Any]
 
@@ -106,6 +107,7 @@ def _attend(
     softcap: float | None = None,
     slopes: tuple[float, ...] = (),
     buckets: Buckets | None = None,
+    seen: Array | None = None,
 ) -> Any:
     k, v = (each.repeat(q.shape[-2] // each.shape[-2], axis=-2).swapaxes(-2, -3) for each in (k, v))
     scores = q.swapaxes(-2, -3) @ k.swapaxes(-1, -2) * scale
@@ -128,6 +130,8 @@ def _attend(
         scores = np.where(abs(query - key) < mask.window, scores, -np.inf)
     if mask.chunk is not None:
         scores = np.where(query // mask.chunk == key // mask.chunk, scores, -np.inf)
+    if seen is not None:
+        scores = np.where(seen, scores, -np.inf)
     if sinks is None:
         return (_softmax(scores) @ v).swapaxes(-2, -3)
     extra = np.broadcast_to(sinks[:, None, None], (*scores.shape[:-1], 1))
@@ -135,11 +139,13 @@ def _attend(
 
 
 def _latent_attend(
-    q: Array, q_rope: Array, latent: Array, k_rope: Array, keys: Array, values: Array, scale: float, mask: Mask
+    q: Array, q_rope: Array, latent: Array, k_rope: Array, keys: Array, values: Array, *picks: Array, **attrs: Any
 ) -> Any:
     k, v = (np.einsum("...r,hsr->...hs", latent, each) for each in (keys, values))
     k = np.concatenate((k, np.broadcast_to(k_rope, q_rope.shape)), -1)
-    return _attend(np.concatenate((q, q_rope), -1), k, v, None, scale=scale, mask=mask)
+    return _attend(
+        np.concatenate((q, q_rope), -1), k, v, None, seen=picked(picks[0], len(q)) if picks else None, **attrs
+    )
 
 
 def _causal_conv(x: Array, taps: Array, bias: Array | None) -> Array:
@@ -293,4 +299,5 @@ OPS: dict[str, Callable[..., Any]] = {
     "route": _route,
     "experts": _experts,
     **PATCH_OPS,
+    **SPARSE_OPS,
 }

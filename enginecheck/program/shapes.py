@@ -147,11 +147,15 @@ def _attend(q: Dims, k: Dims, v: Dims, sinks: Dims | None, *relative: Dims | Non
     return (*q[:-1], v[-1])
 
 
-def _latent_attend(q: Dims, q_rope: Dims, latent: Dims, k_rope: Dims, keys: Dims, values: Dims, **_: Any) -> Dims:
+def _latent_attend(
+    q: Dims, q_rope: Dims, latent: Dims, k_rope: Dims, keys: Dims, values: Dims, *picks: Dims, **attrs: Any
+) -> Dims:
     _by_head(q, q_rope, k_rope, keys, values)
     _require(q[:-1] == q_rope[:-1] and k_rope == (*q[:-2], 1, q_rope[-1]), "the rotated parts do not agree")
     _require(latent[:-1] == q[:-2] and keys == (*q[-2:], latent[-1]), "the keys are not [heads, size, rank]")
     _require(values == (q[-2], values[1], latent[-1]), "the values are not [heads, size, rank]")
+    _require(all(len(q) == 3 and each[:-1] == q[:1] for each in picks), "the picks are not [tokens, top]")
+    _require(not picks or attrs["mask"] == Mask(), "picks take the place of all but the causal mask")
     return (*q[:-1], values[1])
 
 
@@ -239,6 +243,48 @@ def _concat(a: Dims, b: Dims) -> Dims:
     return (a[0], _number(a[1]) + _number(b[1]))
 
 
+def _select(q: Dims, k: Dims, weights: Dims, top: int, ratio: int) -> Dims:
+    _require(len(q) == 3 and k == (q[0], 1, q[2]) and weights == q[:2], "queries, key and weights do not agree")
+    _require(min(top, ratio) > 0, "there is nothing to pick")
+    return (q[0], top)
+
+
+def _compress(x: Dims, gates: Dims, bias: Dims, size: int) -> Dims:
+    _require(len(x) == 2 and x == gates and x[1] in (size, 2 * size), "values and gates are not one or two entries")
+    _require(bias[1:] == x[1:], "the bias is not [ratio, width]")
+    return (x[0], size)
+
+
+def _trailing_rope(x: Dims, rope: Rope, **_: Any) -> Dims:
+    _require(len(_rope(x, None, rope)) == 3 and _number(x[-1]) % 2 == 0, f"a head of {x[-1]} values cannot be paired")
+    _require(rope.adjacent and rope.scaling not in ("dynamic", "longrope"), "the rope is not a fixed one of pairs")
+    return x
+
+
+def _compressed_attend(q: Dims, kv: Dims, entries: Dims | None, picks: Dims | None, sinks: Dims, **attrs: Any) -> Dims:
+    _require(len(q) == 3 and kv == (q[0], 1, q[2]) and entries in (None, kv), "the keys are not one head")
+    _require(picks is None or (entries and picks[:-1] == q[:1]), "the picks are not [tokens, top] of entries")
+    _require(sinks == q[1:2] and attrs["ratio"] > 0, "there is not one sink for each head, or no ratio")
+    _require(attrs["mask"].window and not attrs["mask"].chunk, "the mask is no window")
+    return q
+
+
+def _grouped_linear(x: Dims, weight: Dims) -> Dims:
+    _require(len(weight) == 3 and x[1:] == (volume(weight[::2])[0],), "the weight is not [groups, out, in]")
+    return (x[0], volume(weight[:2])[0])
+
+
+def _collapse(streams: Dims, gates: Dims, **_: Any) -> Dims:
+    _require(len(streams) == 3 and gates == streams[:2], "there is not one gate for each stream")
+    return streams[::2]
+
+
+def _mix_streams(streams: Dims, y: Dims, gates: Dims, logits: Dims, iterations: int, eps: float) -> Dims:
+    _require(y == _collapse(streams, gates) and iterations > 0, "the block's output is not one stream")
+    _require(logits == (y[0], _number(gates[1]) ** 2), "there is not one logit for each pair of streams")
+    return streams
+
+
 RULES: dict[str, Callable[..., Dims]] = {
     **dict.fromkeys(("input", "weight", "stack", "constant", "sinusoids"), _leaf),
     **dict.fromkeys((*ACTIVATIONS, "neg", "exp", "scale", "shift", "softcap", "clamp", "softmax", "positions"), _same),
@@ -261,6 +307,14 @@ RULES: dict[str, Callable[..., Dims]] = {
     "temperature": _by_head,
     "attend": _attend,
     "latent_attend": _latent_attend,
+    "select": _select,
+    "compress": _compress,
+    "trailing_rope": _trailing_rope,
+    "compressed_attend": _compressed_attend,
+    "grouped_linear": _grouped_linear,
+    "spread": lambda x, count: _leaf((*x[:-1], count, *x[-1:])),
+    "collapse": _collapse,
+    "mix_streams": _mix_streams,
     "causal_conv": _causal_conv,
     "delta_rule": _delta_rule,
     "scan": _scan,

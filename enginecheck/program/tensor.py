@@ -362,12 +362,14 @@ class TracedTensor:
         values: TracedTensor,
         scale: float,
         mask: Mask = _CAUSAL,
+        picks: TracedTensor | None = None,
     ) -> TracedTensor:
         """Attention whose keys and values are made from one `latent` by [heads, size, rank] matrices.
 
-        These queries meet those keys, and `q_rope` meets `k_rope`, which all heads share.
+        These queries meet those keys, and `q_rope` meets `k_rope`, which all heads share. `picks` limit what they see.
         """
-        return self._op("latent_attend", q_rope, latent, k_rope, keys, values, scale=float32(scale), mask=mask)
+        inputs = (q_rope, latent, k_rope, keys, values, *([picks] if picks else []))
+        return self._op("latent_attend", *inputs, scale=float32(scale), mask=mask)
 
     def causal_conv(self, taps: TracedTensor, bias: TracedTensor | None = None) -> TracedTensor:
         """Convolve each channel of [..., tokens, channels] with its own taps. The last tap is the present token's."""

@@ -21,6 +21,7 @@ class Entry(NamedTuple):
 
     A refusal has one of CAUSES. A remedy's code spans may hold placeholders; see `remedies.filled`.
     A feature also has `what`, its name in a refusal, and `keys`, the config keys that can show it, likeliest first.
+    A target file inherits it only if it is of that `schema` or later.
     """
 
     code: str
@@ -30,6 +31,7 @@ class Entry(NamedTuple):
     what: str = ""
     keys: Sequence[str] = ()
     cause: str = ""
+    schema: int = 1
 
 
 @cache

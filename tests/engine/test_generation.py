@@ -2,7 +2,6 @@
 
 import pytest
 
-from enginecheck import Refused, load
 from tests import support
 from tests.support import copy_safetensors, decode, fixture_names, load_for, recorded, relative_error
 
@@ -38,8 +37,6 @@ def test_every_fixture(name):
 
 
 @pytest.mark.parametrize("name", ["deepseek_v32", "glm_moe_dsa"])
-def test_an_indexer_is_right_up_to_its_last_key_and_refused_beyond(name, tmp_path):
+def test_an_indexer_that_takes_every_key(name, tmp_path):
     folder = copy_safetensors(name, tmp_path, config={"index_topk": 12})
     assert_generates_alike(name, folder, 12)
-    with pytest.raises(Refused, match="indexer"):
-        load(folder, context=13)

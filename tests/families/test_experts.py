@@ -160,12 +160,3 @@ def test_a_draft_layer_is_left_out(name, tmp_path):
     draft = {re.sub(r"layers\.1\.", "layers.2.", key): values for key, values in last.items()}
     draft["model.layers.2.eh_proj.weight"] = np.ones((32, 64), np.float32)
     assert_computes(copy_safetensors(name, tmp_path, tensors=draft), recorded(name).logits)
-
-
-@pytest.mark.parametrize("name", ["deepseek_v32", "glm_moe_dsa"])
-def test_an_indexer_is_admitted_only_while_it_takes_every_key(name, tmp_path):
-    source = copy_safetensors(name, tmp_path, config={"index_topk": 30})
-    assert enginecheck.check(source, context=30).admitted
-    refusals = enginecheck.check(source, context=31).refusals
-    assert [(each.kind, each.layer, each.key) for each in refusals] == [("Attention", n, "index_topk") for n in (0, 1)]
-    assert "at most 30" in refusals[0].what

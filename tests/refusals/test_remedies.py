@@ -143,9 +143,8 @@ def test_one_waiver_covers_all_that_a_refusal_stands_for(edits, tmp_path):
     [
         ("llama", {"max_position_embeddings": 1 << 20}, {"memory": "100MiB"}),
         ("llama", {"sliding_window": 9}, {}),
-        ("deepseek_v32", {"index_topk": 9}, {}),
     ],
-    ids=["memory", "trimmed cache", "indexer"],
+    ids=["memory", "trimmed cache"],
 )
 def test_the_context_of_a_remedy_is_admitted(name, config, options, tmp_path):
     folder = copy_safetensors(name, tmp_path, config=config)

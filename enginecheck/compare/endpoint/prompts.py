@@ -81,6 +81,8 @@ def thresholds(plan: Plan) -> list[int]:
     for node in plan.graph:
         if mask := node.attrs.get("mask"):
             found |= {mask.window, mask.chunk}
+        if node.op == "select":
+            found.add(node.attrs["top"] * node.attrs["ratio"])
         if (rope := node.attrs.get("rope")) and rope.scaling in ("dynamic", "longrope"):
             found.add(rope.original)
     return sorted(filter(None, found))

@@ -61,9 +61,9 @@ class Emitter:
         """An attention op's cache, and whether this is its first use."""
         key, shape = cache_key(attention), cache_shape(attention, self.views.is_float)
         if self.whole:
-            return self.caches.setdefault(shape, Cache(len(self.caches), *shape)), True
+            return self.caches.setdefault(shape, Cache(len(self.caches), *shape[:3])), True
         new = key not in self.caches
-        return self.caches.setdefault(key, Cache(len(self.caches), *shape, is_cross(attention))), new
+        return self.caches.setdefault(key, Cache(len(self.caches), *shape[:3], is_cross(attention))), new
 
     def state(self, node: Node) -> State:
         """A recurrent op's state."""

@@ -12,8 +12,9 @@ from enginecheck.engine.calls import Buffer, Floats
 from enginecheck.engine.compile.crossing import attend_across
 from enginecheck.engine.compile.emitter import Emitter, row
 from enginecheck.engine.compile.encoding import neighbours, relative_options, unit_length
+from enginecheck.engine.compile.sparse import SPARSE_RECIPES, attend_to_picks
 from enginecheck.engine.compile.views import Matrices
-from enginecheck.lowering.caches import is_absorbed, is_cross
+from enginecheck.lowering.caches import has_picks, is_absorbed, is_cross
 from enginecheck.program import ACTIVATIONS, Mask, Rope
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.positional import frequencies, rotations, temperatures
@@ -116,6 +117,8 @@ def _attend(e: Emitter, node: Node) -> Buffer:
 
 
 def _latent_attend(e: Emitter, node: Node) -> Buffer:
+    if has_picks(node):
+        return attend_to_picks(e, node)
     q, q_rope, latent, k_rope = _buffers(e, node, 4)
     keys, values = node.inputs[4:]
     heads = node.size(-2)
@@ -243,4 +246,5 @@ RECIPES: dict[str, Callable[[Emitter, Node], Buffer]] = {
     "scan": _scan,
     "route": _route,
     "experts": _experts,
+    **SPARSE_RECIPES,
 }

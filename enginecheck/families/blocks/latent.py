@@ -1,5 +1,6 @@
 """Latent attention, as DeepSeek introduced it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from enginecheck.families.blocks.attention import mask
@@ -7,7 +8,10 @@ from enginecheck.families.blocks.rope import Rotary, gguf_factor, parameters, ro
 from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Norms
-from enginecheck.program import TracedTensor
+from enginecheck.program import Mask, TracedTensor
+
+Indexing = Callable[[TracedTensor, Rotary], TracedTensor]
+"""From the low-rank query and the rope, the keys that each token sees."""
 
 
 def yarn_score_scale(m: Builder) -> float:
@@ -33,7 +37,14 @@ def _gguf_rope(m: Builder, size: int) -> tuple[Rotary, float]:
 
 
 def latent_attention(
-    m: Builder, x: TracedTensor, *, adjacent: bool, bias: bool, q_rank: int | None, rotates: bool = True
+    m: Builder,
+    x: TracedTensor,
+    *,
+    adjacent: bool,
+    bias: bool,
+    q_rank: int | None,
+    rotates: bool = True,
+    indexer: Indexing | None = None,
 ) -> TracedTensor:
     """One block. Unless it `rotates`, the part of the keys that all heads share has no rope."""
     c = m.config
@@ -75,5 +86,6 @@ def latent_attention(
         keys, values = both.narrow(1, 0, plain), both.narrow(1, plain, value)
     scale = boost * (plain + rotated) ** -0.5
     q_rope, k_rope = (rotary(each) if rotary else each for each in (q_rope, to_k(x).split_heads(1)))
-    y = q.latent_attend(q_rope, latent, k_rope, keys, values, scale, mask(m))
+    seen = (Mask(), indexer(source, rotary)) if indexer and rotary else (mask(m), None)
+    y = q.latent_attend(q_rope, latent, k_rope, keys, values, scale, *seen)
     return m.linear(y.merge_heads(), "self_attn.o_proj", m.hidden, bias)

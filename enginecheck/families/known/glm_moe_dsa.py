@@ -22,7 +22,7 @@ def has_indexer(m: Builder) -> bool:
 
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
-    return deepseek_v32.mixer(m, x, has_indexer(m))
+    return deepseek_v32.mixer(m, x, has_indexer(m), adjacent=True)
 
 
 FAMILY = replace(

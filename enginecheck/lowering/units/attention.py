@@ -9,6 +9,7 @@ from enginecheck.lowering.units.parts import Linear, Normalization, Rotation, bi
 from enginecheck.program import Buckets, Mask, Relative, Temperature
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.gating import gated_heads
+from enginecheck.program.sparse import select
 
 _GATES = ("sigmoid", "softplus")
 
@@ -230,6 +231,41 @@ class SelfAttention(Unit):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Indexer(Unit):
+    """Picks the `top` keys for each query, by small queries and keys of its own."""
+
+    q: Heads
+    k: Heads
+    weights: Linear
+    top: int
+
+    @classmethod
+    def match(cls, node: Node) -> Self:
+        q, _ = Heads.match(unwrap(node, "select"))
+        return cls(q, Heads.match(node.inputs[1])[0], Linear.match(node.inputs[2])[0], node.attrs["top"])
+
+    def expand(self, x: Node, q_source: Node) -> Node:
+        return select(self.q.expand(q_source), self.k.expand(x), self.weights.expand(x), self.top)
+
+    def needs(self) -> Iterator[Need]:
+        yield Need("attention.sparse-indexer", self.top)
+
+    def describe(self) -> str:
+        return f"indexer of {self.top} keys"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SharedPicks(Borrowed):
+    """The keys that an earlier layer's indexer picked."""
+
+    def needs(self) -> Iterator[Need]:
+        yield Need("attention.shared-indexer", self.node.size())
+
+    def describe(self) -> str:
+        return "an earlier layer's picks"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class LatentAttention(Unit):
     """Attention whose keys and values come from one low-rank vector a token, beside a shared rotated key."""
 
@@ -246,13 +282,14 @@ class LatentAttention(Unit):
     scale: float
     mask: Mask
     out: Linear
+    indexer: Indexer | SharedPicks | None = None
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
         out, node = Linear.match(node)
         node = unwrap(node, "reshape")
         q, q_source = Heads.match(unwrap(node, "latent_attend"))
-        q_rope, latent_node, k_rope_node, keys, values = node.inputs[1:]
+        q_rope, latent_node, k_rope_node, keys, values, *picks = node.inputs[1:]
         latent_node, latent_scale = peel_attr(latent_node, "scale", "factor")
         latent_norm, latent_node = Normalization.peel(latent_node)
         latent, x = Linear.match(latent_node)
@@ -262,13 +299,23 @@ class LatentAttention(Unit):
             q_down, _ = Linear.match(q_source)
         query = (q_down, q_norm, q, Heads.match(q_rope)[0])
         cached = (latent, latent_norm, latent_scale, Heads.match(k_rope_node)[0])
-        return cls(*query, *cached, view(keys), view(values), node.attrs["scale"], node.attrs["mask"], out), x
+        indexer = (SharedPicks(each) if each.depth <= x.depth else Indexer.match(each) for each in picks)
+        return cls(*query, *cached, view(keys), view(values), node.attrs["scale"], node.attrs["mask"], out, *indexer), x
+
+    def _q_source(self, x: Node) -> Node:
+        return normed(self.q_norm, self.q_down.expand(x)) if self.q_down else x
+
+    def picks(self, x: Node) -> Node | None:
+        """The keys that each query sees, or None for all."""
+        if isinstance(self.indexer, Indexer):
+            return self.indexer.expand(x, self._q_source(x))
+        return self.indexer.node if self.indexer else None
 
     def expand(self, x: Node) -> Node:
-        source = normed(self.q_norm, self.q_down.expand(x)) if self.q_down else x
+        source = self._q_source(x)
         latent = scaled(self.latent_scale, normed(self.latent_norm, self.latent.expand(x)))
         q, q_rope, k_rope = self.q.expand(source), self.q_rope.expand(source), self.k_rope.expand(x)
-        y = q.latent_attend(q_rope, latent, k_rope, self.keys, self.values, self.scale, self.mask)
+        y = q.latent_attend(q_rope, latent, k_rope, self.keys, self.values, self.scale, self.mask, self.picks(x))
         return self.out.expand(y.merge_heads())
 
     def needs(self) -> Iterator[Need]:
@@ -292,4 +339,5 @@ class LatentAttention(Unit):
         return {"head_size": self.q.size + self.q_rope.size, "heads": self.q.count}
 
     def describe(self) -> str:
-        return f"latent attention, {self.q.count} heads of {self.q.size}+{self.q_rope.size}, rank {self.latent.width}"
+        text = f"latent attention, {self.q.count} heads of {self.q.size}+{self.q_rope.size}, rank {self.latent.width}"
+        return f"{text}, {self.indexer.describe()}" if self.indexer else text

@@ -187,6 +187,7 @@ def _thresholds(graph: Graph) -> set[int]:
     masks = {node.attrs["mask"] for node in graph if "mask" in node.attrs}
     heats = {node.attrs["temperature"] for node in graph if node.op == "temperature"}
     spans = {span for mask in masks for span in (mask.window, mask.chunk) if span}
+    spans |= {node.attrs["top"] * node.attrs["ratio"] for node in graph if node.op == "select"}
     return spans | rope_switches(graph) | {each.length - each.offset for each in heats}
 
 

@@ -28,6 +28,8 @@ def thresholds(plan: Plan) -> set[int]:
     for node in plan.graph:
         if mask := node.attrs.get("mask"):
             found |= {mask.window, mask.chunk}
+        elif node.op == "select":
+            found.add(node.attrs["top"])
         elif node.op == "temperature":
             found.add(node.attrs["temperature"].length)
     return {length for length in found if length}

@@ -7,6 +7,7 @@ from enginecheck.runtimes.twins.keys import Keys
 
 TOKENS = 160  # more than one step of our engine, which is 128
 _BEYOND = 32  # tokens past the last threshold
+_PICKS = 32  # of an indexer: so few that it also leaves out some runs of four tokens
 _SPARE = 2  # servers cut a prompt that leaves no room for an answer
 _LONGEST_THRESHOLD = 512  # passing a longer one, which only `keep` leaves, would make a probe slow
 _LONGEST_LIMIT = 131072  # engines tabulate rope for every position; Ollama tells Gemma 3's sizes apart at this one
@@ -42,6 +43,7 @@ def cut_lengths(keys: Keys, context: int, limit: int, used: Collection[int] | No
         if keys.real[path] in long:  # multiples of 16, the page size of engines' caches
             keys.set(path, min(48 + 32 * long.index(keys.real[path]), TOKENS - _BEYOND), "length")
     passed = [keys.changes[path].twin if path in keys.changes else keys.real[path] for path in windows]
+    keys.resize("index_topk", lambda top: min(top, _PICKS) if used is not None and top in used else top, "length")
     threshold, own_limit = _cut_rope(keys, context, limit)
     longest = max((each for each in (*passed, threshold) if each <= _LONGEST_THRESHOLD), default=0)
     return _lengths(context, limit, own_limit, longest)

@@ -12,11 +12,13 @@ from enginecheck.program import Graph
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.graph import stored
 from enginecheck.program.reference import OPS, Array
+from enginecheck.program.sparse_reference import index_scores
 from enginecheck.runtimes.twins.scales import NORMS, head_of, wanted_scales
 
-_DENSE_TOKENS = 48  # enough to measure sizes; only routers need every token
+_DENSE_TOKENS = 48  # enough to measure sizes; only routers and indexers need every token
 _BIAS = 0.4  # of the size of the output that it is added to
 _ROUTER_TRIES, _ROUTER_NOISE = 40, 1e-3
+_INDEX_MARGIN = 1e-4  # between the last key that an indexer picks and the next, as a share of a row's largest score
 
 
 class WeightSink(Protocol):
@@ -34,7 +36,7 @@ class WeightSink(Protocol):
 
 def draw_weights(graph: Graph, ids: Sequence[int], store: WeightSink, stream: float, seed: int, tied: bool) -> None:
     """Fill `store` with every weight of `graph` that it lacks. `stream` is the size of the residual stream."""
-    routed = any(node.op == "route" for node in graph)
+    routed = any(node.op in ("route", "select") for node in graph)
     _Run(graph, store, wanted_scales(graph, stream, tied), seed, tied).run(ids if routed else ids[:_DENSE_TOKENS])
 
 
@@ -77,7 +79,9 @@ class _Run:
             return [x, self.matrix(inputs[1], inputs[1].size() ** -0.5), self.bias(inputs[2], size)]
         if node.op == "latent_attend":
             deviation = self.wanted.get(leaf(inputs[4]), 1.0) / _norm(self.live[inputs[2]])
-            return [*(self.live[each] for each in inputs[:4]), *(self.matrix(each, deviation) for each in inputs[4:])]
+            return [self.matrix(each, deviation) if each.constant else self.live[each] for each in inputs]
+        if node.op == "select":
+            return self.select(node)
         if node.op == "route":
             return self.route(node)
         if node.op == "experts":
@@ -116,6 +120,19 @@ class _Run:
             self.live[router.inputs[0]] = self.live.get(router.inputs[0], x)
             logits = self.apply(router, self.linear(router, again=True))
         return [logits, *rest]
+
+    def select(self, node: Node) -> list[Array | None]:
+        """The same for an indexer, by the weights of its heads."""
+        (q, k, weights), (last, x), top = (self.live[each] for each in node.inputs), self.router_input, node.size()
+        for attempt in range(_ROUTER_TRIES if last is node.inputs[2] else 0):
+            scores = -np.sort(-index_scores(q, k, weights, node.attrs["ratio"]))
+            scores = scores[np.isfinite(scores).sum(1) > top, : top + 1]
+            margin = _INDEX_MARGIN * 0.9**attempt * np.abs(scores).max(1, initial=0)
+            if not scores.size or (scores[:, -2] - scores[:, -1] > margin).all():
+                break
+            self.live.setdefault(last.inputs[0], x)
+            weights = self.apply(last, self.linear(last, again=True))
+        return [q, k, weights]
 
     def experts(self, node: Node, size: float) -> list[Array | None]:
         x, weights = (self.live[each] for each in node.inputs[:2])

@@ -7,6 +7,7 @@ from enginecheck import Mask, Rope, Tape, Temperature, backward, interpret, trac
 from enginecheck.program import ACTIVATIONS
 from enginecheck.program.gradients import GRADIENTS
 from enginecheck.program.reference import OPS
+from enginecheck.program.sparse_reference import SPARSE_OPS
 
 HEADS = [(5, 4, 6), (5, 2, 6), (5, 2, 3)]
 LONG = [(150, 2, 4), (150, 1, 4), (150, 1, 4)]  # several bands of queries
@@ -101,8 +102,8 @@ def test_the_cases_reach_every_rule():
 def test_only_other_mixers_experts_and_encoders_lack_a_rule():
     lacking = {"latent_attend", "causal_conv", "delta_rule", "scan", "route", "experts", "patch_embed", "pool"}
     lacking |= {"axial_rope", "clip", "concat", "merge_patches", "neighbours", "sinusoids", "unit_length"}
-    lacking |= {"patch_attend", "patch_grid", "patch_positions", "patchify"}
-    assert OPS.keys() - GRADIENTS.keys() <= {"constant", *lacking}
+    lacking |= {"patch_attend", "patch_grid", "patch_positions", "patchify", "round_int8", "xielu"}
+    assert OPS.keys() - GRADIENTS.keys() <= {"constant", *lacking, *SPARSE_OPS}
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
