@@ -25,6 +25,7 @@ _ROLES = {
     "embed": ("embedding", (1,)),
     "patch_embed": ("matrix", (1,)),
     "linear": ("matrix", (1,)),
+    "grouped_linear": ("matrix", (1,)),
     "experts": ("matrix", (2, 3, 4)),
     "latent_attend": ("matrix", (4, 5)),
 }
@@ -151,9 +152,14 @@ def sizes(steps: Sequence[Step], context: int | None) -> dict[str, set[int]]:
     return found
 
 
+def expert_tables(graph: Graph) -> list[Node]:
+    """The weights that hold whole numbers, and so have none of the `roles`: each token id's experts."""
+    return [table for node in graph.nodes if node.op == "route" for table in node.inputs[4:]]
+
+
 def roles(graph: Graph) -> Iterator[tuple[str, Sequence[str], bool]]:
     """The stored tensors by role, and whether they are read transposed. A tied embedding has two roles."""
-    seen: set[Node] = set()
+    seen = set(expert_tables(graph))
     for node in graph.nodes:
         role, places = _ROLES.get(node.op, ("", ()))
         for place in places:
@@ -190,6 +196,9 @@ def format_refusals(graph: Graph, tensors: Mapping[str, TensorInfo], target: Tar
                 unread.setdefault(info.format, {})[info.name] = None
                 if info.format in FORMATS and info.format not in target.formats[role]:
                     unlisted.setdefault(info.format, set()).add(role)
+    for table in expert_tables(graph):
+        if (info := tensors.get(table.attrs["name"])) and info.format not in ("I32", "I64"):
+            unread.setdefault(info.format, {})[info.name] = None
     refusals: list[Refusal] = []
     for format, stored_so in unread.items():
         advice = listing(Format.default_code, target, "formats", format_lines(target, format, unlisted.get(format, ())))

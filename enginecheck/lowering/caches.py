@@ -134,6 +134,10 @@ def attended(nodes: Iterable[Node]) -> list[Attended]:
             heads = node.size(-2) if rank else node.inputs[1].size(-2)
             layer = Attended(heads, node.inputs[0].size() + rope, node.size(), mask.window, mask.chunk, rank, rope)
             found.setdefault(cache_key(node), layer)
+        elif node.op == "compressed_attend":
+            found[node] = Attended(1, node.size(), 0, node.attrs["mask"].window)
+            if entries := node.inputs[2]:  # each position counts for its share of an entry
+                found[entries] = Attended(1, -(-node.size() // node.attrs["ratio"]), 0)
     return list(found.values())
 
 

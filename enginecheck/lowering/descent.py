@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from enginecheck.lowering.units.attention import Borrowed, LatentAttention, SelfAttention, SharedPicks
 from enginecheck.lowering.units.base import Mismatch, TowerUnit, operands, peel, peel_attr
+from enginecheck.lowering.units.compressed import CompressedAttention
 from enginecheck.lowering.units.encoder import Dense, NeighbourConv, UnitLength, is_convolved, match_encoder_unit
 from enginecheck.lowering.units.encoder_decoder import FrameConv, match_attention
 from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
+from enginecheck.lowering.units.hyper import Collapse, HyperBlock, Spread
 from enginecheck.lowering.units.kimi_delta import match_delta_rule
 from enginecheck.lowering.units.parts import NORMS, Normalization
 from enginecheck.lowering.units.recurrent import ShortConv
@@ -36,7 +38,19 @@ from enginecheck.refusals import Refusal
 from enginecheck.refusals.features import in_layer
 
 EncoderUnit = Dense | UnitLength | NeighbourConv | FrameConv
-StreamUnit = Embedding | Block | StreamNorm | StreamScale | Head | PatchEmbedding | ViTBlock | Pool | EncoderUnit
+StreamUnit = (
+    Embedding
+    | Block
+    | StreamNorm
+    | StreamScale
+    | Head
+    | PatchEmbedding
+    | ViTBlock
+    | Pool
+    | EncoderUnit
+    | Spread
+    | Collapse
+)
 AnyUnit = StreamUnit | TowerUnit
 _Match = Callable[[Node], tuple[Core, Node]]
 
@@ -44,6 +58,7 @@ _Match = Callable[[Node], tuple[Core, Node]]
 _MAIN_OPS: dict[str, tuple[_Match, str]] = {
     "attend": (match_attention, "attention.unknown"),
     "latent_attend": (LatentAttention.match, "mixer.unknown"),
+    "compressed_attend": (CompressedAttention.match, "mixer.unknown"),
     "delta_rule": (match_delta_rule, "mixer.unknown"),
     "scan": (match_scan, "mixer.unknown"),
     "causal_conv": (ShortConv.match, "mixer.unknown"),
@@ -135,6 +150,10 @@ def _match(node: Node, final: bool, last: bool) -> tuple[StreamUnit, Node]:
         raise Mismatch(node, "program.unlowered")
     if node.op in ("patch_embed", "pool"):
         return PatchEmbedding.match(node) if node.op == "patch_embed" else (Pool(node.attrs["parts"]), node.inputs[0])
+    if node.op in ("spread", "collapse"):
+        return Collapse.match(node) if node.op == "collapse" else (Spread(node.size(-2)), node.inputs[0])
+    if node.op == "mix_streams":
+        return HyperBlock.around(_block(node.inputs[1], HyperBlock.entrance(node), residual=True), node)
     added = node.op == "add" and any(is_learned_positions(each) or is_token_types(each) for each in node.inputs)
     if added or peel(node, "scale")[0].op == "embed":
         return Embedding.match(node)

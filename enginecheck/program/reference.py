@@ -194,9 +194,11 @@ def _sparsemixer(logits: Array, routing: Routing) -> Array:
     return scores
 
 
-def _route(logits: Array, bias: Array | None, scales: Array | None, routing: Routing) -> Array:
+def _route(logits: Array, bias: Array | None, scales: Array | None, *listed: Array, routing: Routing) -> Array:
     if routing.scoring == "sparsemixer":
         scores = _sparsemixer(logits, routing)
+    elif routing.scoring == "sqrt-softplus":
+        scores = np.sqrt(_softplus(logits))
     else:
         scores = _softmax(logits) if routing.scoring == "softmax" else _sigmoid(logits)
     choice = _affine(logits if routing.biased_logits else scores, None, bias).reshape(
@@ -204,7 +206,8 @@ def _route(logits: Array, bias: Array | None, scales: Array | None, routing: Rou
     )
     kept = _among_top(np.sort(choice, -1)[..., -routing.group_top :].sum(-1), routing.keep)
     choice = np.where(kept[..., None], choice, -np.inf).reshape(scores.shape)
-    weights = scores * _among_top(choice, routing.top)
+    counts = (_embed(*listed)[..., None] == np.arange(logits.shape[-1])).sum(-2, scores.dtype) if listed else None
+    weights = scores * (_among_top(choice, routing.top) if counts is None else counts)
     if routing.normalize:
         weights = weights / (weights.sum(-1, keepdims=True) + routing.eps)
     return _affine(weights * routing.scale, scales, None)

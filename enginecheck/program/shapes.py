@@ -181,7 +181,8 @@ def _scan(x: Dims, dt: Dims | None, b: Dims, c: Dims, a: Dims, d: Dims | None) -
     return x
 
 
-def _route(logits: Dims, bias: Dims | None, scales: Dims | None, routing: Routing) -> Dims:
+def _route(logits: Dims, bias: Dims | None, scales: Dims | None, *listed: Dims, routing: Routing) -> Dims:
+    _require(not listed or _embed(*listed) == (*logits[:-1], routing.top), "the table is not [ids, top]")
     _require(logits and bias in (None, logits[-1:]) and scales in (None, logits[-1:]), "the experts' counts differ")
     size, rest = divmod(_number(logits[-1]), max(routing.groups, 1))
     _require(not rest and 0 < routing.keep <= routing.groups and 0 < routing.group_top <= size, "the groups do not fit")

@@ -51,7 +51,10 @@ class EngineSizing(Sizing):
     @cached_property
     def heads(self) -> int:
         """The most query heads in a layer."""
-        return max((node.size(-2) for node in self.plan.graph if node.op in ("attend", "latent_attend")), default=0)
+        return max(
+            (node.size(-2) for node in self.plan.graph if node.op in ("attend", "latent_attend", "compressed_attend")),
+            default=0,
+        )
 
     @cached_property
     def float_type(self) -> str:

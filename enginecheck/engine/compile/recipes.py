@@ -12,7 +12,7 @@ from enginecheck.engine.calls import Buffer, Floats
 from enginecheck.engine.compile.crossing import attend_across
 from enginecheck.engine.compile.emitter import Emitter, row
 from enginecheck.engine.compile.encoding import neighbours, relative_options, unit_length
-from enginecheck.engine.compile.sparse import SPARSE_RECIPES, attend_to_picks
+from enginecheck.engine.compile.sparse import SPARSE_RECIPES, attend_to_picks, listed_experts
 from enginecheck.engine.compile.views import Matrices
 from enginecheck.lowering.caches import has_picks, is_absorbed, is_cross
 from enginecheck.program import ACTIVATIONS, Mask, Rope
@@ -166,16 +166,15 @@ def _scan(e: Emitter, node: Node) -> Buffer:
 def _route(e: Emitter, node: Node) -> Buffer:
     """Gives the chosen experts' weights, and leaves their ids in `shared`."""
     (logits,), routing = _buffers(e, node), node.attrs["routing"]
-    bias, scales = map(e.views.optional, node.inputs[1:])
+    bias, scales = map(e.views.optional, node.inputs[1:3])
     if routing.scoring == "softmax":
         scores = e.call(calls.Softmax, logits.width, logits)
     else:
-        scores = activate(e, logits, "sigmoid") if routing.scoring == "sigmoid" else logits
+        scores = logits if routing.scoring == "sparsemixer" else activate(e, logits, routing.scoring.replace("-", "_"))
     # Logits order the experts as their scores do, and do not round to ties where a sigmoid saturates.
     ranked = logits if routing.biased_logits or (bias is None and routing.groups == 1) else scores
-    ids = e.shared[node] = e.call(
-        calls.Route, routing.top, ranked, bias, routing.groups, routing.keep, routing.group_top
-    )
+    ranking = (ranked, bias, routing.groups, routing.keep, routing.group_top)
+    ids = e.shared[node] = listed_experts(e, node) if node.inputs[3:] else e.call(calls.Route, routing.top, *ranking)
     if routing.scoring == "sparsemixer":
         weights = e.call(calls.SparseMix, routing.top, logits, ids, 2 * routing.jitter)
     else:

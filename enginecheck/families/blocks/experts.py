@@ -8,7 +8,7 @@ from enginecheck.families.builder import Builder
 from enginecheck.program import Routing, TracedTensor
 
 Banks = tuple[TracedTensor | None, TracedTensor, TracedTensor]
-Scoring = Literal["softmax", "sigmoid"]
+Scoring = Literal["softmax", "sigmoid", "sqrt-softplus"]
 
 
 def routing(

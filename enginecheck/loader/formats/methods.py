@@ -1,5 +1,6 @@
 """The quantisation block of each `quant_method` that can be decoded, other than compressed-tensors."""
 
+from collections.abc import Callable
 from functools import cache
 
 from enginecheck.loader.formats import recipes
@@ -12,13 +13,20 @@ AUTO_FP8 = Layout("FP8", BY_TENSOR, scale="weight_scale", scale_bytes=4)
 
 INTEGER_TYPES = ("int", "int_sym", "int_asym")
 _MODELOPT_TILES = {"fp8": BY_TENSOR, "fp8_per_channel_per_token": BY_CHANNEL, "fp8_pb_wo": (128, 128)}
+_MODELOPT_RECIPE = (
+    "config_groups",
+    "producer",
+    "quant_library",
+    "kv_cache_scheme",
+    "kv_cache_quant_algo",
+    "group_size",
+)
 _MODELOPT_SMALL = ("nvfp4", "w4a16_nvfp4", "mxfp4", "w4a16_mxfp4", "w4a8_mxfp4_fp8", "mxfp8")
 
 
 def fp8(block: QuantConfig) -> Scheme:
     """DeepSeek's and transformers' FP8, by block or by tensor, and AutoFP8's. The routed experts may be in MXFP4."""
-    if block.get("quant_algo") and block.get("quantized_layers"):
-        raise Unsupported("FP8 with ModelOpt's layers")
+    listed = _listed_in_fp8(block) if block.get("quant_algo") and block.get("quantized_layers") else None
     block.word("fmt", "e4m3", ("e4m3", "e4m3fn", "float8_e4m3fn", "e5m2", "float8_e5m2"))
     block.word("store_dtype", "fp8", ("fp8",))
     block.word("scale_fmt", "float", ("float", "ue8m0"))
@@ -38,14 +46,33 @@ def fp8(block: QuantConfig) -> Scheme:
     recipe = ("dequantize", "modules_to_convert", "ignored_layers", "kv_cache_scheme")
     _auto_round_fp8(block, tile)
     block.close((*recipe, "weight_per_tensor", "act_per_tensor", "is_checkpoint_fp8_serialized", *recipes.AUTO_ROUND))
-    if not small:
-        return _scheme("FP8", block, layouts, kept, usually_kept=_is_head)
+    if not (small or listed):
+        return _scheme("FP8", block, layouts, kept, usually_kept=_is_usually_float)
     experts = tuple(microscaled("mxfp4")._replace(scale=scale) for scale in ("weight_scale_inv", "scale"))
 
     def allowed(module: str) -> Layouts:
-        return () if kept(module) else experts if ".experts." in f"{module}." else layouts
+        if listed and (own := listed(module)):
+            return own
+        return () if kept(module) else experts if small and ".experts." in f"{module}." else layouts
 
-    return Scheme("FP8", block.key, allowed, sized=lambda module: () if _is_head(module) else allowed(module))
+    return Scheme("FP8", block.key, allowed, sized=lambda module: () if _is_usually_float(module) else allowed(module))
+
+
+def _listed_in_fp8(block: QuantConfig) -> Callable[[str], Layouts]:
+    """ModelOpt's own modules in a checkpoint that was FP8. It leaves those that it ignores as they were."""
+    block.word("quant_algo", "", ("mixed_precision",))
+    block.word("moe_quant_algo", "nvfp4", ("nvfp4",))
+    for name in _MODELOPT_RECIPE:
+        block.get(name)
+    block.findings.note(
+        "quant.modelopt", "transformers does not read ModelOpt's scales; the engine applies them", block.key
+    )
+    return _listed(block, _ignored(block))
+
+
+def _is_usually_float(module: str) -> bool:
+    """The head, and the small matrices of DeepSeek's indexers, compressors and hyper-connections."""
+    return _is_head(module) or module.endswith("weights_proj") or ".compressor." in module or "hc_" in module
 
 
 def mxfp8(block: QuantConfig) -> Scheme:
@@ -98,12 +125,20 @@ def modelopt(block: QuantConfig) -> Scheme:
         raise Unsupported("ModelOpt without a quant_algo")
     if algorithm != "fp8_pb_wo":
         block.note_activations("quant_algo")
-    kept = by_wildcard(block.names("ignore") + block.names("exclude_modules"), block.path("ignore"))
-    recipe = ("config_groups", "producer", "quant_library", "kv_cache_scheme", "kv_cache_quant_algo", "group_size")
-    block.close((*recipe, "quantized_layers") if algorithm == "mixed_precision" else recipe)
+    kept = _ignored(block)
+    block.close((*_MODELOPT_RECIPE, "quantized_layers") if algorithm == "mixed_precision" else _MODELOPT_RECIPE)
     if algorithm != "mixed_precision":
         usual = _modelopt_layouts(block) if algorithm else ()
         return _scheme(usual[0].name if usual else "FP8", block, usual, kept, usually_kept=_is_head)
+    return Scheme("ModelOpt", block.key, _listed(block, kept))
+
+
+def _ignored(block: QuantConfig) -> Matcher:
+    return by_wildcard(block.names("ignore") + block.names("exclude_modules"), block.path("ignore"))
+
+
+def _listed(block: QuantConfig, kept: Matcher) -> Callable[[str], Layouts]:
+    """The layouts of the modules in ModelOpt's `quantized_layers`."""
     listed = block.inner("quantized_layers")
     own: dict[str, Layouts] = {}
     alike = cache(lambda found: found)  # modules are judged once for each distinct tuple
@@ -120,7 +155,7 @@ def modelopt(block: QuantConfig) -> Scheme:
             module = module.rpartition(".")[0]
         return own.get(module, ())
 
-    return Scheme("ModelOpt", block.key, layouts)
+    return layouts
 
 
 def _modelopt_layouts(block: QuantConfig) -> Layouts:

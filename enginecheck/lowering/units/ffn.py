@@ -4,11 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from enginecheck.lowering.units.base import Need, Unit, constant, leaf, operands, peel, peel_attr, unwrap, view
+from enginecheck.lowering.units.base import (
+    Mismatch,
+    Need,
+    Unit,
+    constant,
+    leaf,
+    operands,
+    peel,
+    peel_attr,
+    unwrap,
+    view,
+)
 from enginecheck.lowering.units.parts import Linear, Normalization, activation_need, bias_needs, normed, scaled
 from enginecheck.program import ACTIVATIONS, Routing
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.gating import gated
+from enginecheck.program.sparse import route_by_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,6 +118,8 @@ class Experts(Unit):
     into: Linear | None = None
     out: Linear | None = None
     late_limit: bool = False
+    ids: Node | None = None
+    table: Node | None = None  # of each token id's experts, which then need no ranking
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
@@ -118,11 +132,20 @@ class Experts(Unit):
         weights = ((gate and view(gate), view(up), view(down)), tuple(map(constant, biases)))
         settings = {name: node.attrs[name] for name in ("activation", "limit", "up_shift", "weigh_input")}
         settings["late_limit"] = "late_limit" in node.attrs
+        if route.inputs[3:]:
+            ids, table = route.inputs[3:]
+            if (ids.op, table.op) != ("input", "weight"):
+                raise Mismatch(route)
+            settings |= {"ids": ids, "table": table}
         return cls(router_norm, router, *choice, *weights, **settings, into=into, out=out), x
 
     def expand(self, x: Node) -> Node:
         source = self.router_norm.expand(x.inputs[0] if x.inputs else x) if self.router_norm else x
-        weights = self.router.expand(source).route(self.routing, self.choice_bias, self.scales)
+        logits = self.router.expand(source)
+        if self.ids and self.table:
+            weights = route_by_table(logits, self.routing, self.ids, self.table)
+        else:
+            weights = logits.route(self.routing, self.choice_bias, self.scales)
         y = self.into.expand(x) if self.into else x
         settings = (self.activation, self.limit, self.up_shift, self.weigh_input, self.late_limit)
         y = y.experts(weights, self.banks, self.biases, *settings)
@@ -139,6 +162,7 @@ class Experts(Unit):
             "latent": self.into and self.into.weight,
             "plain": self.banks[0] is None,
             "bias": bias,
+            "hash": self.table,
             "choice-bias": self.choice_bias,
             "biased-logits": self.routing.biased_logits,
             "groups": self.routing.keep < self.routing.groups,

@@ -8,6 +8,7 @@ from typing import Self
 
 from enginecheck.lowering.units.attention import LatentAttention, SelfAttention
 from enginecheck.lowering.units.base import Mismatch, Need, Unit, operands, peel_attr, unwrap, view
+from enginecheck.lowering.units.compressed import CompressedAttention
 from enginecheck.lowering.units.encoder_decoder import CrossAttention
 from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
 from enginecheck.lowering.units.kimi_delta import KimiDelta
@@ -18,7 +19,7 @@ from enginecheck.program import TracedTensor as Node
 from enginecheck.program.task import TYPES
 
 Recurrent = DeltaNet | KimiDelta | Mamba1 | Mamba2 | LightningAttention | ShortConv
-Mixer = SelfAttention | CrossAttention | LatentAttention | Recurrent
+Mixer = SelfAttention | CrossAttention | LatentAttention | CompressedAttention | Recurrent
 Core = Mixer | FeedForward | Experts | PerLayerInput
 
 
@@ -123,9 +124,12 @@ class Block(Unit):
     scale: float | None = None
     residual: bool = True
 
+    def update(self, x: Node) -> Node:
+        """What it adds to the stream."""
+        return scaled(self.scale, normed(self.norm, reduce(add, [branch.expand(x) for branch in self.branches])))
+
     def expand(self, x: Node) -> Node:
-        y = scaled(self.scale, normed(self.norm, reduce(add, [branch.expand(x) for branch in self.branches])))
-        return x + y if self.residual else y
+        return x + self.update(x) if self.residual else self.update(x)
 
     def needs(self) -> Iterator[Need]:
         yield Need("block.residual" if self.residual else "block.no-residual")

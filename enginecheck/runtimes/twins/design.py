@@ -12,6 +12,7 @@ from enginecheck.families.family import Family
 from enginecheck.families.registry import gguf_family
 from enginecheck.loader import TensorInfo
 from enginecheck.lowering import Plan
+from enginecheck.lowering.admission import expert_tables
 from enginecheck.lowering.plan import find_units
 from enginecheck.program import Graph, ShapeError
 from enginecheck.refusals import Findings
@@ -109,9 +110,9 @@ def _design(source: Original, shrunk: Shrunk) -> Design:
     known = {each.code for each in source.examined.findings.refusals}
     if refusals := [each for each in (*m.findings.refusals, *unlowered) if each.code not in known]:
         raise ShapeError(refusals[0].message)
-    tensors = {}
+    tensors, tables = {}, {table.attrs["name"] for table in expert_tables(graph)}
     for name, shape in {**m.inert, **graph.weights}.items():
-        real = source.tensors.get(name) or TensorInfo(name, source.floats, (), 0, 0, 0)
+        real = source.tensors.get(name) or TensorInfo(name, "I64" if name in tables else source.floats, (), 0, 0, 0)
         tensors[name] = real._replace(name=name, shape=tuple(map(int, shape)))
         # A last tile may be cut short only where the source's is.
         for size, real_size, side in zip(shape[::-1], real.shape[::-1], tile_of(real)[::-1], strict=False):

@@ -40,6 +40,8 @@ def wanted_scales(graph: Graph, stream: float, tied: bool) -> dict[Node, float]:
             _want(wanted, operands[1], stream / 2)
         elif node.op == "add":
             branches.append(operands[1])
+        elif node.op == "mix_streams":
+            branches.append(node.inputs[1])
         if node is not head.inputs[0]:
             _want(wanted, operands[0] if node.op in NORMS else node, stream)
             _want(wanted, node, stream)
@@ -62,6 +64,8 @@ def wanted_scales(graph: Graph, stream: float, tied: bool) -> dict[Node, float]:
 def _want_inputs(wanted: dict[Node, float], node: Node) -> None:
     if node.op == "route":
         _want(wanted, node.inputs[0], _ROUTER)
+    elif node.op == "compress":
+        _want(wanted, node.inputs[1], _SCORES)
     elif node.op in ("attend", "latent_attend") and node.attrs["scale"]:
         scores = min(max(_SCORES, (node.attrs.get("softcap") or 0) / 12), 2 * _SCORES)
         latent = node.op == "latent_attend"

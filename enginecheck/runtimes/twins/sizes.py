@@ -21,7 +21,7 @@ _STATE_WIDTH = r"mamba_d_ssm|ssm\.inner_size"
 _FOUR_TIMES = r"n_inner|ffn_hidden_size"
 _WIDTHS = (
     r"\w*intermediate_size(_mlp)?|\w*ffn_hidden_size|n_inner|(decoder_)?ffn_dim|block_ff_dim|d_ff|dff"
-    r"|\w*feed_forward_length|q_lora_rank|moe_latent_size|hc_lowrank"
+    r"|\w*feed_forward_length|[qo]_lora_rank|moe_latent_size|hc_lowrank"
 )
 EXPERTS = r"num_(local_)?experts|n_routed_experts|moe_num_experts|expert_count"
 _TOP = r"num_experts_per_tok(en)?|experts_per_token|moe_k|moe_top_?k|top_k_experts|expert_used_count"
@@ -57,6 +57,7 @@ def cut_sizes(keys: Keys, cut: Cut) -> int:
     _cut_widths(keys, cut.step, derived)
     keys.resize(derived, lambda value: 4 * hidden if value == 4 * real else _width(keys, cut.step, value))
     _cut_experts(keys, 4 if cut.step < 256 or keys.first(_GROUPS) < 2 else 2)
+    keys.resize("o_groups", lambda value: min(value, 2))
     keys.resize("index_n_heads", lambda value: min(value, 32))  # with few, ReLU leaves many keys tied at 0
     keys.resize("(mamba_)?chunk_size", lambda value: min(value, 64))  # so that a state passes between chunks
     return hidden

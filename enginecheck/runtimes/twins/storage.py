@@ -36,6 +36,12 @@ class Storage:
     def put(self, name: str, values: Floats) -> Floats:
         """Store values, and return them as they read back."""
         info = self._infos[name]
+        if info.format in ("I32", "I64") and values.dtype.kind == "i":
+            numbers = values.astype("<i4" if info.format == "I32" else "<i8")
+            decoded = numbers.astype(np.float32)
+            table = Tensor(info.shape, info.format, decoded.__getitem__, numbers.view(np.uint8).__getitem__)
+            self.tensors[name] = self._whole[name] = table
+            return decoded
         if info.format not in FLOATS:
             raise NoTwin(QUANTISATION, f"a twin has only random values in {info.format}, which {name} cannot be", name)
         rows = np.asarray(values, np.float32).reshape(prod(info.shape[:-1]), info.shape[-1] if info.shape else 1)

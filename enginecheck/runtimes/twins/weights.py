@@ -80,6 +80,11 @@ class _Run:
         if node.op == "latent_attend":
             deviation = self.wanted.get(leaf(inputs[4]), 1.0) / _norm(self.live[inputs[2]])
             return [self.matrix(each, deviation) if each.constant else self.live[each] for each in inputs]
+        if node.op == "grouped_linear":
+            return [x, self.matrix(inputs[1], size * math.sqrt(inputs[1].size(0)) / _norm(self.live[inputs[0]]))]
+        if node.op == "route" and inputs[3:]:
+            draws = self.random.random((inputs[4].size(0), node.size())).argsort()[:, : inputs[4].size()]
+            return [x, None, None, self.live[inputs[3]], self.store.put(inputs[4].attrs["name"], draws)]
         if node.op == "select":
             return self.select(node)
         if node.op == "route":
@@ -90,14 +95,14 @@ class _Run:
 
     def other(self, node: Node, place: int) -> Array | None:
         each = node.inputs[place]
-        if node.op == "attend":  # sinks, which must rival the largest scores
+        if node.op in ("attend", "compressed_attend"):  # sinks, which must rival the largest scores
             return self.vector(each, 2.0, 5.0)
         if node.op == "rope":
             return self.vector(each, 1.0, 4.0)
         is_rate = node.op == "mul" and any(other.op == "softplus" for other in node.inputs)
         if is_rate or (node.op, place) == ("scan", 4):  # slow enough a decay for a state to carry
             return self.vector(each, -0.5, -0.01)
-        return self.bias(each, 1.0) if node.op == "add" else self.vector(each, 0.85, 1.15)
+        return self.bias(each, 1.0) if node.op in ("add", "compress") else self.vector(each, 0.85, 1.15)
 
     def linear(self, node: Node, again: bool = False) -> list[Array | None]:
         x, size = self.live[node.inputs[0]], self.wanted.get(node, 1.0)
