@@ -14,6 +14,7 @@ from io import StringIO
 COMMANDS = {
     "check": "Give the verdict; this is what happens with no command.",
     "run": "Load a model, and generate text or classify an image.",
+    "serve": "Load a model, and serve OpenAI's API for it.",
     "fix": "Write a checkpoint that a target admits, and say what that cost.",
     "inspect": "Show a checkpoint's family, size, formats and units.",
     "diff": "Say whether two checkpoints are the same model.",

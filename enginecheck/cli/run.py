@@ -111,7 +111,7 @@ def run(
                 progress=meter,
             )
         with engine:
-            _show_backend(engine, choice.native_missing() if (backend, engine.backend) == ("auto", "numpy") else None)
+            show_backend(engine, backend)
             if task not in (None, *engine.tasks):
                 raise UsageError(f"--task is {task}, and this model can only {' or '.join(engine.tasks)}")
             if engine.task == "transcribe":
@@ -153,14 +153,17 @@ def run(
     return 0
 
 
-def _show_backend(engine: "Engine", native_missing: str | None) -> None:
+def show_backend(engine: "Engine", asked: str) -> None:
+    """Print what runs the model, and its warnings, on standard error."""
+    from enginecheck.engine.backends import choice
+
     page = Page(width(error=True))
     page.paragraph(Span(f"backend: {engine.backend}" + (f" ({engine.detail})" if engine.detail else ""), "dim"))
     if engine.fallbacks:
         page.paragraph(Span(f"computed by NumPy: {', '.join(engine.fallbacks)}", "dim"))
     notices(page, engine.report, ("Warning", "Waived"))
     show(page, error=True)
-    if native_missing:
+    if (asked, engine.backend) == ("auto", "numpy") and (native_missing := choice.native_missing()):
         complain(f"running on NumPy, which is slower: {native_missing}", "note")
 
 

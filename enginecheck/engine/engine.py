@@ -151,6 +151,12 @@ class Engine:
 
         return tasks.embed(self._embedder or self._text_encoder("embed", EMBED), texts, prompt, prompt_name)
 
+    def embedding_lengths(self, texts: str | Iterable[str]) -> list[int]:
+        """The tokens that `embed` makes of each text. Raises ContextFull for a text that it would cut short."""
+        from enginecheck.engine.encoder import tasks
+
+        return tasks.embedding_lengths(self._embedder or self._text_encoder("embedding_lengths", EMBED), texts)
+
     def tag(self, text: str) -> "list[Tag]":
         """The likeliest class of each token of a text."""
         from enginecheck.engine.encoder import tasks

@@ -1,11 +1,12 @@
 """Each task of a text encoder, from text to its result."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from enginecheck.engine.calls import Floats
+from enginecheck.engine.decoder.session import ContextFull
 from enginecheck.engine.encoder.text import TextEncoder
 from enginecheck.engine.inputs import Row
 from enginecheck.refusals.words import listed
@@ -51,25 +52,40 @@ def softmax(logits: Floats) -> Floats:
 def embed(model: TextEncoder, texts: str | Iterable[str], prompt: str | None, prompt_name: str | None) -> Floats:
     """[texts, size], as sentence-transformers gives them."""
     pipeline, codec, limit = model.pipeline, model.tokenizer, _length_limit(model)
-    prompt = _prompt(model, prompt, prompt_name)
-    settings = pipeline.of("Transformer") if pipeline else {}
-    chat = "message" in (settings.get("modality_config") or ()) if pipeline else False
-    chat = chat or bool(not pipeline and not model.is_gguf and codec.chat_template)
-    rows = []
-    for number, text in enumerate(_items(texts)):
-        if not isinstance(text, str):
-            raise TextError(f"text {number} must be a str, not {type(text).__name__}")
-        tokens = (
-            chat_tokens(codec, prompt, text, limit)
-            if chat
-            else tokenize(codec, prompt + text, None, limit, not model.is_gguf)
-        )
-        rows.append(_row(tokens, number))
+    prompt, chat = _prompt(model, prompt, prompt_name), _embeds_chats(model)
+    rows = list(_embedded_rows(model, texts, prompt, limit))
     skipped = 0
     if prompt and not chat and pipeline and not pipeline.of("Pooling").get("include_prompt", True):
         ids = tokenize(codec, prompt, None, limit, True).ids
         skipped = len(ids) - (bool(ids) and ids[-1] in codec.lexicon.control)
     return model.pooled(rows, skipped)[:, : pipeline.settings.get("truncate_dim") if pipeline else None]
+
+
+def embedding_lengths(model: TextEncoder, texts: str | Iterable[str]) -> list[int]:
+    """The tokens in each text's input. Raises ContextFull if that would be cut."""
+    limit, lengths = min(_length_limit(model), model.context), list[int]()
+    for row in _embedded_rows(model, texts, _prompt(model, None, None), limit + 1):
+        if len(row.ids) > limit:
+            raise ContextFull(f"text {len(lengths)} has more than the {limit:,} tokens that the model takes")
+        lengths.append(len(row.ids))
+    return lengths
+
+
+def _embeds_chats(model: TextEncoder) -> bool:
+    if model.pipeline:
+        return "message" in (model.pipeline.of("Transformer").get("modality_config") or ())
+    return bool(not model.is_gguf and model.tokenizer.chat_template)
+
+
+def _embedded_rows(model: TextEncoder, texts: str | Iterable[str], prompt: str, limit: int) -> Iterator[Row]:
+    codec, chat = model.tokenizer, _embeds_chats(model)
+    for number, text in enumerate(_items(texts)):
+        if not isinstance(text, str):
+            raise TextError(f"text {number} must be a str, not {type(text).__name__}")
+        if chat:
+            yield _row(chat_tokens(codec, prompt, text, limit), number)
+        else:
+            yield _row(tokenize(codec, prompt + text, None, limit, not model.is_gguf), number)
 
 
 def classify(model: TextEncoder, items: Any) -> Floats:

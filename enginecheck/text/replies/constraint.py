@@ -8,6 +8,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
 from enginecheck.text.codec import Codec
+from enginecheck.text.errors import TextError
 from enginecheck.text.lexicon import Lexicon
 from enginecheck.text.replies.layout import marker
 
@@ -18,7 +19,7 @@ _building = Lock()
 
 
 class GrammarConstraint:
-    """One reply's place in a grammar. Raises ValueError if llguidance cannot enforce the grammar."""
+    """One reply's place in a grammar. Raises TextError if llguidance cannot enforce the grammar."""
 
     def __init__(self, codec: Codec, vocabulary: int, grammar: str) -> None:
         with _building:
@@ -34,7 +35,7 @@ class GrammarConstraint:
         bits = self._matcher.compute_bitmask()
         if self._matcher.is_error():  # its mask then allows the stop tokens, as if the reply were whole
             reason = self._matcher.get_error().partition("\n")[0].rpartition("failed to compile JSON schema: ")[2]
-            raise ValueError(f"the schema cannot be enforced: {reason:.300}")
+            raise TextError(f"the schema cannot be enforced: {reason:.300}")
         return np.unpackbits(np.frombuffer(bits, np.uint8), count=self._vocabulary, bitorder="little").view(np.bool_)
 
     def accept(self, token: int) -> None:

@@ -10,6 +10,8 @@ from tests.replies import SCHEMAS, TEMPLATES, WEATHER, drawn, joined, make_codec
 
 CALLING = [name for name in TEMPLATES if name != "plain"]
 
+CHAIN = {"$ref": "#/$defs/0", "$defs": {str(n): {"items": {"$ref": f"#/$defs/{n + 1}"}} for n in range(1000)}}
+
 
 def check_calls(reply):
     for name, arguments in reply.tool_calls:
@@ -80,6 +82,8 @@ def test_forced_text_survives_a_tokenizer_that_would_change_it(tmp_path):
         ({"type": "integer", "minimum": 5, "maximum": 2}, "Unsatisfiable"),
         ({"$ref": "other.json"}, "does not fetch"),
         ({"type": 3}, "cannot be enforced"),
+        (CHAIN, "references may nest"),
+        ({"properties": {str(n): {} for n in range(3000)}}, "3,002 objects"),
     ],
 )
 def test_a_schema_that_cannot_be_enforced_is_refused_at_once(marked, schema, message):
