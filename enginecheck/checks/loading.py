@@ -46,7 +46,7 @@ def load(
 
     The model must pass `builtin` as well as `target`, since it is the builtin engine that runs it.
     """
-    from enginecheck.engine.engine import Engine, headless, with_embedder, wrap_encoder
+    from enginecheck.engine.engine import Engine, headless, with_embedder, within, wrap_encoder
     from enginecheck.loader.weights import Weights
 
     backend = "auto" if backend is None else backend
@@ -93,6 +93,8 @@ def load(
         engine = Engine(
             examined.plan, weights, text.report, text.codec, backend, threads, vision=tower, defaults=defaults
         )
+        if (sizes := report.memory) and sizes.limit:
+            within(engine, sizes.limit - sizes.weights - sizes.working)
         if encoder:
             return with_embedder(engine, encoder)
         return headless(engine) if declared(checkpoint.config or {}).is_bare else engine

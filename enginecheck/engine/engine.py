@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from enginecheck.engine.vision.vision import Vision
     from enginecheck.text.codec import Codec
 
-__all__ = ["ContextFull", "Engine", "Ids", "Logits", "Session", "headless", "with_embedder", "wrap_encoder"]
+__all__ = ["ContextFull", "Engine", "Ids", "Logits", "Session", "headless", "with_embedder", "within", "wrap_encoder"]
 
 Prompt = str | Sequence[Mapping[str, Any]] | Ids
 
@@ -254,7 +254,8 @@ class Engine:
 
         At most `running` requests share steps, while their caches fit into `memory`. Another `waiting` are queued, and
         the next raises Busy. The prefix cache keeps up to `prefixes` sequences in the memory that is left. With no
-        `memory`, requests get one full context or 2 GiB, whichever is more, and the prefix cache 1 GiB of it.
+        `memory`, requests get one full context or 2 GiB, whichever is more, and the prefix cache 1 GiB of it; less if
+        `load` was given a `memory` that leaves less.
         """
         self._serving("set_limits").set_limits(checked_limits(memory, running, waiting, prefixes))
 
@@ -339,6 +340,13 @@ def wrap_encoder(encoder: "Encoder | TextEncoder | EncoderDecoder", report: Repo
 def headless(engine: Engine) -> Engine:
     """A language model's engine, whose `forward` now gives hidden states."""
     engine._headless = True
+    return engine
+
+
+def within(engine: Engine, spare: int) -> Engine:
+    """A language model's engine, whose requests by default take no more than `spare` bytes, or one full context."""
+    scheduler = engine._serving("within")
+    scheduler.spare = min(scheduler.spare, spare)
     return engine
 
 

@@ -50,12 +50,12 @@ def start_stream(
                 raise
             codec = None
     else:
-        codec, chat = decoder.tokenizer, settings.chat
+        codec = decoder.tokenizer
         ids, tiles = prompt_tiles(
-            decoder, prompt, chat, settings.images, tools=settings.tools, template_args=settings.template_args
+            decoder, prompt, settings.chat, settings.images, tools=settings.tools, template_args=settings.template_args
         )
-        if chat is None:
-            chat = not isinstance(prompt, str) or codec.chat_template is not None
+        templated = not isinstance(prompt, str) or codec.chat_template is not None
+        chat = templated if settings.chat is None else settings.chat
     most = _most_tokens(decoder, scheduler, ids, settings)
     reader = codec and ReplyReader(
         codec,

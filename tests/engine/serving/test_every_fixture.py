@@ -37,6 +37,11 @@ def test_across_pages(name, backend):
         assert_shares_pages(engine)
 
 
+def test_a_quantised_model_with_its_float16_cache():
+    with load(fixture("llama-q4_0", "gguf"), "native", threads=2, context=LONG + 20) as engine:
+        assert_shares_pages(engine)
+
+
 def assert_shares_pages(engine, length=LONG, page=256):
     ids = np.random.default_rng(0).integers(engine.vocabulary, size=length).tolist()
     session = engine.session()

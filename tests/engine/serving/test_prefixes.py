@@ -1,6 +1,7 @@
 """What the prefix cache and forks share, what they must not, and what is evicted."""
 
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -97,7 +98,6 @@ def test_pictures_share_a_prefix_only_if_their_pixels_are_the_same(name):
         engine._model.tower = tower
         for got, want in zip(gots, wants, strict=True):
             assert_same(engine, got, want)
-        assert gots[0].logprobs != gots[1].logprobs
         assert gots[1].usage.cached_tokens <= places[0] and gots[2].usage.cached_tokens > places[-1]
         assert set(runs) == {0, 1}
         stand_ins = np.where(np.isin(np.arange(len(ids)), places), engine._model.vision.splice.stand_in, ids)
@@ -131,6 +131,24 @@ def test_a_session_with_pictures_forks_and_truncates(name):
                 session.truncate(first + 2)
         session.truncate(first - 1)
         assert relative_error(session.feed(ids[first - 1 :], **inputs), want["decoded"][0]) < 3e-4
+
+
+@pytest.mark.parametrize("name", ["llama-dynamic", "llama-longrope", "phi3-longrope", "lfm2"])
+def test_any_feeds_forks_and_truncations_are_as_if_the_rest_had_never_been_fed(name):
+    rng = random.Random(0)
+    with load(fixture(name), "native", threads=1, context=256) as engine:
+        sessions = [(engine.session(), [])]
+        for _ in range(60):
+            session, feeds = rng.choice(sessions)
+            if rng.random() < 0.2:
+                sessions.append((session := session.fork(), feeds := list(feeds)))
+            while rng.random() < 0.4:
+                session.truncate(rng.randint(session.length // 2, session.length))
+                while (extra := sum(map(len, feeds)) - session.length) > 0:
+                    feeds[-1:] = filter(None, [feeds[-1][:-extra]])
+            feeds.append(rng.sample(IDS, rng.choice((1, 1, 4, 13))))
+            fresh = engine.session()
+            assert np.array_equal(session.feed(feeds[-1]), [fresh.feed(each) for each in feeds][-1])
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -95,6 +95,15 @@ def test_the_memory_limit_bounds_one_request(engine):
     assert [(len(got.ids), got.finish_reason) for got in (each.result() for each in streams)] == [(7, "length")] * 2
 
 
+def test_the_memory_given_to_load_bounds_the_requests(engine):
+    sizes, page = engine.report.memory, engine._model.backend.memory_bytes(1)
+    with load(fixture("llama-chat"), "native", context=768, memory=sizes.weights + sizes.working + 5 * page) as bounded:
+        with held(bounded):
+            streams = [bounded.stream([each], max_tokens=1) for each in range(7)]
+            assert bounded.stats()[:2] == (5, 2)
+        assert all(stream.result().ids for stream in streams) and bounded.stats().cached_memory <= 5 * page
+
+
 @pytest.mark.parametrize("limits", [{"running": 0}, {"waiting": -1}, {"prefixes": 1.5}, {"memory": "much"}])
 def test_bad_limits(engine, limits):
     with pytest.raises(ValueError, match=r"must be a whole number|is no size"):
