@@ -12,7 +12,7 @@ SPECIAL_IDS = 32  # the config's token ids are all below this
 
 HIDDEN = r"hidden_size|n_embd|n_embed|d_model|embedding_length"
 _LIKE_HIDDEN = r"word_embed_proj_dim|block_dim|conv_dim(_out)?|emb_dim|embedding_(size|dim)|lru_width|model_dim"
-HEADS = r"(swa_)?num_attention_heads|n_heads?|attention\.head_count|(num_)?decoder_attention_heads"
+HEADS = r"(swa_)?num_attention_heads(_per_layer)?|n_heads?|attention\.head_count|((num_)?decoder_)?attention_heads"
 _KV_HEADS = r"(swa_)?num_(global_)?key_value_heads|num_kv_heads|n_head_kv|kv_n_heads|attention\.head_count_kv"
 _HEAD_SIZE = r"head_dim|attention\.key_length"
 _STATE_HEADS = r"mamba_(n|num)_heads|n_mamba_heads|linear_num_(value_)?heads|ssm\.time_step_rank"
