@@ -101,6 +101,31 @@ def clients(threads: int, path: str, sessions: int, prompt: int, tokens: int, ca
     return {"speed": sum(counts) / taken}
 
 
+def served(threads: int, path: str, sessions: int, prompt: int, tokens: int) -> Figures:
+    """As `clients`, streaming from `enginecheck serve` on loopback. The clock is always the wall's."""
+    from http.client import HTTPConnection  # here, so that it adds nothing to the other measurements' start
+
+    def client(ids: list[int], most: int = tokens) -> int:
+        body = {"model": "m", "prompt": ids, "max_tokens": most, "temperature": 0, "ignore_eos": True}
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+        connection = HTTPConnection("127.0.0.1", port)
+        connection.request("POST", "/v1/completions", json.dumps(body), {"Content-Type": "application/json"})
+        events = [json.loads(line[5:]) for line in connection.getresponse() if line.startswith(b"data: {")]
+        return events[-1]["usage"]["completion_tokens"]
+
+    options = ["--name", "m", "--port", "0", "--backend", "native", "--threads", str(threads), "--context", "2048"]
+    prompts = np.reshape(some_ids(sessions * prompt), (sessions, prompt)).tolist()
+    command = [sys.executable, "-m", "enginecheck", "serve", path, *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(sessions) as pool:
+        try:
+            port = int(server.stdout.readline().rpartition(":")[2].partition("/")[0])
+            client([100], 2)
+            began = time.perf_counter()
+            return {"speed": sum(pool.map(client, prompts)) / (time.perf_counter() - began)}
+        finally:
+            server.terminate()
+
+
 def turns(threads: int, path: str, text: str, tokens: int) -> Figures:
     """Seconds to the first token of a chat that begins with so many tokens of a text, and to that of its next turn."""
     model, figures = sides.Enginecheck(), {}

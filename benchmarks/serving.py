@@ -16,6 +16,7 @@ CLIENTS = {
     "`stream`": ("stream", {}),
     "`stream`, sampled": ("stream", {"temperature": 0.7, "top_p": 0.9}),
 }
+SERVED = "`enginecheck serve`, streaming"
 FIRST_TURN = 2000
 
 
@@ -30,12 +31,14 @@ def table(*rows: tuple[object, ...]) -> None:
 def concurrent(path: str, threads: int, rounds: int) -> None:
     runs = {side: (work.batch, {"side": side}) for side in (OURS, *PEERS)}
     runs |= {name: (work.clients, {"call": call, "settings": settings}) for name, (call, settings) in CLIENTS.items()}
+    runs[SERVED] = work.served, {}
     best = dict.fromkeys(runs, 0.0)
     for _ in range(rounds):
         for name, (task, options) in runs.items():
             best[name] = max(best[name], measure(task, threads, path=path, **SIZES, **options)["speed"])
     ours, theirs = best[OURS], max(best[side] for side in PEERS)
-    rows = [(name, best[name]) for name in CLIENTS] + [("`feed_many`", ours), ("llama.cpp's batch", theirs)]
+    rows = [(name, best[name]) for name in (*CLIENTS, SERVED)]
+    rows += [("`feed_many`", ours), ("llama.cpp's batch", theirs)]
     table(
         ("Eight replies at once", "Tokens/s", "Of `feed_many`", "Ratio to llama.cpp"),
         *((name, f"{speed:.1f}", f"{speed / ours:.0%}", f"{speed / theirs:.2f}") for name, speed in rows),
