@@ -15,7 +15,8 @@ LONG = 300  # more than a page of any backend, and than two steps
 def cases(everywhere):
     for name in fixture_names():
         for backend in ("native", "numpy"):
-            quick = (backend == "native" and everywhere) or name in SOME
+            native = backend == "native"
+            quick = (native and everywhere) or name in (SOME if native or everywhere else SOME[:1])
             yield pytest.param(name, backend, marks=() if quick else pytest.mark.oracle)
 
 

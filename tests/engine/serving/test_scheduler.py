@@ -68,7 +68,9 @@ def test_a_full_queue_is_busy_until_a_place_is_free(engine):
         assert engine.complete("a", max_tokens=1).ids
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3_next", "llama-dynamic"])
+@pytest.mark.parametrize(
+    "name", ["llama-dynamic", *(pytest.param(each, marks=pytest.mark.oracle) for each in ("llama", "qwen3_next"))]
+)
 def test_the_youngest_gives_way_to_the_memory_limit_and_loses_no_token(name):
     with load(fixture(name), "native", threads=1, context=768) as engine:
         backend, options = engine._model.backend, EXACT | {"max_tokens": 270}
