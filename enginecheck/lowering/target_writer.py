@@ -38,7 +38,7 @@ def smallest_target(
 def to_toml(target: Target, extends: str = "") -> str:
     """A target file in the oldest schema that can hold it. With `extends`, it leaves the lists to that target."""
     lists = {} if extends else _lists(target)
-    newer = target.sets or target.families or target.measured or target.allowed_families is not None
+    newer = extends or target.sets or target.families or target.measured or target.allowed_families is not None
     newer = newer or "kv_heads" in (*target.limits, *target.multiples) or target.tasks != Target.tasks
     start: dict[str, Any] = {"schema": SCHEMA if newer else 1, "name": target.name, "description": target.description}
     if extends:

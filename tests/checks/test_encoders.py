@@ -84,7 +84,7 @@ def test_deep_reads_the_weights_of_modules(tmp_path, name):
 
 def test_a_target_has_only_the_tasks_that_it_lists_or_inherits(tmp_path):
     def target(text):
-        (path := tmp_path / "target.toml").write_text(f"schema = 1\n{text}")
+        (path := tmp_path / "target.toml").write_text(f"schema = 2\n{text}")
         return path
 
     bert = ENCODERS / "bert"

@@ -78,7 +78,7 @@ def test_targets_that_list_no_towers_judge_the_text(tmp_path):
     folder = with_tensors(copied("llava", tmp_path), DAMAGE["tensor.missing"])
     own, extending = tmp_path / "own.toml", tmp_path / "extending.toml"
     own.write_text('schema = 1\nextends = "minimal"\n')
-    extending.write_text('schema = 1\nextends = "builtin"\n')
+    extending.write_text('schema = 2\nextends = "builtin"\n')
     for target in ("minimal", own):
         report = enginecheck.check(folder, target)
         assert report.admitted and report.unchecked_parts == NOT_CHECKED and "tensor.left-out" in codes(report.notes)

@@ -7,6 +7,7 @@ import tomllib
 import pytest
 
 import enginecheck
+from enginecheck.refusals.features import features
 from tests.cli.documents import valid_json
 from tests.released.interface import CHAT, FIXTURES, GEMMA, LLAMA, run
 from tests.released.record import DISTILL
@@ -90,3 +91,12 @@ def test_a_distillation_resumes(stored, tmp_path):
     )
     assert (result.written, result.distillation.resumed, result.distillation.steps) == (True, True, 3)
     assert "Rounding" not in stages
+
+
+def test_a_target_file_inherits_only_the_features_that_its_release_had(stored, tmp_path):
+    """A new feature needs the latest `schema` in features.toml, or an old file would claim it for its engine."""
+    schema = tomllib.loads((stored / "shown-builtin.toml").read_text())["schema"]
+    codes = json.loads((stored / "interface.json").read_text())["codes"]
+    assert [code for code, entry in features().items() if entry.schema <= schema and code not in codes] == []
+    (path := tmp_path / "old.toml").write_text(f'schema = {schema}\nextends = "builtin"\n')
+    assert enginecheck.load_target(path).features == enginecheck.load_target(stored / "shown-builtin.toml").features
