@@ -37,8 +37,8 @@ class Rope(_Rounded):
     - dynamic raises theta once the length passes `original`.
     - longrope divides by `short`, or by `long` once the length passes `original`.
 
-    Only the first `turning` pairs turn, if that is given. `magnitude` scales the rotated values. With `reverse`, the
-    pairs turn the other way.
+    Only the first `turning` pairs turn, if that is given, and none of those in `still`. `magnitude` scales the rotated
+    values. With `reverse`, the pairs turn the other way.
 
     A cached key keeps the rotation that it got when it was fed. With `refill`, a session instead computes all its
     tokens again when its length passes `original`. A single pass is the same either way, so equality ignores it.
@@ -57,6 +57,7 @@ class Rope(_Rounded):
     magnitude: float = 1.0
     refill: bool = field(default=False, repr=False, compare=False)
     reverse: bool = False
+    still: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

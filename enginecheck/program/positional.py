@@ -37,6 +37,7 @@ def frequencies(rope: Rope, divisors: Floats | None, length: int) -> Floats:
         inv_freq = inv_freq / rope.factor * divided + inv_freq * (1 - divided)
     if rope.turning is not None:
         inv_freq[rope.turning :] = 0
+    inv_freq[list(rope.still)] = 0
     if rope.reverse:
         inv_freq = -inv_freq
     return inv_freq if divisors is None else inv_freq / divisors

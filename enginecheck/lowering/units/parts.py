@@ -116,6 +116,8 @@ class Rotation(Unit):
         yield Need("rope.adjacent" if rope.adjacent else "rope.halves")
         if rope.dims < self.size or rope.turning is not None:
             yield Need("rope.partial", rope.dims if rope.turning is None else 2 * rope.turning)
+        elif rope.still:
+            yield Need("rope.partial", rope.dims - 2 * len(rope.still))
         if rope.scaling != "none":
             yield Need(f"rope.{rope.scaling}", rope.factor)
         if self.divisors:
@@ -135,6 +137,7 @@ class Rotation(Unit):
             "blended from {:g} to {:g}".format(*rope.band or (0, 0)): rope.band,
             f"other factors beyond {rope.original} tokens": rope.scaling == "longrope",
             "reversed": rope.reverse,
+            f"{len(rope.still)} of its pairs unrotated": rope.still,
             "stored factors": self.divisors,
             f"magnitude {rope.magnitude:g}": rope.magnitude != 1,
         }

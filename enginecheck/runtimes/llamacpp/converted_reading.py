@@ -22,21 +22,22 @@ _REMOVE = "Remove the waived tensors, such as `TENSOR`, from the safetensors fil
 # The keys that can make a converted tensor missing, unread or of another shape. The first pattern that fits counts.
 _TENSOR_KEYS = {
     r"^(output|token_embd)\.weight": "tie_word_embeddings",
-    r"attn_\w+\.bias": "attention_bias qkv_bias use_bias",
+    r"attn_\w+\.bias": "attention_bias attention_out_bias qkv_bias use_bias bias",
     r"(ssm_conv1d|shortconv\.\w+)\.bias": "use_conv_bias conv_bias mamba_conv_bias",
-    r"(?<!exp_probs_b)\.bias": "mlp_bias use_bias mamba_proj_bias projectors_bias",
+    r"(?<!exp_probs_b)\.bias": "mlp_bias use_bias bias mamba_proj_bias projectors_bias",
     r"_shexp": "shared_expert_intermediate_size n_shared_experts moe_num_shared_experts",
     r"exp_probs_b": "use_expert_bias mlp_layer_types",
-    r"ffn_": "mlp_only_layers decoder_sparse_step moe_layers mlp_layer_types n_inner intermediate_size",
+    r"ffn_": "mlp_only_layers decoder_sparse_step moe_layers mlp_layer_types n_inner ffn_hidden_size intermediate_size",
+    r"attn_[qk]_norm": "use_qk_norm qk_layernorm head_dim",
     r"attn_q(_a|_b)?\.|attn_q_a_norm": "q_lora_rank head_dim",
-    r"attn_": "head_dim num_key_value_heads",
+    r"attn_": "head_dim num_key_value_heads multi_query",
     r"position_embd": "n_ctx",
     r"per_layer_token_embd": "vocab_size_per_layer_input",
     r"rope_f": "rope_parameters rope_scaling",
 }
 # Keys behind a difference that only one family has.
 _FAMILY_KEYS = {
-    "score scale": "scale_attn_weights scale_attn_by_inverse_layer_idx",
+    "score scale": "scale_attn_weights scale_attn_by_inverse_layer_idx attn_config",
     "activation": "swiglu_alpha",
     "query temperature": "attn_temperature_tuning floor_scale attn_scale",
 }
@@ -45,7 +46,7 @@ _ROPE_KEY = re.compile(r"[\w-]+\.rope\.(freq_base|scaling\.(type|factor|original
 _DEFAULT_ROPE = {
     **{"attention_factor": None, "beta_fast": 32, "beta_slow": 1, "truncate": True, "partial_rotary_factor": 1},
     **{"mscale": None, "mscale_all_dim": None, "rope_type": "default", "type": "default", ORIGINAL: None},
-    "rotary_pct": 1,
+    **{"rotary_pct": 1, "mrope_section": None},
 }
 _NO_ROPE_KEYS = ("no_rope_layers", "no_rope_layer_interval", "layer_types", "sliding_window_pattern")
 _TOP_LEVEL_ROPE_KEYS = ("partial_rotary_factor", "rotary_pct", ORIGINAL)
@@ -144,6 +145,9 @@ def _rope_keys(difference: Difference, config: ConverterConfig) -> list[str]:
     """The keys of the rope block that are not at the value that llama.cpp assumes."""
     if difference.code != "diff.rope":
         return []
+    thetas = config.given.get("layer_rope_theta")
+    if isinstance(thetas, list) and any(each != config.rope.get("rope_theta") for each in thetas):
+        return [config.path("layer_rope_theta")]
     if "none" in (difference.a, difference.b):
         return [config.path(key) for key in _NO_ROPE_KEYS if config.given.get(key)]
     if ("adjacent" in difference.a) != ("adjacent" in difference.b):

@@ -13,7 +13,7 @@ from enginecheck.families.registry import gguf_family
 from enginecheck.runtimes.llamacpp.converted_header import Header, Shapes
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig, Unconvertible
 
-_IN_LAYER = re.compile(r"(?:^|\.)(?:layers|h)\.(\d+)\.")
+_IN_LAYER = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d+)\.")
 _BODY = re.compile(r"^((model|language_model|transformer|gpt_neox|backbone)\.)+")
 _NESTED = re.compile(r"(model|transformer|gpt_neox|backbone)\.(\1|lm_head)\.")
 _EXPERT = re.compile(r"(?<=\.experts)\.\d+(?=\.)")
@@ -145,6 +145,12 @@ def choice_bias(layer: LayerTensors) -> None:
     """The bias by which experts are chosen takes its usual role, from the other places in which it is published."""
     for role in [role for role in layer.shapes if role in _CHOICE_BIASES]:
         layer.shapes["mlp.gate.e_score_correction_bias"] = layer.shapes.pop(role)
+
+
+def drop_text_model(layer: LayerTensors) -> None:
+    """Idefics3's prefix is taken off."""
+    for role in [role for role in layer.shapes if role.startswith("text_model.")]:
+        layer.shapes[role.removeprefix("text_model.")] = layer.shapes.pop(role)
 
 
 def drop_head(layer: LayerTensors) -> None:

@@ -35,9 +35,9 @@ class ConverterConfig:
         found, inner = declaration(config["model_type"]), _block(config.get("text_config"))
         self.prefix, self.model_type = "", config["model_type"]
         if isinstance(found, Wrapper):
-            self.prefix = "text_config."
+            self.prefix = "" if found.flat and config.get("text_config") is None else "text_config."
             self.model_type = inner.get("model_type", found.text) if found.others else found.text
-        self.family: Family = text_family(self.model_type)
+        self.family: Family = (found.own if isinstance(found, Wrapper) else None) or text_family(self.model_type)
         self.given = inner if self.prefix else dict(config)
         aliases = self.family.aliases
         own = {**self.family.defaults, **self.given}

@@ -36,7 +36,7 @@ def judge_tokenizer(
     architecture = converter.architecture
     names = ["config.json", _TOKENIZER, _TOKENIZER_CONFIG, "chat_template.json"]
     tables = {name: _table(checkpoint, name) for name in names}
-    _require_token_ids(checkpoint.config or {})
+    _require_token_ids(checkpoint.config or {}, converter.any_pad)
     source = _token_source(checkpoint, converter, tables)
     rows = config.need("vocab_size")
     if architecture == "mamba2" and rows % (step := config.given.get("pad_vocab_size_multiple") or 16):
@@ -96,8 +96,8 @@ def _inner(table: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     return value if isinstance(value := table.get(key), Mapping) else {}
 
 
-def _require_token_ids(config: Mapping[str, Any]) -> None:
-    for key in (f"{role}_token_id" for role in _ROLES):
+def _require_token_ids(config: Mapping[str, Any], any_pad: bool) -> None:
+    for key in (f"{role}_token_id" for role in _ROLES if not (any_pad and role == "pad")):
         inside = config.get(key) is None
         token = (_inner(config, "text_config") if inside else config).get(key)
         if type(token) is int and token < 0:

@@ -26,6 +26,7 @@ class Converter(NamedTuple):
     vocabulary: Literal["bpe", "sentencepiece", "either", "byte-fallback", "llama", "own-code"] = "bpe"
     padding: int = 1  # it lists a multiple of so many tokens, and leaves the embedding as it is
     named_tokens: tuple[str, ...] = ()  # the added tokens that it looks up by their text
+    any_pad: bool = False  # it leaves out a negative pad_token_id, at which the others stop
     choose: "Callable[[ConverterConfig], Converter | None] | None" = None  # the one that a config gets in its place
 
     def chosen(self, config: ConverterConfig) -> "Converter":

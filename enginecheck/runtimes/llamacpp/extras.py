@@ -29,6 +29,7 @@ KEYS: dict[str, tuple[str, Collection[object] | None]] = {
 # Keys that it reads for every architecture, and uses only in some.
 _WINDOW_SIZES = ("rope.dimension_count_swa", "attention.key_length_swa", "attention.value_length_swa")
 _UNUSED_SIZES = ("features_length", "posnet.", "convnext.")
+_RERANKERS = ("qwen3", "qwen3vl")  # they may have a cls.output that only pooling to rank applies
 _SCALE = re.compile(r"(?:blk\.\d+\.)?(\w+)\.scale")
 _BANK = re.compile(r"ffn_(gate|up|down|gate_up)_exps")
 
@@ -55,7 +56,7 @@ class Extras:
             kind, values = KEYS[name]
             return (value := self._value(name, kind)) is not None and (values is None or value in values)
         if name == "embedding_length_out":
-            sized = any(self._ranks or self._architecture != "qwen3" or "dense" in each for each in self.head())
+            sized = any(self._ranks or self._architecture not in _RERANKERS or "dense" in each for each in self.head())
             return (size := self._value(name, "u32")) is not None and (sized or size in (0, self._width))
         if name == "rope.section_order":
             return bool(self._value(name, "str") == "tyxz")
@@ -70,7 +71,7 @@ class Extras:
         """The stored tensors that turn the last layer's output into scores or an embedding, with the shapes needed."""
         tensors = self._checkpoint.tensors
         shapes: dict[str, tuple[int, ...]] = {}
-        if self._architecture == "qwen3":
+        if self._architecture in _RERANKERS:
             shapes["cls.output.weight"] = (self._labels, self._width)
         # A reranker applies cls.output after pooling, and that does not fit together with a projection.
         if (stem := loading(self._architecture).projection) and not (self._ranks and "cls.output.weight" in tensors):

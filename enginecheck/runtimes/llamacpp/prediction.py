@@ -44,8 +44,8 @@ def predict(examined: Examined, converter: Converter, config: ConverterConfig) -
         why = f"it would read the weights as those of {name}, which stores them in another way"
         raise Unconvertible(key, why, "Set `KEY` to the class that the model was trained as.")
     stored = _kept(examined, converter, config)
-    first = next((each for each in stored if re.search(r"(^|\.)(layers|h)\.0\.", each)), "")
-    bare = first.startswith(("layers.", "h."))
+    first = next((each for each in stored if re.search(r"(^|\.)(layers|h|blocks)\.0\.", each)), "")
+    bare = first.startswith(("layers.", "h.", "blocks."))
     if name in _ADD_PREFIX and not bare:
         raise Unconvertible(key, f"for {name}, it expects tensor names without a prefix", SAVE_AGAIN)
     if bare and (not converter.bare or any(".experts." in each for each in stored)):

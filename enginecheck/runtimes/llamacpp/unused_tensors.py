@@ -59,8 +59,8 @@ def draft_faults(tensors: Mapping[str, TensorInfo], depth: int, blocks: int, arc
             UnreadTensor(stored[each], detail=detail, advice=_REMOVE)
             for each in sorted(stored.keys() - modules - _OPTIONAL)[:1]
         ]
-        # Without its projection, the layer is taken to be in another file. glm4 does not allow that.
-        if "nextn.eh_proj" in stored or architecture == "glm4":
+        # Without its projection, the layer is taken to be in another file.
+        if "nextn.eh_proj" in stored or loading(architecture).whole_drafts:
             lacking = sorted(modules - stored.keys() - _OPTIONAL)[:1]
             detail = "llama.cpp needs every tensor of a draft layer"
             faults += [MissingTensor(f"blk.{layer}.{each}.weight", detail=detail) for each in lacking]

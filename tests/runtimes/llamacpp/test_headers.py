@@ -22,9 +22,9 @@ AS_CONVERTED = [name for name in support.fixture_names("gguf") if not read_recip
 @pytest.mark.parametrize("name", AS_CONVERTED)
 def test_the_predicted_header_is_the_real_one(name):
     examined, path = examine(support.fixture(name)), support.fixture(name, "gguf")
-    config = ConverterConfig(examined.checkpoint.config)
+    config = ConverterConfig(stored := support.edited(examined.checkpoint.config, read_recipe(name).gguf_config))
     config.values |= read_recipe(name).gguf_config
-    header = predict(examined, CONVERTERS[chosen_class(examined.checkpoint.config)[0]], config)
+    header = predict(examined, CONVERTERS[chosen_class(stored)[0]], config)
 
     real = open_checkpoint(path)
     keys = ["general.architecture", *(key for key in real.config if key.startswith(f"{header.architecture}."))]

@@ -3,6 +3,7 @@
 from enginecheck.runtimes.llamacpp.converted_header import Header, default_keys
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig
 from enginecheck.runtimes.llamacpp.converters import Converter, for_classes
+from enginecheck.runtimes.llamacpp.loading import Loading
 
 
 def keys(h: Header, c: ConverterConfig) -> None:
@@ -13,3 +14,4 @@ def keys(h: Header, c: ConverterConfig) -> None:
 
 TOKENS = ("<|endoftext|>", "<|user|>")
 CONVERTERS = for_classes(Converter("glm4", keys, named_tokens=TOKENS), "Glm4")
+LOADING = Loading(whole_drafts=True)

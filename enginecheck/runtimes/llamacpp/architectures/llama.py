@@ -20,10 +20,7 @@ def keys(h: Header, c: ConverterConfig) -> None:
         h.generate("rope_freqs", llama3_divisors(c))
 
 
-CONVERTERS = for_classes(
-    Converter("llama", keys, (tensors.mixtral,), bare=True, vocabulary="llama"),
-    "Llama LLaMA Mistral Mixtral IQuestCoder",
-    others="LlamaModel",
-)
+CONVERTER = Converter("llama", keys, (tensors.drop_text_model, tensors.mixtral), bare=True, vocabulary="llama")
+CONVERTERS = for_classes(CONVERTER, "Llama LLaMA VLlama3 Mistral Mixtral IQuestCoder", "Llava", "LlamaModel")
 CONVERTERS |= for_classes(Converter("llama", keys, bare=True, vocabulary="sentencepiece"), "InternLM3")
 LOADING = Loading(types={"vocab_size": "u32"})
