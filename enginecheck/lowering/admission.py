@@ -197,7 +197,7 @@ def format_refusals(graph: Graph, tensors: Mapping[str, TensorInfo], target: Tar
                 if info.format in FORMATS and info.format not in target.formats[role]:
                     unlisted.setdefault(info.format, set()).add(role)
     for table in expert_tables(graph):
-        if (info := tensors.get(table.attrs["name"])) and info.format not in ("I32", "I64"):
+        if (info := tensors.get(table.attrs["name"])) and info.format not in ("I32", "I64", "F32"):
             unread.setdefault(info.format, {})[info.name] = None
     refusals: list[Refusal] = []
     for format, stored_so in unread.items():

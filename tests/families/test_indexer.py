@@ -62,3 +62,15 @@ def test_only_the_layers_with_an_indexer_cache_its_keys():
 def test_the_first_layer_has_no_picks_to_share(config, tmp_path):
     (refusal,) = enginecheck.check(copy_safetensors("glm_moe_dsa", tmp_path, config=config)).refusals
     assert (refusal.code, refusal.key) == ("program.config", "indexer_types")
+
+
+@pytest.mark.parametrize("name", [*NAMES, "deepseek_v4"])
+def test_few_heads_leave_keys_tied(name, tmp_path):
+    def judged(heads, **options):
+        report = enginecheck.check(
+            copy_safetensors(name, tmp_path, config={"index_n_heads": heads}), config_only=True, **options
+        )
+        return {each.code for each in (*report.refusals, *report.notes) if each.key == "index_n_heads"}
+
+    assert judged(1) == {"attention.sparse-indexer"} and judged(4) == {"config.indexer-ties"}
+    assert judged(1, context=11) == judged(16) == set()

@@ -5,6 +5,7 @@ from functools import partial
 
 from enginecheck.families.blocks.experts import listed_as_sparse
 from enginecheck.families.blocks.ffn import gated_ffn
+from enginecheck.families.blocks.indexer import picks
 from enginecheck.families.blocks.latent import latent_attention
 from enginecheck.families.blocks.layers import layer_type
 from enginecheck.families.blocks.rope import Rotary
@@ -13,7 +14,6 @@ from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Norms
 from enginecheck.families.known import deepseek_v3
 from enginecheck.program import TracedTensor
-from enginecheck.program.sparse import select
 
 _INDEXED = "indexed_attention"
 _KEY_NORM = Norms("layer", 1e-6, bias=True)
@@ -32,11 +32,10 @@ def mixer(m: Builder, x: TracedTensor, own_indexer: bool = True, adjacent: bool 
             rotary = rotary._replace(rope=replace(rotary.rope, adjacent=adjacent))
             q = m.linear(source, "self_attn.indexer.wq_b", count * size).split_heads(count)
             k = norm(m, m.linear(x, "self_attn.indexer.wk", size), "self_attn.indexer.k_norm", _KEY_NORM)
-            # The reference scales the scores by two positive factors, which change no ranking.
             weights = m.linear(x, "self_attn.indexer.weights_proj", count)
-            m.memo["picks"] = select(rotary(q), rotary(k.split_heads(1)), weights, top)
-        picks: TracedTensor = m.memo["picks"]
-        return picks
+            m.memo["picks"] = picks(m, rotary(q), rotary(k.split_heads(1)), weights, top)
+        latest: TracedTensor = m.memo["picks"]
+        return latest
 
     if own_indexer and m.context <= top:
         shapes = {"wq_b.weight": (count * size, rank), "wk.weight": (size, m.hidden)}
