@@ -16,7 +16,9 @@ Keep = Literal["all", "last", "none"]
 class SessionMemory(Protocol):
     """One session's caches and states, laid out as the backend likes. A cache takes memory only as it fills."""
 
-    length: int  # the positions that it holds
+    length: (
+        int  # the positions that it holds. With no states, it may be set back into its last step until it is forked.
+    )
 
     def blocks(self) -> dict[int, int]:
         """The bytes in each of its allocations, by an identity that is the same in every memory that shares it."""
@@ -64,6 +66,7 @@ class Backend(Protocol):
     name: str
     detail: str  # such as "AVX2, 2 threads"
     fallbacks: tuple[str, ...]  # the weight formats that it hands to NumPy
+    batch_invariant: bool  # whether a token's results are the same to the bit, whatever else is in its step
 
     def array(self, buffer: Buffer) -> NDArray[Any]:
         """The buffer as [routine.tokens, width]: inputs are written to it before a step, and results read after."""

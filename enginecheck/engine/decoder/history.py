@@ -87,6 +87,11 @@ class History(NamedTuple):
         refill = self.ropes.refill
         return refill is not None and bool(self.chunks) and (self.chunks[0].total > refill) != (total > refill)
 
+    def steady(self, count: int) -> bool:
+        """Whether one step can take the last token and `count` more, with the ropes that a step for each would have."""
+        last, regime = self.chunks[-1], self.ropes.regime
+        return regime(last._replace(total=last.total + count)) == regime(last) and not self.refills(last.total + count)
+
     def extended(self, feed: Feed) -> "History":
         """After one more feed. If that `refills`, the cache must be dropped."""
         (ids, pictures), start = feed, self.length

@@ -71,7 +71,8 @@ def start_stream(
         raise ValueError("ignore_eos cannot go with a schema or a choice of tools, which only a stop token can end")
     reply = ReplyState(settings, ids, most, decoder.vocabulary, codec, (codec or defaults()).stop_ids, reader)
     cached = settings.cache and scheduler.limits.prefixes > 0
-    return _submitted(scheduler, Request(decoder, decoder.laid_out(ids, tiles), tiles, reply, cached))
+    request = Request(decoder, decoder.laid_out(ids, tiles), tiles, reply, cached, drafts=settings.draft)
+    return _submitted(scheduler, request)
 
 
 def generate_text(decoder: Decoder, scheduler: Scheduler, prompt: Any, settings: RequestSettings) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """A request as the scheduler sees it: a sequence to compute, a reply to hand logits to, and a queue of events."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, cast
@@ -12,6 +13,7 @@ from enginecheck.engine.backends.base import Backend, SessionMemory
 from enginecheck.engine.decoder.decoder import Decoder
 from enginecheck.engine.decoder.history import Chunk, Feed, History
 from enginecheck.engine.decoder.session import Logits
+from enginecheck.engine.serving.drafting import LONGEST, Lookup
 from enginecheck.engine.serving.prefixes import Keys, Prefix, PrefixCache
 from enginecheck.engine.serving.reply import ReplyState
 from enginecheck.engine.serving.results import StreamEvent
@@ -31,7 +33,14 @@ class Request:
     """
 
     def __init__(
-        self, decoder: Decoder, feed: Feed, tiles: "Sequence[Tile]", reply: ReplyState, cached: bool, lazy: int = 0
+        self,
+        decoder: Decoder,
+        feed: Feed,
+        tiles: "Sequence[Tile]",
+        reply: ReplyState,
+        cached: bool,
+        lazy: int = 0,
+        drafts: bool = True,
     ) -> None:
         self.reply, self.cached, self.lazy = reply, cached, lazy
         self.history = History(decoder.ropes).extended(feed)
@@ -42,6 +51,8 @@ class Request:
         self.notify: Callable[[], object] | None = None  # called after each event
         self.cancelled = False
         self.orphaned = False  # its reader may be gone: the process has forked, or is exiting
+        exact = decoder.backend.batch_invariant and not decoder.recurrent
+        self.lookup = Lookup(feed.ids) if drafts and exact else None  # None if it takes no drafts
         self._decoder = decoder
         self._snapshots: list[int] = []  # the lengths at which a recurrent model's memory goes to the prefix cache
         self._expected: int | None = None  # the positions that the prefix cache had when it was first asked
@@ -63,6 +74,30 @@ class Request:
     def reserved(self) -> int:
         """The length for which it needs memory."""
         return max(self.history.length, self.reply.prompt_tokens + min(self.reply.most - 1, RESERVED_TOKENS))
+
+    @property
+    def decoding(self) -> bool:
+        """Whether all that it has yet to compute is the token that it drew last."""
+        return bool(self.memory and self.memory.length + 1 == self.history.length > self.reply.prompt_tokens)
+
+    def draft_chances(self, backend: Backend) -> list[float]:
+        """As `Lookup.chances`, for a draft within the reply's length, the reserved memory and the rope's regime."""
+        history, reserved = self.history, backend.memory_bytes(self.reserved)
+
+        def too_long(count: int) -> bool:
+            return backend.memory_bytes(history.length + count) > reserved or not history.steady(count)
+
+        most = min(self.reply.prompt_tokens + self.reply.most - 1 - history.length, LONGEST)
+        if most and too_long(most):
+            most = bisect_left(range(1, most), True, key=too_long)
+        return self.lookup.chances(most) if self.lookup else []
+
+    def drafted(self, count: int) -> Chunk:
+        """Its part of a step while it is `decoding`: its last token, and a draft of `count`."""
+        chunk = self.chunk(1)
+        if not (count and self.lookup):
+            return chunk
+        return chunk._replace(ids=np.append(chunk.ids, self.lookup.draft(count)), total=chunk.total + count)
 
     def remaining(self, prefixes: PrefixCache) -> int:
         """About how many tokens must be computed before the next is drawn."""
@@ -113,21 +148,29 @@ class Request:
                     return True
         return False
 
-    def stepped(self, backend: Backend, prefixes: PrefixCache, logits: Logits | None) -> StreamEvent | None:
-        """Go on after a step. It gives `logits` once the whole sequence is computed."""
+    def stepped(self, backend: Backend, prefixes: PrefixCache, chunk: Chunk, logits: Logits) -> Iterator[StreamEvent]:
+        """Go on after a step, with the `logits` of the sequence's last token, if that was in it, and of any draft."""
         memory = cast(SessionMemory, self.memory)
         if self._snapshots[:1] == [memory.length]:
             del self._snapshots[0]
             with suppress(MemoryError):
                 prefixes.add(Prefix(self._keys()[: memory.length], backend.fork(memory, memory.length)))
-        if logits is None:
-            return None
-        event = self.reply.add(logits)
-        if not event.finish_reason:
-            if self.history.refills(memory.length + 1):
-                self.release()
-            self.history = self.history.extended(Feed(np.array(event.ids, np.int32)))
-        return event
+        if len(logits) > 1 and not np.isfinite(logits[:, 0]).all():
+            # A value that is not finite spoils the rows before its own too, since its weight of 0 gives NaN.
+            memory.length, self.lookup = chunk.start, None
+            return
+        for row in logits:
+            memory.length = length = self.history.length
+            event = self.reply.add(row)
+            if not event.finish_reason:
+                if self.history.refills(length + 1):
+                    self.release()
+                self.history = self.history.extended(Feed(np.array(event.ids, np.int32)))
+                if self.lookup:
+                    self.lookup.add(event.ids[0])
+            yield event
+            if event.finish_reason or length == chunk.end or chunk.ids[length - chunk.start] != event.ids[0]:
+                return
 
     def release(self) -> None:
         """Give up the memory. If the request goes on, it computes its tokens again."""

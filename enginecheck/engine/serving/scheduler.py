@@ -3,15 +3,17 @@
 import atexit
 import os
 import threading
+import time
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, cast
 
-from enginecheck.engine.backends.base import Backend, SessionMemory
+from enginecheck.engine.backends.base import Backend, Keep, SessionMemory
 from enginecheck.engine.decoder.decoder import Decoder
 from enginecheck.engine.decoder.history import Chunk
+from enginecheck.engine.serving.drafting import StepCosts
 from enginecheck.engine.serving.limits import CACHED_BYTES, LIVE_BYTES, Busy, Limits, Stats
 from enginecheck.engine.serving.prefixes import PrefixCache
 
@@ -30,7 +32,7 @@ class Scheduler:
         self.spare = LIVE_BYTES  # stands in for a limit on memory, if it is more than one full context takes
         self._decoder, self._prefixes = decoder, PrefixCache(decoder.recurrent)
         self._requests: tuple[Request, ...] = ()  # the oldest first
-        self._shortest_first = False
+        self._shortest_first, self._costs = False, StepCosts()
         self._most = decoder.most_tokens  # that may run. It is lower from a MemoryError until a request ends.
         self._reset()
         _ALL.add(self)
@@ -138,13 +140,13 @@ class Scheduler:
         return bool(running)
 
     def _chunks(self, backend: Backend, running: "list[Request]") -> "list[tuple[Request, Chunk]]":
-        """A token of each request that decodes, and as much prefill as a step has room for."""
-        decoder, work, prefills = self._decoder, list["tuple[Request, Chunk]"](), list["Request"]()
-        for request in running:
-            if request.memory and request.memory.length + 1 == request.history.length > request.reply.prompt_tokens:
-                work.append((request, request.chunk(1)))
-            else:
-                prefills.append(request)
+        """A token of each request that decodes, and as much prefill as a step has room for, or else drafts."""
+        decoder, prefills = self._decoder, [each for each in running if not each.decoding]
+        if running and not prefills:
+            chances = [each.draft_chances(backend) for each in running]
+            counts = self._costs.counts(chances, max(decoder.step_tokens - len(running), 0))
+            return [(each, each.drafted(count)) for each, count in zip(running, counts, strict=True)]
+        work = [(each, each.chunk(1)) for each in running if each.decoding]
         # By turns, so that a short prompt does not wait for a long one, nor a long one for a stream of short ones.
         self._shortest_first = not self._shortest_first
         if self._shortest_first and len(prefills) > 1:
@@ -192,13 +194,18 @@ class Scheduler:
         return True
 
     def _step(self, backend: Backend, work: "list[tuple[Request, Chunk]]", running: "list[Request]") -> None:
-        ends = [chunk.end == request.history.length for request, chunk in work]
+        wanted = [max(chunk.end + 1 - request.history.length, 0) for request, chunk in work]  # the rows of logits
+        keep: Keep = "all" if max(wanted) > 1 else "last" if any(wanted) else "none"
         chunks = [(cast(SessionMemory, request.memory), chunk) for request, chunk in work]
+        alone, began = work[0][0].lookup if len(work) == 1 and work[0][0].decoding else None, time.perf_counter()
         try:
-            self._decoder.step(backend, chunks, "last" if any(ends) else "none")
+            self._decoder.step(backend, chunks, keep)
             logits = self._decoder.kept_logits(backend)
         except Exception as error:
             # A step that fails changes nothing, so the next turn can try again, or each request alone.
+            if keep == "all":
+                self._step(backend, [(request, request.chunk(1)) for request, _ in work], running)
+                return
             if isinstance(error, MemoryError) and self._make_room(running):
                 return
             if len(work) == 1:
@@ -208,20 +215,25 @@ class Scheduler:
                 if request.memory:
                     self._step(backend, [(request, chunk)], running)
             return
-        for row, (request, _) in enumerate(work):
+        if alone:
+            self._costs.note(alone, wanted[0], time.perf_counter() - began)
+        for (request, chunk), count in zip(work, wanted, strict=True):
+            own, logits = logits[:count], logits[max(count, 1) :]
             try:
-                event = request.stepped(backend, self._prefixes, logits[row] if ends[row] else None)
+                for event in request.stepped(backend, self._prefixes, chunk, own):
+                    self._send(backend, request, event)
             except Exception as error:
                 self._end(request, error)
-                continue
-            if event and event.finish_reason:
-                if prefix := request.prefix():
-                    request.release()
-                    self._prefixes.add(prefix)
-                    self._evict(backend)
-                self._end(request, event)
-            elif event:
-                request.send(event)
+
+    def _send(self, backend: Backend, request: "Request", event: "StreamEvent") -> None:
+        if not event.finish_reason:
+            request.send(event)
+            return
+        if prefix := request.prefix():
+            request.release()
+            self._prefixes.add(prefix)
+            self._evict(backend)
+        self._end(request, event)
 
     def _end(self, request: "Request", last: "StreamEvent | BaseException") -> None:
         """Its place and its memory are free before its reader hears of the end."""

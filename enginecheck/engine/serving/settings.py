@@ -31,6 +31,7 @@ class RequestSettings:
     schema: Any = None  # the JSON schema that the text must follow
     template_args: Mapping[str, Any] | None = None
     cache: bool = True  # whether the request reads and fills the prefix cache
+    draft: bool = True  # whether a step may check tokens looked up in the context, which changes only the speed
 
 
 def request_settings(given: Mapping[str, Any]) -> RequestSettings:

@@ -2,9 +2,11 @@
 
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
+from enginecheck.engine.serving.drafting import Lookup, StepCosts
 from tests.support import RECURRENT_TOLERANCE, relative_error
 
 EXACT = {"ignore_eos": True, "logprobs": 5, "temperature": 1.0, "seed": 3}
@@ -88,3 +90,24 @@ def assert_requests_are_independent(engine, ids, tokens=4):
         assert results[0].usage.cached_tokens == len(prompts[0]) - 2
         assert results[1].usage.cached_tokens >= len(ids) - 12
     return results
+
+
+def drafting_from(monkeypatch, sequence, wrong=()):
+    """Every draft is as long as it may be, and continues this sequence, except at the `wrong` positions."""
+    ids = np.array([(token + 1) % 3 if at in wrong else token for at, token in enumerate(sequence)], np.int32)
+    monkeypatch.setattr(Lookup, "chances", lambda _, most: [1.0] * most)
+    monkeypatch.setattr(Lookup, "draft", lambda self, count: np.resize(ids[len(self._ids) :], count))
+    monkeypatch.setattr(StepCosts, "counts", lambda _, chances, room: [len(each) for each in chances])
+
+
+def assert_drafts_change_nothing(engine, monkeypatch, prompt, **options):
+    """With drafts that are mostly right. Gives the rows of each step after the prompt."""
+    want = engine.complete(prompt, draft=False, cache=False, **options)
+    length = want.usage.prompt_tokens
+    with monkeypatch.context() as patch:
+        drafting_from(patch, [0] * length + list(want.ids), [length + at for at in (3, 4, 9, 30, 31, 60)])
+        steps = watched_steps(engine)
+        got = engine.complete(prompt, cache=engine.backend == "native", **options)
+    del engine._model.backend.step
+    assert replace(got, usage=replace(got.usage, cached_tokens=0)) == want
+    return [count for ((start, count),) in steps if start >= length]

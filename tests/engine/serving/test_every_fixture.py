@@ -1,10 +1,15 @@
-"""Forks, truncation and the prefix cache on every family, whatever its caches and states are."""
+"""Forks, truncation, drafts and the prefix cache on every family, whatever its caches and states are."""
 
 import numpy as np
 import pytest
 
 from enginecheck import Refused, load
-from tests.engine.serving.support import assert_forks_and_truncates, assert_requests_are_independent
+from tests.engine.serving.support import (
+    EXACT,
+    assert_drafts_change_nothing,
+    assert_forks_and_truncates,
+    assert_requests_are_independent,
+)
 from tests.support import fixture, fixture_names, recorded, relative_error
 
 # A window, recurrent states beside attention, latent attention, and each rope that changes with the length.
@@ -21,11 +26,13 @@ def cases(everywhere):
 
 
 @pytest.mark.parametrize(("name", "backend"), list(cases(everywhere=True)))
-def test_the_recorded_ids(name, backend):
+def test_the_recorded_ids(name, backend, monkeypatch):
     want = recorded(name)
     with load(fixture(name), backend, threads=1, context=32) as engine:
         assert_forks_and_truncates(engine, want)
         assert_requests_are_independent(engine, want.ids, tokens=3)
+        rows = assert_drafts_change_nothing(engine, monkeypatch, want.ids[:5], max_tokens=24, **EXACT)
+        assert (max(rows) > 1) == (backend == "native" and not engine._model.recurrent)
 
 
 @pytest.mark.parametrize(("name", "backend"), list(cases(everywhere=False)))

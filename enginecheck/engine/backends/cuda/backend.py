@@ -35,6 +35,7 @@ class CudaBackend:
     """Construction only plans, and raises Refused if the device is too small. `start` takes the memory."""
 
     name = "cuda"
+    batch_invariant = False  # the rows of a step decide how products and attention are split
 
     def __init__(self, routine: Routine, device: Device) -> None:
         self.detail = f"{device.name}, CuPy {device.cupy.__version__}"

@@ -55,6 +55,7 @@ class NativeBackend:
             if native:
                 instructions += (word for call in sequence for word in self._recorder.instruction(call))
             self._runs.append(range(first, first + len(sequence)) if native else sequence)
+        self.batch_invariant = all(native for _, native in parts)
         self._instructions = words.record(*instructions)
         self._start = words.address(self._instructions)
 

@@ -49,6 +49,7 @@ class NumpyBackend:
     name = "numpy"
     detail = f"NumPy {np.__version__}"
     fallbacks: tuple[str, ...] = ()
+    batch_invariant = False  # BLAS orders its sums by the shapes
 
     def __init__(self, routine: calls.Routine) -> None:
         self._routine = routine
