@@ -9,7 +9,9 @@ import enginecheck
 from tests.support import REMOVE, GgufFile, copy_safetensors, fixture, name_pattern, read_tensors
 
 # Parts that the text model does not run.
-LEFT_OUT = re.compile(r"vision|visual|audio|embed_tokens_extend|patch_merge_mlp|multi_modal|(^|\.)mtp\.|nextn")
+LEFT_OUT = re.compile(
+    r"vision|visual|audio|embed_tokens_extend|patch_merge_mlp|projector|multi_modal|cross_attn|(^|\.)mtp\.|nextn"
+)
 
 # Without these a GGUF is another whole model: Gemma 4 says by their absence that its global layers use keys as values.
 _OPTIONAL = {"gemma4_text": "blk.1.attn_v.weight"}

@@ -102,6 +102,12 @@ class Builder:
                 raise ConfigError(key, why)
             self.leave_draft_layers(drafts)
 
+    def respell(self, family: Conventions) -> None:
+        """Go by another set of names for the same safetensors model. Call it before any tensor is traced."""
+        self.family, self._names, self._spelled = family, family.names, {}
+        self.body = self._find_body()
+        self.layer_prefix = f"{self.body}{self.spell('layers')}."
+
     def _find_body(self) -> str:
         starts = [f"{body}{self.spell('layers')}." for body in self.family.bodies]
         found = next((name for name in self.tensors if name.startswith(tuple(starts))), starts[0])

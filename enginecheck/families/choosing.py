@@ -73,8 +73,12 @@ def _unwrap(wrapper: Wrapper, outer: Config, named: classes.Declared, findings: 
         inner |= {**from_outer, **wrapper.fixed, **tied}
         family = replace(family, bodies=wrapper.bodies, heads=wrapper.heads, multimodal=True, tower=wrapper.tower)
         family = replace(family, more_bodies=wrapper.more_bodies, more_heads=wrapper.more_heads)
+        family = wrapper.adapt(family) if wrapper.adapt else family
     if outer.given("is_causal") and not outer.flag("is_causal"):
         inner["is_causal"] = False
+    if flat and wrapper.once_flat:
+        why = "there is no text_config, without which transformers 5 cannot run it; the top level is read in its place"
+        findings.note("config.no-text-config", why, "text_config")
     if not flat:
         keys.generation_keys(outer, findings)
         keys.unread_keys(outer, wrapper.inert, findings)

@@ -58,10 +58,12 @@ class Wrapper:
     own: Family | None = None  # the text model, where it is no causal LM by itself and so has no file
     tower: str | None = None  # the module in `towers/` that has its vision tower
     flat: bool = False  # with no `text_config`, the text model's keys are at the top level
+    once_flat: bool = False  # transformers 5 no longer reads a `flat` config, and cannot run what it builds
     needs_text_config: bool = False  # with none, the wrapper makes one from other defaults than the text model's
     tied_inside: bool = False  # the inner `tie_word_embeddings` ties the head as well as the outer one
     auto_is_text: bool = False  # with no `architectures`, AutoModelForCausalLM builds the text model's class
     finds_text_config: bool = False  # the text model's class reads `text_config` whatever its `model_type` says
+    adapt: Callable[[Family], Family] | None = None  # how the whole class changes its text model
 
 
 class Architecture(NamedTuple):

@@ -203,6 +203,7 @@ def _computes_the_same(rival: str, values: Mapping[str, Any], m: Builder, graph:
         family, config, _ = choosing.choose(rival, values, Findings(), redirect=False)
         if classes.declared(values).is_of(*m.family.classes):  # transformers renames tensors by the model_type
             family = replace(family, names={**family.names, **m.family.names}, renamed=m.family.renamed)
+            family = replace(family, bodies=(*m.family.bodies, *family.bodies))
         other = Builder(replace(family, task=m.task), config, m.tensors, m.context)
         other.pipeline, other.mlx = m.pipeline, m.mlx
         theirs = Graph(family.forward(other))

@@ -16,7 +16,7 @@ UP = "model.layers.1.mlp.up_proj.weight"
 def test_sound_weights_give_nothing(spelling):
     for name in support.fixture_names(spelling):
         report = check(fixture(name, spelling), deep=True)
-        unchecked = [what for what in report.unchecked if not what.startswith("the vision tower")]
+        unchecked = [what for what in report.unchecked if not what.startswith(("the vision", "the audio"))]
         # This family adds one to its gains, and the generator draws them around one.
         expected = ["values.shifted-norms"] if name == "nemotron" else []
         assert (name, report.refusals, [each.code for each in report.warnings], tuple(unchecked)) == (

@@ -15,6 +15,7 @@ from transformers.core_model_loading import revert_weight_conversion
 import enginecheck
 from enginecheck.families import FAMILIES
 from fixtures import reference
+from fixtures.shrink import CONFIG_MAPPING
 
 _TYPES = {torch.bfloat16: "BF16", torch.float32: "F32", torch.int64: "I64", torch.int32: "I32", torch.bool: "BOOL"}
 _BYTES = {"BF16": 2, "F32": 4, "I64": 8, "I32": 4, "BOOL": 1, "U8": 1, "F8_E4M3": 1}
@@ -40,7 +41,7 @@ _NEEDS = {
 
 def default_config(model_type):
     """config.json as `save_pretrained` writes it for the config class's defaults."""
-    config = transformers.CONFIG_MAPPING[model_type](**_NEEDS.get(model_type, {}))
+    config = CONFIG_MAPPING[model_type](**_NEEDS.get(model_type, {}))
     return json.loads(config.to_json_string()) | {"model_type": model_type}
 
 

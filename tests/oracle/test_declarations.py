@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.oracle, pytest.mark.parametrize("model_type", FAMILIES
 
 
 def config_class(model_type):
-    from transformers import CONFIG_MAPPING
+    from fixtures.shrink import CONFIG_MAPPING
 
     return CONFIG_MAPPING[model_type]
 

@@ -50,6 +50,7 @@ class Decoder(Executor, HasTokenizer):
         compiled = compile_plan(plan, Views(weights), most, tapped, splice)
         super().__init__(GENERATE, plan.context or 0, choice.create(backend, compiled.routine, threads))
         self.vocabulary, self.ropes = plan.graph.output.size(), rope_thresholds(plan)
+        self.table_rows = plan.steps[0].unit.sizes()["vocabulary"]  # it may take tokens that the head cannot give
         self.recurrent = bool(compiled.routine.states)  # then a cache cannot be rewound
         self._ids, self._positional, self._results = compiled.ids, compiled.positional, compiled.outputs
         self.step_tokens, self.most_tokens = step_tokens(context), most  # a step's usual length, and its limit
@@ -168,8 +169,8 @@ class Decoder(Executor, HasTokenizer):
         whole = tokens.dtype.kind in "iu" or all(type(token) is int for token in ids)
         if not whole:
             raise ValueError(f"token ids must be whole numbers, not {tokens.dtype}")
-        if len(outside := tokens[(tokens < 0) | (tokens >= self.vocabulary)]):
-            raise ValueError(f"token id {outside[0]} is out of range: the vocabulary has 0 to {self.vocabulary - 1}")
+        if len(outside := tokens[(tokens < 0) | (tokens >= self.table_rows)]):
+            raise ValueError(f"token id {outside[0]} is out of range: the vocabulary has 0 to {self.table_rows - 1}")
         require_room(self.context, length, len(tokens))
         return tokens.astype(np.int32)
 

@@ -16,9 +16,9 @@ SIZES = {"hidden_size": 256, "intermediate_size": 96, "num_attention_heads": 8, 
 def source(tmp_path_factory):
     import transformers
 
-    assert "apertus" not in FAMILIES
-    config = transformers.AutoConfig.for_model("apertus", **SIZES, vocab_size=600, num_hidden_layers=2)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder := tmp_path_factory.mktemp("apertus"))
+    assert "diffllama" not in FAMILIES
+    config = transformers.AutoConfig.for_model("diffllama", **SIZES, vocab_size=600, num_hidden_layers=2)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder := tmp_path_factory.mktemp("new"))
     return folder
 
 
