@@ -36,6 +36,7 @@ _NEEDS = {
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 16},
     "ministral": {"head_dim": 128},
     "nemotron": {"num_key_value_heads": 8},
+    "phi4_multimodal": {"max_position_embeddings": 4096},  # past its original context, generate() loses the cache
 }
 
 

@@ -8,22 +8,24 @@ from enginecheck.families.blocks.rope import Rotary, block, from_block
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config
 
-Blocks = Mapping[str, Mapping[str, Any] | None]
-KEYS = dict.fromkeys(("rope_parameters", "rope_scaling"))
+
+def defaults(blocks: Mapping[str, Mapping[str, Any] | None] | None = None) -> dict[str, Any]:
+    """A family's defaults for the rope keys, with the `blocks` that stand for an absent `rope_parameters`."""
+    return {"rope_parameters": blocks, "rope_scaling": None}
 
 
-def _blocks(m: Builder, defaults: Blocks) -> Config:
+def _blocks(m: Builder) -> Config:
     if "ropes" not in m.memo:
         key = "rope_scaling" if m.config.block("rope_scaling") else "rope_parameters"
-        m.memo["ropes"] = every = block(m, m.config.block(key) or defaults, key)
+        m.memo["ropes"] = every = block(m, m.config.block(key) or m.config.defaults[key] or {}, key)
         every.read.update(dict.fromkeys((FULL, SLIDING)))
     found: Config = m.memo["ropes"]
     return found
 
 
-def rope_of(m: Builder, kind: str, size: int, defaults: Blocks, partial: bool = False) -> Rotary | None:
-    """The rope of one kind of layer, or None if its block is null. `defaults` stand for an absent `rope_parameters`."""
-    c, every = m.config, _blocks(m, defaults)
+def rope_of(m: Builder, kind: str, size: int, partial: bool = False) -> Rotary | None:
+    """The rope of one kind of layer, or None if its block is null."""
+    c, every = m.config, _blocks(m)
     if every.get(kind) is None:
         return None
     if ("rope", kind, size) not in m.memo:
@@ -40,9 +42,9 @@ def rope_of(m: Builder, kind: str, size: int, defaults: Blocks, partial: bool = 
     return rotary
 
 
-def required_rope(m: Builder, kind: str, size: int, defaults: Blocks, partial: bool = False) -> Rotary:
+def required_rope(m: Builder, kind: str, size: int, partial: bool = False) -> Rotary:
     """The same in a family that has no layers without rope."""
-    rotary = rope_of(m, kind, size, defaults, partial)
+    rotary = rope_of(m, kind, size, partial)
     if rotary is None:
-        raise _blocks(m, defaults).invalid(kind, "an object")
+        raise _blocks(m).invalid(kind, "an object")
     return rotary

@@ -17,7 +17,7 @@ _ROPES = {FULL: {"rope_theta": 5e5}, SLIDING: {"rope_theta": 1e4}}
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     kind = layer_type(m, FULL)
-    rotary, window = layer_ropes.required_rope(m, kind, head_size(m), _ROPES), window_if(m, kind == SLIDING)
+    rotary, window = layer_ropes.required_rope(m, kind, head_size(m)), window_if(m, kind == SLIDING)
     return attention(m, x, rotary, bias=m.config.flag("attention_bias"), qk_norm="head", window=window)
 
 
@@ -30,7 +30,7 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
 FAMILY = Family(
     decoder(mixer, ffn),
     defaults=llama.BASE
-    | layer_ropes.KEYS
+    | layer_ropes.defaults(_ROPES)
     | {"vocab_size": 98304, "hidden_size": 2304, "intermediate_size": 7168, "num_hidden_layers": 28}
     | {"num_key_value_heads": 4, "head_dim": 128, "max_position_embeddings": 131072, "attention_bias": False}
     | {"sliding_window": 1024, "layer_types": None, "mlp_layer_types": None}
