@@ -9,6 +9,7 @@ from enginecheck.families.blocks.stream import norm
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Norms
 from enginecheck.program import Mask, TracedTensor
+from enginecheck.program.gating import gated_heads
 
 Indexing = Callable[[TracedTensor, Rotary], TracedTensor]
 """From the low-rank query and the rope, the keys that each token sees."""
@@ -45,8 +46,12 @@ def latent_attention(
     q_rank: int | None,
     rotates: bool = True,
     indexer: Indexing | None = None,
+    gate: str | None = None,
 ) -> TracedTensor:
-    """One block. Unless it `rotates`, the part of the keys that all heads share has no rope."""
+    """One block. Unless it `rotates`, the part of the keys that all heads share has no rope.
+
+    `gate` is the role of a projection whose sigmoid multiplies each head.
+    """
     c = m.config
     count, rank, rotated = c.size("num_attention_heads"), c.size("kv_lora_rank"), c.size("qk_rope_head_dim")
     if m.gguf:
@@ -88,4 +93,5 @@ def latent_attention(
     q_rope, k_rope = (rotary(each) if rotary else each for each in (q_rope, to_k(x).split_heads(1)))
     seen = (Mask(), indexer(source, rotary)) if indexer and rotary else (mask(m), None)
     y = q.latent_attend(q_rope, latent, k_rope, keys, values, scale, *seen)
-    return m.linear(y.merge_heads(), "self_attn.o_proj", m.hidden, bias)
+    y = gated_heads(y, m.linear(x, gate, count).sigmoid(), True) if gate else y.merge_heads()
+    return m.linear(y, "self_attn.o_proj", m.hidden, bias)

@@ -7,11 +7,16 @@ from enginecheck.program import TracedTensor
 from enginecheck.refusals import Program
 
 
-def forward(m: Builder) -> TracedTensor:
+def require_table_prefix(m: Builder) -> None:
+    """transformers renames the published embedding only under its usual prefix."""
     table = m.name("/embed_tokens.weight")
     if table in m.tensors and "word_embeddings" in table and table != "model.word_embeddings.weight":
         why = f"the embedding is stored as {table}, and transformers looks for model.word_embeddings.weight"
         m.findings.refuse(Program(why, code="program.wrapper-prefix", key=table))
+
+
+def forward(m: Builder) -> TracedTensor:
+    require_table_prefix(m)
     return glm4_moe.FAMILY.forward(m)
 
 

@@ -282,12 +282,16 @@ class LatentAttention(Unit):
     scale: float
     mask: Mask
     out: Linear
+    gate: Linear | None = None  # a sigmoid for each head
     indexer: Indexer | SharedPicks | None = None
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
         out, node = Linear.match(node)
-        node = unwrap(node, "reshape")
+        node, gate = unwrap(node, "reshape"), None
+        if node.op == "mul":
+            factors, node = operands(node, "mul", lambda each: each.op == "reshape")
+            gate, _ = Linear.match(unwrap(factors.inputs[0], "sigmoid"))
         q, q_source = Heads.match(unwrap(node, "latent_attend"))
         q_rope, latent_node, k_rope_node, keys, values, *picks = node.inputs[1:]
         latent_node, latent_scale = peel_attr(latent_node, "scale", "factor")
@@ -300,7 +304,8 @@ class LatentAttention(Unit):
         query = (q_down, q_norm, q, Heads.match(q_rope)[0])
         cached = (latent, latent_norm, latent_scale, Heads.match(k_rope_node)[0])
         indexer = (SharedPicks(each) if each.depth <= x.depth else Indexer.match(each) for each in picks)
-        return cls(*query, *cached, view(keys), view(values), node.attrs["scale"], node.attrs["mask"], out, *indexer), x
+        scale, mask = node.attrs["scale"], node.attrs["mask"]
+        return cls(*query, *cached, view(keys), view(values), scale, mask, out, gate, *indexer), x
 
     def _q_source(self, x: Node) -> Node:
         return normed(self.q_norm, self.q_down.expand(x)) if self.q_down else x
@@ -316,18 +321,20 @@ class LatentAttention(Unit):
         latent = scaled(self.latent_scale, normed(self.latent_norm, self.latent.expand(x)))
         q, q_rope, k_rope = self.q.expand(source), self.q_rope.expand(source), self.k_rope.expand(x)
         y = q.latent_attend(q_rope, latent, k_rope, self.keys, self.values, self.scale, self.mask, self.picks(x))
-        return self.out.expand(y.merge_heads())
+        return self.out.expand(gated_heads(y, self.gate.expand(x).sigmoid(), True) if self.gate else y.merge_heads())
 
     def needs(self) -> Iterator[Need]:
         yield Need("latent-attention.unit")
         yield from _mask_needs(self.mask)
         heads = (self.q, self.q_rope, self.k_rope)
-        projections = (self.q_down, self.latent, self.out, *(each.projection for each in heads))
+        projections = (self.q_down, self.latent, self.gate, self.out, *(each.projection for each in heads))
         yield from bias_needs("latent-attention.bias", *projections)
         for each in heads:
             yield from each.qk_norm_needs()
         if self.q_down:
             yield Need("latent-attention.low-rank-query", self.q_down.width)
+        if self.gate:
+            yield Need("latent-attention.head-gate", weight=self.gate.weight)
         if self.latent_scale is not None:
             yield Need("attention.projection-scale", self.latent_scale)
         if self.q.rotation or self.q_rope.rotation != self.k_rope.rotation:
