@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import anyio
+import anyio.lowlevel
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
@@ -75,6 +76,8 @@ class Exchange:
             group.cancel_scope.cancel()
 
         async def send_in_time(message: Message) -> None:
+            # A backlog of events would otherwise go out with no turn for other requests, or for `watch`.
+            await anyio.lowlevel.checkpoint()
             with anyio.move_on_after(PATIENCE):
                 return await send(message)
             group.cancel_scope.cancel()

@@ -82,7 +82,7 @@ def test_two_thousand_requests(tmp_path):
             files.append(len(list(Path(f"/proc/{process.pid}/fd").iterdir())))
         process.terminate()
         assert process.wait(30) == 0
-        assert "Traceback" not in process.stderr.read()
+        assert len(process.stderr.readlines()) == 1  # the backend's name
     print(f"resident KiB after each 250 requests: {sizes}; open files: {files}")
     assert max(sizes[-2:]) - max(sizes[:3]) < 4 << 10
     assert files[-1] <= files[0] + 8

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from enginecheck.loader import open_checkpoint
+from enginecheck.text.codec import Codec
 from enginecheck.text.errors import TextError
 from tests.replies import QUESTION, joined, read, reader, tools
 
@@ -93,3 +95,16 @@ def test_reasoning_that_the_prompt_opens(maker, name):
 def test_another_maker_is_not_supported(maker, name):
     with pytest.raises(TextError, match="tools are not supported for this chat template"):
         reader(maker(name), tools=tools())
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "name"), [("qwen2", "Qwen-Qwen3-0.6B"), ("llama-spm", "mistralai-Mistral-Nemo-Instruct-2407")]
+)
+def test_no_mask_bans_a_token_of_a_real_vocabulary_that_the_maker_writes(models, vocabulary, name):
+    codec = Codec(open_checkpoint(models / f"ggml-vocab-{vocabulary}.gguf"))
+    codec = codec.with_template((models / "templates" / f"{name}.jinja").read_text(encoding="utf-8"))
+    reply = written(codec, name, "", "Hm, 你好." * MAKERS[name][1], [("get_weather", ARGUMENTS)])
+    one = reader(codec, tools=tools(strict=True))
+    for token in codec.encode(reply, add_special=False):
+        assert one.allowed()[token], codec.decode([token])
+        one.add(token)
