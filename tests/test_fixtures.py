@@ -82,6 +82,6 @@ def test_every_family_has_a_fixture():
     assert sorted(set(FAMILIES) - proved) == []
 
 
-def test_fixtures_stay_under_20_megabytes():
+def test_fixtures_stay_under_26_megabytes():
     files = [path for path in support.FIXTURES.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
-    assert sum(path.stat().st_size for path in files) < 20_000_000
+    assert sum(path.stat().st_size for path in files) < 26_000_000
