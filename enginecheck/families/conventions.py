@@ -53,6 +53,7 @@ class Conventions:
     task: Task = GENERATE  # `forward` may change the builder's, by the head that it finds
     inert: Collection[str] = ()  # keys of its config class that do not change the logits
     keys: Mapping[str, str] = field(default_factory=dict)  # what its config calls a key that blocks ask for
+    classes: Collection[str] = ()  # how its class names start, where that is not the `model_type`
     aliases: Mapping[str, str] = field(default_factory=dict)  # its `attribute_map`: either name sets the second
     norms: Norms = Norms()
     names: Mapping[str, str] = field(default_factory=dict)  # what it calls a tensor, a module, or "layers"

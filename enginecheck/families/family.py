@@ -25,7 +25,6 @@ class Family(Conventions):
     """One `model_type`: its forward pass, and by keyword its `Conventions`."""
 
     forward: Callable[[Builder], TracedTensor]
-    classes: Collection[str] = ()  # how its class names start, where that is not the `model_type`
     redirect: Callable[[Mapping[str, Any]], str | None] | None = None  # the `model_type` that a config really loads as
     pretraining: Task | None = None  # of an encoder, what the first output of its class ForPreTraining is for
     classifies: bool = False  # of an encoder-decoder, that `forward` knows its class ForSequenceClassification

@@ -108,7 +108,7 @@ class Routing(_Rounded):
     """
 
     top: int
-    scoring: Literal["softmax", "sigmoid", "sparsemixer"] = "softmax"
+    scoring: Literal["softmax", "sigmoid", "sqrt-softplus", "sparsemixer"] = "softmax"
     normalize: bool = True  # the chosen scores are divided by their sum plus `eps`
     eps: float = 0.0
     scale: float = 1.0

@@ -4,7 +4,6 @@ import base64
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, TypeVar
 
 from anyio import CapacityLimiter, to_thread
@@ -90,8 +89,8 @@ class ModelRoutes:
     ) -> Choices:
         settings = sampling_settings(body, self._checkpoint_defaults, self._engine.vocabulary or 0) | own
         seeds = [None if body.seed is None else (body.seed + number) % (1 << 64) for number in range(body.n)]
-        stream = partial(self._engine.stream, **settings)
-        streams = [stack.enter_context(stream(prompt, seed=seed)) for prompt in prompts for seed in seeds]
+        started = (self._engine.stream(prompt, **settings, seed=seed) for prompt in prompts for seed in seeds)
+        streams = [stack.enter_context(stream) for stream in started]
         unlisted = () if body.ignore_eos else self._codec.stop_ids
         return kind(self._name, streams, body.n, settings["logprobs"] is not None, unlisted)
 

@@ -31,10 +31,10 @@ def checkpoint_defaults(checkpoint: Checkpoint) -> CheckpointDefaults:
         found = {name: config[key] for name, key in _GGUF_KEYS.items() if key in config}
         sampled = bool(found.keys() - {"repetition_penalty"})
     else:
-        table = files.table(GENERATION)
+        generation = files.table(GENERATION)
         if GENERATION in files.damaged:
             return CheckpointDefaults(files.damaged[GENERATION], stops)
-        table = config if files.text(GENERATION) is None else table
+        table = config if files.text(GENERATION) is None else generation
         found = {name: table[name] for name in _GGUF_KEYS if table.get(name) is not None}
         if sampled := bool(table.get("do_sample")):
             found.setdefault("top_k", _TOP_K)

@@ -57,16 +57,18 @@ def start_stream(
         templated = not isinstance(prompt, str) or codec.chat_template is not None
         chat = templated if settings.chat is None else settings.chat
     most = _most_tokens(decoder, scheduler, ids, settings)
-    reader = codec and ReplyReader(
-        codec,
-        ids,
-        decoder.vocabulary,
-        chat=chat,
-        tools=settings.tools,
-        tool_choice=settings.tool_choice,
-        parallel_tool_calls=settings.parallel_tool_calls,
-        schema=settings.schema,
-    )
+    reader = None
+    if codec:
+        reader = ReplyReader(
+            codec,
+            ids,
+            decoder.vocabulary,
+            chat=chat,
+            tools=settings.tools,
+            tool_choice=settings.tool_choice,
+            parallel_tool_calls=settings.parallel_tool_calls,
+            schema=settings.schema,
+        )
     if settings.ignore_eos and reader and reader.allowed() is not None:
         raise ValueError("ignore_eos cannot go with a schema or a choice of tools, which only a stop token can end")
     reply = ReplyState(settings, ids, most, decoder.vocabulary, codec, (codec or defaults()).stop_ids, reader)

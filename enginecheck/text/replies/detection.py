@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from enginecheck.text.codec import Codec
@@ -17,7 +18,7 @@ _TAIL = 32  # tokens, which hold the last tag of a prompt
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
 _TOOLS = [{"type": "function", "function": {"name": "probe", "description": "A probe.", "parameters": _PARAMETERS}}]
 _CALL = {"id": "123456789", "function": {"name": "probe", "arguments": {"key": "value"}}}
-_CHAT = [{"role": "user", "content": "Hello."}, {"role": "assistant", "tool_calls": [_CALL]}]
+_CHAT: list[dict[str, Any]] = [{"role": "user", "content": "Hello."}, {"role": "assistant", "tool_calls": [_CALL]}]
 
 _written: WeakKeyDictionary[Codec, str] = WeakKeyDictionary()
 
