@@ -27,6 +27,8 @@ class Cache:
 
     It has one entry for each `ratio` positions. Entry i is written by position (i + 1) * ratio - 1, and lies in that
     position's page.
+
+    If it has a `window`, no query reads further back than so many positions, its own included, and older ones may go.
     """
 
     index: int
@@ -35,6 +37,7 @@ class Cache:
     value_size: int
     cross: bool = False
     ratio: int = 1
+    window: int = 0
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ PANEL = 32  # the native backend pads a head's values to a multiple of this, the
 PACKED_TOKENS = 512  # an encoder packs sequences into steps of this many tokens, unless one alone is longer
 PACKED_SEQUENCES = 64  # and of at most this many, since each takes a cache
 TAIL_ROWS = 64  # the rows in a step of an encoder's head
+PAGE = 256  # the positions in a page of the native backend's cache, as in csrc/machine.h
+REWIND = 32  # the positions by which a sliding cache can always go back
 
 
 def position_bytes(caches: Iterable[tuple[int, ...]], half: bool = False) -> int:
@@ -20,6 +22,11 @@ def position_bytes(caches: Iterable[tuple[int, ...]], half: bool = False) -> int
     shapes = starmap(CacheShape, caches)
     values = sum(-(-heads * (key + -(-value // PANEL) * PANEL) // ratio) for heads, key, value, ratio in shapes)
     return values * (2 if half else 4)
+
+
+def sliding_positions(window: int, step: int, page: int = PAGE) -> int:
+    """The most that a sliding cache holds: the pages that REWIND positions, a window and a step can lie in."""
+    return (-(-(REWIND + window + step - 2) // page) + 1) * page
 
 
 def row_bytes(widths: Collection[int], rounded: bool) -> int:

@@ -15,7 +15,7 @@ from enginecheck.loader import TensorInfo
 from enginecheck.loader.formats.types import FLOATS, GGML_BY_NAME, SPECIALISED
 from enginecheck.lowering import Plan, Target
 from enginecheck.lowering.admission import roles
-from enginecheck.lowering.caches import caches, is_cross, state_size
+from enginecheck.lowering.caches import caches, is_cross, sliding_caches, state_size, windows
 from enginecheck.program import Graph, TracedTensor
 from enginecheck.program.shapes import volume
 from enginecheck.program.task import TRANSCRIBE
@@ -81,7 +81,10 @@ class Sizing:
         source = max((plan.context or 0 for _, plan in self.examined.parts), default=0)
         source = source if self.examined.traced.task == TRANSCRIBE else min(source, context)
         across = footprint.position_bytes(caches(filter(is_cross, self._nodes), self.is_float))
-        return sessions * (self._position * context + across * source + self._states)
+        window, sliding = self._sliding
+        step = max(footprint.step_tokens(context), self._picture_tokens)
+        dropped = max(context - footprint.sliding_positions(window, step), 0)
+        return sessions * (self._position * context - sliding * dropped + across * source + self._states)
 
     def working(self, context: int, sessions: int, devices: int) -> int:
         """A step's buffers, the tokenizer and the engine's code."""
@@ -155,6 +158,19 @@ class Sizing:
     def _position(self) -> int:
         own = (node for node in self._nodes if not is_cross(node))
         return footprint.position_bytes(caches(own, self.is_float), self._is_rounded and not self.examined.parts)
+
+    @cached_property
+    def _sliding(self) -> tuple[int, int]:
+        """The window that the sliding caches keep, and their share of `_position`."""
+        nodes = self._nodes if self.examined.traced.generates and not self.examined.parts else []
+        shapes = sliding_caches(nodes, self.is_float)
+        return max(windows(nodes).values(), default=0), footprint.position_bytes(shapes, self.kv_dtype == "f16")
+
+    @cached_property
+    def _picture_tokens(self) -> int:
+        """The most that see each other, and so take one step."""
+        programs = (tower.on(self.target).program for tower in self.examined.towers)
+        return max((program.splice.longest for program in programs if program), default=0)
 
     @cached_property
     def _states(self) -> int:

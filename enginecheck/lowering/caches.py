@@ -3,7 +3,8 @@
 The engine allocates by these, and the memory estimate counts by them.
 """
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from enginecheck.lowering.admission import is_transposed
@@ -64,6 +65,25 @@ def is_cross(node: Node) -> bool:
 def cache_key(attention: Node) -> object:
     """Equal for the attention ops that share a cache."""
     return attention.inputs[1:3] if attention.op == "attend" else attention
+
+
+def windows(nodes: Iterable[Node]) -> dict[object, int]:
+    """By `cache_key`, how far the ops that read a cache look back, for the caches that no op reads whole.
+
+    Of compressed attention's two caches, it is that of the recent positions.
+    """
+    reaches: dict[object, list[int]] = defaultdict(list)
+    for node in nodes:
+        if node.op in ("attend", "latent_attend", "compressed_attend") and not has_picks(node):
+            mask = node.attrs["mask"]
+            reaches[cache_key(node)].append(min(filter(None, (mask.window, mask.chunk)), default=0) * mask.causal)
+    return {key: max(each) for key, each in reaches.items() if all(each)}
+
+
+def sliding_caches(nodes: Sequence[Node], is_float: IsFloat) -> list[CacheShape]:
+    """Those of `caches` that have `windows`."""
+    sliding = windows(nodes)
+    return list({key: caches([node], is_float)[0] for node in nodes if (key := cache_key(node)) in sliding}.values())
 
 
 def cache_shape(attention: Node, is_float: IsFloat) -> CacheShape:

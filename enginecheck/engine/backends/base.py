@@ -20,6 +20,10 @@ class SessionMemory(Protocol):
         int  # the positions that it holds. With no states, it may be set back into its last step until it is forked.
     )
 
+    @property
+    def earliest(self) -> int:
+        """The least length at which it can be forked. It is 0 until sliding caches have dropped old positions."""
+
     def blocks(self) -> dict[int, int]:
         """The bytes in each of its allocations, by an identity that is the same in every memory that shares it."""
 
@@ -77,7 +81,8 @@ class Backend(Protocol):
     def fork(self, memory: SessionMemory, length: int) -> SessionMemory:
         """A new memory with the first positions of another, and with its states, which fit only its whole length.
 
-        The two may share full pages, since a step writes only beyond its memory's length.
+        `length` is at least the other's `earliest`. The two may share full pages, since a step writes only beyond its
+        memory's length.
         """
 
     def memory_bytes(self, length: int) -> int:
@@ -87,7 +92,7 @@ class Backend(Protocol):
         """Run the calls once over the segments' rows, laid end to end. No two segments share a SessionMemory.
 
         Each memory's states and length change together, in `commit`. Until then, a step changes only cache positions
-        beyond that length, so that one that is cut short by any exception has done nothing.
+        beyond that length, so that one that is cut short by any exception has done nothing but raise `earliest`.
         """
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from enginecheck.engine.compile.recipes import RECIPES, activate, width
 from enginecheck.engine.compile.splicing import SpliceBuffers, splice_buffers, splice_into
 from enginecheck.engine.compile.views import Views
 from enginecheck.lowering import Plan
-from enginecheck.lowering.caches import is_cross
+from enginecheck.lowering.caches import is_cross, windows
 from enginecheck.lowering.units.stream import Block, Embedding
 from enginecheck.program import ACTIVATIONS
 from enginecheck.program import TracedTensor as Node
@@ -38,6 +38,7 @@ class Compiled(NamedTuple):
 def compile_plan(plan: Plan, views: Views, tokens: int, tapped: bool = False, splice: Splice | None = None) -> Compiled:
     """One step of a language model over at most `tokens` tokens. If `tapped`, it keeps the stream after each unit."""
     e = Emitter(views)
+    e.windows = windows(plan.graph)
     ids = e.values[plan.steps[0].input] = e.buffer(1, integer=True)
     spliced = splice_into(e, plan, splice) if splice else []
     emit(e, plan.graph.nodes, _last_block(plan))

@@ -35,6 +35,7 @@ class Emitter:
         self.shared: dict[object, Buffer] = {}  # results that are no node's value, and that several nodes use
         self.positional: dict[object, Positional] = {}
         self.caches: dict[object, Cache] = {}
+        self.windows: dict[object, int] = {}  # of the caches that may drop old positions, by their keys
         self.states: list[State] = []
         self.hooks: dict[Node, Callable[[Buffer], Buffer]] = {}  # further calls, whose result stands for a node's
         self.spans: dict[Node, Buffer] = {}  # for the attention ops that take one
@@ -63,7 +64,8 @@ class Emitter:
         if self.whole:
             return self.caches.setdefault(shape, Cache(len(self.caches), *shape[:3])), True
         new = key not in self.caches
-        return self.caches.setdefault(key, Cache(len(self.caches), *shape[:3], is_cross(attention))), new
+        cache = Cache(len(self.caches), *shape[:3], is_cross(attention), window=self.windows.get(key, 0))
+        return self.caches.setdefault(key, cache), new
 
     def state(self, node: Node) -> State:
         """A recurrent op's state."""

@@ -17,10 +17,12 @@ from enginecheck.refusals.words import shown
 
 def _caches(e: Emitter, node: Node) -> list[Cache]:
     """If a step takes whole sequences, the layers use them in turn."""
-    return [
-        e.caches.setdefault((shape if e.whole else node, place), Cache(len(e.caches), *shape[:3], ratio=shape.ratio))
-        for place, shape in enumerate(entry_caches(node, e.views.is_float))
-    ]
+    found = []
+    for place, shape in enumerate(entry_caches(node, e.views.is_float)):
+        window = 0 if place else e.windows.get(node, 0)
+        cache = Cache(len(e.caches), *shape[:3], ratio=shape.ratio, window=window)
+        found.append(e.caches.setdefault((shape if e.whole else node, place), cache))
+    return found
 
 
 def _select(e: Emitter, node: Node) -> Buffer:

@@ -52,6 +52,7 @@ class Decoder(Executor, HasTokenizer):
         self.vocabulary, self.ropes = plan.graph.output.size(), rope_thresholds(plan)
         self.table_rows = plan.steps[0].unit.sizes()["vocabulary"]  # it may take tokens that the head cannot give
         self.recurrent = bool(compiled.routine.states)  # then a cache cannot be rewound
+        self.window = max((cache.window for cache in compiled.routine.caches), default=0)  # of its sliding caches
         self._ids, self._positional, self._results = compiled.ids, compiled.positional, compiled.outputs
         self.step_tokens, self.most_tokens = step_tokens(context), most  # a step's usual length, and its limit
         if self.backend.name == "native":

@@ -89,7 +89,8 @@ class Session:
     def truncate(self, length: int) -> None:
         """Go back to the first `length` tokens, as if no more had been fed.
 
-        The next feed computes them again if the model has a recurrent state, or if the rest changed their rope.
+        The next feed computes them again if the model has a recurrent state, if the rest changed their rope, or if
+        sliding layers have dropped the window before `length`.
         """
 
         def rewind(backend: Backend) -> None:
@@ -98,7 +99,8 @@ class Session:
             history, valid = self._history.truncated(int(length))
             memory = self._memory
             if valid < memory.length:
-                memory = backend.fork(memory, valid) if valid and not self._decoder.recurrent else backend.memory()
+                rewinds = valid >= max(memory.earliest, 1) and not self._decoder.recurrent
+                memory = backend.fork(memory, valid) if rewinds else backend.memory()
             # One call of a C function, so that no exception can come between the four.
             vars(self).update(_history=history, _memory=memory, _dropped=int(length), _batch=None)
 

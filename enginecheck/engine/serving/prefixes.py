@@ -28,6 +28,7 @@ def common(a: Keys, b: Keys) -> int:
 
 class PrefixCache:
     """Evicts what was used least lately. A `recurrent` model's prefix serves only whole, as its states cannot rewind.
+    Any other serves back to its memory's `earliest`.
 
     Only the scheduler's steps use it, but any thread may read `size`.
     """
@@ -45,7 +46,7 @@ class PrefixCache:
         best, served, shared = None, 0, 0
         for prefix in (*others, *self._entries):
             shared = max(shared, length := common(keys, prefix.keys))
-            if length >= max(served, 1) and (length == len(prefix.keys) or not self._recurrent):
+            if length >= max(served, prefix.memory.earliest, 1) and (length == len(prefix.keys) or not self._recurrent):
                 best, served = prefix, length
         return best, served, shared
 
@@ -58,10 +59,10 @@ class PrefixCache:
         kept = []
         for old in self._entries:
             length = common(old.keys, new.keys) if len(old.keys) == len(new.keys) or not self._recurrent else 0
-            if length == len(new.keys):
+            if length == len(new.keys) and old.memory.earliest <= new.memory.earliest:
                 self.touch(old)
                 return
-            if length < len(old.keys):
+            if length < len(old.keys) or old.memory.earliest < new.memory.earliest:
                 kept.append(old)
         self._keep([*kept, new])
 

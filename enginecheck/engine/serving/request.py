@@ -54,7 +54,7 @@ class Request:
         exact = decoder.backend.batch_invariant and not decoder.recurrent
         self.lookup = Lookup(feed.ids) if drafts and exact else None  # None if it takes no drafts
         self._decoder = decoder
-        self._snapshots: list[int] = []  # the lengths at which a recurrent model's memory goes to the prefix cache
+        self._snapshots: list[int] = []  # the lengths at which a memory that cannot rewind goes to the prefix cache
         self._expected: int | None = None  # the positions that the prefix cache had when it was first asked
         self._started = False
         self._tiles: list[tuple[range, Tile]] = []  # those that the tower has yet to see, with their rows
@@ -118,7 +118,7 @@ class Request:
         found, length, shared = None, 0, 0
         if self.cached:  # the last token is computed in any case, for its logits
             found, length, shared = prefixes.find(self._keys()[:-1], filter(None, map(Request.prefix, others)))
-        if found and (length := self._outside_pictures(length)):
+        if found and (length := self._outside_pictures(length)) >= max(found.memory.earliest, 1):
             prefixes.touch(found)
             with suppress(MemoryError):  # its first step then makes room
                 self.memory = backend.fork(found.memory, length)
@@ -126,10 +126,11 @@ class Request:
         length = self.memory.length
         if not self._started:
             self._started, self.reply.cached_tokens = True, length
-        if self.cached and self._decoder.recurrent:
+        prompt, recurrent = self.reply.prompt_tokens, self._decoder.recurrent
+        if self.cached and (recurrent or 0 < self._decoder.window < prompt + self.reply.most):
             # Where it parts from an earlier request, as after a system prompt, the next is likely to part too.
-            prompt = self.reply.prompt_tokens
-            wanted = {max(prompt - PROMPT_TAIL, prompt // 2), *[shared] * (shared > length + PROMPT_TAIL)}
+            end = max(prompt - PROMPT_TAIL, prompt // 2) if recurrent else prompt  # sliding caches go back by REWIND
+            wanted = {end, *[shared] * (shared > length + PROMPT_TAIL)}
             self._snapshots = sorted(each for each in set(map(self._outside_pictures, wanted)) if each > length)
 
     def chunk(self, most: int) -> Chunk:

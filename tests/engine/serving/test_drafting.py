@@ -147,7 +147,8 @@ def test_a_step_that_fails_is_tried_again_without_its_draft(engine, monkeypatch)
     assert engine.complete([4], **options) == want
 
 
-def test_products_in_numpy_take_no_drafts(monkeypatch):
-    monkeypatch.setattr("enginecheck.engine.backends.native.backend.readable", lambda *_: False)
-    with load(fixture("llama"), "native") as engine:
+def test_products_in_numpy_take_no_drafts(tmp_path, monkeypatch):
+    head = {"lm_head.weight": read_tensors("llama")["lm_head.weight"].astype(np.float64)}
+    with load(copy_safetensors("llama", tmp_path, tensors=head), "native") as engine:
+        assert engine.fallbacks == ("F64",)
         assert max(assert_drafts_change_nothing(engine, monkeypatch, [4, 5], max_tokens=9, **EXACT)) == 1

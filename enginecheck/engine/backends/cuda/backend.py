@@ -131,7 +131,7 @@ class CudaBackend:
         device = self._device
         with device.current():
             for memory, (_, start, count) in zip(memories, segments, strict=True):
-                memory.reserve(device, start + count, self._table)
+                memory.reserve(device, start, start + count, self._table)
             shape = self._describe(segments, keep)
             replayed = rows == len(segments) <= products.FEW
             stages = self._replayed(shape) if replayed else [work for work, _ in self._stages(shape)]

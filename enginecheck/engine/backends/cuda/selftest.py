@@ -80,7 +80,7 @@ class _Sample:
         return self.states[-1]
 
     def attend(self, heads: int, key_size: int, value_size: int, **options: Any) -> Call:
-        self.caches.append(Cache(len(self.caches), 2, key_size, value_size))
+        self.caches.append(Cache(len(self.caches), 2, key_size, value_size, window=options.get("window", 0)))
         q, k, v = self.x(heads * key_size), self.x(2 * key_size), self.x(2 * value_size)
         return calls.Attend(self.out(heads * value_size), q, k, v, self.caches[-1], heads, 0.5, **options)
 

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from enginecheck.engine.backends.base import crossed
 from enginecheck.engine.backends.cuda.device import Allocation, Device
-from enginecheck.engine.backends.cuda.source import PAGE
+from enginecheck.engine.backends.cuda.source import PAGE, SLIDING
+from enginecheck.engine.backends.paging import Pages, Paging
 from enginecheck.engine.calls import Cache, Routine
 
 
@@ -17,59 +18,63 @@ def padded(cache: Cache) -> int:
 
 
 class CudaLayout:
-    """Where each cache starts in a page, and each state in a session's states, in floats."""
+    """Each cache's `offset` as the kernels take it, and where each state starts in a session's states, in floats."""
 
     def __init__(self, routine: Routine) -> None:
-        sizes = (-(-PAGE // cache.ratio) * cache.heads * padded(cache) for cache in routine.caches)
-        *self.caches, page = accumulate(sizes, initial=0)
+        self.paging = Paging(routine, PAGE, lambda cache: 4 * cache.heads * padded(cache))
+        places = zip(self.paging.offsets, routine.caches, strict=True)
+        self.caches = [offset // 4 + SLIDING * (cache.window > 0) for offset, cache in places]
         *self.states, states = accumulate((state.size for state in routine.states), initial=0)
-        self.page_bytes, self.state_bytes = 4 * page, 4 * states
-        self.crossed = crossed(routine)
+        self.state_bytes, self.crossed = 4 * states, crossed(routine)
 
     def memory_bytes(self, length: int) -> int:
-        return -(-length // PAGE) * self.page_bytes + 2 * self.state_bytes
+        return self.paging.cache_bytes(length) + 2 * self.state_bytes
 
 
 class CudaMemory:
-    """Takes nothing before its first step. A page holds PAGE positions of every cache, so growing copies no cache."""
+    """Takes nothing before its first step. Its caches are in pages of PAGE positions, so growing copies none."""
 
     def __init__(self, layout: CudaLayout) -> None:
         self.layout = layout
         # A step reads `states` and writes `next_states`. They are swapped once it is over.
         self.states = self.next_states = self.table = Allocation(0, None)
         self.length = 0
-        self._pages: list[Allocation] = []
+        self._pages = Pages[Allocation]()
+
+    @property
+    def earliest(self) -> int:
+        return self.layout.paging.earliest(self._pages.dropped)
 
     def blocks(self) -> dict[int, int]:
         states = {id(self): 2 * self.layout.state_bytes if self.states.address else 0}
-        return states | {id(page): self.layout.page_bytes for page in self._pages}
+        return states | {id(page): self.layout.paging.sizes[kind] for page, kind in self._pages.held()}
 
     def copy_from(self, other: "CudaMemory", length: int, device: Device, pinned: NDArray[np.int64]) -> None:
-        """Share the other's full pages, and copy the one in which `length` ends. The next page writes the table."""
-        full = length // PAGE
-        self._pages = other._pages[:full]
-        self.reserve(device, length, pinned)
-        for own, theirs in zip(self._pages[full:], other._pages[full:], strict=False):
-            device.copy(own.address, theirs.address, self.layout.page_bytes)
+        def copy(to: Allocation, old: Allocation, size: int) -> None:
+            device.copy(to.address, old.address, size)
+
+        self._hold(device, self.layout.paging.forked(other._pages, length, device.allocate, copy), pinned)
         if other.states.address:
-            device.copy(self.states.address, other.states.address, self.layout.state_bytes)
+            copy(self.states, other.states, self.layout.state_bytes)
         device.wait()
         self.length = length
 
-    def reserve(self, device: Device, length: int, pinned: NDArray[np.int64]) -> None:
-        """Make room for `length` positions, or raise MemoryError and lose nothing. `pinned` is free to use."""
+    def reserve(self, device: Device, start: int, end: int, pinned: NDArray[np.int64]) -> None:
+        """Make room for a step over these positions, or raise MemoryError and lose nothing. `pinned` is free to use."""
+        self._hold(device, self.layout.paging.for_step(self._pages, start, end, device.allocate), pinned)
+
+    def _hold(self, device: Device, new: Pages[Allocation], pinned: NDArray[np.int64]) -> None:
         if self.layout.state_bytes and not self.states.address:
             states, self.next_states = (device.allocate(self.layout.state_bytes) for _ in range(2))
             device.zero(states.address, self.layout.state_bytes)
             self.states = states
-        missing = -(-length // PAGE) - len(self._pages)
-        if missing <= 0 or not self.layout.page_bytes:
+        if new is self._pages or not new.runs:
             return
-        pages = self._pages + [device.allocate(self.layout.page_bytes) for _ in range(missing)]
-        table = device.allocate(8 * len(pages))
-        for first in range(0, len(pages), len(pinned)):
-            addresses = [page.address for page in pages[first : first + len(pinned)]]
-            pinned[: len(addresses)] = addresses
-            device.upload(table.address + 8 * first, pinned[: len(addresses)])
+        addresses = new.table(lambda page: page.address)
+        table = device.allocate(8 * len(addresses))
+        for first in range(0, len(addresses), len(pinned)):
+            some = addresses[first : first + len(pinned)]
+            pinned[: len(some)] = some
+            device.upload(table.address + 8 * first, pinned[: len(some)])
             device.wait()
-        self.table, self._pages = table, pages
+        vars(self).update(table=table, _pages=new)  # one call of a C function: no exception can come between the two

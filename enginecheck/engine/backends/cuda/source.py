@@ -13,6 +13,7 @@ OPTIONS = ("--std=c++17",)
 
 WARP = 32
 PAGE = 128  # the positions in a page of the cache: a multiple of WARP
+SLIDING = 1 << 40  # added to the offset of a cache that lies in the sliding caches' pages
 BAND = 4  # the rows of a matrix that one block multiplies
 TILE = 4  # the tokens that it multiplies them by, unless there is only one
 ACTIVATIONS: tuple[str, ...] = get_args(Activation)
@@ -32,7 +33,8 @@ _TYPES: dict[str, Any] = {
 def source(module: str) -> str:
     """The text to compile."""
     if module == GENERAL:
-        constants = f"constexpr int PAGE = {PAGE}; enum {{ {', '.join(ACTIVATIONS).upper()} }};"
+        constants = f"constexpr int PAGE = {PAGE}; constexpr long long SLIDING = {SLIDING}; "
+        constants += f"enum {{ {', '.join(ACTIVATIONS).upper()} }};"
         parts = [*map(_read, ("rows.cu", "attention.cu", "recurrent.cu", "sparse.cu"))]
     else:
         constants = f"constexpr int BAND = {BAND}, TILE = {TILE};"

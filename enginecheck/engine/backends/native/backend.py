@@ -94,7 +94,7 @@ class NativeBackend:
         fields: list[int] = []
         row = 0
         for memory, own, (_, start, count) in zip(memories, states, segments, strict=True):
-            memory.reserve(start + count)
+            memory.reserve(start, start + count)
             fields += (words.address(memory.table), words.address(own), start, count, row)
             row += count
         table = words.record(*fields)

@@ -59,8 +59,8 @@ class Recorder:
                 return self._struct(len(value), *map(self._word, value))
             case calls.Product(out, matrix, bias):
                 return self._struct(self._word(out), self._word(matrix), self._word(bias))
-            case calls.Cache(index, heads, key_size, value_size, ratio=ratio):
-                return self._struct(self._layout.caches[index], heads, key_size, value_size, ratio)
+            case calls.Cache(index, heads, key_size, value_size, ratio=ratio, window=window):
+                return self._struct(self._layout.caches[index], heads, key_size, value_size, ratio, int(window > 0))
             case calls.State(index, size):
                 return self._struct(self._layout.states[index], size)
         raw = np.ascontiguousarray(value.raw)

@@ -10,7 +10,9 @@ from enginecheck.engine import calls
 from enginecheck.engine.backends.base import Keep, Segment, SessionMemory, assignment, commit
 from enginecheck.engine.backends.numpy import matrices, mixers, rows, sparse
 from enginecheck.engine.backends.numpy.step import NumpyMemory, NumpyStep
+from enginecheck.engine.backends.paging import Paging
 from enginecheck.engine.backends.slots import Slots
+from enginecheck.examine.footprint import PAGE
 
 KERNELS: dict[type, Callable[[Any, NumpyStep], None]] = {
     calls.Lookup: matrices.lookup,
@@ -54,12 +56,13 @@ class NumpyBackend:
     def __init__(self, routine: calls.Routine) -> None:
         self._routine = routine
         self._slots = Slots(routine)
+        self._paging = Paging(routine, PAGE, lambda _: 0)  # it has no pages, but drops positions as if it had
 
     def array(self, buffer: calls.Buffer) -> NDArray[Any]:
         return self._slots[buffer]
 
     def memory(self) -> NumpyMemory:
-        return NumpyMemory(self._routine)
+        return NumpyMemory(self._routine, self._paging)
 
     def fork(self, memory: SessionMemory, length: int) -> NumpyMemory:
         new = self.memory()
@@ -67,7 +70,8 @@ class NumpyBackend:
         return new
 
     def memory_bytes(self, length: int) -> int:
-        values = sum(length // c.ratio * c.heads * (c.key_size + c.value_size) for c in self._routine.caches)
+        caches, kept = self._routine.caches, self._paging.kept(length)
+        values = sum((kept if c.window else length) // c.ratio * c.heads * (c.key_size + c.value_size) for c in caches)
         return 4 * (values + 2 * sum(state.size for state in self._routine.states))
 
     def step(self, segments: Sequence[Segment], keep: Keep) -> None:

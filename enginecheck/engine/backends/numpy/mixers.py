@@ -12,10 +12,11 @@ def attend(call: Attend, step: NumpyStep) -> None:
     q, out = step.split(call.q, call.heads), step.split(call.out, call.heads)
     for memory, start, rows in step.sessions():
         keys, values = memory.keys[call.cache.index], memory.values[call.cache.index]
-        end = start + rows.stop - rows.start
+        end, origin = start + rows.stop - rows.start, memory.first(call.cache)
         if call.k is not None and call.v is not None:
-            keys[:, start:end] = step.split(call.k, call.cache.heads)[rows].swapaxes(0, 1)
-            values[:, start:end] = step.split(call.v, call.cache.heads)[rows].swapaxes(0, 1)
+            new = slice(start - origin, end - origin)
+            keys[:, new] = step.split(call.k, call.cache.heads)[rows].swapaxes(0, 1)
+            values[:, new] = step.split(call.v, call.cache.heads)[rows].swapaxes(0, 1)
         if call.cross and call.span:
             end = int(step[call.span][rows.start, 1]) + 1
         stride = max(1, SCORES // (call.heads * end))
@@ -24,7 +25,8 @@ def attend(call: Attend, step: NumpyStep) -> None:
             span = step[call.span][rows][some] if call.span else None
             by_query = step.split(call.query_bias, call.heads)[rows][some] if call.query_bias else None
             by_key = step.split(call.key_bias, call.heads)[rows] if call.key_bias else None
-            out[rows][some] = attention(call, q[rows][some], keys, values, start + first, end, span, by_query, by_key)
+            terms = span, by_query, by_key
+            out[rows][some] = attention(call, q[rows][some], keys, values, start + first, end, *terms, origin)
 
 
 def attention(
@@ -37,8 +39,9 @@ def attention(
     span: Indices | None = None,
     by_query: Floats | None = None,
     by_key: Floats | None = None,
+    origin: int = 0,
 ) -> Floats:
-    """The result for queries [count, heads, size] at the positions from `start`, when the cache is filled to `end`."""
+    """The result for queries [count, heads, size] at positions from `start`, over a cache from `origin` to `end`."""
     count, shared = len(q), call.cache.heads
     p = np.arange(start, start + count)[:, None]
     lowest = np.maximum(p - call.window + 1, 0) if call.window else np.zeros_like(p)
@@ -49,8 +52,8 @@ def attention(
     if span is not None:
         lowest = np.maximum(lowest, np.minimum(span[:, :1], p))
         highest = span[:, 1:].clip(0 if call.cross else p, end - 1)
-    seen = slice(lowest[0, 0], highest[-1, 0] + 1)
-    j = np.arange(seen.start, seen.stop)
+    j = np.arange(lowest[0, 0], highest[-1, 0] + 1)
+    seen = slice(j[0] - origin, j[-1] + 1 - origin)
 
     grouped = q.swapaxes(0, 1).reshape(shared, -1, q.shape[-1])
     scores = (grouped @ keys[:, seen].swapaxes(1, 2)).reshape(call.heads, count, len(j))

@@ -15,7 +15,8 @@ def _append(memory: NumpyMemory, cache: Cache, start: int, rows: Floats) -> None
     """Store the rows of the positions that end an entry."""
     ending = rows[(-start - 1) % cache.ratio :: cache.ratio]
     heads = ending.reshape(len(ending), cache.heads, cache.key_size + cache.value_size).swapaxes(0, 1)
-    places = slice(start // cache.ratio, start // cache.ratio + len(ending))
+    first = (start - memory.first(cache)) // cache.ratio
+    places = slice(first, first + len(ending))
     memory.keys[cache.index][:, places] = heads[..., : cache.key_size]
     memory.values[cache.index][:, places] = heads[..., cache.key_size :]
 
@@ -40,7 +41,7 @@ def sparse_attend(call: SparseAttend, step: NumpyStep) -> None:
             if cache and fresh:
                 _append(memory, cache, start, step[fresh][rows])
         for length, row in enumerate(range(rows.start, rows.stop), start + 1):
-            seen = _seen(call, length, step[call.picks][row] if call.picks else None)
+            seen = _seen(call, memory, length, step[call.picks][row] if call.picks else None)
             keys = np.concatenate([memory.keys[cache.index][:, index] for cache, index in seen], 1)
             values = np.concatenate([memory.values[cache.index][:, index] for cache, index in seen], 1)
             values = values if values.shape[-1] else keys[..., : out.shape[-1]]
@@ -52,11 +53,14 @@ def sparse_attend(call: SparseAttend, step: NumpyStep) -> None:
             out[row] = (weights.reshape(*grouped, -1) @ values).reshape(call.heads, -1)
 
 
-def _seen(call: SparseAttend, length: int, picks: NDArray[np.int32] | None) -> list[tuple[Cache, Any]]:
+def _seen(
+    call: SparseAttend, memory: NumpyMemory, length: int, picks: NDArray[np.int32] | None
+) -> list[tuple[Cache, Any]]:
     """Each cache, with the entries in it that the last of `length` positions sees."""
     seen: list[tuple[Cache, Any]] = []
     if call.recent_cache:
-        seen.append((call.recent_cache, slice(max(length - call.window, 0), length)))
+        rows = length - memory.first(call.recent_cache)
+        seen.append((call.recent_cache, slice(max(rows - call.window, 0), rows)))
     if call.cache and picks is None:
         seen.append((call.cache, slice(length // call.cache.ratio)))
     elif call.cache and picks is not None:

@@ -96,7 +96,7 @@ def test_too_little_memory_is_refused_before_any_copy(gpu, monkeypatch):
     assert on_cpu_because("device memory")
 
     # What it asked for is enough, even without the driver's share.
-    gpu.capacity += limit.needs - limit.has - cuda.RESERVED_BYTES + 8  # a table of one page
+    gpu.capacity += limit.needs - limit.has - cuda.RESERVED_BYTES + 16  # a table of one row
     monkeypatch.setattr(cuda, "RESERVED_BYTES", 0)
     with enginecheck.load(LLAMA, backend="cuda") as engine:
         assert relative_error(engine.logits(recorded("llama").ids), recorded("llama").logits) < 1e-4
@@ -181,7 +181,7 @@ def test_a_cache_grows_as_it_fills_and_a_full_device_loses_nothing(bench, gpu, m
     gc.collect()
     before, memory = gpu.device.used(), backend.memory()
     backend.step([Segment(memory, 0, PAGE)], "all")
-    assert gpu.device.used() - before == PAGE * 8 * 4 + 8
+    assert gpu.device.used() - before == PAGE * 8 * 4 + 16
 
     backend.array(call.v)[:] = 4
     with monkeypatch.context() as patch, pytest.raises(MemoryError):

@@ -6,9 +6,10 @@ from enginecheck import load
 from enginecheck.engine.backends.cuda.source import PAGE
 from tests.engine.serving.support import assert_forks_and_truncates, assert_requests_are_independent
 from tests.engine.serving.test_every_fixture import assert_shares_pages
+from tests.engine.serving.test_windows import assert_slides
 from tests.support import fixture, recorded
 
-SLOW = ("test_other_families", "test_across_pages")
+SLOW = ("test_other_families", "test_across_pages", "test_sliding")
 
 
 def test_attention_beside_states(anywhere):
@@ -26,3 +27,8 @@ def test_other_families(anywhere, name):
 def test_across_pages(anywhere):
     with load(fixture("llama"), "cuda", context=2 * PAGE) as engine:
         assert_shares_pages(engine, PAGE + 9, PAGE)
+
+
+@pytest.mark.parametrize("name", ["gemma2", "deepseek_v4"])
+def test_sliding_caches(anywhere, name):
+    assert_slides(name, "cuda")

@@ -1,5 +1,6 @@
-// Attention over a paged cache. A page holds PAGE positions of every cache. Within it a cache starts at `offset`, with
-// its keys as [heads, PAGE, key size] and then its values. Both sizes are padded with zeros to whole float4s.
+// Attention over a paged cache. Each PAGE positions have a page of the full caches and one of the sliding caches, which
+// is dropped once no query reads it. Within its page a cache starts at `offset`, to which a sliding one adds SLIDING. It
+// has its keys as [heads, PAGE, key size] and then its values. Both sizes are padded with zeros to whole float4s.
 
 // One row of a step, in a segment that ends before position `end`.
 struct Row {
@@ -9,8 +10,12 @@ struct Row {
 
 INLINE int padded(int size) { return (size + 3) / 4 * 4; }
 
+INLINE float *in_page(Row row, i64 offset, i64 position) {
+    return row.pages[position / PAGE * 2 + (offset >= SLIDING)] + (offset & (SLIDING - 1));
+}
+
 INLINE float *cached(Row row, i64 offset, int head, int position, int size) {
-    return row.pages[position / PAGE] + offset + ((i64)head * PAGE + position % PAGE) * padded(size);
+    return in_page(row, offset, position) + ((i64)head * PAGE + position % PAGE) * padded(size);
 }
 
 // The grid is rows by the padded values of a position.

@@ -3,7 +3,7 @@
 // The first of the `width` floats of an entry.
 INLINE float *entry_at(Row row, i64 offset, int ratio, int width, int index) {
     i64 position = (index + 1ll) * ratio - 1;
-    return row.pages[position / PAGE] + offset + position % PAGE / ratio * width;
+    return in_page(row, offset, position) + position % PAGE / ratio * width;
 }
 
 INLINE float dot_floats(const float *a, const float *b, int size) {

@@ -43,7 +43,7 @@ static Int attend_room(const void *record, const Machine *machine) {
 static char *cached(const Attention *job, Int page, Int head, Int index) {
     const Cache *cache = job->call->cache;
     index += head * PAGE * (cache->key_size + padded_values(cache));
-    return job->segment->pages[page] + cache->offset + index * (job->half ? 2 : 4);
+    return job->segment->pages[page][cache->sliding] + cache->offset + index * (job->half ? 2 : 4);
 }
 
 static Int key_index(const Cache *cache, Int slot) { return slot / PANEL * PANEL * cache->key_size + slot % PANEL; }

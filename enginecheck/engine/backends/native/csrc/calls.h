@@ -13,8 +13,8 @@ _Static_assert(sizeof(void *) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 typedef struct { float *data; Int width; } Buffer;
 typedef struct { const uint8_t *data; Int format, rows, columns, stride; } Matrix;
 typedef struct { const Buffer *out; const Matrix *matrix; const float *bias; } Product;
-typedef struct { Int offset, heads, key_size, value_size, ratio; } Cache;  // `offset` is in bytes, within a page
-typedef struct { Int offset, size; } State;                                // in floats, among a session's states
+typedef struct { Int offset, heads, key_size, value_size, ratio, sliding; } Cache;  // `offset` is in bytes, in a page
+typedef struct { Int offset, size; } State;  // in floats, among a session's states
 
 typedef struct { Int count; const Buffer *items[]; } Buffers;
 typedef struct { Int count; const Matrix *items[]; } Matrices;

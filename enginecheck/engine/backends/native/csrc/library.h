@@ -6,7 +6,7 @@
 enum { KEEP_ALL, KEEP_LAST, KEEP_NONE };
 
 typedef struct {
-    char *const *pages;  // each holds PAGE positions of every cache
+    char *const (*pages)[2];  // for each PAGE positions, the full caches' page and the sliding ones', unless dropped
     float *states;
     Int start, count, row;
 } Segment;

@@ -8,7 +8,7 @@
 
 enum {
     CHUNK = 256,  // the matrix columns that are unpacked at once
-    PAGE = 256,   // the positions in a page of the cache; native/memory.py agrees
+    PAGE = 256,   // the positions in a page of the cache; examine/footprint.py agrees
 };
 
 // A kernel has `whole`, or else `row` if its rows are independent. Then the call's first field is its output.

@@ -22,7 +22,8 @@ static char *entry_at(const Entries *entries, Int index, Int head) {
     const Cache *cache = entries->cache;
     Int position = (index + 1) * cache->ratio - 1, slot = position % PAGE / cache->ratio;
     Int start = (slot * cache->heads + head) * entry_size(cache);
-    return entries->segment->pages[position / PAGE] + cache->offset + start * (entries->half ? 2 : 4);
+    char *page = entries->segment->pages[position / PAGE][cache->sliding];
+    return page + cache->offset + start * (entries->half ? 2 : 4);
 }
 
 static void append_entries(const Entries *entries, const Buffer *rows) {
