@@ -34,7 +34,7 @@ def caches(nodes: Iterable[Node], is_float: IsFloat) -> list[CacheShape]:
     """The caches of these nodes. Layers that share keys and values share one."""
     found: dict[object, list[CacheShape]] = {}
     for node in nodes:
-        if node.op in ("select", "compressed_attend") or has_picks(node):
+        if node.op in ("select", "sparse_attend", "compressed_attend") or has_picks(node):
             found[node] = entry_caches(node, is_float)
         elif node.op in ("attend", "latent_attend"):
             found[cache_key(node)] = [cache_shape(node, is_float)]
@@ -48,6 +48,8 @@ def has_picks(node: Node) -> bool:
 
 def entry_caches(node: Node, is_float: IsFloat) -> list[CacheShape]:
     """The caches of an indexer, or of sparse or compressed attention. A value that is part of its key takes no room."""
+    if node.op == "sparse_attend":
+        return [cache_shape(node, is_float)]
     if node.op == "latent_attend":
         shape = cache_shape(node, is_float)
         return [shape._replace(value_size=0) if is_absorbed(node, is_float) else shape]
@@ -87,8 +89,8 @@ def sliding_caches(nodes: Sequence[Node], is_float: IsFloat) -> list[CacheShape]
 
 
 def cache_shape(attention: Node, is_float: IsFloat) -> CacheShape:
-    """The cache of an `attend` or a `latent_attend` op."""
-    if attention.op == "attend":
+    """The cache of an `attend`, `sparse_attend` or `latent_attend` op."""
+    if attention.op != "latent_attend":
         k, v = attention.inputs[1:3]
         return CacheShape(k.size(-2), k.size(), v.size())
     latent, k_rope, keys, values = attention.inputs[2:6]
@@ -108,7 +110,7 @@ def is_absorbed(attention: Node, is_float: IsFloat) -> bool:
 
 def state_size(node: Node) -> int:
     """The floats in a recurrent op's state, and 0 for any other op."""
-    if node.op == "compress":  # a running softmax in each column
+    if node.op in ("compress", "run_mean"):  # a running softmax in each column
         return 3 * int(node.inputs[0].size())
     if node.op == "causal_conv":  # the inputs under all taps but the last
         return volume(node.shape)[0] * int(node.inputs[1].size() - 1)
@@ -154,6 +156,8 @@ def attended(nodes: Iterable[Node]) -> list[Attended]:
             heads = node.size(-2) if rank else node.inputs[1].size(-2)
             layer = Attended(heads, node.inputs[0].size() + rope, node.size(), mask.window, mask.chunk, rank, rope)
             found.setdefault(cache_key(node), layer)
+        elif node.op == "sparse_attend":
+            found[node] = Attended(node.inputs[1].size(-2), node.inputs[1].size(), node.size())
         elif node.op == "compressed_attend":
             found[node] = Attended(1, node.size(), 0, node.attrs["mask"].window)
             if entries := node.inputs[2]:  # each position counts for its share of an entry

@@ -13,7 +13,7 @@ from enginecheck.lowering.units.compressed import CompressedAttention
 from enginecheck.lowering.units.encoder import Dense, NeighbourConv, UnitLength, is_convolved, match_encoder_unit
 from enginecheck.lowering.units.encoder_decoder import FrameConv, match_attention
 from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
-from enginecheck.lowering.units.hyper import Collapse, HyperBlock, Spread
+from enginecheck.lowering.units.hyper import Collapse, GatedBlock, GatedMean, HyperBlock, Spread, entrance
 from enginecheck.lowering.units.kimi_delta import match_delta_rule
 from enginecheck.lowering.units.parts import NORMS, Normalization
 from enginecheck.lowering.units.recurrent import ShortConv
@@ -50,6 +50,7 @@ StreamUnit = (
     | EncoderUnit
     | Spread
     | Collapse
+    | GatedMean
 )
 AnyUnit = StreamUnit | TowerUnit
 _Match = Callable[[Node], tuple[Core, Node]]
@@ -57,6 +58,7 @@ _Match = Callable[[Node], tuple[Core, Node]]
 # A block's main op decides its unit, and the code of a mismatch inside it. The first op that a block holds wins.
 _MAIN_OPS: dict[str, tuple[_Match, str]] = {
     "attend": (match_attention, "attention.unknown"),
+    "sparse_attend": (SelfAttention.match, "attention.unknown"),
     "latent_attend": (LatentAttention.match, "mixer.unknown"),
     "compressed_attend": (CompressedAttention.match, "mixer.unknown"),
     "delta_rule": (match_delta_rule, "mixer.unknown"),
@@ -152,8 +154,11 @@ def _match(node: Node, final: bool, last: bool) -> tuple[StreamUnit, Node]:
         return PatchEmbedding.match(node) if node.op == "patch_embed" else (Pool(node.attrs["parts"]), node.inputs[0])
     if node.op in ("spread", "collapse"):
         return Collapse.match(node) if node.op == "collapse" else (Spread(node.size(-2)), node.inputs[0])
-    if node.op == "mix_streams":
-        return HyperBlock.around(_block(node.inputs[1], HyperBlock.entrance(node), residual=True), node)
+    if node.op == "gated_mean":
+        return GatedMean.match(node)
+    if node.op in ("mix_streams", "add_to_streams"):
+        block = _block(node.inputs[1], entrance(node), residual=True)
+        return HyperBlock.around(block, node) if node.op == "mix_streams" else GatedBlock.around(block, node)
     added = node.op == "add" and any(is_learned_positions(each) or is_token_types(each) for each in node.inputs)
     if added or peel(node, "scale")[0].op == "embed":
         return Embedding.match(node)
@@ -166,7 +171,7 @@ def _match(node: Node, final: bool, last: bool) -> tuple[StreamUnit, Node]:
             return StreamNorm(norm, final), source
     if last and peel(peel(node, "softcap")[0], "scale")[0].op == "linear":
         head, source = Head.match(node)
-        if source.op in (*NORMS, "add", "scale", "embed", "pool", "input"):
+        if source.op in (*NORMS, "add", "scale", "embed", "pool", "input", "gated_mean"):
             return head, source
     if final and node.op in ACTIVATIONS and peel(node.inputs[0], "linear")[0].op in NORMS:  # a head's first layer
         return Dense.match(node)
@@ -272,18 +277,21 @@ def _foreign_inputs(steps: list[Step]) -> list[Refusal]:
             made.add((step.input, step.output))
         if isinstance(step.unit, NeighbourConv) and all(step.unit.source is not each.output for each in steps):
             refusals.append(in_layer("mixer.unknown", step.layer, "a convolution of what is not on the stream"))
-        for branch in step.unit.branches if isinstance(step.unit, Block) else ():
+        if not isinstance(step.unit, Block):
+            continue
+        source = step.unit.source(step.input)
+        for branch in step.unit.branches:
             core = branch.core
             if isinstance(core, PerLayerInput) and (core.ids, core.embedded) not in made:
                 refusals.append(in_layer("ffn.unknown", step.layer, "a per-layer input that is not the embedding's"))
             elif isinstance(core, SelfAttention):
-                x = branch.enter(step.input)
+                x = branch.enter(source)
                 pair = (core.k.expand(x), core.v.expand(x))
                 if isinstance(core.k, Borrowed) and pair not in made:
                     refusals.append(in_layer("attention.unknown", step.layer, "keys and values that no layer caches"))
                 made.add(pair)
             elif isinstance(core, LatentAttention) and core.indexer:
-                picks = core.picks(branch.enter(step.input))
+                picks = core.picks(branch.enter(source))
                 if isinstance(core.indexer, SharedPicks) and picks not in made:
                     refusals.append(in_layer("mixer.unknown", step.layer, "keys that no layer's indexer picks"))
                 made.add(picks)

@@ -11,7 +11,7 @@ from enginecheck.program.attributes import Buckets, Mask, Rope, Routing, Tempera
 from enginecheck.program.images import offsets, patches, pool
 from enginecheck.program.patches import PATCH_OPS
 from enginecheck.program.positional import bucket_of, frequencies, rotations, sinusoids, temperatures
-from enginecheck.program.sparse_reference import SPARSE_OPS, picked
+from enginecheck.program.sparse_reference import SPARSE_OPS, picked, picked_tokens
 
 Array = NDArray[Any]
 
@@ -77,9 +77,9 @@ def _neighbours(x: Array, count: int, stride: int = 1) -> Array:
     return np.stack([padded[i : i + len(x) : stride] for i in range(count)], -1).reshape(-1, x.shape[1] * count)
 
 
-def _rope(x: Array, divisors: Array | None, rope: Rope) -> Array:
+def _rope(x: Array, divisors: Array | None, rope: Rope, offset: int = 0) -> Array:
     length, half = x.shape[-3], rope.dims // 2
-    table = rotations(frequencies(rope, divisors, length), rope.magnitude, np.arange(length))[:, None]
+    table = rotations(frequencies(rope, divisors, length), rope.magnitude, np.arange(length) + offset)[:, None]
     cos, sin = table[..., :half], table[..., half:]
     first = slice(0, rope.dims, 2) if rope.adjacent else slice(0, half)
     second = slice(1, rope.dims, 2) if rope.adjacent else slice(half, rope.dims)
@@ -146,6 +146,10 @@ def _latent_attend(
     return _attend(
         np.concatenate((q, q_rope), -1), k, v, None, seen=picked(picks[0], len(q)) if picks else None, **attrs
     )
+
+
+def _sparse_attend(q: Array, k: Array, v: Array, picks: Array, scale: float, ratio: int) -> Any:
+    return _attend(q, k, v, None, scale=scale, mask=Mask(), seen=picked_tokens(picks, ratio))
 
 
 def _causal_conv(x: Array, taps: Array, bias: Array | None) -> Array:
@@ -301,6 +305,8 @@ OPS: dict[str, Callable[..., Any]] = {
     "scan": _scan,
     "route": _route,
     "experts": _experts,
+    "offset_rope": lambda x, rope, offset: _rope(x, None, rope, offset),
+    "sparse_attend": _sparse_attend,
     **PATCH_OPS,
     **SPARSE_OPS,
 }

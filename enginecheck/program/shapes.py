@@ -244,8 +244,8 @@ def _concat(a: Dims, b: Dims) -> Dims:
     return (a[0], _number(a[1]) + _number(b[1]))
 
 
-def _select(q: Dims, k: Dims, weights: Dims, top: int, ratio: int) -> Dims:
-    _require(len(q) == 3 and k == (q[0], 1, q[2]) and weights == q[:2], "queries, key and weights do not agree")
+def _select(q: Dims, k: Dims, weights: Dims | None, top: int, ratio: int) -> Dims:
+    _require(len(q) == 3 and k == (q[0], 1, q[2]) and weights in (None, q[:2]), "the inputs do not agree")
     _require(min(top, ratio) > 0, "there is nothing to pick")
     return (q[0], top)
 
@@ -254,6 +254,21 @@ def _compress(x: Dims, gates: Dims, bias: Dims, size: int) -> Dims:
     _require(len(x) == 2 and x == gates and x[1] in (size, 2 * size), "values and gates are not one or two entries")
     _require(bias[1:] == x[1:], "the bias is not [ratio, width]")
     return (x[0], size)
+
+
+def _run_mean(x: Dims, ratio: int) -> Dims:
+    _require(len(x) == 2 and ratio > 0, "it is not [tokens, size], or there is no ratio")
+    return x
+
+
+def _offset_rope(x: Dims, rope: Rope, offset: int) -> Dims:
+    _require(len(x) == 3 and rope.scaling not in ("dynamic", "longrope"), "the rope is not a fixed one of one sequence")
+    return _rope(x, None, rope)
+
+
+def _sparse_attend(q: Dims, k: Dims, v: Dims, picks: Dims, scale: float, ratio: int) -> Dims:
+    _require(len(q) == 3 and picks[:-1] == q[:1] and ratio > 0, "the picks are not [tokens, top] of runs")
+    return _attend(q, k, v, None, mask=Mask(), slopes=())
 
 
 def _trailing_rope(x: Dims, rope: Rope, **_: Any) -> Dims:
@@ -286,6 +301,16 @@ def _mix_streams(streams: Dims, y: Dims, gates: Dims, logits: Dims, iterations: 
     return streams
 
 
+def _gated_mean(streams: Dims, gates: Dims) -> Dims:
+    _require(len(streams) == 3 and gates == (streams[0], volume(streams[1:])[0]), "there is not one gate a value")
+    return streams[::2]
+
+
+def _add_to_streams(streams: Dims, y: Dims, gates: Dims) -> Dims:
+    _require(y == _collapse(streams, gates), "the block's output is not one stream")
+    return streams
+
+
 RULES: dict[str, Callable[..., Dims]] = {
     **dict.fromkeys(("input", "weight", "stack", "constant", "sinusoids"), _leaf),
     **dict.fromkeys((*ACTIVATIONS, "neg", "exp", "scale", "shift", "softcap", "clamp", "softmax", "positions"), _same),
@@ -310,12 +335,17 @@ RULES: dict[str, Callable[..., Dims]] = {
     "latent_attend": _latent_attend,
     "select": _select,
     "compress": _compress,
+    "run_mean": _run_mean,
+    "offset_rope": _offset_rope,
+    "sparse_attend": _sparse_attend,
     "trailing_rope": _trailing_rope,
     "compressed_attend": _compressed_attend,
     "grouped_linear": _grouped_linear,
     "spread": lambda x, count: _leaf((*x[:-1], count, *x[-1:])),
     "collapse": _collapse,
     "mix_streams": _mix_streams,
+    "gated_mean": _gated_mean,
+    "add_to_streams": _add_to_streams,
     "causal_conv": _causal_conv,
     "delta_rule": _delta_rule,
     "scan": _scan,

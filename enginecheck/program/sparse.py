@@ -8,10 +8,10 @@ from enginecheck.program.attributes import Mask, Rope, Routing, float32
 from enginecheck.program.tensor import TracedTensor as Node
 
 
-def select(q: Node, k: Node, weights: Node, top: int, ratio: int = 1) -> Node:
+def select(q: Node, k: Node, weights: Node | None, top: int, ratio: int = 1) -> Node:
     """For each token, the `top` runs of `ratio` tokens so far by the sum over heads of weight * max(q·k, 0).
 
-    They are numbers, best first and then -1. The earlier run wins a tie.
+    They are numbers, best first and then -1. The earlier run wins a tie. Without `weights`, each is 1.
     """
     return q.tracer.node("select", q, k, weights, top=top, ratio=ratio)
 
@@ -22,6 +22,21 @@ def compress(x: Node, gates: Node, bias: Node, size: int) -> Node:
     `bias` has a row for each token of a run. If `x` is twice `size` wide, its first half takes part in the next run.
     """
     return x.tracer.node("compress", x, gates, bias, size=size)
+
+
+def run_mean(x: Node, ratio: int) -> Node:
+    """The mean of `x` over a token's run of `ratio` so far."""
+    return x.tracer.node("run_mean", x, ratio=ratio)
+
+
+def offset_rope(x: Node, rope: Rope, offset: int) -> Node:
+    """As `rope`, by position plus `offset`."""
+    return x.tracer.node("offset_rope", x, rope=rope, offset=offset)
+
+
+def sparse_attend(q: Node, k: Node, v: Node, picks: Node, scale: float, ratio: int) -> Node:
+    """Causal grouped-query attention to the runs of `ratio` tokens that `select` picked, and to the unfinished one."""
+    return q.tracer.node("sparse_attend", q, k, v, picks, scale=float32(scale), ratio=ratio)
 
 
 def trailing_rope(x: Node, rope: Rope, offset: int = 0, inverse: bool = False) -> Node:
@@ -67,3 +82,13 @@ def mix_streams(streams: Node, y: Node, gates: Node, logits: Node, iterations: i
     The mix is a column of `logits`, as [streams, streams], after a softmax and Sinkhorn's normalisation.
     """
     return y.tracer.node("mix_streams", streams, y, gates, logits, iterations=iterations, eps=float32(eps))
+
+
+def gated_mean(streams: Node, gates: Node) -> Node:
+    """The mean of the streams, each value times the sigmoid of its own gate. The gates are [tokens, count * size]."""
+    return streams.tracer.node("gated_mean", streams, gates)
+
+
+def add_to_streams(streams: Node, y: Node, gates: Node) -> Node:
+    """Each stream plus `y` times twice the sigmoid of its gate."""
+    return y.tracer.node("add_to_streams", streams, y, gates)

@@ -26,13 +26,14 @@ def _whole_runs(tokens: int, ratio: int) -> Any:
     return np.arange(tokens // ratio) < np.arange(1, tokens + 1)[:, None] // ratio
 
 
-def index_scores(q: Array, k: Array, weights: Array, ratio: int) -> Any:
+def index_scores(q: Array, k: Array, weights: Array | None, ratio: int) -> Any:
     """[tokens, runs], with -inf for the runs that have not ended."""
-    scores = (weights[:, None] @ np.maximum(q @ k[ratio - 1 :: ratio, 0].T, 0))[:, 0]
+    scores = np.maximum(q @ k[ratio - 1 :: ratio, 0].T, 0)
+    scores = scores.sum(1) if weights is None else (weights[:, None] @ scores)[:, 0]
     return np.where(_whole_runs(len(q), ratio), scores, -np.inf)
 
 
-def _select(q: Array, k: Array, weights: Array, top: int, ratio: int) -> Any:
+def _select(q: Array, k: Array, weights: Array | None, top: int, ratio: int) -> Any:
     scores = np.pad(index_scores(q, k, weights, ratio), ((0, 0), (0, top)), constant_values=-np.inf)
     best = np.argsort(-scores, -1, kind="stable")[:, :top]
     return np.where(np.take_along_axis(scores, best, -1) == -np.inf, -1, best)
@@ -43,6 +44,16 @@ def picked(picks: Array, runs: int) -> Any:
     chosen = np.zeros((len(picks), runs + 1), bool)
     np.put_along_axis(chosen, picks, True, -1)
     return chosen[:, :-1]
+
+
+def picked_tokens(picks: Array, ratio: int) -> Any:
+    """[tokens, tokens]: whether a key lies in a picked run, or in one that has not ended."""
+    query, key = np.indices((len(picks), len(picks)))
+    return picked(picks, len(picks))[query, key // ratio] | (key // ratio == (query + 1) // ratio)
+
+
+def _run_mean(x: Array, ratio: int) -> Array:
+    return np.stack([x[token - token % ratio : token + 1].mean(0) for token in range(len(x))])
 
 
 def _compress(x: Array, gates: Array, bias: Array, size: int) -> Array:
@@ -98,10 +109,13 @@ def _mix_streams(streams: Array, y: Array, gates: Array, logits: Array, iteratio
 SPARSE_OPS: dict[str, Callable[..., Any]] = {
     "select": _select,
     "compress": _compress,
+    "run_mean": _run_mean,
     "trailing_rope": _trailing_rope,
     "compressed_attend": _compressed_attend,
     "grouped_linear": _grouped_linear,
     "spread": lambda x, count: x[:, None].repeat(count, 1),
     "collapse": lambda streams, gates, eps: ((_sigmoid(gates) + eps)[:, :, None] * streams).sum(1),
     "mix_streams": _mix_streams,
+    "gated_mean": lambda streams, gates: (_sigmoid(gates).reshape(streams.shape) * streams).mean(1),
+    "add_to_streams": lambda streams, y, gates: streams + 2 * _sigmoid(gates)[:, :, None] * y[:, None],
 }

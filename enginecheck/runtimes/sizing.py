@@ -16,6 +16,8 @@ _TOWER = re.compile(r"(^|[._])(vision|visual|audio|projector)[._]|^(v|a|mm)\.")
 _DTYPE = ("dtype", "torch_dtype")
 _LAYER = re.compile(r"(?<=\.)\d+(?=\.)")
 
+_ATTENTION = ("attend", "sparse_attend", "latent_attend", "compressed_attend")
+
 
 def indexer_size(examined: Examined) -> int:
     """The size of the keys by which sparse attention picks tokens, and 0 without it. Each layer caches them."""
@@ -52,7 +54,7 @@ class EngineSizing(Sizing):
     def heads(self) -> int:
         """The most query heads in a layer."""
         return max(
-            (node.size(-2) for node in self.plan.graph if node.op in ("attend", "latent_attend", "compressed_attend")),
+            (node.size(-2) for node in self.plan.graph if node.op in _ATTENTION),
             default=0,
         )
 

@@ -148,11 +148,11 @@ def write(folder, config, tensors):
 
 def objections(values):
     """What would fail `--strict`, for a config alone and for each layout of its tensors."""
-    found, context = [], values.get("index_topk")  # beyond it, a sparse-attention indexer is refused
+    found = []
     for layout, (config, tensors) in {"config only": (values, {}), **layouts(values)}.items():
         with tempfile.TemporaryDirectory() as scratch:
             write(Path(scratch), config, tensors)
-            report = enginecheck.check(scratch, context=context, config_only=not tensors)
+            report = enginecheck.check(scratch, config_only=not tensors)
         found += [f"{layout}: {each.code}: {each.message}" for each in (*report.refusals[:3], *report.warnings)]
     return found
 

@@ -10,6 +10,7 @@ from enginecheck.engine.compile.emitter import Emitter
 from enginecheck.lowering.caches import entry_caches, is_absorbed
 from enginecheck.lowering.units.base import name_of
 from enginecheck.program import TracedTensor as Node
+from enginecheck.program.positional import frequencies, rotations
 from enginecheck.program.sparse_reference import trailing_rotations
 from enginecheck.refusals import CheckpointError
 from enginecheck.refusals.words import shown
@@ -25,8 +26,13 @@ def _caches(e: Emitter, node: Node) -> list[Cache]:
     return found
 
 
+def _filled(e: Emitter, value: float, width: int) -> Buffer:
+    return e.by_position(("filled", value, width), width, lambda at, _: np.full((len(at), width), value))
+
+
 def _select(e: Emitter, node: Node) -> Buffer:
-    (q, k, weights), out = (e.values[each] for each in node.inputs), e.buffer(node.size(), integer=True)
+    (q, k), out = (e.values[each] for each in node.inputs[:2]), e.buffer(node.size(), integer=True)
+    weights = e.values[node.inputs[2]] if node.inputs[2] else _filled(e, 1.0, node.inputs[0].size(-2))
     e.calls.append(sparse_calls.Select(out, q, weights, k, *_caches(e, node)))
     return out
 
@@ -51,6 +57,27 @@ def _compress(e: Emitter, node: Node) -> Buffer:
     x, gates, bias = node.inputs
     settings = (e.views.vector(bias), bias.size(0), e.state(node))
     return e.call(sparse_calls.Compress, node.size(), e.values[x], e.values[gates], *settings)
+
+
+def _run_mean(e: Emitter, node: Node) -> Buffer:
+    x, ratio = e.values[node.inputs[0]], node.attrs["ratio"]
+    equal = (_filled(e, 0.0, x.width), np.zeros((ratio, x.width), np.float32))
+    return e.call(sparse_calls.Compress, x.width, x, *equal, ratio, e.state(node))
+
+
+def _offset_rope(e: Emitter, node: Node) -> Buffer:
+    x, (rope, offset) = e.values[node.inputs[0]], node.attrs.values()
+    fixed = frequencies(rope, None, 0)
+    table = e.by_position(
+        ("offset", rope, offset), rope.dims, lambda at, _: rotations(fixed, rope.magnitude, at + offset)
+    )
+    return e.call(calls.Rotate, x.width, x, table, node.size(), rope.adjacent)
+
+
+def _sparse_attend(e: Emitter, node: Node) -> Buffer:
+    (q, k, v, picks), heads, (cache,) = (e.values[each] for each in node.inputs), node.size(-2), _caches(e, node)
+    arguments = (q, heads, node.attrs["scale"], e.join(k, v, cache.heads), cache, picks, node.attrs["ratio"])
+    return e.call(sparse_calls.SparseAttend, heads * node.size(), *arguments)
 
 
 def _trailing_rope(e: Emitter, node: Node) -> Buffer:
@@ -97,13 +124,35 @@ def _mix_streams(e: Emitter, node: Node) -> Buffer:
     return e.call(sparse_calls.MixStreams, x.width, x, mix, e.values[y], e.affine(_gate(e, gates), 2.0))
 
 
+def _gated_mean(e: Emitter, node: Node) -> Buffer:
+    streams, gates = (e.values[each] for each in node.inputs)
+    gated = e.call(calls.Activate, streams.width, gates, "sigmoid", times=streams)
+    return e.affine(e.call(calls.Mix, node.size(), gated, None), node.size() / streams.width)
+
+
+def _spread(e: Emitter, x: Node, streams: Node) -> Buffer:
+    return e.gather(e.values[x], np.tile(np.arange(x.size()), streams.size(1)))
+
+
+def _add_to_streams(e: Emitter, node: Node) -> Buffer:
+    streams, y, gates = node.inputs
+    x = e.values[streams]
+    update = e.call(calls.Combine, x.width, _spread(e, y, node), e.affine(_gate(e, gates), 2.0), "mul")
+    return e.call(calls.Combine, x.width, x, update, "add")
+
+
 SPARSE_RECIPES: dict[str, Callable[[Emitter, Node], Buffer]] = {
     "select": _select,
     "compress": _compress,
+    "run_mean": _run_mean,
+    "offset_rope": _offset_rope,
+    "sparse_attend": _sparse_attend,
     "trailing_rope": _trailing_rope,
     "compressed_attend": _compressed_attend,
     "grouped_linear": lambda e, node: e.bank(e.values[node.inputs[0]], None, e.views.matrices(node.inputs[1])),
-    "spread": lambda e, node: e.gather(e.values[node.inputs[0]], np.tile(np.arange(node.size()), node.size(1))),
+    "spread": lambda e, node: _spread(e, node.inputs[0], node),
     "collapse": _collapse,
     "mix_streams": _mix_streams,
+    "gated_mean": _gated_mean,
+    "add_to_streams": _add_to_streams,
 }

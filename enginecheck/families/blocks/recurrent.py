@@ -107,7 +107,7 @@ def _delta_inputs(m: Builder, h: DeltaHeads, by_head: bool) -> list[Projection]:
     return [*found, apart("b", h.values), apart("a", h.values)]
 
 
-def delta_net(m: Builder, x: TracedTensor, by_head: bool = False) -> TracedTensor:
+def delta_net(m: Builder, x: TracedTensor, by_head: bool = False, gating: str = "silu") -> TracedTensor:
     """Gated DeltaNet. With `by_head`, its inputs are two matrices that hold each key head's parts in turn."""
     h, function, eps = _delta_heads(m), activation(m), epsilon(m)
     *inputs, gate, beta, step = _delta_inputs(m, h, by_head)
@@ -123,7 +123,7 @@ def delta_net(m: Builder, x: TracedTensor, by_head: bool = False) -> TracedTenso
     queries, keys, values = q(x, function, h.keys), k(x, function, h.keys), v(x, function, h.values)
     y = queries.delta_rule(keys, values, step(x).softplus() * rate, beta(x).sigmoid(), eps if m.gguf else 1e-6)
     y = y.rms_norm(m.weight("linear_attn.norm.weight", h.value_size), eps)
-    return out(y.merge_heads() * gate(x).silu())
+    return out(y.merge_heads() * gate(x).activate(gating))
 
 
 def mamba_head_size(m: Builder, inner: int | None = None) -> int:

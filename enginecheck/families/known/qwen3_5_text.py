@@ -12,6 +12,7 @@ from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf, Norms
 from enginecheck.program import TracedTensor
+from enginecheck.program.sparse import sparse_attend
 
 
 def recurs(m: Builder) -> bool:
@@ -23,14 +24,16 @@ def recurs(m: Builder) -> bool:
     return bool((m.layer + 1) % c.size("full_attention_interval"))
 
 
-def gated_attention(m: Builder, x: TracedTensor, rotary: Rotary) -> TracedTensor:
+def gated_attention(m: Builder, x: TracedTensor, rotary: Rotary, picks: TracedTensor | None = None) -> TracedTensor:
+    """With `picks`, a query sees only those runs of keys."""
     h, bias = heads(m), m.config.flag("attention_bias")
     both, to_k, to_v = projections(m, h._replace(q=2 * h.q), bias)
     to_q, gate = both.split(h.size, h.size, groups=h.q)
     q = rotary(normed_heads(m, to_q(x), h.q, "self_attn.q_norm", "head"))
     k = rotary(normed_heads(m, to_k(x), h.kv, "self_attn.k_norm", "head"))
-    y = q.attend(k, to_v(x).split_heads(h.kv), mask=mask(m)).merge_heads()
-    return m.linear(y * gate(x).sigmoid(), "self_attn.o_proj", m.hidden, bias)
+    v = to_v(x).split_heads(h.kv)
+    y = sparse_attend(q, k, v, picks, h.size**-0.5, picks.attrs["ratio"]) if picks else q.attend(k, v, mask=mask(m))
+    return m.linear(y.merge_heads() * gate(x).sigmoid(), "self_attn.o_proj", m.hidden, bias)
 
 
 def text_rope(m: Builder) -> Rotary:

@@ -6,10 +6,10 @@ from typing import Self
 
 from enginecheck.lowering.units.base import Need, Unit, constant, leaf, operands, peel_attr, unwrap, view
 from enginecheck.lowering.units.parts import Linear, Normalization, Rotation, bias_needs, normed, scaled
-from enginecheck.program import Buckets, Mask, Relative, Temperature
+from enginecheck.program import Buckets, Mask, Relative, Rope, Temperature
 from enginecheck.program import TracedTensor as Node
 from enginecheck.program.gating import gated_heads
-from enginecheck.program.sparse import select
+from enginecheck.program.sparse import offset_rope, run_mean, select, sparse_attend
 
 _GATES = ("sigmoid", "softplus")
 
@@ -115,6 +115,36 @@ class RelativePositions(Unit):
         return f"{self.buckets.count} buckets" + (f" up to {self.buckets.distance}" if self.buckets.distance else "")
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class RunIndexer(Unit):
+    """Picks the `top` runs of `ratio` tokens for each query. A run's key is the mean of its tokens', at the first."""
+
+    q: Heads
+    k: Linear
+    norm: Normalization | None
+    rope: Rope
+    ratio: int
+    top: int
+
+    @classmethod
+    def match(cls, node: Node) -> Self:
+        q, _ = Heads.match(unwrap(node, "select"))
+        norm, means = Normalization.peel(unwrap(unwrap(node.inputs[1], "offset_rope"), "reshape"))
+        k, _ = Linear.match(unwrap(means, "run_mean"))
+        return cls(q, k, norm, node.inputs[1].attrs["rope"], node.attrs["ratio"], node.attrs["top"])
+
+    def expand(self, x: Node) -> Node:
+        keys = normed(self.norm, run_mean(self.k.expand(x), self.ratio)).split_heads(1)
+        return select(self.q.expand(x), offset_rope(keys, self.rope, 1 - self.ratio), None, self.top, self.ratio)
+
+    def needs(self) -> Iterator[Need]:
+        yield Need("attention.run-indexer", (self.top + 1) * self.ratio - 1)
+        yield from bias_needs("attention.bias", self.q.projection, self.k)
+
+    def describe(self) -> str:
+        return f"indexer of {self.top} runs of {self.ratio}"
+
+
 def _mask_needs(mask: Mask) -> Iterator[Need]:
     if not mask.causal:
         yield Need("attention.bidirectional")
@@ -145,6 +175,7 @@ class SelfAttention(Unit):
     inner_norm: Normalization | None = None
     head_gate: bool = False
     gate_activation: str = "sigmoid"
+    indexer: RunIndexer | None = None
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
@@ -158,8 +189,9 @@ class SelfAttention(Unit):
             factors, node = operands(node, "mul", lambda each: each.op == "reshape")
             activated = factors.inputs[0]
         gate = Linear.match(unwrap(activated, *_GATES))[0] if activated else None
-        q, x = Heads.match(unwrap(node, "attend"))
-        k_node, v_node, sinks, *terms = node.inputs[1:]
+        q, x = Heads.match(unwrap(node, "attend", "sparse_attend"))
+        indexer = RunIndexer.match(node.inputs[3]) if node.op == "sparse_attend" else None
+        k_node, v_node, sinks, *terms = (*node.inputs[1:3], None) if indexer else node.inputs[1:]
         relative = RelativePositions(node.attrs["buckets"], *map(constant, terms)) if terms else None
         k: Heads | Borrowed
         v: Heads | Borrowed
@@ -167,14 +199,18 @@ class SelfAttention(Unit):
             k, v = Borrowed(k_node), Borrowed(v_node)
         else:
             k, v = Heads.match(k_node)[0], Heads.match(v_node)[0]
-        scale, mask, softcap, slopes = (node.attrs[name] for name in ("scale", "mask", "softcap", "slopes"))
-        output = (inner_norm, head_gate, activated.op if activated else "sigmoid")
-        return cls(q, k, v, scale, mask, softcap, constant(sinks), slopes, gate, out, relative, *output), x
+        attrs = {"mask": Mask(), "softcap": None, "slopes": (), **node.attrs}
+        scale, mask, softcap, slopes = (attrs[name] for name in ("scale", "mask", "softcap", "slopes"))
+        rest = (inner_norm, head_gate, activated.op if activated else "sigmoid", indexer)
+        return cls(q, k, v, scale, mask, softcap, constant(sinks), slopes, gate, out, relative, *rest), x
 
     def expand(self, x: Node) -> Node:
         q, k, v = self.q.expand(x), self.k.expand(x), self.v.expand(x)
         relative = self.relative.terms() if self.relative else None
-        y = q.attend(k, v, self.scale, self.mask, self.softcap, self.sinks, self.slopes, relative)
+        if self.indexer:
+            y = sparse_attend(q, k, v, self.indexer.expand(x), self.scale, self.indexer.ratio)
+        else:
+            y = q.attend(k, v, self.scale, self.mask, self.softcap, self.sinks, self.slopes, relative)
         y = (
             gated_heads(y, self.gate.expand(x).activate(self.gate_activation), self.head_gate)
             if self.gate
@@ -227,7 +263,8 @@ class SelfAttention(Unit):
         return {"head_size": self.q.size, "heads": self.q.count, "kv_heads": self.k.count}
 
     def describe(self) -> str:
-        return f"attention, {self.q.count} heads of {self.q.size}, {self.k.count} KV"
+        text = f"attention, {self.q.count} heads of {self.q.size}, {self.k.count} KV"
+        return f"{text}, {self.indexer.describe()}" if self.indexer else text
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -124,6 +124,10 @@ class Block(Unit):
     scale: float | None = None
     residual: bool = True
 
+    def source(self, x: Node) -> Node:
+        """What its branches read of the stream."""
+        return x
+
     def update(self, x: Node) -> Node:
         """What it adds to the stream."""
         return scaled(self.scale, normed(self.norm, reduce(add, [branch.expand(x) for branch in self.branches])))

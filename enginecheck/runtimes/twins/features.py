@@ -42,7 +42,7 @@ def rope_thresholds(plan: Plan, scaling: str) -> set[int]:
 
 
 def _settings(node: Node) -> Iterator[str]:
-    if node.op in ("attend", "latent_attend"):
+    if node.op in ("attend", "sparse_attend", "latent_attend"):
         yield f"heads of {node.inputs[0].size()} and {node.size()} with a scale of {node.attrs['scale']:.6g}"
     if node.op == "attend":
         heads = node.size(-2)

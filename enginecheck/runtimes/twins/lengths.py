@@ -44,6 +44,9 @@ def cut_lengths(keys: Keys, context: int, limit: int, used: Collection[int] | No
             keys.set(path, min(48 + 32 * long.index(keys.real[path]), TOKENS - _BEYOND), "length")
     passed = [keys.changes[path].twin if path in keys.changes else keys.real[path] for path in windows]
     keys.resize("index_topk", lambda top: min(top, _PICKS) if used is not None and top in used else top, "length")
+    run = keys.first("indexer_compress_ratio") or 1
+    if used is not None and keys.first("indexer_budget") // run in used:
+        keys.resize("indexer_budget", lambda budget: min(budget, max(_PICKS // run, 1) * run), "length")
     threshold, own_limit = _cut_rope(keys, context, limit)
     longest = max((each for each in (*passed, threshold) if each <= _LONGEST_THRESHOLD), default=0)
     return _lengths(context, limit, own_limit, longest)

@@ -40,7 +40,7 @@ def wanted_scales(graph: Graph, stream: float, tied: bool) -> dict[Node, float]:
             _want(wanted, operands[1], stream / 2)
         elif node.op == "add":
             branches.append(operands[1])
-        elif node.op == "mix_streams":
+        elif node.op in ("mix_streams", "add_to_streams"):
             branches.append(node.inputs[1])
         if node is not head.inputs[0]:
             _want(wanted, operands[0] if node.op in NORMS else node, stream)
@@ -66,7 +66,7 @@ def _want_inputs(wanted: dict[Node, float], node: Node) -> None:
         _want(wanted, node.inputs[0], _ROUTER)
     elif node.op == "compress":
         _want(wanted, node.inputs[1], _SCORES)
-    elif node.op in ("attend", "latent_attend") and node.attrs["scale"]:
+    elif node.op in ("attend", "sparse_attend", "latent_attend") and node.attrs["scale"]:
         scores = min(max(_SCORES, (node.attrs.get("softcap") or 0) / 12), 2 * _SCORES)
         latent = node.op == "latent_attend"
         size = node.inputs[0].size() + (node.inputs[1].size() if latent else 0)

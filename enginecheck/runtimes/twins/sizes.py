@@ -58,7 +58,7 @@ def cut_sizes(keys: Keys, cut: Cut) -> int:
     keys.resize(derived, lambda value: 4 * hidden if value == 4 * real else _width(keys, cut.step, value))
     _cut_experts(keys, 4 if cut.step < 256 or keys.first(_GROUPS) < 2 else 2)
     keys.resize("o_groups", lambda value: min(value, 2))
-    keys.resize("index_n_heads", lambda value: min(value, 32))  # with few, ReLU leaves many keys tied at 0
+    keys.resize("index(er)?_n_heads", lambda value: min(value, 32))  # with few, ReLU leaves many keys tied at 0
     keys.resize("(mamba_)?chunk_size", lambda value: min(value, 64))  # so that a state passes between chunks
     return hidden
 

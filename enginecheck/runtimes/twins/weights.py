@@ -85,7 +85,7 @@ class _Run:
         if node.op == "route" and inputs[3:]:
             draws = self.random.random((inputs[4].size(0), node.size())).argsort()[:, : inputs[4].size()]
             return [x, None, None, self.live[inputs[3]], self.store.put(inputs[4].attrs["name"], draws)]
-        if node.op == "select":
+        if node.op == "select" and inputs[2]:
             return self.select(node)
         if node.op == "route":
             return self.route(node)
