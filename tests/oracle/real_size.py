@@ -98,6 +98,8 @@ def _draft_layers(values, saved):
         return {f"mtp.{name}.weight": entry for name, entry in own.items()} | {
             f"mtp.layers.0.{name}": entry for name, entry in last.items()
         }
+    if values["model_type"] == "deepseek_v4":
+        return {f"mtp.0.{name}": entry for name, entry in last.items()}
     if text.get("num_nextn_predict_layers") and re.match("deepseek|glm|kimi", values["model_type"]):
         own = {"eh_proj": mixing} | dict.fromkeys(("enorm", "hnorm", "shared_head.norm"), gain)
         own |= dict.fromkeys(("embed_tokens", "shared_head.head"), saved["model.embed_tokens.weight"])
