@@ -1,5 +1,6 @@
 """Builds the native backend's C library. Without a compiler the install goes on, and the engine runs on NumPy."""
 
+import sys
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -36,4 +37,7 @@ library = Extension(
     optional=True,
 )
 
-setup(ext_modules=[library], cmdclass={"build_ext": BuildLibrary, "bdist_wheel": Wheel})
+# The library needs POSIX threads, so on Windows no compiler is looked for.
+libraries = [] if sys.platform == "win32" else [library]
+
+setup(ext_modules=libraries, cmdclass={"build_ext": BuildLibrary, "bdist_wheel": Wheel})

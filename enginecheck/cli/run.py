@@ -164,7 +164,7 @@ def show_backend(engine: "Engine", asked: str) -> None:
     notices(page, engine.report, ("Warning", "Waived"))
     show(page, error=True)
     if (asked, engine.backend) == ("auto", "numpy") and (native_missing := choice.native_missing()):
-        complain(f"running on NumPy, which is slower: {native_missing}", "note")
+        complain(f"running on NumPy, which is slower than the native backend: {native_missing}", "note")
 
 
 def _standard_input() -> bytes:

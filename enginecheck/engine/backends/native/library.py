@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from itertools import count, takewhile
@@ -46,11 +47,20 @@ def _listed(item: Callable[[int], bytes | None]) -> list[str]:
     return [text.decode() for text in takewhile(bool, map(item, count())) if text]
 
 
+def _why_not_built(platform: str, fitting_cpu: bool) -> str:
+    """A compiler is advised only where one would help."""
+    if platform == "win32":
+        return "its C library cannot be built for Windows; install enginecheck under WSL to use it"
+    if not fitting_cpu:
+        return "its C library needs a 64-bit Python on a little-endian CPU"
+    return "its C library was not built; install a C compiler (GCC or Clang), then install enginecheck again"
+
+
 @cache
 def load() -> Library | str:
     """The library, or why there is none."""
     if not PATH.exists():
-        return "its C library was not built; install a C compiler (GCC or Clang), then install enginecheck again"
+        return _why_not_built(sys.platform, sys.maxsize > 1 << 32 and sys.byteorder == "little")
     try:
         return Library(PATH)
     except (OSError, AttributeError) as error:

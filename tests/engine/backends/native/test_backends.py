@@ -55,6 +55,18 @@ def test_without_the_library(monkeypatch, tmp_path, content, cause):
         choice.create("native", EMPTY, None)
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [("platform", "win32", "built for Windows"), ("maxsize", (1 << 31) - 1, "64-bit"), ("byteorder", "big", "endian")],
+)
+def test_no_compiler_is_advised_where_none_would_help(monkeypatch, tmp_path, name, value, cause):
+    monkeypatch.setattr(library, "PATH", tmp_path / "lib.so")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, name, value)
+        why = library.load.__wrapped__()
+    assert cause in why and "compiler" not in why
+
+
 def layer(bench, format="Q4_0", matrix=None):
     """A product, a convolution and attention, large enough to be shared between threads."""
     x, projected, mixed, out = bench.buffers(256, 256, 256, 256)
