@@ -30,6 +30,8 @@ inputs:
     description: Tokens of context.
   memory:
     description: The memory of each device, such as 24GiB.
+  precision:
+    description: exact or fast, which sizes the builtin engine's cache.
   exclude:
     description: Globs of the paths that a recursive search leaves out, one a line.
   baseline:
@@ -114,6 +116,7 @@ runs:
         CONFIG: ${{ inputs.config }}
         CONTEXT: ${{ inputs.context }}
         MEMORY: ${{ inputs.memory }}
+        PRECISION: ${{ inputs.precision }}
         RECURSIVE: ${{ inputs.recursive }}
         EXCLUDE: ${{ inputs.exclude }}
         BASELINE: ${{ inputs.baseline }}
@@ -153,6 +156,7 @@ runs:
         each_line --config= "$CONFIG"
         each_line --context= "$CONTEXT"
         each_line --memory= "$MEMORY"
+        each_line --precision= "$PRECISION"
         each_line --exclude= "$EXCLUDE"
         each_line --fail-on= "$FAIL_ON"
         each_line --raise= "$RAISE"

@@ -38,6 +38,7 @@ def load(
     deep: bool = False,
     text_only: bool = False,
     as_family: str | None = None,
+    precision: str = "exact",
     memory: int | str | None = None,
     base: Source | None = None,
     progress: Progress | None = None,
@@ -45,6 +46,7 @@ def load(
     """An engine that computes the model in `source`. It takes `check`'s options, and raises Refused with its reasons.
 
     The model must pass `builtin` as well as `target`, since it is the builtin engine that runs it.
+    `precision="fast"` rounds activations to BF16 or int8 where that is quicker, and keeps the cache in 16 bits.
     """
     from enginecheck.engine.engine import Engine, headless, with_embedder, within, wrap_encoder
     from enginecheck.loader.weights import Weights
@@ -58,6 +60,7 @@ def load(
         deep=deep,
         text_only=text_only,
         as_family=as_family,
+        precision=precision,
         memory=memory,
         base=base,
         progress=progress,
@@ -69,7 +72,7 @@ def load(
     if not report.admitted or not examined.plan or not (task := examined.traced.task):
         raise Refused(report)
     checkpoint = examined.checkpoint
-    weights = Weights(checkpoint, progress)
+    weights = Weights(checkpoint, progress, precision)
     try:
         weights.fetch()
         if task.input == "images":
@@ -116,7 +119,8 @@ def vision_of(examined: Examined) -> "Vision | str":
 
     files = SideFiles(examined.checkpoint.folder)
     template = None if files.text("chat_template.jinja") else files.table("chat_template.json").get("chat_template")
-    return Vision(program, Weights(examined.checkpoint), template if isinstance(template, str) else None)
+    weights = Weights(examined.checkpoint, precision=examined.options.precision)
+    return Vision(program, weights, template if isinstance(template, str) else None)
 
 
 def _text_encoder(
@@ -129,7 +133,7 @@ def _text_encoder(
     from enginecheck.loader.weights import Weights
 
     if examined.embedder:
-        weights = Weights(examined.embedder.checkpoint, examined.options.progress)
+        weights = Weights(examined.embedder.checkpoint, examined.options.progress, examined.options.precision)
         examined = examined.embedder
     elif examined.traced.generates:
         examined = examine_checkpoint(examined.checkpoint, examined.options, embed=True)

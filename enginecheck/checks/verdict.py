@@ -41,6 +41,7 @@ def check(
     deep: bool = False,
     *,
     memory: int | str | None = None,
+    precision: str = "exact",
     sessions: int = 1,
     tensor_parallel: int = 1,
     kv_dtype: str | None = None,
@@ -60,6 +61,7 @@ def check(
     `tensor_parallel` devices, which must hold `sessions` sessions of the whole context. `kv_dtype` is the cache's
     type, by the engine's own name. `gpu` is a name such as "H100", or a compute capability such as 9.0.
     `text_only` leaves a language model's towers unchecked, and `mmproj` names the file that holds a GGUF's.
+    `precision` is that of `load`, and sizes the builtin engine's cache.
     `as_family` is your claim that a checkpoint of an unknown `model_type` computes what that family does.
     Raises CheckpointError for what is no readable checkpoint, and TargetError for what is no valid target.
     """
@@ -73,6 +75,7 @@ def check(
         text_only=text_only,
         as_family=as_family,
         memory=memory,
+        precision=precision,
         sessions=sessions,
         tensor_parallel=tensor_parallel,
         kv_dtype=kv_dtype,

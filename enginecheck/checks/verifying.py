@@ -65,6 +65,7 @@ def verify(
     max_error: float | None = None,
     text_only: bool = False,
     as_family: str | None = None,
+    precision: str = "exact",
 ) -> Verification:
     """Run the engine beside the reference interpreter, on the first `tokens` of `text` or of a built-in one.
 
@@ -93,7 +94,13 @@ def verify(
         raise ValueError("max_error must be at least 0, and does not go with an endpoint")
     text_only = text_only or endpoint is not None or logits is not None
     options = Options(
-        context=context, config=config, ignore=ignore, text_only=text_only, as_family=as_family, progress=progress
+        context=context,
+        config=config,
+        ignore=ignore,
+        text_only=text_only,
+        as_family=as_family,
+        precision=precision,
+        progress=progress,
     )
     if endpoint is not None:
         server = Server(endpoint, model, api_key_env, timeout)  # first, so that a wrong URL costs no download

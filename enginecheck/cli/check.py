@@ -58,6 +58,7 @@ class _DefaultCommand(click.Command):
 @click.option("--memory", metavar="SIZE", help="Of each device, such as 24GiB. Refuse what needs more.")
 @click.option("--sessions", type=Integer(1, MOST), metavar="N", help="Sessions at once, each of the whole context.")
 @click.option("--tensor-parallel", type=Integer(1, MOST), metavar="N", help="Devices that share the model.")
+@common.precision_option
 @click.option("--kv-dtype", metavar="TYPE", help="The cache's type, such as fp8 or q8_0.")
 @click.option("--gpu", metavar="NAME", help="A name or a capability, such as H100 or 9.0.")
 @click.option("--strict/--no-strict", default=None, help="Exit with 1 on a warning too.")

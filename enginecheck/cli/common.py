@@ -12,6 +12,7 @@ from enginecheck.checks.batch import described
 from enginecheck.cli.defaults import DefaultsError
 from enginecheck.cli.numbers import Integer
 from enginecheck.cli.output import OutputError, complain, show, width, write
+from enginecheck.examine.options import PRECISIONS
 from enginecheck.families.config import MOST
 from enginecheck.lowering import TargetError
 from enginecheck.refusals import CheckpointError, Refused
@@ -46,6 +47,9 @@ as_family_option = click.option(
     metavar="NAME",
     callback=lambda context, option, name: _claimed_family(name),
     help="Your claim that an unknown model_type is this family.",
+)
+precision_option = click.option(
+    "--precision", type=click.Choice(PRECISIONS), help="fast rounds activations and the cache to 16 bits or fewer."
 )
 isolated_option = click.option("--isolated", is_flag=True, help="Take no defaults from pyproject.toml.")
 

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, NoReturn
 
 from enginecheck.examine.devices import parse_gpu, parse_kv_dtype
+from enginecheck.examine.options import PRECISIONS
 from enginecheck.families.config import MOST
 from enginecheck.lowering.strict_toml import checked_table, read_toml, require_known
 from enginecheck.lowering.target import ALL, shipped
@@ -32,6 +33,7 @@ class Defaults(NamedTuple):
     as_family: str | None = None
     deep: bool = False
     memory: int | str | None = None
+    precision: str = "exact"
     sessions: int = 1
     tensor_parallel: int = 1
     kv_dtype: str | None = None
@@ -77,6 +79,7 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "as-family": (_parse_family, 'a family such as "llama"'),
     "deep": _BOOLEAN,
     "memory": (lambda value: type(value) in (int, str), 'a size such as "24GiB"'),
+    "precision": (lambda value: value in PRECISIONS, " or ".join(PRECISIONS)),
     "sessions": _COUNT,
     "tensor-parallel": _COUNT,
     "kv-dtype": (parse_kv_dtype, 'a type such as "fp8"'),

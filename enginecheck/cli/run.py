@@ -45,6 +45,7 @@ _UNESCAPED = "\n\t\xa0\u2009\u202f\u3000\u200c\u200d"
 @click.option("--task", metavar="NAME", help="generate or embed, for a model that does both.")
 @click.option("--backend", default="auto", metavar="NAME", help="auto, cuda, native or numpy.")
 @common.threads_option
+@common.precision_option
 @click.option("--target", metavar="NAME", help="A target to pass as well as builtin.")
 @common.context_option
 @common.config_option
@@ -72,6 +73,7 @@ def run(
     task: str | None,
     backend: str,
     threads: int | None,
+    precision: str | None,
     target: str | None,
     context: int | None,
     config: str | None,
@@ -89,7 +91,14 @@ def run(
 
     # The targets in pyproject.toml are left out: they describe other engines, and this runs the builtin one.
     chosen = with_defaults(
-        isolated, source, context=context, config=config, ignore=ignore, text_only=text_only, as_family=as_family
+        isolated,
+        source,
+        context=context,
+        config=config,
+        ignore=ignore,
+        text_only=text_only,
+        as_family=as_family,
+        precision=precision,
     )
     common.one_of(backend, choice.NAMES, "--backend")
     if raw and system is not None:
@@ -108,6 +117,7 @@ def run(
                 ignore=chosen.ignore,
                 text_only=chosen.text_only,
                 as_family=chosen.as_family,
+                precision=chosen.precision,
                 progress=meter,
             )
         with engine:

@@ -34,6 +34,7 @@ KEY = "ENGINECHECK_API_KEY"
 @click.option("--drain", type=Integer(min=0), default=30, metavar="SECONDS", help="The time to finish after SIGTERM.")
 @click.option("--backend", default="auto", metavar="NAME", help="auto, cuda, native or numpy.")
 @common.threads_option
+@common.precision_option
 @click.option("--target", metavar="NAME", help="A target to pass as well as builtin.")
 @common.context_option
 @common.config_option
@@ -55,6 +56,7 @@ def serve(
     drain: int,
     backend: str,
     threads: int | None,
+    precision: str | None,
     target: str | None,
     context: int | None,
     config: str | None,
@@ -77,7 +79,14 @@ def serve(
         raise UsageError(f"serving needs {error.name}: pip install 'enginecheck[serve]'") from None
 
     chosen = with_defaults(
-        isolated, source, context=context, config=config, ignore=ignore, text_only=text_only, as_family=as_family
+        isolated,
+        source,
+        context=context,
+        config=config,
+        ignore=ignore,
+        text_only=text_only,
+        as_family=as_family,
+        precision=precision,
     )
     common.one_of(backend, choice.NAMES, "--backend")
     if (key := os.environ.get(KEY)) is not None and not key.strip():
@@ -101,6 +110,7 @@ def serve(
                     ignore=chosen.ignore,
                     text_only=chosen.text_only,
                     as_family=chosen.as_family,
+                    precision=chosen.precision,
                     progress=meter,
                 )
             with engine:

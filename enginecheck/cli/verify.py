@@ -47,6 +47,7 @@ from enginecheck.refusals.formats.page import Page
 @common.text_or_json_option
 @click.option("--backend", default="auto", metavar="NAME", help="The engine's backend.")
 @common.threads_option
+@common.precision_option
 @common.context_option
 @common.config_option
 @common.text_only_option
@@ -69,6 +70,7 @@ def verify(
     format: str,
     backend: str,
     threads: int | None,
+    precision: str | None,
     context: int | None,
     config: str | None,
     text_only: bool | None,
@@ -97,6 +99,7 @@ def verify(
             ignore=ignore,
             text_only=bool(text_only),
             as_family=as_family,
+            precision=precision or "exact",
             progress=meter,
             endpoint=endpoint,
             model=model,

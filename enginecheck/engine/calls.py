@@ -363,3 +363,4 @@ class Routine:
     caches: tuple[Cache, ...]
     states: tuple[State, ...]
     tokens: int  # the most that one step takes
+    precision: str = "exact"  # or "fast", which lets a backend round activations and caches to 16 bits or fewer

@@ -14,6 +14,8 @@ from enginecheck.refusals.sizes import parse_size
 Source = str | os.PathLike[str]
 ConfigLike = Source | Mapping[str, Any] | None
 
+PRECISIONS = ("exact", "fast")
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Options:
@@ -30,6 +32,7 @@ class Options:
     text_only: bool = False
     as_family: str | None = None
     memory: int | str | None = None
+    precision: str = "exact"
     sessions: int = 1
     tensor_parallel: int = 1
     kv_dtype: str | None = None
@@ -44,6 +47,8 @@ class Options:
             value = getattr(self, name)
             if (value is not None or name != "context") and (type(value) is not int or not 1 <= value <= MOST):
                 raise ValueError(f"{name} must be a whole number above 0, not {value!r}")
+        if self.precision not in PRECISIONS:
+            raise ValueError(f"precision must be {' or '.join(PRECISIONS)}, not {self.precision!r}")
         if self.kv_dtype is not None:
             object.__setattr__(self, "kv_dtype", parse_kv_dtype(self.kv_dtype))
         if self.gpu is not None:

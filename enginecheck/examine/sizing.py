@@ -74,7 +74,7 @@ class Sizing:
 
     def weights(self, devices: int) -> int:
         """The weights, as the engine holds them."""
-        return self.stored_bytes + self.parts[0]
+        return self.stored_bytes + self.parts[0] + self._widening
 
     def cache(self, context: int, sessions: int, devices: int) -> int:
         """The KV caches and the recurrent states."""
@@ -149,7 +149,19 @@ class Sizing:
         return [node for node in self.plan.graph if 0 < node.depth <= end and node.op != "reshape"]
 
     @cached_property
+    def _widening(self) -> int:
+        """What the native backend's form of a quantisation scheme takes beyond the stored one."""
+        infos = [info for info in map((self.tensors or {}).get, self.stored) if info and info.parts is not None]
+        if not infos:
+            return 0
+        from enginecheck.examine.native_formats import widening
+
+        return widening(infos)
+
+    @cached_property
     def _is_rounded(self) -> bool:
+        if self.examined.options.precision == "fast":
+            return True
         tensors = self.tensors or {}
         infos = [tensors.get(names[0]) for role, names, _ in roles(self.plan.graph) if role == "matrix"]
         return any(format in GGML_BY_NAME for format in {info.format for info in infos if info}.difference(FLOATS))

@@ -35,9 +35,13 @@ class _Mapped(NamedTuple):
 
 
 class Weights:
-    """Tensors by name. Each file is mapped read-only when one of its tensors is first asked for."""
+    """Tensors by name. Each file is mapped read-only when one of its tensors is first asked for.
 
-    def __init__(self, checkpoint: Checkpoint, progress: Progress | None = None) -> None:
+    `precision` is that in which an engine is to multiply by them.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, progress: Progress | None = None, precision: str = "exact") -> None:
+        self.precision = precision
         self._checkpoint = checkpoint
         self._progress = progress
         self._mapped: dict[int, _Mapped] = {}

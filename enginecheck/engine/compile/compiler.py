@@ -120,7 +120,8 @@ def emit(
 def finish(e: Emitter, ends: list[Buffer], tokens: int) -> tuple[Routine, list[Buffer]]:
     """The routine of the calls so far, and where its inputs and outputs lie."""
     program, widths, slot = allocate(e.calls, ends)
-    return Routine(program, widths, tuple(e.caches.values()), tuple(e.states), tokens), [slot[each] for each in ends]
+    routine = Routine(program, widths, tuple(e.caches.values()), tuple(e.states), tokens, e.views.precision)
+    return routine, [slot[each] for each in ends]
 
 
 def _only_gates(activation: Node, users: list[Node]) -> bool:

@@ -42,7 +42,7 @@ class Views:
     """Resolves each weight node once, so that views of the same stored rows are the same objects."""
 
     def __init__(self, weights: Weights) -> None:
-        self._weights = weights
+        self._weights, self.precision = weights, weights.precision
         self._stored: dict[tuple[TracedTensor, int], tuple[Stored, ...]] = {}
         self._copies: dict[TracedTensor, tuple[Stored, ...]] = {}  # transposed whole
         self._vectors: dict[TracedTensor, Floats] = {}

@@ -16,6 +16,8 @@ from enginecheck.loader.formats.scaled import Index, Scaled
 
 Floats = NDArray[np.float32]
 
+_DIVISOR = "weight_global_scale"  # compressed-tensors' overall scale divides, and ModelOpt's multiplies
+
 
 @dataclass(frozen=True, eq=False)
 class Coded(Scaled):
@@ -60,6 +62,14 @@ class Coded(Scaled):
         gaps: Floats = np.maximum(steps[:-1], steps[1:]).take(np.searchsorted(levels, self.values(index)), mode="clip")
         return gaps
 
+    def factors(self, index: Index) -> tuple[Floats, float]:
+        """Those rows' scales, with any factor that is stored once for the whole matrix left apart."""
+        if not self.layout.overall:
+            return self._scales(index), 1.0
+        with np.errstate(all="ignore"):
+            overall = self._flat("overall")[0]
+            return super()._scales(index), float(1 / overall if self.layout.overall == _DIVISOR else overall)
+
     def _scales(self, index: Index) -> Floats:
         with np.errstate(all="ignore"):
             if self.format == "BNB_4BIT":
@@ -70,7 +80,7 @@ class Coded(Scaled):
                 return scales / np.float32(127)
             if self.layout.overall:
                 overall = self._flat("overall")
-                return scales / overall if self.layout.overall == "weight_global_scale" else scales * overall
+                return scales / overall if self.layout.overall == _DIVISOR else scales * overall
         return scales
 
     def _absmax(self, blocks: Index) -> Floats:

@@ -15,7 +15,7 @@ from enginecheck.refusals import CheckpointError
 
 Index = NDArray[np.intp]
 
-_AWQ_PLACES = np.array([0, 4, 1, 5, 2, 6, 3, 7])  # the field of its word that holds each of eight rows
+AWQ_PLACES = np.array([0, 4, 1, 5, 2, 6, 3, 7])  # the field of its word that holds each of eight rows
 _BY_COLUMN = ("GPTQ", "AWQ")  # these store the transposed matrix
 
 
@@ -76,6 +76,10 @@ class Scaled:
     def scales(self, rows: Rows) -> NDArray[np.float32]:
         """The scales of the chosen rows, as [count, tiles across]."""
         return self._scales(self.index(rows))
+
+    def factors(self, index: Index) -> tuple[NDArray[np.float32], float]:
+        """Those rows' scales, with any factor that is stored once for the whole matrix left apart."""
+        return self._scales(index), 1.0
 
     def narrow(self, start: int, count: int) -> "Scaled":
         """Some consecutive rows, without a copy."""
@@ -174,5 +178,5 @@ def _integers(part: Blocks) -> Index:
 
 
 def _awq_fields(index: Index) -> Index:
-    fields: Index = index - index % 8 + _AWQ_PLACES[index % 8]
+    fields: Index = index - index % 8 + AWQ_PLACES[index % 8]
     return fields

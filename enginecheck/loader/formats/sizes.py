@@ -9,7 +9,7 @@ from math import ceil, prod
 
 from enginecheck.loader.checkpoint import Checkpoint, TensorInfo
 from enginecheck.loader.formats.declared import declared_scheme
-from enginecheck.loader.formats.layout import Layout, Scheme
+from enginecheck.loader.formats.layout import Layout, Parts, Scheme
 from enginecheck.loader.formats.parts import tiles
 from enginecheck.loader.formats.schemes import declared_blocks
 from enginecheck.loader.formats.types import REFUSED
@@ -34,10 +34,11 @@ def declared_sizes(
     if layouts is None:
         return None
     size = cache(lambda layout, shape: _bytes(layout, shape, float_bytes))
+    parts = cache(lambda layout: Parts({}, layout) if scheme.layouts else None)
     found = {}
     for name, layout in layouts.items():
         format = layout.name if scheme.layouts else REFUSED + scheme.name
-        found[name] = TensorInfo(name, format, matrices[name], 0, 0, size(layout, matrices[name]))
+        found[name] = TensorInfo(name, format, matrices[name], 0, 0, size(layout, matrices[name]), parts(layout))
     return found
 
 

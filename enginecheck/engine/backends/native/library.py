@@ -31,6 +31,8 @@ class Library:
             function.argtypes, function.restype = (number,), ctypes.c_char_p
 
         self.instruction_sets = _listed(functions.ec_instruction_set)  # best first
+        functions.ec_bf16_set.restype = ctypes.c_char_p
+        self.bf16_set = (functions.ec_bf16_set() or b"").decode()  # the one that has BF16 instructions, if any
         self.formats = {name: number for number, name in enumerate(_listed(functions.ec_format))}
         self.kernels: dict[str, Kernel] = {}
         for index, declaration in enumerate(_listed(functions.ec_kernel)):

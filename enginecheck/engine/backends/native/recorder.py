@@ -1,5 +1,6 @@
 """Turns a routine's calls into the structs of csrc/calls.h."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,25 @@ from numpy.typing import NDArray
 from enginecheck.engine import calls
 from enginecheck.engine.backends.native import words
 from enginecheck.engine.backends.native.library import Library
+from enginecheck.engine.backends.native.matrices import LIMBS, NativeMatrix
 from enginecheck.engine.backends.native.memory import NativeLayout
 from enginecheck.engine.backends.slots import Slots
 from enginecheck.loader.stored import Stored
 
-
-def readable(matrix: Stored, library: Library) -> bool:
-    return matrix.format in library.formats and matrix.raw is not None
+Converted = Callable[[Stored], NativeMatrix | None]
 
 
 class Recorder:
-    """Keeps alive everything that its records point to."""
+    """Keeps alive everything that its records point to.
 
-    def __init__(self, library: Library, slots: Slots, layout: NativeLayout) -> None:
+    With `fast`, inputs to integer codes are rounded to bytes once. With `pairs`, those to BF16 are rounded to BF16.
+    """
+
+    def __init__(
+        self, library: Library, slots: Slots, layout: NativeLayout, matrices: Converted, fast: bool, pairs: bool
+    ) -> None:
         self._library, self._slots, self._layout = library, slots, layout
+        self._matrices, self._fast, self._pairs = matrices, fast, pairs
         self._kept: list[NDArray[Any]] = []
         self._buffers: dict[int, int] = {}
 
@@ -32,6 +38,8 @@ class Recorder:
         if kernel is None or kernel.fields.keys() != vars(call).keys():
             raise RuntimeError(f"the native library has no kernel for this version's {name}: build it again")
         values = [(words.double if double else self._word)(getattr(call, key)) for key, double in kernel.fields.items()]
+        if isinstance(call, calls.Lookup):  # it reads single values, and so no pairs
+            values[list(kernel.fields).index("table")] = self._matrix(call.table, pairs=False)
         return kernel.number, self._struct(*values)
 
     def _keep(self, array: NDArray[Any]) -> int:
@@ -63,6 +71,18 @@ class Recorder:
                 return self._struct(self._layout.caches[index], heads, key_size, value_size, ratio, int(window > 0))
             case calls.State(index, size):
                 return self._struct(self._layout.states[index], size)
-        raw = np.ascontiguousarray(value.raw)
-        number = self._library.formats[value.format]
-        return self._struct(self._keep(raw), number, value.rows, value.columns, raw.shape[1])
+        return self._matrix(value, self._pairs)
+
+    def _matrix(self, stored: Stored, pairs: bool) -> int:
+        matrix = self._matrices(stored)
+        assert matrix
+        number = self._library.formats["BF16_PAIRS" if pairs and matrix.format == "BF16" else matrix.format]
+        scaling = 0
+        if matrix.scaling:
+            scales, offsets, relative, overall = matrix.scaling
+            fields = (field for plane in (scales, offsets) for field in (self._keep(plane.data), *plane[1:]))
+            scaling = self._struct(*fields, relative, words.double(overall))
+        table, order = (0 if each is None else self._keep(each) for each in (matrix.table, matrix.order))
+        shape = stored.rows, stored.columns, matrix.raw.shape[1]
+        limbs = LIMBS if matrix.in_limbs and not self._fast else 1
+        return self._struct(self._keep(matrix.raw), number, *shape, scaling, table, order, limbs)

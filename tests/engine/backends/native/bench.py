@@ -49,8 +49,8 @@ class Bench:
         odd[:] = raw
         return Blocks(format, odd, columns), dequantize(raw, kind).astype(np.float64)
 
-    def build(self, *calls, tokens=16, **options):
-        routine = Routine(calls, tuple(self.widths), tuple(self.caches), tuple(self.states), tokens)
+    def build(self, *calls, tokens=16, precision="exact", **options):
+        routine = Routine(calls, tuple(self.widths), tuple(self.caches), tuple(self.states), tokens, precision)
         self.backends.append(self.create(routine, **options))
         return self.backends[-1]
 

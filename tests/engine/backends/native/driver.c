@@ -41,6 +41,6 @@ static void serve(const Header *header) {
 
 int main(void) {
     for (Int i = 0; ec_instruction_set(i); i++) printf("%s ", ec_instruction_set(i));
-    putchar('\n');
+    printf("\n%s\n", ec_bf16_set() ? ec_bf16_set() : "");
     for (Header header; !fflush(stdout) && fread(&header, sizeof header, 1, stdin) == 1;) serve(&header);
 }

@@ -14,6 +14,7 @@ class Remote:
         self.formats, self.kernels = library.formats, library.kernels
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.instruction_sets = self.process.stdout.readline().decode().split()
+        self.bf16_set = self.process.stdout.readline().decode().strip()
         self.arrays = {}
         atexit.register(self.process.communicate)
 

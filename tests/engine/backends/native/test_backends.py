@@ -105,7 +105,7 @@ def test_an_interrupted_step_changes_no_state(bench):
     interrupts = []
     sequence, x, mixed = layer(bench)
     (out,) = bench.buffers(4)
-    last = calls.MatMul(mixed, (calls.Product(out, Interrupting("IQ3_S", bench.matrix("IQ3_S", 4, 256)[0].raw, 256)),))
+    last = calls.MatMul(mixed, (calls.Product(out, Interrupting("IQ1_M", bench.matrix("IQ1_M", 4, 256)[0].raw, 256)),))
     backend, rows = bench.build(*sequence, last), bench.normal(8, 256)
     want = feed(backend, {x: rows}, out, [4, 4])[4:]
 

@@ -10,7 +10,7 @@ from tests.engine.backends.native.bench import assert_close, feed
 
 FLOATS = ["F32", "F16", "BF16"]
 SMALL_BLOCKS = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "MXFP4"]
-LARGE_BLOCKS = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"]
+LARGE_BLOCKS = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 COLUMNS = dict.fromkeys(FLOATS, 296) | dict.fromkeys(SMALL_BLOCKS, 352) | dict.fromkeys(LARGE_BLOCKS, 512)
 
 
@@ -21,13 +21,13 @@ def exact_in_bytes(bench, rows, columns):
     return (steps * bench.random.uniform(0.005, 0.02, (*steps.shape[:2], 1))).astype(np.float32).reshape(rows, -1)
 
 
-def multiplier(bench, matrix, bias=None, tokens=16):
+def multiplier(bench, matrix, bias=None, **options):
     x, out = bench.buffers(matrix.columns, matrix.rows)
-    backend = bench.build(MatMul(x, (Product(out, matrix, bias),)), tokens=tokens)
+    backend = bench.build(MatMul(x, (Product(out, matrix, bias),)), **options)
     return lambda rows, counts: feed(backend, {x: rows}, out, counts)
 
 
-@pytest.mark.parametrize("format", [*COLUMNS, "IQ3_S"])
+@pytest.mark.parametrize("format", [*COLUMNS, "IQ1_S"])
 def test_lookup_gives_the_stored_values_exactly(bench, format):
     table, values = bench.matrix(format, 19, COLUMNS.get(format, 256) + 3 * (format in FLOATS))
     (ids,), (out,) = bench.buffers(1, integer=True), bench.buffers(table.columns)
@@ -99,7 +99,7 @@ def test_zero_and_non_finite_inputs(bench):
 
 
 def test_products_of_mixed_formats_over_many_tokens(bench, way):
-    formats = ["Q4_K", "IQ3_S", "BF16", "Q8_0"]
+    formats = ["Q4_K", "IQ1_S", "BF16", "Q8_0"]
     matrices = [bench.matrix(format, 20 + i, 256) for i, format in enumerate(formats)]
     x, *outs = bench.buffers(256, 20, 21, 22, 23)
     products = tuple(Product(out, matrix) for out, (matrix, _) in zip(outs, matrices, strict=True))
@@ -108,10 +108,10 @@ def test_products_of_mixed_formats_over_many_tokens(bench, way):
     feed(backend, {x: rows}, outs[0], [257])
     for out, (_, values) in zip(outs, matrices, strict=True):
         assert_close(backend.array(out), rows @ values.T)
-    assert backend.fallbacks == (() if way == "numpy" else ("IQ3_S",))
+    assert backend.fallbacks == (() if way == "numpy" else ("IQ1_S",))
 
 
-@pytest.mark.parametrize("formats", [["Q4_0", "F16", "Q6_K", "Q8_0", "MXFP4"], ["F32"] * 4 + ["IQ3_S"]])
+@pytest.mark.parametrize("formats", [["Q4_0", "F16", "Q6_K", "Q8_0", "MXFP4"], ["F32"] * 4 + ["IQ1_S"]])
 @pytest.mark.parametrize(("routed", "shared_input"), [(True, True), (True, False), (False, False), (False, True)])
 def test_bank(bench, formats, routed, shared_input):
     bank, values = zip(*(bench.matrix(format, 35, 512) for format in formats), strict=True)

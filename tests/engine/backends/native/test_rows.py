@@ -171,7 +171,7 @@ def test_mix(bench):
 
 
 @pytest.mark.parametrize(("keep", "rows"), [("all", [0, 1, 2, 3, 4, 5]), ("last", [1, 2, 5]), ("none", [])])
-@pytest.mark.parametrize("format", ["F32", "IQ3_S"])
+@pytest.mark.parametrize("format", ["F32", "IQ1_M"])
 def test_later_calls_see_only_the_kept_rows(bench, keep, rows, format):
     matrix, values = bench.matrix(format, 5, 256)
     x, kept, out = bench.buffers(256, 256, 5)

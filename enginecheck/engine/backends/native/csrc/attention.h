@@ -170,7 +170,7 @@ static bool attend_page(const Attention *job, Int head, Int query, Int count, co
     for (Int slot = begin; slot < end; slot += PANEL) {
         const char *keys = cached(job, page, head, key_index(cache, slot));
         Tile tile = {keys, q, scores + slot, cache->key_size, cache->key_size, PAGE, ahead_of(job, keys)};
-        float_tile(&tile, count, job->half);
+        float_tile(&tile, count, job->half ? TILE_F16 : TILE_F32);
     }
     for (Int i = 0; i < count; i++)
         weigh(job, head, query + i, page, begin, end, scores + i * PAGE, (Partial *)(partials + i * bytes));
@@ -178,7 +178,7 @@ static bool attend_page(const Attention *job, Int head, Int query, Int count, co
         const char *values = cached(job, page, head, value_index(cache, first, i));
         float *out = ((Partial *)partials)->values + i;
         Tile tile = {values, scores + first, out, end - first, PAGE, bytes / 4, ahead_of(job, values)};
-        float_tile(&tile, count, job->half);
+        float_tile(&tile, count, job->half ? TILE_F16 : TILE_F32);
     }
     return true;
 }

@@ -57,6 +57,23 @@ INLINE vu look_up(const int8_t table[16], vu indices) {
     return (vu)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_16_bytes(table)), (__m256i)indices);
 }
 
+INLINE void load_square(const uint8_t *from, Int stride, vu words[LANES]) {
+    load_words(from, stride, words);
+    load_words(from + 16, stride, words + 4);
+}
+
+INLINE vf look_up_floats(const float table[16], vu indices) {
+    vf low = _mm256_permutevar8x32_ps(load(table), (__m256i)indices);
+    return _mm256_blendv_ps(low, _mm256_permutevar8x32_ps(load(table + 8), (__m256i)indices), (vf)(indices << 28));
+}
+
+INLINE vf dot_pairs(vf sums, vu w, vu x) { return widened_dot(sums, w, x); }
+
+INLINE void gather_pairs(const uint32_t *table, int size, vu indices, vu words[2]) {
+    UNROLL for (int i = 0; i < 2; i++)
+        words[i] = (vu)_mm256_i32gather_epi32((const int *)table, (__m256i)(indices >> 16 * i & (size - 1)), 4);
+}
+
 INLINE vu spread_bits(vu x, int i) {
     vu order = ((vu){0, 4, 8, 12, 0, 4, 8, 12} + i / 2) * 0x01010101;
     vu repeated = (vu)_mm256_shuffle_epi8((__m256i)(i % 2 ? x : x << 4), (__m256i)order);

@@ -11,7 +11,25 @@ typedef int64_t Int;
 _Static_assert(sizeof(void *) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "needs a 64-bit little-endian CPU");
 
 typedef struct { float *data; Int width; } Buffer;
-typedef struct { const uint8_t *data; Int format, rows, columns, stride; } Matrix;
+
+// The codes of a matrix that has a Scaling lie in bands of rows, as 32-bit words [rows / BAND][stride / 4][BAND].
+// A Plane has a value for each row and each 2^shift columns, as [rows / BAND][groups][BAND]. `step` is BAND and `band`
+// is groups * BAND, or both are 0 if all values are the same. native/matrices.py pads both to whole panels.
+enum { BAND = 16, PLANE_F32 = 0, PLANE_F16, PLANE_BF16 };
+typedef struct { const char *data; Int type, shift, step, band; } Plane;
+
+// A weight is code * scale * overall + offset, where the offset is also times the scale if it is `relative`.
+typedef struct { Plane scales, offsets; Int relative; double overall; } Scaling;
+
+typedef struct {
+    const uint8_t *data;
+    Int format, rows, columns, stride;
+    const Scaling *scaling;  // of a format that has its scales apart
+    const void *table;       // its codebook or grid
+    const int32_t *order;    // for each column as it is unpacked, that of the input; NULL for the same
+    Int limbs;               // how many roundings to bytes an input is the sum of: 1, or 3 to keep float32's precision
+} Matrix;
+
 typedef struct { const Buffer *out; const Matrix *matrix; const float *bias; } Product;
 typedef struct { Int offset, heads, key_size, value_size, ratio, sliding; } Cache;  // `offset` is in bytes, in a page
 typedef struct { Int offset, size; } State;  // in floats, among a session's states

@@ -1,4 +1,4 @@
-// How each weight format is laid out.
+// How each of ggml's block formats is laid out.
 //
 // A function here unpacks group `g` of one block from each of LANES rows, straight from the file's bytes. Every lane is
 // a row, so scales and bit fields are decoded for all the rows at once, and a product needs no sum across lanes. `g` is
@@ -8,12 +8,12 @@
 #include "vector.h"
 
 // Thirty-two columns. q[i] holds columns 4i to 4i + 3 as bytes, and a weight is scale * q + offset. Formats with two
-// `parts` have a scale and an offset for each sixteen columns. Formats of eight `bits` are signed and have no offset,
-// unless UNSIGNED_WEIGHTS moves them up by 128.
+// `parts` have a scale and an offset for each sixteen columns. Formats of eight `bits` are signed, unless
+// UNSIGNED_WEIGHTS moves them up by 128. Only then have ggml's an offset.
 typedef struct { vu q[8]; vf scale[2], offset[2]; } Group;
 
 // name, columns in a block, its bytes, bits, parts
-#define INTEGER_FORMATS(X) \
+#define BLOCK_FORMATS(X) \
     X(Q4_0, 32, 18, 4, 1) \
     X(Q4_1, 32, 20, 4, 1) \
     X(Q5_0, 32, 22, 5, 1) \
@@ -27,30 +27,6 @@ typedef struct { vu q[8]; vf scale[2], offset[2]; } Group;
     X(IQ4_NL, 32, 18, 8, 1) \
     X(IQ4_XS, 256, 136, 8, 1) \
     X(MXFP4, 32, 17, 5, 1)
-
-// name, columns in sixteen bytes
-#define FLOAT_FORMATS(X) X(F32, 4) X(F16, 8) X(BF16, 8)
-
-INLINE void unpack_F32(const uint8_t *block, Int stride, vf *columns) {
-    vu words[4];
-    load_words(block, stride, words);
-    UNROLL for (int i = 0; i < 4; i++) columns[i] = (vf)words[i];
-}
-
-INLINE void unpack_F16(const uint8_t *block, Int stride, vf *columns) {
-    vu words[4];
-    load_words(block, stride, words);
-    UNROLL for (int i = 0; i < 4; i++) split_halves(words[i], &columns[2 * i], &columns[2 * i + 1]);
-}
-
-INLINE void unpack_BF16(const uint8_t *block, Int stride, vf *columns) {
-    vu words[4];
-    load_words(block, stride, words);
-    UNROLL for (int i = 0; i < 4; i++) {
-        columns[2 * i] = (vf)(words[i] << 16);
-        columns[2 * i + 1] = (vf)(words[i] & 0xffff0000);
-    }
-}
 
 // One of the four words at `from`. All sixteen bytes must lie within the block.
 INLINE vu word(const uint8_t *from, Int stride, int index) {
@@ -110,54 +86,56 @@ INLINE void fifth_bits(vu bits, Group *group) {
     UNROLL for (int i = 0; i < 8; i++) group->q[i] |= spread_bits(bits, i);
 }
 
-INLINE void unpack_Q4_0(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_Q4_0(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     set_scale(group, 0, half(block, stride), 8);
     nibbles(block + 2, stride, group);
 }
 
-INLINE void unpack_Q4_1(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_Q4_1(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     split_halves(word(block, stride, 0), group->scale, group->offset);
     nibbles(block + 4, stride, group);
 }
 
-INLINE void unpack_Q5_0(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_Q5_0(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     set_scale(group, 0, half(block, stride), 16);
     nibbles(block + 6, stride, group);
     fifth_bits(word(block + 2, stride, 0), group);
 }
 
-INLINE void unpack_Q5_1(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_Q5_1(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     vu first = word(block, stride, 0), second = word(block, stride, 1);
     split_halves(first, group->scale, group->offset);
     nibbles(block + 8, stride, group);
     fifth_bits(second, group);
 }
 
-INLINE void unpack_Q8_0(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_Q8_0(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     load_32_bytes(block + 2, stride, group->q);
     set_signed_scale(group, half(block, stride));
 }
 
 static const int8_t IQ4_VALUES[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 
-INLINE void unpack_IQ4_NL(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_IQ4_NL(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     coded_nibbles(block + 2, stride, IQ4_VALUES, group);
     set_signed_scale(group, half(block, stride));
 }
 
-INLINE void unpack_IQ4_XS(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_IQ4_XS(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     vu first = word(block, stride, 0), low = word(block, stride, 1);
     vu scale = (low >> 4 * g & 15) | (first >> (16 + 2 * g) & 3) << 4;
     coded_nibbles(block + 8 + 16 * g, stride, IQ4_VALUES, group);
     set_signed_scale(group, half(block, stride) * floats((vi)scale - 32));
 }
 
-INLINE void unpack_MXFP4(const uint8_t *block, Int stride, int g, Group *group) {
-    // Twice each E2M1 value, plus 12. The scale is halved to match: 2^(e - 128), which is subnormal for e < 2.
-    static const int8_t values[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
+// Twice each E2M1 value, plus 12.
+static const int8_t E2M1_VALUES[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
+
+INLINE void unpack_MXFP4(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
+    // The scale is halved to match the values: 2^(e - 128), which is subnormal for e < 2.
     vu e = word(block, stride, 0) & 255;
     set_scale(group, 0, choose((vi)e < 2, (vf)((e + 1) << 21), (vf)((e - 1) << 23)), 12);
-    coded_nibbles(block + 1, stride, values, group);
+    coded_nibbles(block + 1, stride, E2M1_VALUES, group);
 }
 
 // From each of thirty-two bytes, the `count` bits from bit `from` go to bit `to` of its column.
@@ -167,7 +145,7 @@ INLINE void plane(const uint8_t *bytes, Int stride, int from, int count, int to,
     UNROLL for (int i = 0; i < 8; i++) group->q[i] = field(words[i], from, count, to) | (to ? group->q[i] : (vu){0});
 }
 
-INLINE void unpack_Q2_K(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_Q2_K(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     vf scale, minimum;
     split_halves(word(block + 68, stride, 3), &scale, &minimum);
     vu packed = word(block, stride, g / 2);
@@ -178,7 +156,7 @@ INLINE void unpack_Q2_K(const uint8_t *block, Int stride, int g, Group *group) {
     plane(block + 16 + g / 4 * 32, stride, g % 4 * 2, 2, 0, group);
 }
 
-INLINE void unpack_Q3_K(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_Q3_K(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     vf scale = half(block + 108, stride);
     vu low = word(block + 92, stride, 1 + g / 2 % 2), high = word(block + 92, stride, 3);
     vu scales = field(low, g / 4 * 4, 4, 0) | field(high, g / 2 * 2, 2, 4);
@@ -199,18 +177,18 @@ INLINE void six_bit_scales(const uint8_t *block, Int stride, int g, Group *group
     group->offset[0] = -minimum * byte_at(minima, g);
 }
 
-INLINE void unpack_Q4_K(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_Q4_K(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     six_bit_scales(block, stride, g, group);
     plane(block + 16 + g / 2 * 32, stride, g % 2 * 4, 4, 0, group);
 }
 
-INLINE void unpack_Q5_K(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_Q5_K(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     six_bit_scales(block, stride, g, group);
     plane(block + 48 + g / 2 * 32, stride, g % 2 * 4, 4, 0, group);
     plane(block + 16, stride, g, 1, 4, group);
 }
 
-INLINE void unpack_Q6_K(const uint8_t *block, Int stride, int g, Group *group) {
+INLINE void unpack_Q6_K(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
     vf scale = half(block + 208, stride);
     vu scales = word(block + 192, stride, g / 2);
     UNROLL for (int part = 0; part < 2; part++)

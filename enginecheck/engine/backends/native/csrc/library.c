@@ -18,7 +18,16 @@
      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
 #endif
 
-enum { WORTH_SHARING = 16384, ROWS_A_TASK = 4 };
+enum { WORTH_SHARING = 16384, ROWS_A_TASK = 4, BF16_IN_CPUID = 1 << 5, BF16_IN_HWCAP2 = 1 << 14 };
+
+bool fetches_to_level_1;
+
+#if defined(__x86_64__)
+__attribute__((constructor)) static void choose_fetching(void) {
+    __builtin_cpu_init();
+    fetches_to_level_1 = __builtin_cpu_is("amd");
+}
+#endif
 
 static const InstructionSet *usable(Int index) {
     const InstructionSet *sets[3];
@@ -44,6 +53,17 @@ static const InstructionSet *usable(Int index) {
 const char *ec_instruction_set(Int index) { return usable(index) ? usable(index)->name : NULL; }
 const char *ec_kernel(Int index) { return portable_set.kernels[index].declaration; }
 const char *ec_format(Int index) { return portable_set.formats[index]; }
+
+// On Arm, only Linux is asked.
+const char *ec_bf16_set(void) {
+#if defined(__x86_64__) && HAS_BF16_ASSEMBLER
+    unsigned a, b, c, d;
+    if (usable(0) == &avx512_set && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & BF16_IN_CPUID)) return avx512_set.name;
+#elif defined(__aarch64__) && defined(__linux__) && HAS_BF16_ASSEMBLER
+    if (usable(0) == &neon_dot_set && (getauxval(AT_HWCAP2) & BF16_IN_HWCAP2)) return neon_dot_set.name;
+#endif
+    return NULL;
+}
 
 Machine *ec_open(const char *instruction_set, Int threads, Int tokens, const Instruction *instructions, Int count) {
     const InstructionSet *set;

@@ -28,6 +28,9 @@ const char *ec_instruction_set(Int index);  // those that this CPU runs, best fi
 const char *ec_kernel(Int index);           // the declarations in calls.h
 const char *ec_format(Int index);
 
+// The instruction set that multiplies BF16 on this CPU with an instruction of its own, or NULL.
+const char *ec_bf16_set(void);
+
 // Threads and scratch memory for steps of up to `tokens` rows. NULL if there is no memory or no such instruction set.
 Machine *ec_open(const char *instruction_set, Int threads, Int tokens, const Instruction *instructions, Int count);
 void ec_run(Machine *machine, Step *step, const Instruction *instructions, Int count);

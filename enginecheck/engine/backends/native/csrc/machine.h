@@ -6,6 +6,9 @@
 #include "library.h"
 #include "pool.h"
 
+// Whether the compiler is recent enough for its assembler to know the BF16 instructions.
+#define HAS_BF16_ASSEMBLER (__GNUC__ >= 10 || __clang_major__ >= 11)
+
 enum {
     CHUNK = 256,  // the matrix columns that are unpacked at once
     PAGE = 256,   // the positions in a page of the cache; examine/footprint.py agrees
@@ -34,6 +37,9 @@ struct Machine {
 };
 
 extern const InstructionSet portable_set, avx2_set, avx512_set, neon_set, neon_dot_set;
+
+// A panel may not fit in level 1 of the CPU's cache. Zen 5 is faster for fetching to it all the same, by a third in BF16.
+extern __attribute__((visibility("hidden"))) bool fetches_to_level_1;
 
 static inline Int least(Int a, Int b) { return a < b ? a : b; }
 static inline Int most(Int a, Int b) { return a > b ? a : b; }

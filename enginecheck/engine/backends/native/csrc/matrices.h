@@ -7,6 +7,16 @@ static void fill(float *out, Int count, float value) {
     for (Int i = 0; i < count; i++) out[i] = value;
 }
 
+// A weight in the first LANES rows of an unpacked panel.
+static float value_at(const Format *format, const Panel *panel, Int row, Int column) {
+    if (!format->bits) return panel->floats[column][row];
+    const Group *group = &panel->groups[column / 32];
+    int part = column % 32 * format->parts / 32;
+    uint8_t q = group->q[column % 32 / 4][row] >> column % 4 * 8;
+    if (format->bits == 8) return group->scale[part][row] * (UNSIGNED_WEIGHTS ? q - 128 : (int8_t)q);
+    return group->scale[part][row] * (UNSIGNED_WEIGHTS ? q : (int8_t)q) + group->offset[part][row];
+}
+
 static void lookup(const void *record, Int row) {
     const Lookup *call = record;
     const Format *format = &FORMATS[call->table->format];
@@ -16,25 +26,17 @@ static void lookup(const void *record, Int row) {
         fill(out, call->out->width, NAN);
         return;
     }
-    for (Int first = 0; first < call->table->columns; first += CHUNK, out += CHUNK) {
+    const int32_t *order = call->table->order;
+    Int lane = call->table->scaling ? id % LANES : 0;  // bands are read in whole vectors
+    for (Int first = 0; first < call->table->columns; first += CHUNK) {
         Panel panel;
         Int columns = least(call->table->columns - first, CHUNK);
-        unpack_chunk(call->table, id, 1, first / CHUNK * chunk_bytes(format), columns, (uint8_t *)&panel, &panel);
-        for (Int c = 0; c < columns; c++) {
-            if (!format->bits) {
-                out[c] = panel.floats[c][0];
-                continue;
-            }
-            const Group *group = &panel.groups[c / 32];
-            int part = c % 32 * format->parts / 32;
-            uint8_t q = group->q[c % 32 / 4][0] >> c % 4 * 8;
-            out[c] = group->scale[part][0] * (UNSIGNED_WEIGHTS && format->bits == 8 ? q - 128 : (int8_t)q);
-            if (format->bits < 8) out[c] += group->offset[part][0];
-        }
+        unpack_chunk(call->table, id - lane, 1, first, columns, (uint8_t *)&panel, &panel);
+        for (Int c = 0; c < columns; c++) out[order ? order[first + c] : first + c] = value_at(format, &panel, lane, c);
     }
 }
 
-enum { TOKENS = 256 };  // the most that share one unpacking of a panel
+enum { TOKENS = 384 };  // the most that share one unpacking of a panel, where each limb counts
 
 // One matrix times `count` rows of the input from `first`. Each of its panels is a task.
 typedef struct {
@@ -42,53 +44,87 @@ typedef struct {
     const float *bias;
     float *out;
     Int first, count, first_task;
+    char *x;  // those rows in the matrix's form, as [chunk][row][limb][the chunk's values]
 } Job;
 
-// Jobs over one input. The rows of a job are prepared as [chunk][row][the chunk's values], in either or both of two
-// forms: float32, and rounded to bytes.
+// Jobs over one input. Those that take the same rows in the same form share them, and the first one prepares them.
 typedef struct {
     const float *x;
-    Int rows, columns;
+    Int columns;
     const Int *sources, *places;  // for each row, the row of `x` and of a job's `out`; NULL for its own number
-    const Job **owners;           // for each row, its job; NULL if every job has every row
-    char *forms[2];
-    bool wanted[2];
     Job *jobs;
-    Int count, tasks, work;
+    struct Row { const Job *job; Int row; } *rows;  // to prepare
+    char *room;
+    Int count, row_count, tasks, work;
 } Batch;
 
-static const Int CHUNK_BYTES[2] = {CHUNK * sizeof(float), GROUPS * sizeof(Rounded)};
-
-static int form_of(const Matrix *matrix) { return FORMATS[matrix->format].bits != 0; }
-
-static Int batch_room(Int rows, Int columns, Int jobs) {
-    return rows * pieces(columns, CHUNK) * (CHUNK_BYTES[0] + CHUNK_BYTES[1]) + jobs * sizeof(Job);
+// What a chunk of one row takes, in the form in which a matrix is multiplied by it.
+static Int chunk_room(const Matrix *matrix) {
+    static const Int sizes[] = {[AS_FLOATS] = 4 * CHUNK, [AS_PAIRS] = 2 * CHUNK, [AS_BYTES] = GROUPS * sizeof(Rounded)};
+    return sizes[FORMATS[matrix->format].form] * matrix->limbs;
 }
 
-static Batch new_batch(const float *x, Int rows, Int columns, char *room) {
-    char *rounded = room + rows * pieces(columns, CHUNK) * CHUNK_BYTES[0];
-    return (Batch){x, rows, columns, .forms = {room, rounded}, .jobs = (Job *)(room + batch_room(rows, columns, 0))};
+static Int row_room(const Matrix *matrix) { return pieces(matrix->columns, CHUNK) * chunk_room(matrix); }
+static Int batch_room(Int jobs, Int rows) { return round_up(jobs * sizeof(Job) + rows * sizeof(struct Row), 64); }
+
+// `room` has batch_room(jobs, rows), and then the room for the prepared rows.
+static Batch new_batch(const float *x, Int columns, Int jobs, Int rows, char *room) {
+    Job *all = (Job *)room;
+    return (Batch){x, columns, .jobs = all, .rows = (struct Row *)(all + jobs), .room = room + batch_room(jobs, rows)};
 }
 
-static const Job *add_job(Batch *batch, Job job) {
-    job.first_task = batch->tasks;
-    batch->wanted[form_of(job.matrix)] = true;
-    batch->tasks += pieces(job.matrix->rows, PANEL);
-    batch->work += job.matrix->rows * job.matrix->columns * job.count;
-    batch->jobs[batch->count] = job;
-    return &batch->jobs[batch->count++];
+static bool have_one_form(const Matrix *a, const Matrix *b) {
+    return FORMATS[a->format].form == FORMATS[b->format].form && a->order == b->order && a->limbs == b->limbs;
 }
 
-static void prepare_row(const void *context, Int row, Int thread) {
+static void add_job(Batch *batch, Job added) {
+    Job *job = &batch->jobs[batch->count++];
+    *job = added;
+    job->first_task = batch->tasks;
+    batch->tasks += pieces(job->matrix->rows, PANEL);
+    batch->work += job->matrix->rows * job->matrix->columns * job->count;
+    for (const Job *other = job; other-- > batch->jobs && other->first == job->first;)
+        if (have_one_form(other->matrix, job->matrix)) job->x = other->x;
+    if (job->x) return;
+    job->x = batch->room;
+    batch->room += job->count * row_room(job->matrix);
+    for (Int row = 0; row < job->count; row++) batch->rows[batch->row_count++] = (struct Row){job, row};
+}
+
+// To the nearest, and ties to even. An odd count is followed by a zero.
+static void round_to_bf16(const float *x, Int count, uint16_t *out) {
+    typedef uint16_t shorts __attribute__((vector_size(2 * LANES)));
+    for (Int i = 0; i < count; i += LANES) {
+        vf value = load_some(x + i, count - i);
+        vu bits = (vu)value, nearest = bits + 0x7fff + (bits >> 16 & 1);
+        shorts rounded = __builtin_convertvector((vu)choose(value == value, (vf)nearest, splat(NAN)) >> 16, shorts);
+        memcpy(out + i, &rounded, sizeof rounded);
+    }
+}
+
+// Each limb rounds what the ones before it left.
+static void round_to_limbs(const float *x, Int count, Int limbs, Rounded *out) {
+    float rest[CHUNK];
+    for (Int limb = 0; limb < limbs; limb++, x = rest)
+        for (Int g = 0; g < count / 32; g++)
+            round_to_bytes(x + 32 * g, out + limb * GROUPS + g, limb + 1 < limbs ? rest + 32 * g : NULL);
+}
+
+static void prepare_row(const void *context, Int task, Int thread) {
     const Batch *batch = context;
-    const Job *job = batch->owners ? batch->owners[row] : batch->jobs;
-    const float *x = batch->x + (batch->sources ? batch->sources[row] : row) * batch->columns;
-    Int at = job->first * pieces(batch->columns, CHUNK) + row - job->first;
-    for (Int left = batch->columns; left > 0; left -= CHUNK, x += CHUNK, at += job->count) {
-        Int columns = least(left, CHUNK);
-        if (batch->wanted[0]) memcpy(batch->forms[0] + at * CHUNK_BYTES[0], x, columns * sizeof(float));
-        for (Int g = 0; batch->wanted[1] && g < columns / 32; g++)
-            round_to_bytes(x + 32 * g, (Rounded *)batch->forms[1] + at * GROUPS + g);
+    const Job *job = batch->rows[task].job;
+    const Matrix *matrix = job->matrix;
+    Int row = batch->rows[task].row, bytes = chunk_room(matrix), form = FORMATS[matrix->format].form;
+    const float *whole = batch->x + (batch->sources ? batch->sources[job->first + row] : row) * batch->columns;
+    char *to = job->x + row * bytes;
+    for (Int first = 0; first < batch->columns; first += CHUNK, to += job->count * bytes) {
+        Int columns = least(batch->columns - first, CHUNK);
+        float ordered[CHUNK];
+        for (Int c = 0; matrix->order && c < columns; c++) ordered[c] = whole[matrix->order[first + c]];
+        const float *x = matrix->order ? ordered : whole + first;
+        if (form == AS_BYTES) round_to_limbs(x, columns, matrix->limbs, (Rounded *)to);
+        else if (form == AS_PAIRS) round_to_bf16(x, columns, (uint16_t *)to);
+        else memcpy(to, x, columns * sizeof(float));
     }
 }
 
@@ -104,18 +140,18 @@ static void multiply_panel(const void *context, Int task, Int thread) {
     const Job *job = job_of(batch, task);
     const Matrix *matrix = job->matrix;
     Int row = (task - job->first_task) * PANEL, rows = least(matrix->rows - row, PANEL);
-    Int bytes = CHUNK_BYTES[form_of(matrix)];
-    const char *x = batch->forms[form_of(matrix)] + job->first * pieces(batch->columns, CHUNK) * bytes;
+    Int bytes = chunk_room(matrix), limbs = matrix->limbs;
 
     // Equal passes, so that a pass has one token only if the job has.
-    for (Int passes = pieces(job->count, TOKENS), first = 0, tokens; passes; passes--, first += tokens) {
+    for (Int passes = pieces(job->count, TOKENS / limbs), first = 0, tokens; passes; passes--, first += tokens) {
         _Alignas(64) float sums[TOKENS * PANEL];
         tokens = (job->count - first) / passes;
-        multiply_rows(matrix, row, rows, x + first * bytes, job->count * bytes, tokens, sums);
+        multiply_rows(matrix, row, rows, job->x + first * bytes, job->count * bytes, tokens * limbs, sums);
         for (Int t = 0; t < tokens; t++) {
             Int place = batch->places ? batch->places[job->first + first + t] : first + t;
             for (Int i = 0; i < rows; i += LANES) {
-                vf sum = load(sums + t * PANEL + i);
+                const float *own = sums + t * limbs * PANEL + i;
+                vf sum = limbs > 1 ? load(own + 2 * PANEL) + load(own + PANEL) + load(own) : load(own);
                 if (job->bias) sum += load_some(job->bias + row + i, rows - i);
                 store_some(job->out + place * matrix->rows + row + i, sum, rows - i);
             }
@@ -124,30 +160,37 @@ static void multiply_panel(const void *context, Int task, Int thread) {
 }
 
 static void run_batch(const Batch *batch, const Machine *machine) {
-    share(machine, prepare_row, batch, batch->rows, batch->rows * batch->columns);
+    share(machine, prepare_row, batch, batch->row_count, batch->row_count * batch->columns);
     share(machine, multiply_panel, batch, batch->tasks, batch->work / 4);
 }
 
+// As if no two products shared their input. Only the room that is written takes memory.
 static Int matmul_room(const void *record, const Machine *machine) {
-    const MatMul *call = record;
-    return batch_room(machine->tokens, call->x->width, call->products->count);
+    const Products *products = ((const MatMul *)record)->products;
+    Int room = batch_room(products->count, products->count * machine->tokens);
+    for (Int i = 0; i < products->count; i++) room += machine->tokens * row_room(products->items[i]->matrix);
+    return room;
 }
 
 static void matmul(const void *record, const Machine *machine) {
     const MatMul *call = record;
-    Batch batch = new_batch(call->x->data, machine->step->rows, call->x->width, machine->scratch);
-    for (Int i = 0; i < call->products->count; i++) {
+    Int rows = machine->step->rows, count = call->products->count;
+    Batch batch = new_batch(call->x->data, call->x->width, count, count * rows, machine->scratch);
+    for (Int i = 0; i < count; i++) {
         const Product *product = call->products->items[i];
-        add_job(&batch, (Job){product->matrix, product->bias, product->out->data, .count = batch.rows});
+        add_job(&batch, (Job){product->matrix, product->bias, product->out->data, .count = rows});
     }
     run_batch(&batch, machine);
 }
 
+// For the pairs' places and sources, and each member's count.
+static Int sorting_room(Int pairs, Int members) { return round_up((2 * pairs + members) * sizeof(Int), 64); }
+
 static Int bank_room(const void *record, const Machine *machine) {
     const BankMatMul *call = record;
-    const Matrix *any = call->bank->items[0];
-    Int pairs = machine->tokens * (call->out->width / any->rows), members = call->bank->count;
-    return batch_room(pairs, any->columns, members) + (3 * pairs + members) * sizeof(Int);
+    Int pairs = machine->tokens * (call->out->width / call->bank->items[0]->rows), members = call->bank->count, row = 0;
+    for (Int member = 0; member < members; member++) row = most(row, row_room(call->bank->items[member]));
+    return sorting_room(pairs, members) + batch_room(members, pairs) + pairs * row;
 }
 
 // The member for a pair of a token and a pick, or -1 if the bank has no such member.
@@ -161,10 +204,10 @@ static void bank_matmul(const void *record, const Machine *machine) {
     const BankMatMul *call = record;
     Int rows = call->bank->items[0]->rows, columns = call->bank->items[0]->columns, members = call->bank->count;
     Int picks = call->out->width / rows, pairs = machine->step->rows * picks;
-    Int *places = (Int *)(machine->scratch + batch_room(pairs, columns, members)), *sources = places + pairs;
+    Int *places = (Int *)machine->scratch, *sources = places + pairs;
     Int *next = memset(sources + pairs, 0, members * sizeof(Int));
-    Batch batch = new_batch(call->x->data, pairs, columns, machine->scratch);
-    batch.places = places, batch.sources = sources, batch.owners = (const Job **)(next + members), batch.rows = 0;
+    Batch batch = new_batch(call->x->data, columns, members, pairs, machine->scratch + sorting_room(pairs, members));
+    batch.places = places, batch.sources = sources;
 
     for (Int pair = 0; pair < pairs; pair++) {
         Int member = member_of(call, pair, picks);
@@ -175,9 +218,8 @@ static void bank_matmul(const void *record, const Machine *machine) {
         Int count = next[member];
         if (!count) continue;
         const float *bias = call->bias ? call->bias + member * rows : NULL;
-        const Job *job = add_job(&batch, (Job){call->bank->items[member], bias, call->out->data, batch.rows, count});
-        next[member] = batch.rows;
-        while (count--) batch.owners[batch.rows++] = job;
+        next[member] = batch.row_count;
+        add_job(&batch, (Job){call->bank->items[member], bias, call->out->data, batch.row_count, count});
     }
     for (Int pair = 0; pair < pairs; pair++) {
         Int member = member_of(call, pair, picks);

@@ -8,6 +8,8 @@ INLINE vi dot_bytes(vi sums, vu w, vu x, int bits) {
     return vpadalq_s16(sums, vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)));
 }
 
+INLINE vf dot_pairs(vf sums, vu w, vu x) { return widened_dot(sums, w, x); }
+
 #include "kernels.h"
 
 const InstructionSet neon_set = {"NEON", KERNELS, FORMAT_NAMES};

@@ -32,7 +32,19 @@ INLINE void load_words(const uint8_t *from, Int stride, vu words[4]) {
     words[3] = vzip2q_u32(c, d);
 }
 
+INLINE void load_square(const uint8_t *from, Int stride, vu words[LANES]) { load_words(from, stride, words); }
+
+INLINE vf look_up_floats(const float table[16], vu indices) {
+    const uint8_t *bytes = (const uint8_t *)table;
+    uint8x16x4_t all = {{vld1q_u8(bytes), vld1q_u8(bytes + 16), vld1q_u8(bytes + 32), vld1q_u8(bytes + 48)}};
+    return (vf)vqtbl4q_u8(all, (uint8x16_t)((indices & 15) * 0x04040404 + 0x03020100));
+}
+
 INLINE vu look_up(const int8_t table[16], vu indices) { return (vu)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)indices); }
+
+INLINE void gather_pairs(const uint32_t *table, int size, vu indices, vu words[2]) {
+    UNROLL for (int i = 0; i < 2; i++) words[i] = gather_words(table, indices >> 16 * i & (size - 1));
+}
 
 INLINE vu spread_bits(vu x, int i) {
     uint8x16_t repeated = vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(((vu){0, 4, 8, 12} + i / 2) * 0x01010101));

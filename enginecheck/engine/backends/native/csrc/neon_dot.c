@@ -15,6 +15,15 @@ INLINE vi dot_bytes(vi sums, vu w, vu x, int bits) {
     return sums;
 }
 
+INLINE vf dot_pairs(vf sums, vu w, vu x) {
+#if defined(__linux__) && HAS_BF16_ASSEMBLER
+    __asm__ volatile(".arch armv8.2-a+dotprod+bf16\nbfdot %0.4s, %1.8h, %2.8h" : "+w"(sums) : "w"(w), "w"(x));
+    return sums;
+#else
+    return widened_dot(sums, w, x);
+#endif
+}
+
 #include "kernels.h"
 
 const InstructionSet neon_dot_set = {"NEON+dotprod", KERNELS, FORMAT_NAMES};

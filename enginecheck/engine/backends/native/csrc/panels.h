@@ -6,70 +6,110 @@
 
 #include "tiles.h"
 
+enum { LIMBS = 3, SQUARE = 4 * LANES };  // see Matrix.limbs; the bytes of each row in load_square
+
+// Some columns of PANEL rows: where their bytes start, and where they are in the matrix.
+typedef struct {
+    const Matrix *matrix;
+    const uint8_t *rows;
+    Int stride, row, first, columns;
+} Span;
+
 // Unpack up to CHUNK columns for `Tiles`. Meanwhile it fetches half as many bytes as it reads, from `ahead`.
-typedef void Unpack(const uint8_t *rows, Int stride, Int columns, const uint8_t *ahead, void *panel);
+typedef void Unpack(const Span *span, const uint8_t *ahead, void *panel);
 
-// out[PANEL] = whole rows times one token. The weights stay in registers.
-typedef void Single(const uint8_t *rows, Int stride, Int columns, const char *x, float *out);
+// out[limbs][PANEL] = whole rows times one token. The weights stay in registers.
+typedef void Single(const Matrix *matrix, Int row, const char *x, float *out);
 
-// One token needs several vectors of rows in flight to hide the latency of its sums. Each runs SKEW columns behind the
-// one before, or rows whose length is a power of two would all compete for one set of the CPU's cache.
-enum { SKEW = 32 };
+// The columns in a step of a walk over floats: a square, or in bands those that surely have one scale.
+#define STEP(terms, wide, scaled) (scaled ? 32 : LANES * terms * wide)
+#define STEP_BYTES(terms, scaled) (scaled ? 32 / terms * 4 * BAND : SQUARE)
 
-#define FLOAT_WALKS(name, block) \
-    static void panel_##name(const uint8_t *rows, Int stride, Int columns, const uint8_t *ahead, void *panel) { \
-        for (int a = 0; a < ACROSS; a++) \
-            for (Int b = 0; b < pieces(columns, block); b++) { \
-                vf w[block]; \
-                ahead = fetch(ahead, 16 * LANES / 2); \
-                unpack_##name(rows + a * LANES * stride + 16 * b, stride, w); \
-                UNROLL for (int i = 0; i < block; i++) \
-                    store((float *)panel + (b * block + i) * PANEL + a * LANES, w[i]); \
-            } \
-    } \
-    static void single_##name(const uint8_t *rows, Int stride, Int columns, const char *x, float *out) { \
-        const uint8_t *ahead = rows + PANEL * stride; \
-        vf sums[ACROSS]; \
-        UNROLL for (int a = 0; a < ACROSS; a++) store(out + a * LANES, sums[a] = splat(0)); \
-        for (size_t lead = 0; lead < (size_t)columns + (ACROSS - 1) * SKEW; lead += block) \
-            UNROLL for (int a = 0; a < ACROSS; a++) { \
-                size_t c = lead - a * SKEW; \
-                if (c >= (size_t)columns) continue; \
-                vf w[block]; \
-                ahead = fetch(ahead, 16 * LANES); \
-                unpack_##name(rows + a * LANES * stride + c * (16 / block), stride, w); \
-                UNROLL for (int i = 0; i < block; i++) \
-                    sums[a] = multiply_add(w[i], splat(((const float *)x)[c + i]), sums[a]); \
-                if (__builtin_expect((c + block) % CHUNK != 0, 1)) continue; \
-                store(out + a * LANES, load(out + a * LANES) + sums[a]); \
-                sums[a] = splat(0); \
-            } \
-        UNROLL for (int a = 0; a < ACROSS; a++) store(out + a * LANES, load(out + a * LANES) + sums[a]); \
+// `use` takes each term w[j] of each word i in a step, as far as the `columns` go from `c`.
+#define EACH_TERM(name, terms, wide, scaled, at, row, first, use) \
+    vu words[LANES]; \
+    vf w[terms], scale = scaled ? scale_at(&scaling, row, first + c) : splat(1); \
+    if (!scaled) load_square(at, stride, words); \
+    UNROLL for (int i = 0; i < STEP(terms, wide, scaled) / terms / wide; i++) { \
+        if (!scaled && c + i * terms * wide >= columns) break; \
+        widen_##name(scaled ? band_word(at, i) : words[i % LANES], matrix, w); \
+        UNROLL for (int j = 0; j < terms; j++) { \
+            if (scaled) w[j] *= scale; \
+            use; \
+        } \
     }
 
-#define INTEGER_WALKS(name, block, bytes, bits, parts) \
-    static void panel_##name(const uint8_t *restrict rows, Int stride, Int columns, const uint8_t *ahead, \
-                             void *restrict panel) { \
-        for (int a = 0; a < ACROSS; a++) \
-            for (Int b = 0; b < columns / block; b++) \
-                UNROLL for (int g = 0; g < block / 32; g++) { \
-                    ahead = fetch(ahead, bytes * LANES * 16 / block); \
-                    Group *group = (Group *)panel + a * GROUPS + b + g; \
-                    unpack_##name(rows + a * LANES * stride + b * bytes, stride, g, group); \
-                } \
-    } \
-    static void single_##name(const uint8_t *rows, Int stride, Int columns, const char *x, float *out) { \
+// One token's sum has several chains, which hide the latency of its additions.
+#define FLOAT_WALKS(name, terms, wide, scaled, chains) \
+    static void panel_##name(const Span *span, const uint8_t *ahead, void *restrict panel) { \
+        const Matrix *matrix = span->matrix; \
+        const Scaling scaling = scaled ? *matrix->scaling : (Scaling){0}; \
+        const Int stride = span->stride, columns = span->columns; \
         for (int a = 0; a < ACROSS; a++) { \
-            const uint8_t *at = rows + a * LANES * stride, *ahead = at + LANES * stride; \
+            const uint8_t *at = span->rows + a * LANES * stride; \
+            if (scaled) at = band_at(matrix, span->row + a * LANES, span->first * 4 / terms); \
+            for (Int c = 0; c < columns; c += STEP(terms, wide, scaled), at += STEP_BYTES(terms, scaled)) { \
+                float *to = (float *)panel + c / wide * PANEL + a * LANES; \
+                ahead = fetch(ahead, STEP(terms, wide, scaled) / terms / wide * SQUARE / 2); \
+                EACH_TERM(name, terms, wide, scaled, at, span->row + a * LANES, span->first, \
+                          store(to + (i * terms + j) * PANEL, w[j])) \
+            } \
+        } \
+    } \
+    static void single_##name(const Matrix *matrix, Int row, const char *x, float *out) { \
+        const Scaling scaling = scaled ? *matrix->scaling : (Scaling){0}; \
+        const Int stride = matrix->stride, columns = matrix->columns; \
+        for (int a = 0; a < ACROSS; a++, row += LANES) { \
+            const uint8_t *at = scaled ? band_at(matrix, row, 0) : matrix->data + row * stride; \
+            const uint8_t *ahead = matrix->data + (row + (scaled ? BAND : LANES)) * stride; \
+            vf total = splat(0); \
+            for (Int c = 0; c < columns;) { \
+                vf sums[chains] = {0}; \
+                for (Int end = least(c + CHUNK, columns); c < end; \
+                     c += STEP(terms, wide, scaled), at += STEP_BYTES(terms, scaled)) { \
+                    const float *token = (const float *)x + (size_t)c / wide; \
+                    EACH_TERM(name, terms, wide, scaled, at, row, 0, { \
+                        vf *sum = &sums[(i * terms + j) % chains]; \
+                        if (!j && i * SQUARE % 64 == 0) ahead = fetch(ahead, 64); \
+                        *sum = add_term(*sum, w[j], token + i * terms + j, wide > 1); \
+                    }) \
+                } \
+                UNROLL for (int chain = 0; chain < chains; chain++) total += sums[chain]; \
+            } \
+            store(out + a * LANES, total); \
+        } \
+    } \
+    static void tiles_##name(const void *panel, Int columns, const void *x, Int tokens, float *out, \
+                             const uint8_t *next, Int bytes) { \
+        float_tiles(panel, columns, x, tokens, out, next, bytes, wide, chains); \
+    }
+
+#define BLOCK_WALKS(name, block, bytes, bits, parts) \
+    static void panel_##name(const Span *span, const uint8_t *ahead, void *restrict panel) { \
+        const Int stride = span->stride; \
+        for (int a = 0; a < ACROSS; a++) { \
+            const uint8_t *restrict at = span->rows + a * LANES * stride; \
+            Group *group = (Group *)panel + a * GROUPS; \
+            for (Int c = 0; c < span->columns; c += block, at += bytes) \
+                UNROLL for (int g = 0; g < block / 32; g++, group++) { \
+                    ahead = fetch(ahead, bytes * LANES * 16 / block); \
+                    unpack_##name(at, stride, g, span->matrix, group); \
+                } \
+        } \
+    } \
+    static void single_##name(const Matrix *matrix, Int row, const char *x, float *out) { \
+        const Int stride = matrix->stride, columns = matrix->columns; \
+        for (int a = 0; a < ACROSS; a++, row += LANES) { \
+            const uint8_t *at = matrix->data + row * stride, *ahead = at + LANES * stride; \
             const Rounded *token = (const Rounded *)x; \
             vf total = splat(0); \
-            for (Int first = 0; first < columns; first += CHUNK) { \
+            for (Int c = 0; c < columns;) { \
                 vf sums[1][ACROSS] = {0}; \
-                for (Int b = least(columns - first, CHUNK) / block; b > 0; b--, at += bytes) \
+                for (Int end = least(c + CHUNK, columns); c < end; c += block, at += bytes) \
                     UNROLL for (int g = 0; g < block / 32; g++) { \
                         Group group; \
                         ahead = fetch(ahead, bytes * LANES * 32 / block); \
-                        unpack_##name(at, stride, g, &group); \
+                        unpack_##name(at, stride, g, matrix, &group); \
                         add_group(sums, &group, 1, token++, 1, bits, parts); \
                     } \
                 total += sums[0][0]; \
@@ -78,69 +118,127 @@ enum { SKEW = 32 };
         } \
     }
 
+#define UNPACK_CODES(name, bytes, bits, parts, row, column, group) \
+    const uint8_t *at = band_at(&matrix, row, (size_t)column / 32 * bytes); \
+    UNROLL for (int i = 0; i < 8; i++) (group)->q[i] = codes_##name(at, i); \
+    scale_codes(&scaling, row, column, bits, parts, group);
+
+#define CODE_SINGLE(function, name, bytes, bits, parts, limbs) \
+    static void function(const Matrix *given, Int row, const char *x, float *out) { \
+        const Matrix matrix = *given; \
+        const Scaling scaling = *matrix.scaling; \
+        for (int a = 0; a < ACROSS; a++, row += LANES) { \
+            const uint8_t *ahead = matrix.data + (row + BAND) * matrix.stride; \
+            const Rounded *token = (const Rounded *)x; \
+            vf totals[limbs] = {0}; \
+            for (Int c = 0; c < matrix.columns; token += (limbs - 1) * GROUPS) { \
+                vf sums[limbs][ACROSS] = {0}; \
+                for (Int end = least(c + CHUNK, matrix.columns); c < end; c += 32) { \
+                    Group group; \
+                    ahead = fetch(ahead, bytes * LANES); \
+                    UNPACK_CODES(name, bytes, bits, parts, row, c, &group) \
+                    add_group(sums, &group, 1, token++, limbs, bits, parts); \
+                } \
+                UNROLL for (int t = 0; t < limbs; t++) totals[t] += sums[t][0]; \
+            } \
+            UNROLL for (int t = 0; t < limbs; t++) store(out + t * PANEL + a * LANES, totals[t]); \
+        } \
+    }
+
+#define CODE_WALKS(name, bytes, bits, parts) \
+    static void panel_##name(const Span *span, const uint8_t *ahead, void *restrict panel) { \
+        const Matrix matrix = *span->matrix; \
+        const Scaling scaling = *matrix.scaling; \
+        for (int a = 0; a < ACROSS; a++) { \
+            Group *group = (Group *)panel + a * GROUPS; \
+            for (Int c = span->first; c < span->first + span->columns; c += 32, group++) { \
+                ahead = fetch(ahead, bytes * LANES / 2); \
+                UNPACK_CODES(name, bytes, bits, parts, span->row + a * LANES, c, group) \
+            } \
+        } \
+    } \
+    CODE_SINGLE(single_##name, name, bytes, bits, parts, 1) \
+    CODE_SINGLE(limbs_##name, name, bytes, bits, parts, LIMBS)
+
 FLOAT_FORMATS(FLOAT_WALKS)
-INTEGER_FORMATS(INTEGER_WALKS)
+BLOCK_FORMATS(BLOCK_WALKS)
+GRID_FORMATS(BLOCK_WALKS)
+CODE_FORMATS(CODE_WALKS)
+
+// The forms in which a product takes its input.
+enum { AS_FLOATS, AS_PAIRS, AS_BYTES };
 
 typedef struct {
     Int block, bytes;  // the columns that are unpacked at once, and their size
-    int bits, parts;   // zero for floats
+    Int unit;          // the columns of a row are a multiple of this, if it is to be read where it lies
+    int form, bits, parts;
     Unpack *unpack;
-    Single *single;
     Tiles *tiles;
+    Single *single, *single_in_limbs;
 } Format;
 
-#define FLOAT_ENTRY(name, block) {block, 16, 0, 0, panel_##name, single_##name, float_tiles},
-#define INTEGER_ENTRY(name, block, bytes, bits, parts) \
-    {block, bytes, bits, parts, panel_##name, single_##name, tiles_##bits##_##parts},
+#define FLOAT_ENTRY(name, terms, wide, ...) \
+    {LANES * terms * wide, SQUARE, terms * wide, wide > 1 ? AS_PAIRS : AS_FLOATS, 0, 0, panel_##name, tiles_##name, single_##name},
+#define INTEGER_FIELDS(name, block, bytes, bits, parts) \
+    block, bytes, 32, AS_BYTES, bits, parts, panel_##name, tiles_##bits##_##parts, single_##name
+#define BLOCK_ENTRY(...) {INTEGER_FIELDS(__VA_ARGS__)},
+#define CODE_ENTRY(name, ...) {INTEGER_FIELDS(name, 32, __VA_ARGS__), limbs_##name},
 #define NAME(name, ...) #name,
 
-static const Format FORMATS[] = {FLOAT_FORMATS(FLOAT_ENTRY) INTEGER_FORMATS(INTEGER_ENTRY)};
-static const char *const FORMAT_NAMES[] = {FLOAT_FORMATS(NAME) INTEGER_FORMATS(NAME) NULL};
+static const Format FORMATS[] = {
+    FLOAT_FORMATS(FLOAT_ENTRY) BLOCK_FORMATS(BLOCK_ENTRY) GRID_FORMATS(BLOCK_ENTRY) CODE_FORMATS(CODE_ENTRY)};
+static const char *const FORMAT_NAMES[] = {
+    FLOAT_FORMATS(NAME) BLOCK_FORMATS(NAME) GRID_FORMATS(NAME) CODE_FORMATS(NAME) NULL};
 
 typedef union {
     _Alignas(64) float floats[CHUNK][PANEL];
     Group groups[ACROSS * GROUPS];
 } Panel;
 
-// Unpack `columns` columns, which start `offset` bytes into each of `count` rows from `row`. `ahead` is as in Unpack.
-static void unpack_chunk(const Matrix *matrix, Int row, Int count, Int offset, Int columns, const uint8_t *ahead,
+static Int bytes_of(const Format *format, Int columns) { return columns * format->bytes / format->block; }
+
+// Whether `count` rows from `row` can be read where they lie, up to a column. A last block may reach into the next row.
+static bool is_readable(const Matrix *matrix, Int row, Int count, Int end) {
+    const Format *format = &FORMATS[matrix->format];
+    if (matrix->scaling) return true;
+    bool followed = (matrix->rows - row - PANEL) * matrix->stride >= format->bytes;
+    return count == PANEL && (end % format->block == 0 || (end % format->unit == 0 && followed));
+}
+
+// Unpack `columns` columns from `first`, of `count` rows from `row`. `ahead` is as in Unpack.
+static void unpack_chunk(const Matrix *matrix, Int row, Int count, Int first, Int columns, const uint8_t *ahead,
                          Panel *panel) {
     const Format *format = &FORMATS[matrix->format];
-    const uint8_t *rows = matrix->data + row * matrix->stride;
-    if (count == PANEL && columns % format->block == 0) {
-        format->unpack(rows + offset, matrix->stride, columns, ahead, panel);
+    const uint8_t *rows = matrix->data + row * matrix->stride + bytes_of(format, first);
+    if (is_readable(matrix, row, count, first + columns)) {
+        format->unpack(&(Span){matrix, rows, matrix->stride, row, first, columns}, ahead, panel);
     } else {  // at the matrix's edge, read from a padded copy
         uint8_t padded[PANEL * CHUNK * sizeof(float)];
-        Int bytes = columns * format->bytes / format->block, stride = count > 1 ? round_up(bytes, 16) : 0;
-        memset(padded, 0, most(PANEL * stride, round_up(bytes, 16)));
-        for (Int i = 0; i < count; i++) memcpy(padded + i * stride, rows + i * matrix->stride + offset, bytes);
-        format->unpack(padded, stride, columns, padded, panel);
+        Int bytes = bytes_of(format, columns), whole = round_up(bytes, format->bytes), stride = count > 1 ? whole : 0;
+        memset(padded, 0, most(PANEL * stride, whole));
+        for (Int i = 0; i < count; i++) memcpy(padded + i * stride, rows + i * matrix->stride, bytes);
+        format->unpack(&(Span){matrix, padded, stride, row, first, columns}, padded, panel);
     }
 }
 
 enum { MANY_TOKENS = 16 };
 
-static Int chunk_bytes(const Format *format) { return CHUNK / format->block * format->bytes; }
-
-// sums[tokens][PANEL] = `count` rows from `row` times x[chunk][tokens][the chunk's values].
+// sums[tokens][PANEL] = `count` rows from `row` times x[chunk][tokens][the chunk's values]. Each limb is a token here.
 static void multiply_rows(const Matrix *matrix, Int row, Int count, const char *x, Int x_stride, Int tokens,
                           float *sums) {
     const Format *format = &FORMATS[matrix->format];
-    const uint8_t *rows = matrix->data + row * matrix->stride;
-    if (tokens == 1 && count == PANEL && matrix->columns % format->block == 0) {
-        format->single(rows, matrix->stride, matrix->columns, x, sums);
+    if (tokens == matrix->limbs && is_readable(matrix, row, count, matrix->columns)) {
+        (tokens > 1 ? format->single_in_limbs : format->single)(matrix, row, x, sums);
         return;
     }
     memset(sums, 0, tokens * PANEL * sizeof(float));
-    Int bytes = chunk_bytes(format);
-    for (Int left = matrix->columns, offset = 0; left > 0; left -= CHUNK, offset += bytes) {
+    for (Int first = 0; first < matrix->columns; first += CHUNK, x += x_stride) {
         Panel panel;
-        Int columns = least(left, CHUNK), due = PANEL * least(bytes, matrix->stride - offset);
+        Int columns = least(matrix->columns - first, CHUNK), due = PANEL * bytes_of(format, columns);
         // Many tokens give the tiles time to fetch all that is due, and then the unpacking never waits for memory.
         Int early = tokens < MANY_TOKENS ? due / 2 : 0;
-        const uint8_t *next = rows + PANEL * (matrix->stride + offset);
-        unpack_chunk(matrix, row, count, offset, columns, early ? next : (const uint8_t *)&panel, &panel);
+        const uint8_t *next = matrix->data + (row + PANEL) * matrix->stride + PANEL * bytes_of(format, first);
+        unpack_chunk(matrix, row, count, first, columns, early ? next : (const uint8_t *)&panel, &panel);
         format->tiles(&panel, columns, x, tokens, sums, next + early, due - early);
-        x += x_stride;
     }
 }

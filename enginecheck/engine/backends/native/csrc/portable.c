@@ -43,12 +43,22 @@ INLINE void load_words(const uint8_t *from, Int stride, vu words[4]) {
     UNROLL for (int i = 0; i < 4; i++) words[i] = (vu){rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
 }
 
+INLINE void load_square(const uint8_t *from, Int stride, vu words[LANES]) { load_words(from, stride, words); }
+
+INLINE vf look_up_floats(const float table[16], vu indices) { return (vf)gather_words((const uint32_t *)table, indices & 15); }
+
+INLINE vf dot_pairs(vf sums, vu w, vu x) { return widened_dot(sums, w, x); }
+
 INLINE vu look_up(const int8_t table[16], vu indices) {
     uint8_t bytes[sizeof indices];
     memcpy(bytes, &indices, sizeof bytes);
     for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = table[bytes[i]];
     memcpy(&indices, bytes, sizeof bytes);
     return indices;
+}
+
+INLINE void gather_pairs(const uint32_t *table, int size, vu indices, vu words[2]) {
+    UNROLL for (int i = 0; i < 2; i++) words[i] = gather_words(table, indices >> 16 * i & (size - 1));
 }
 
 INLINE vu spread_bits(vu x, int i) { return (x >> 4 * i & 15) * 0x02040810 & 0x10101010; }

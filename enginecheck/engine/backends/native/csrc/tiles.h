@@ -3,7 +3,8 @@
 // A token's sums are formed in one order, whatever the size of its tile, so they do not depend on the other tokens.
 #pragma once
 
-#include "formats.h"
+#include "grids.h"
+#include "schemes.h"
 
 // The tokens in a tile. Vectors of sixteen lanes come with twice the registers.
 enum { TILE = LANES < 16 ? 6 : 12, INTEGER_TILE = LANES < 16 ? 4 : 6, GROUPS = CHUNK / 32 };
@@ -12,7 +13,8 @@ enum { TILE = LANES < 16 ? 6 : 12, INTEGER_TILE = LANES < 16 ? 4 : 6, GROUPS = C
 typedef struct { const uint8_t *at; Int pace; } Ahead;
 
 INLINE const uint8_t *fetch(const uint8_t *at, Int bytes) {
-    for (Int i = 0; i < bytes; i += 64) __builtin_prefetch(at + i, 0, 2);  // a panel may not fit in level 1
+    if (fetches_to_level_1) for (Int i = 0; i < bytes; i += 64) __builtin_prefetch(at + i, 0, 3);
+    else for (Int i = 0; i < bytes; i += 64) __builtin_prefetch(at + i, 0, 2);
     return at + bytes;
 }
 
@@ -24,34 +26,52 @@ typedef struct {
     Int depth, x_stride, out_stride;
     Ahead ahead;  // a round is one k, and the pace is at most 4 * PANEL
     bool add;     // to what `out` holds
+    Int chains;   // if there are several, the terms take turns among that many sums, which are added to `out` in order
 } Tile;
 
-INLINE void float_tile_of(const Tile *tile, int tokens, bool half) {
-    vf sums[TILE][ACROSS];
-    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++) sums[t][a] = splat(0);
-    const char *w = tile->w;
-    const float *x = tile->x, *next_x = x + tokens * tile->x_stride;
+// What `w` holds. With BF16 pairs, `x` holds those too.
+enum { TILE_F32, TILE_F16, TILE_PAIRS };
+
+INLINE vf add_term(vf sum, vf w, const float *x, bool pairs) {
+    if (!pairs) return multiply_add(w, splat(*x), sum);
+    uint32_t pair;
+    memcpy(&pair, x, sizeof pair);
+    return dot_pairs(sum, (vu)w, pair + (vu){0});
+}
+
+INLINE void float_tile_of(const Tile *tile, int tokens, int kind) {
+    const Int chains = kind == TILE_F16 ? 1 : most(tile->chains, 1), bytes = PANEL * (kind == TILE_F16 ? 2 : 4);
+    const float *next_x = tile->x + tokens * tile->x_stride;
     const uint8_t *ahead = tile->ahead.at;
-    _Pragma("GCC unroll 2") for (Int k = tile->depth; k > 0; k--, x++, w += PANEL * (half ? 2 : 4)) {
-        __builtin_prefetch(ahead += tile->ahead.pace);
-        if (PANEL > 16) __builtin_prefetch(ahead + 64);
-        __builtin_prefetch(next_x += TILE);  // the tokens of a whole step fit only in level 3
-        vf weights[ACROSS];
-        UNROLL for (int a = 0; a < ACROSS; a++)
-            weights[a] = half ? load_halves((const uint16_t *)w + a * LANES) : load((const float *)w + a * LANES);
-        UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++)
-            sums[t][a] = multiply_add(weights[a], splat(x[t * tile->x_stride]), sums[t][a]);
-    }
     const Tile to = *tile;
-    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++) {
-        float *out = to.out + t * to.out_stride + a * LANES;
-        store(out, to.add ? load(out) + sums[t][a] : sums[t][a]);
+    for (Int chain = 0; chain < chains; chain++) {
+        vf sums[TILE][ACROSS];
+        UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++) sums[t][a] = splat(0);
+        const char *w = (const char *)to.w + chain * bytes;
+        _Pragma("GCC unroll 2") for (const float *x = to.x + chain; x < to.x + to.depth; x += chains, w += chains * bytes) {
+            __builtin_prefetch(ahead += to.ahead.pace);
+            if (PANEL > 16) __builtin_prefetch(ahead + 64);
+            __builtin_prefetch(next_x += TILE);  // the tokens of a whole step fit only in level 3
+            vf weights[ACROSS];
+            UNROLL for (int a = 0; a < ACROSS; a++)
+                weights[a] = kind == TILE_F16 ? load_halves((const uint16_t *)w + a * LANES) : load((const float *)w + a * LANES);
+            UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++)
+                sums[t][a] = add_term(sums[t][a], weights[a], x + t * to.x_stride, kind == TILE_PAIRS);
+        }
+        UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++) {
+            float *out = to.out + t * to.out_stride + a * LANES;
+            store(out, to.add ? load(out) + sums[t][a] : sums[t][a]);
+        }
     }
 }
 
-// `half` says that `w` is float16.
-static void float_tile(const Tile *tile, Int tokens, bool half) {
-#define CASE(n) case n: if (n <= TILE) half ? float_tile_of(tile, n, true) : float_tile_of(tile, n, false); break;
+static void float_tile(const Tile *tile, Int tokens, int kind) {
+#define CASE(n) \
+    case n: \
+        if (n <= TILE && kind == TILE_F32) float_tile_of(tile, n, TILE_F32); \
+        if (n <= TILE && kind == TILE_F16) float_tile_of(tile, n, TILE_F16); \
+        if (n <= TILE && kind == TILE_PAIRS) float_tile_of(tile, n, TILE_PAIRS); \
+        break;
     switch (tokens) {
         CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12)
     }
@@ -61,7 +81,8 @@ static void float_tile(const Tile *tile, Int tokens, bool half) {
 // Thirty-two of a token's values as scale * q, with the sums of all of them and of each sixteen.
 typedef struct { int8_t q[32]; float scale, sum, part_sums[2]; } Rounded;
 
-static void round_to_bytes(const float *x, Rounded *out) {
+// `rest` is what the rounding leaves of the values, if it is wanted. It may be `x`.
+INLINE void round_to_bytes(const float *x, Rounded *out, float *rest) {
     enum { VECTORS = 32 / LANES };
     typedef uint8_t bytes __attribute__((vector_size(32)));
     typedef uint32_t words __attribute__((vector_size(128)));
@@ -80,11 +101,15 @@ static void round_to_bytes(const float *x, Rounded *out) {
     out->sum = out->scale * (first + second);
     out->part_sums[0] = out->scale * first;
     out->part_sums[1] = out->scale * second;
+    UNROLL for (int i = 0; i < VECTORS; i++)
+        if (rest) store(rest + i * LANES, multiply_add(ROUNDER - rounded.parts[i], splat(out->scale), load(x + i * LANES)));
 }
 
 // sums[t][a] += w[a * GROUPS] · x[t * GROUPS].
 INLINE void add_group(vf sums[][ACROSS], const Group *w, int across, const Rounded *x, int tokens, int bits,
                       int parts) {
+    const bool offsets = bits != 8 || UNSIGNED_WEIGHTS;
+    bits = bits > 8 ? 8 : bits;
     const int words = 8 / parts, run = dot_run(bits) < words ? dot_run(bits) : words;
 #define EACH UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < across; a++)
     UNROLL for (int part = 0; part < parts; part++) {
@@ -102,7 +127,7 @@ INLINE void add_group(vf sums[][ACROSS], const Group *w, int across, const Round
             const Rounded *token = &x[t * GROUPS];
             vf sum = multiply_add(floats(whole[t][a]), group->scale[part] * token->scale, sums[t][a]);
             float total = parts == 1 ? token->sum : token->part_sums[part];
-            sums[t][a] = bits == 8 && !UNSIGNED_WEIGHTS ? sum : multiply_add(group->offset[part], splat(total), sum);
+            sums[t][a] = offsets ? multiply_add(group->offset[part], splat(total), sum) : sum;
         }
     }
 #undef EACH
@@ -127,15 +152,16 @@ INLINE void integer_tile(const Group *panel, Int groups, const Rounded *x, float
 typedef void Tiles(const void *panel, Int columns, const void *x, Int tokens, float *out, const uint8_t *next,
                    Int bytes);
 
-// The panel is float[columns][PANEL].
-static void float_tiles(const void *panel, Int columns, const void *x, Int tokens, float *out, const uint8_t *next,
-                        Int bytes) {
-    Ahead ahead = {next, pieces(bytes, columns * pieces(tokens, TILE))};
-    for (Int t = 0, count; t < tokens; t += count, ahead.at += columns * ahead.pace) {
+// The panel is float[terms][PANEL], and a term has `wide` columns.
+INLINE void float_tiles(const void *panel, Int columns, const void *x, Int tokens, float *out, const uint8_t *next,
+                        Int bytes, Int wide, Int chains) {
+    Int terms = pieces(columns, wide), stride = CHUNK / wide;
+    Ahead ahead = {next, pieces(bytes, terms * pieces(tokens, TILE))};
+    for (Int t = 0, count; t < tokens; t += count, ahead.at += terms * ahead.pace) {
         Int left = tokens - t;
         count = left >= 2 * TILE ? TILE : left > TILE ? left / 2 : left;  // a tile of one or two tokens is slow
-        Tile tile = {panel, (const float *)x + t * CHUNK, out + t * PANEL, columns, CHUNK, PANEL, ahead, true};
-        float_tile(&tile, count, false);
+        Tile tile = {panel, (const float *)x + t * stride, out + t * PANEL, terms, stride, PANEL, ahead, true, chains};
+        float_tile(&tile, count, wide > 1 ? TILE_PAIRS : TILE_F32);
     }
 }
 
@@ -160,3 +186,7 @@ INTEGER_TILES(5, 1)
 INTEGER_TILES(8, 1)
 INTEGER_TILES(4, 2)
 INTEGER_TILES(6, 2)
+INTEGER_TILES(5, 2)
+INTEGER_TILES(7, 1)
+INTEGER_TILES(7, 2)
+INTEGER_TILES(9, 1)

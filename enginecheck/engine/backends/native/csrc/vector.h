@@ -39,8 +39,22 @@ INLINE void split_halves(vu x, vf *low, vf *high);
 // Sixteen bytes from each of LANES rows, transposed: words[i] holds bytes 4i to 4i + 3 of every row, one row a lane.
 INLINE void load_words(const uint8_t *from, Int stride, vu words[4]);
 
+// The same for 4 * LANES bytes, which takes fewer instructions and reads each line of the CPU's cache in one go.
+INLINE void load_square(const uint8_t *from, Int stride, vu words[LANES]);
+
 // table[i] for each byte i, which is under 16.
 INLINE vu look_up(const int8_t table[16], vu indices);
+
+// table[i] for the lowest four bits of each lane.
+INLINE vf look_up_floats(const float table[16], vu indices);
+
+// table[i % size] for the i in each half of a lane. The bytes of an entry are under 16. After the entries come the
+// same in sixteen bits, with their third and fourth bytes in the upper halves of the first two.
+INLINE void gather_pairs(const uint32_t *table, int size, vu indices, vu words[2]);
+
+// Add to each lane of `sums` the two products of its BF16 values in `w` and `x`. Only a set that
+// ec_bf16_set() names has an instruction for it, and may run that only then.
+INLINE vf dot_pairs(vf sums, vu w, vu x);
 
 // Bits 4i to 4i + 3 of each lane, one in each of its bytes, as 0 or 16.
 INLINE vu spread_bits(vu x, int i);
@@ -81,6 +95,24 @@ INLINE void store_some(float *to, vf x, Int count) {
         store(all, x);
         memcpy(to, all, count * sizeof(float));
     }
+}
+
+INLINE vf load_bf16(const uint16_t *from) {
+    uint16_t __attribute__((vector_size(2 * LANES))) values;
+    memcpy(&values, from, sizeof values);
+    return (vf)(__builtin_convertvector(values, vu) << 16);
+}
+
+INLINE vu gather_words(const uint32_t *table, vu indices) {
+    vu words;
+    UNROLL for (int i = 0; i < LANES; i++) words[i] = table[indices[i]];
+    return words;
+}
+
+// dot_pairs without an instruction for it.
+INLINE vf widened_dot(vf sums, vu w, vu x) {
+    sums = multiply_add((vf)(w & 0xffff0000), (vf)(x & 0xffff0000), sums);
+    return multiply_add((vf)(w << 16), (vf)(x << 16), sums);
 }
 
 INLINE vf lane_numbers(void) { return load((const float[]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}); }
