@@ -1,10 +1,11 @@
 """Which families there are. A family's module is imported when a checkpoint asks for it."""
 
 import os
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 
 from enginecheck.families.family import Architecture, Family, Wrapper
+from enginecheck.program.task import GENERATE
 
 _HYPHENATED = {
     "gpt_sw3": "gpt-sw3",
@@ -52,28 +53,32 @@ def architecture(name: str) -> Architecture:
 
 
 class _ModelTypes(Mapping[str, str]):
-    """The `model_type` of each architecture, if it is `among` these. A look-up imports only that architecture."""
+    """The `model_type` of each architecture, if it is `wanted`. A look-up imports only that architecture."""
 
-    def __init__(self, among: Container[str]) -> None:
-        self._among = among
+    def __init__(self, wanted: Callable[[Architecture], bool]) -> None:
+        self._wanted = wanted
 
     def __getitem__(self, name: str) -> str:
-        if not isinstance(name, str) or (model_type := architecture(name).model_type) not in self._among:
+        if not isinstance(name, str) or not self._wanted(found := architecture(name)):
             raise KeyError(name)
-        return model_type
+        return found.model_type
 
     def __iter__(self) -> Iterator[str]:
         declared = (import_module(module).ARCHITECTURE for module in _ARCHITECTURE_MODULES.values())
-        return (each.name for each in declared if each.model_type in self._among)
+        return (each.name for each in declared if self._wanted(each))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
 
-ARCHITECTURES: Mapping[str, str] = _ModelTypes(FAMILIES)
+def _generates(found: Architecture) -> bool:
+    return found.model_type in FAMILIES and (found.family is None or found.family.task == GENERATE)
+
+
+ARCHITECTURES: Mapping[str, str] = _ModelTypes(_generates)
 """The `model_type` whose module has each GGUF `general.architecture` that generates text."""
 
-GGUF_FAMILIES: Mapping[str, str] = _ModelTypes(FAMILIES | OTHERS)
+GGUF_FAMILIES: Mapping[str, str] = _ModelTypes(lambda _: True)
 """The same with the encoders. RoBERTa, XLM-RoBERTa and DistilBERT are converted to `bert`."""
 
 

@@ -43,6 +43,10 @@ def _compare(examined: Examined, reading: Reading) -> ReadingResult:
         return ReadingResult(found, {})
     gguf = reading.checkpoint.container == "gguf"
     compared, thresholds = compare_programs(ours, Side(plan, gguf, (), reading.generated.__getitem__)), {}
+    if gguf and examined.traced.encodes:
+        from enginecheck.compare.tasks import compare_tasks
+
+        compared.differences += compare_tasks(examined, theirs, compared, found)
     for difference in compared.differences:
         if not (faults and difference.code == "diff.bias"):  # an unread bias is refused already
             found.refuse(refusal := reading.drift(difference))

@@ -38,6 +38,7 @@ class SentencePieceModel:
         self._kinds = [piece.get(_KIND, NORMAL) for piece in pieces]
         self._ids = {text: token for token, text in enumerate(self._texts)}
         self.pads_start = bool(self._normalizer.get(_PADS_START, True))
+        self.is_unigram = self._trainer.get(_ALGORITHM, _UNIGRAM) == _UNIGRAM
         self.names = {
             name: self._trainer[text].decode() if text in self._trainer else default
             for name, (token, text, default) in _SPECIALS.items()
@@ -70,14 +71,13 @@ class SentencePieceModel:
         """The tokenizer that the file itself describes. `renamed` holds the added tokens of tokenizer_config.json."""
         kept = {text for token, text in enumerate(self._texts) if token not in renamed}
         fallback = bool(self._trainer.get(_BYTE_FALLBACK))
-        unigram = self._trainer.get(_ALGORITHM, _UNIGRAM) == _UNIGRAM
         texts = [
-            text if unigram or renamed.get(token, text) in kept else renamed.get(token, text)
+            text if self.is_unigram or renamed.get(token, text) in kept else renamed.get(token, text)
             for token, text in enumerate(self._texts)
         ]
         whole = [text for text, kind in zip(texts, self._kinds, strict=True) if kind == USER_DEFINED]
         model: Any
-        if unigram:
+        if self.is_unigram:
             model = models.Unigram(
                 list(zip(texts, self._scores, strict=True)), self._trainer.get(_UNKNOWN_ID, 0), fallback
             )

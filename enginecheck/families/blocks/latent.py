@@ -22,8 +22,10 @@ def yarn_score_scale(m: Builder) -> float:
     return yarn_magnitude(p.positive("factor"), weight) ** 2 if weight else 1.0
 
 
-def _gguf_rope(m: Builder, size: int) -> tuple[Rotary, float]:
+def _gguf_rope(m: Builder, size: int, adjacent: bool) -> tuple[Rotary, float]:
     """The rope and the factor on the scores. llama.cpp derives both from the magnitude and a log multiplier."""
+    if not adjacent:  # MiniCPM3 has the usual rope
+        return rope(m, size), 1.0
     c = m.config
     rotary, factor, weight = rope(m, size, adjacent=True), gguf_factor(m), c.number("rope_log_multiplier") / 0.1
     magnitude = rotary.rope.magnitude
@@ -57,12 +59,12 @@ def latent_attention(
     if m.gguf:
         absorbed = bool(c.count("key_length_mla") and c.count("value_length_mla"))
         plain = c.count("key_length_mla" if absorbed else "head_dim", least=rotated + 1) - rotated
-        value = c.size("value_length_mla" if absorbed else "v_head_dim")
+        value = c.size("value_length_mla" if absorbed else "v_head_dim", m.hidden // count)
         cached = {"head_dim": rank + rotated, "num_key_value_heads": 1} | ({"v_head_dim": rank} if rotates else {})
         for key, wanted in (cached if absorbed else {"num_key_value_heads": count}).items():
             if c.size(key, count) != wanted:
                 raise c.invalid(key, str(wanted))
-        rotary, boost = _gguf_rope(m, rotated) if rotates else (None, 1.0)
+        rotary, boost = _gguf_rope(m, rotated, adjacent) if rotates else (None, 1.0)
         # The inner norms have the model's epsilon in llama.cpp, and a fixed one in transformers.
         inner = m.family.norms
     else:

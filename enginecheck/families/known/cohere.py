@@ -5,19 +5,15 @@ from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import Sublayer, embedding, head, parallel_layers
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family, Norms
+from enginecheck.families.family import Family, Gguf, Norms
 from enginecheck.program import TracedTensor
 
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     c = m.config
-    return attention(
-        m,
-        x,
-        rope(m, adjacent=True),
-        bias=c.flag("attention_bias"),
-        qk_norm="each-head" if c.flag("use_qk_norm") else None,
-    )
+    normed = m.depth >= 64 if m.gguf else c.flag("use_qk_norm")  # llama.cpp recognises Command R+ by its depth
+    rotary = rope(m, adjacent=True)
+    return attention(m, x, rotary, bias=c.flag("attention_bias"), qk_norm="each-head" if normed else None)
 
 
 def forward(m: Builder, mixer: Sublayer = mixer) -> TracedTensor:
@@ -33,5 +29,14 @@ BASE = (
 )
 
 FAMILY = Family(
-    forward, defaults=BASE | {"rope_theta": 500000.0, "use_qk_norm": False}, norms=Norms("layer", "layer_norm_eps")
+    forward,
+    defaults=BASE | {"rope_theta": 500000.0, "use_qk_norm": False},
+    norms=Norms("layer", "layer_norm_eps"),
+    gguf=Gguf(
+        keys={"logit_scale": "logit_scale"},
+        defaults={"logit_scale": 0.0},
+        head="tied",
+        partial_rope=True,
+        unscaled=("mlp.",),
+    ),
 )

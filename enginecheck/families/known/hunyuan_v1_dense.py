@@ -5,13 +5,15 @@ from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.rope import Rotary, parameters, rope
 from enginecheck.families.blocks.stream import decoder, norm
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family
+from enginecheck.families.family import Family, Gguf
 from enginecheck.families.known import llama
 from enginecheck.program import Rope, TracedTensor
 
 
 def stretched_rope(m: Builder, size: int) -> Rotary:
     """Dynamic rope with an `alpha` is plain rope with a larger base, at every length."""
+    if m.gguf:
+        return rope(m)
     p = parameters(m)
     if p.get("rope_type") not in ("dynamic", "ntk_alpha") or not p.values.get("alpha"):
         return rope(m)
@@ -35,4 +37,9 @@ FAMILY = Family(
     decoder(mixer, gated_ffn),
     defaults=llama.BASE | {"vocab_size": 290943, "rms_norm_eps": 1e-5, "attention_bias": False},
     classes=("HunYuanDenseV1",),
+    gguf=Gguf(
+        inert=("rope.dimension_sections",),
+        names={"self_attn.query_layernorm": "attn_q_norm", "self_attn.key_layernorm": "attn_k_norm"},
+        unscaled=("mlp.",),
+    ),
 )

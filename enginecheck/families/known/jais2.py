@@ -1,7 +1,7 @@
 """Jais 2: Llama with LayerNorm, biases, a plain FFN and squared ReLU."""
 
 from enginecheck.families.blocks.stream import LAYER_NORM
-from enginecheck.families.family import Family
+from enginecheck.families.family import Family, Gguf
 from enginecheck.families.known import arcee
 
 FAMILY = Family(
@@ -11,4 +11,5 @@ FAMILY = Family(
     | {"hidden_act": "relu2", "layer_norm_eps": 1e-5, "attention_bias": True, "mlp_bias": True}
     | {"tie_word_embeddings": False},
     norms=LAYER_NORM,
+    gguf=Gguf(unscaled=("mlp.",)),
 )

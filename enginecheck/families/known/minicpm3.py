@@ -4,7 +4,7 @@ from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.latent import latent_attention
 from enginecheck.families.blocks.stream import embedding, head, norm
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family
+from enginecheck.families.family import Family, Gguf
 from enginecheck.families.known import llama
 from enginecheck.program import TracedTensor
 
@@ -28,4 +28,10 @@ FAMILY = Family(
     | {"q_lora_rank": 768, "kv_lora_rank": 256, "qk_nope_head_dim": 64, "qk_rope_head_dim": 32, "v_head_dim": None}
     | {"scale_emb": 12, "scale_depth": 1.4, "dim_model_base": 256},
     inert=("qk_head_dim",),
+    gguf=Gguf(
+        keys={"qk_rope_head_dim": "rope.dimension_count"},
+        defaults={"key_length_mla": 0, "value_length_mla": 0},
+        rope_factors="long",
+        unscaled=("mlp.",),
+    ),
 )

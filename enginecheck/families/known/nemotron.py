@@ -4,7 +4,7 @@ from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.classic import partial_rope
 from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family, Norms
+from enginecheck.families.family import Family, Gguf, Norms
 from enginecheck.families.known import arcee
 from enginecheck.program import TracedTensor
 
@@ -20,4 +20,11 @@ FAMILY = Family(
     | {"hidden_act": "relu2", "norm_eps": 1e-5, "attention_bias": False, "mlp_bias": False}
     | {"partial_rotary_factor": 0.5, "tie_word_embeddings": False},
     norms=Norms("layer", "norm_eps", plus_one=True, bias=True),
+    gguf=Gguf(
+        keys={"norm_eps": "attention.layer_norm_epsilon"},
+        optional_biases=("self_attn.o_proj", "mlp.up_proj", "mlp.down_proj"),
+        head="required",
+        partial_rope=True,
+        unscaled=("mlp.",),
+    ),
 )

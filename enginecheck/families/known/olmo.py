@@ -3,7 +3,7 @@
 from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.rope import rope
-from enginecheck.families.blocks.stream import embedding, head, norm
+from enginecheck.families.blocks.stream import Sublayer, embedding, head, norm
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Norms
 from enginecheck.families.known import llama
@@ -14,7 +14,7 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     return attention(m, x, rope(m), bias=m.config.flag("attention_bias"), clip=m.config.optional_positive("clip_qkv"))
 
 
-def forward(m: Builder) -> TracedTensor:
+def forward(m: Builder, mixer: Sublayer = mixer) -> TracedTensor:
     x = embedding(m)
     for _ in m.layers():
         x = x + mixer(m, norm(m, x, None))

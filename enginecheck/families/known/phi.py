@@ -4,7 +4,7 @@ from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.classic import partial_rope
 from enginecheck.families.blocks.stream import LAYER_NORM, embedding, head, parallel_layers
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family
+from enginecheck.families.family import Family, Gguf
 from enginecheck.families.known import gpt_neox
 from enginecheck.program import TracedTensor
 
@@ -27,4 +27,5 @@ FAMILY = Family(
     names={"norm": "final_layernorm", "mlp.up_proj": "mlp.fc1", "mlp.down_proj": "mlp.fc2"}
     | {"self_attn.o_proj": "self_attn.dense"}
     | {f"self_attn.{n}_norm": f"self_attn.{n}_layernorm" for n in "qk"},
+    gguf=Gguf(head="required", partial_rope=True),
 )

@@ -1,11 +1,12 @@
 """Qwen2-VL. On text alone it is Qwen2, since every axis of its rope has the same position."""
 
+from enginecheck.families.blocks import sections
 from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import LANGUAGE_MODEL, Family, Wrapper
+from enginecheck.families.family import LANGUAGE_MODEL, Family, Gguf, Wrapper
 from enginecheck.families.known import qwen2
 from enginecheck.program import TracedTensor
 
@@ -15,7 +16,7 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     for key in ("original_max_position_embeddings", "partial_rotary_factor"):
         if not c.prefix and c.values.get(key) is not None:
             raise c.invalid(key, "inside the rope block, since transformers does not pass it to the text model")
-    rotary = rope(m, renamed={"mrope": "default"})
+    rotary = sections.sectioned_rope(m, interleaved=False) if m.gguf else rope(m, renamed={"mrope": "default"})
     return attention(m, x, rotary, bias=True, out_bias=False, window=qwen2.window(m))
 
 
@@ -32,9 +33,12 @@ _TEXT = {
     "rope_theta": 1e6,
 }
 
+# llama.cpp does not read this architecture's epsilon, and so computes with none.
+_GGUF = Gguf(keys=sections.KEYS | {"rms_norm_eps": None}, defaults={"rms_norm_eps": 0.0})
+
 FAMILY = Wrapper(
     "qwen2_vl_text",
-    own=Family(decoder(mixer, gated_ffn), defaults=_TEXT),
+    own=Family(decoder(mixer, gated_ffn), defaults=_TEXT, gguf=_GGUF),
     bodies=("model.", *LANGUAGE_MODEL, "model.model."),
     more_heads=(),
     heads=("lm_head",),

@@ -1,17 +1,18 @@
 """Qwen3-VL. On text alone it is Qwen3 without windows, since every axis of its rope has the same position."""
 
+from enginecheck.families.blocks import sections
 from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.ffn import gated_ffn
-from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import LANGUAGE_MODEL, Family, Wrapper
+from enginecheck.families.family import LANGUAGE_MODEL, Family, Gguf, Wrapper
 from enginecheck.families.known import llama
 from enginecheck.program import TracedTensor
 
 
 def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
-    return attention(m, x, rope(m), bias=m.config.flag("attention_bias"), qk_norm="head")
+    rotary = sections.sectioned_rope(m, interleaved=True)
+    return attention(m, x, rotary, bias=m.config.flag("attention_bias"), qk_norm="head")
 
 
 _TEXT = llama.BASE | {
@@ -24,9 +25,16 @@ _TEXT = llama.BASE | {
     "rope_theta": 5e5,
 }
 
+GGUF = Gguf(
+    keys=sections.KEYS | {"deepstack_layers": "n_deepstack_layers"},
+    defaults={"deepstack_layers": 0},
+    counts=("deepstack_layers",),  # what those layers add is zero for text
+    unscaled=("mlp.",),
+)
+
 FAMILY = Wrapper(
     "qwen3_vl_text",
-    own=Family(decoder(mixer, gated_ffn), defaults=_TEXT),
+    own=Family(decoder(mixer, gated_ffn), defaults=_TEXT, gguf=GGUF),
     bodies=LANGUAGE_MODEL,
     more_bodies=("model.model.language_model.",),
     heads=("lm_head",),

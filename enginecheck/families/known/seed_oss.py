@@ -4,7 +4,7 @@ from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family
+from enginecheck.families.family import Family, Gguf
 from enginecheck.families.known import llama
 from enginecheck.program import TracedTensor
 
@@ -19,4 +19,5 @@ FAMILY = Family(
     | {"vocab_size": 155136, "intermediate_size": 27648, "num_hidden_layers": 64, "max_position_embeddings": 524288}
     | {"num_attention_heads": 80, "num_key_value_heads": 8, "head_dim": 128}
     | {"attention_bias": True, "attention_out_bias": False, "mlp_bias": False},
+    gguf=Gguf(names={"post_attention_layernorm": "post_attention_norm"}, unscaled=("mlp.",)),
 )

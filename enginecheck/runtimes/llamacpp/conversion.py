@@ -34,8 +34,10 @@ class ConversionRuntime(Runtime):
         self._converter = CONVERTERS.get(self._class or "") if examined.plan else None
 
     def tasks(self) -> frozenset[str]:
-        """The converter drops an encoder's pooler, Dense modules and token types, and that is not predicted."""
-        return self.target.tasks & {"generate"}
+        """Those that its class's conversion is predicted for. `reads` refuses an encoder that has no conversion."""
+        if converter := CONVERTERS.get(self._class or ""):
+            return self.target.tasks & converter.tasks
+        return self.target.tasks if self.examined.traced.encodes else self.target.tasks & {"generate"}
 
     def answers(self, need: Refusal | Notice) -> Findings | None:
         """The converter needs a tokenizer, and keeps most tensors whether or not the model reads them."""

@@ -4,6 +4,7 @@ import math
 import struct
 from typing import Any
 
+from enginecheck.loader import Checkpoint
 from enginecheck.runtimes.llamacpp.converter_config import CORRECT, ORIGINAL, ConverterConfig, Unconvertible
 
 Shapes = dict[str, tuple[int, ...]]
@@ -65,9 +66,9 @@ _SCORINGS = {"softmax": 1, "sigmoid": 2, "sqrtsoftplus": 4}
 class Header:
     """Metadata with its types, and tensors with their shapes. `origins` has the config key behind each GGUF key."""
 
-    def __init__(self, architecture: str, config: ConverterConfig) -> None:
+    def __init__(self, architecture: str, config: ConverterConfig, source: Checkpoint) -> None:
         self.architecture = architecture
-        self.config = config
+        self.config, self.source = config, source
         self.metadata: dict[str, Any] = {"general.architecture": architecture}
         self.types = {"general.architecture": "str"}
         self.origins: dict[str, str] = {}
@@ -81,7 +82,7 @@ class Header:
         """Write a key under the architecture's name, as its type holds it."""
         key = f"{self.architecture}.{key}"
         if isinstance(value, list):
-            kind = "array[bool]" if kind == "bool" else "array[i32]"
+            kind = f"array[{kind}]" if kind in ("bool", "str") else "array[i32]"
         elif kind != "str":
             try:
                 (value,) = struct.unpack(_CODES[kind], struct.pack(_CODES[kind], value))

@@ -18,6 +18,7 @@ from enginecheck.runtimes.runtime import OTHER_ENGINE, Reading
 
 _UNTIE = "Store a copy of the embedding as the head, and set `KEY` to `false` in config.json."
 _REMOVE = "Remove the waived tensors, such as `TENSOR`, from the safetensors files: the converter would keep them."
+_DENSE = "Convert with `--sentence-transformers-dense-modules`, and then compare the two with `enginecheck diff`."
 
 # The keys that can make a converted tensor missing, unread or of another shape. The first pattern that fits counts.
 _TENSOR_KEYS = {
@@ -107,6 +108,8 @@ class ConvertedReading(Reading):
             why += f"; see also {', '.join(keys[1:4])}"
         biases = [name for name in self._waived if name.endswith(".bias") and difference.code == "diff.bias"]
         advice, key = _REMOVE if biases else "" if keys else OTHER_ENGINE, next(iter(keys), None)
+        if self._header.architecture == "gemma-embedding" and difference.b == "none" and not difference.layers:
+            advice = _DENSE
         refusal = Program(why, code="llamacpp.drift", key=key, advice=advice, layers=difference.layers)
         return refusal.with_placeholders(TENSOR=next(iter(biases), None))
 
@@ -119,7 +122,8 @@ class ConvertedReading(Reading):
         """Without a causal mask, llama.cpp's windows, chunks and short convolutions differ from transformers'."""
         masks = {node.attrs["mask"] for node in plan.graph.nodes if "mask" in node.attrs}
         local = self._header.architecture in ("llama4", "lfm2", "lfm2moe")
-        if not any(not mask.causal and (mask.window or local) for mask in masks):
+        symmetric = self._header.architecture in ("modern-bert", "gemma-embedding")  # as in transformers
+        if symmetric or not any(not mask.causal and (mask.window or local) for mask in masks):
             return []
         why = "conversion would change the model: without a causal mask, llama.cpp's windows and convolutions differ"
         return [Program(why, code="llamacpp.drift", key=self._config.path("is_causal"))]

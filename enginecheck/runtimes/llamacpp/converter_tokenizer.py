@@ -8,6 +8,7 @@ from enginecheck.loader import Checkpoint
 from enginecheck.refusals import CheckpointError, Findings, Program
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig, Unconvertible
 from enginecheck.runtimes.llamacpp.converters import Converter
+from enginecheck.runtimes.runtime import OTHER_ENGINE
 from enginecheck.text.errors import TextError
 from enginecheck.text.lexicon import Lexicon
 
@@ -19,6 +20,8 @@ _RESTORE = "Copy `KEY` from the base model."
 _RESIZE = "Call `model.resize_token_embeddings(len(tokenizer))` and save the model again."
 _NULL = "Set `KEY` to `null` in config.json."
 _KINDS = range(1, 7)  # of a SentencePiece model's pieces
+_UNIGRAM_FILES = {"xlm-roberta": ("sentencepiece.bpe.model",), "t5": (_SENTENCEPIECE, "spiece.model")}
+_CUTS_ROWS = ("gemma3", "gemma-embedding")
 _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 
 # How the converter lists the tokens. "sentencepiece": from tokenizer.model, cut or padded to the embedding's rows.
@@ -37,8 +40,13 @@ def judge_tokenizer(
     names = ["config.json", _TOKENIZER, _TOKENIZER_CONFIG, "chat_template.json"]
     tables = {name: _table(checkpoint, name) for name in names}
     _require_token_ids(checkpoint.config or {}, converter.any_pad)
-    source = _token_source(checkpoint, converter, tables)
     rows = config.need("vocab_size")
+    if converter.vocabulary in _UNIGRAM_FILES and _takes_unigram_file(checkpoint, converter, tables, rows):
+        return
+    source, wanted = _token_source(checkpoint, converter, tables), converter.tokenizer_type
+    if wanted and (kind := _inner(tables[_TOKENIZER], "model").get("type", wanted)) != wanted:
+        why = f"the converter writes this family's vocabulary as {wanted}, and the tokenizer is {kind!s:.40}"
+        found.refuse(Program(why, code="llamacpp.vocabulary", key=_TOKENIZER, advice=OTHER_ENGINE))
     if architecture == "mamba2" and rows % (step := config.given.get("pad_vocab_size_multiple") or 16):
         why = f"the converter pads the vocabulary to a multiple of {step}, and not the embedding's {rows:,} rows"
         found.refuse(_unloadable(why, "pad_vocab_size_multiple", "Set `KEY` to `1` in config.json."))
@@ -64,7 +72,7 @@ def judge_tokenizer(
     if source == "exact" and len(ids) < rows:
         why = f"the converter would list {len(ids):,} tokens, and not pad them to the embedding's {rows:,} rows"
         found.refuse(_unloadable(why, _TOKENIZER, _RESIZE))
-    elif architecture == "gemma3" and (kept := len(vocabulary) + len(_added_tokens(tables))) < rows:
+    elif architecture in _CUTS_ROWS and (kept := len(vocabulary) + len(_added_tokens(tables))) < rows:
         why = (
             f"without {_SENTENCEPIECE}, the converter would cut the embedding to {kept:,} rows and list {rows:,} tokens"
         )
@@ -121,6 +129,21 @@ def _token_source(checkpoint: Checkpoint, converter: Converter, tables: Mapping[
     return "exact" if byte_fallback and kind in ("llama", "byte-fallback") else "padded"
 
 
+def _takes_unigram_file(checkpoint: Checkpoint, converter: Converter, tables: Mapping[str, Any], rows: int) -> bool:
+    """Whether it reads a SentencePiece model. If not, it can do with tokenizer.json."""
+    names = _UNIGRAM_FILES[converter.vocabulary]
+    if name := next(filter(checkpoint.folder.exists, names), None):
+        model = _sentencepiece(checkpoint, name)
+        if not model.is_unigram and name != _SENTENCEPIECE:
+            raise Unconvertible(name, f"it needs {name} to be a Unigram model", _RESTORE)
+        _require_rows({len(model.added(*_KINDS)) - 1: ""}, rows)
+        return True
+    mapped = isinstance(_inner(tables[_TOKENIZER], "normalizer").get("precompiled_charsmap"), str)
+    if converter.vocabulary == "t5" or not mapped or _inner(tables[_TOKENIZER], "model").get("type") != "Unigram":
+        raise Unconvertible(names[-1], f"it needs {names[-1]} for this tokenizer", _RESTORE)
+    return False
+
+
 def _added_tokens(tables: Mapping[str, Any]) -> list[Any]:
     return listed if isinstance(listed := tables[_TOKENIZER].get("added_tokens"), list) else []
 
@@ -136,13 +159,13 @@ def _listed_ids(tables: Mapping[str, Any]) -> dict[int, str]:
     }
 
 
-def _sentencepiece(checkpoint: Checkpoint) -> "SentencePieceModel":
+def _sentencepiece(checkpoint: Checkpoint, name: str = _SENTENCEPIECE) -> "SentencePieceModel":
     from enginecheck.text.from_sentencepiece import SentencePieceModel
 
     try:
-        return SentencePieceModel(checkpoint.folder.read(_SENTENCEPIECE) or b"")
+        return SentencePieceModel(checkpoint.folder.read(name) or b"")
     except (TextError, CheckpointError, OSError) as error:
-        raise Unconvertible(_SENTENCEPIECE, f"it cannot read {_SENTENCEPIECE}: {error}", _RESTORE) from None
+        raise Unconvertible(name, f"it cannot read {name}: {error}", _RESTORE) from None
 
 
 def _require_rows(ids: Mapping[int, str], rows: int) -> None:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from enginecheck.families.registry import ARCHITECTURES
+from enginecheck.families.registry import GGUF_FAMILIES
 from enginecheck.runtimes.llamacpp.converted_header import Header, default_keys
 from enginecheck.runtimes.llamacpp.converted_tensors import Reshape
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig
 from enginecheck.runtimes.llamacpp.loading import module_of
 from enginecheck.runtimes.llamacpp.pinned import converted_to
+
+Vocabulary = Literal["bpe", "sentencepiece", "either", "byte-fallback", "llama", "own-code", "xlm-roberta", "t5"]
 
 
 class Converter(NamedTuple):
@@ -23,10 +25,14 @@ class Converter(NamedTuple):
     # "bpe" goes through transformers, and pads. "sentencepiece" needs tokenizer.model, and "either" prefers it.
     # "byte-fallback" needs such a tokenizer.json, and does not pad. "llama" tries tokenizer.model, that, then "bpe".
     # "own-code" needs the tokenizer class that the publisher ships with the model.
-    vocabulary: Literal["bpe", "sentencepiece", "either", "byte-fallback", "llama", "own-code"] = "bpe"
+    # "xlm-roberta" and "t5" take a Unigram model: the former also from tokenizer.json.
+    vocabulary: Vocabulary = "bpe"
+    tokenizer_type: str | None = None  # the only `model.type` of tokenizer.json that its vocabulary is written for
     padding: int = 1  # it lists a multiple of so many tokens, and leaves the embedding as it is
     named_tokens: tuple[str, ...] = ()  # the added tokens that it looks up by their text
     any_pad: bool = False  # it leaves out a negative pad_token_id, at which the others stop
+    tasks: frozenset[str] = frozenset(("generate",))  # those of a source for which its conversion is predicted
+    rename: Callable[[str, ConverterConfig], str | None] = lambda name, _: name  # None leaves a tensor out
     choose: "Callable[[ConverterConfig], Converter | None] | None" = None  # the one that a config gets in its place
 
     def chosen(self, config: ConverterConfig) -> "Converter":
@@ -52,7 +58,7 @@ class _Converters(Mapping[str, Converter]):
         return _declared(converted_to(name))[name]
 
     def __iter__(self) -> Iterator[str]:
-        return (name for architecture in ARCHITECTURES for name in _declared(architecture))
+        return (name for architecture in GGUF_FAMILIES for name in _declared(architecture))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -6,6 +6,8 @@ from enginecheck.loader import Checkpoint
 from enginecheck.loader.vocabulary import MODEL_KEY, PRE_KEY, TOKENS_KEY
 from enginecheck.refusals import Findings, Program
 from enginecheck.runtimes.llamacpp.pinned import known
+from enginecheck.text.character_map import CharacterMap
+from enginecheck.text.errors import TextError
 
 _CORRECT = "Correct `KEY` in the GGUF, or convert the model again."
 _CONVERT = "Convert the model again, with its tokenizer beside the weights."
@@ -14,7 +16,7 @@ _OTHER_VERSION = "Convert the model again with the converter of the llama.cpp th
 _START = "tokenizer.ggml."
 _MERGES = f"{_START}merges"
 _BPE = ("gpt2", "hybriddna", "whitespace")
-_VERIFIED = (*_BPE, "llama", "gemma4", "bert")  # the others look up particular tokens as they load
+_VERIFIED = (*_BPE, "llama", "gemma4", "bert", "t5")  # the others look up particular tokens as they load
 _ROLES = (
     *("bos", "eos", "eot", "eom", "unknown", "seperator", "padding", "mask", "prefix", "suffix", "middle"),
     *(f"fim_{part}" for part in ("pre", "suf", "mid", "pad", "rep", "sep")),
@@ -24,6 +26,7 @@ _FLAGS = (
     *("clean_spaces", "dna_auto_tags", "normalizer.nfc", "normalizer.lowercase", "normalizer.strip_accents"),
 )
 _PREPEND = f"{_START}metaspace.prepend_scheme"
+_MAP = f"{_START}precompiled_charsmap"
 _PHI3_TOKENS = ("</s>", "<unk>", "<s>", "<|endoftext|>")
 _WITH_MASK = ("jina-v2-de", "jina-v2-es", "jina-v2-code", "mmbert")
 _BY_TOKEN = {f"{_START}scores": ("array[f32]", "array[i32]"), f"{_START}token_type": ("array[i32]",)}
@@ -66,6 +69,8 @@ def _first_fault(checkpoint: Checkpoint, architecture: str, found: Findings) -> 
     if model not in _VERIFIED:
         why = f"llama.cpp has the tokenizer {model}, and enginecheck cannot vouch that it loads with these tokens"
         found.refuse(Program(why, code="llamacpp.unverified", key=MODEL_KEY))
+    if model == "t5" and _MAP in metadata and not _maps_a_newline(checkpoint):
+        return _MAP, f"{_MAP} is damaged", _CONVERT
     schemes = ("never", "first") if model in (*_BPE, "gemma4") else ("never", "first", "always")
     if metadata.get(_PREPEND, "never") not in schemes:
         return _PREPEND, f"{_PREPEND} must be {' or '.join(schemes)}", _CORRECT
@@ -87,3 +92,14 @@ def _first_fault(checkpoint: Checkpoint, architecture: str, found: Findings) -> 
     twice = next((text for text, count in Counter(tokens).items() if count > 1 and text and "\ufffd" not in text), None)
     advice = "Give each token of the tokenizer a text of its own, and convert the model again."
     return (TOKENS_KEY, f"the token {twice!r:.60} is listed twice", advice) if twice else None
+
+
+def _maps_a_newline(checkpoint: Checkpoint) -> bool:
+    """llama.cpp tokenizes one as it loads."""
+    if checkpoint.types[_MAP] not in ("array[u8]", "array[i8]"):
+        return False
+    try:
+        CharacterMap(bytes(byte & 0xFF for byte in (checkpoint.config or {})[_MAP]))("\n")
+    except TextError:
+        return False
+    return True

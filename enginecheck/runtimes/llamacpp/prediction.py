@@ -37,7 +37,8 @@ def chosen_class(config: Mapping[str, Any]) -> tuple[str | None, str]:
 def predict(examined: Examined, converter: Converter, config: ConverterConfig) -> Header:
     """The header of the GGUF, without its tokenizer. Raises Unconvertible."""
     converter = converter.chosen(config)
-    header, (name, key) = Header(converter.architecture, config), chosen_class(examined.checkpoint.config or {})
+    header = Header(converter.architecture, config, examined.checkpoint)
+    name, key = chosen_class(examined.checkpoint.config or {})
     # A program does not show that a norm's weight is stored minus 1, or a matrix transposed, so check it here.
     ours, theirs = config.family, gguf_family(converter.architecture)
     if (ours.norms.plus_one, ours.transposed) != (theirs.norms.plus_one, theirs.transposed):
@@ -57,7 +58,8 @@ def predict(examined: Examined, converter: Converter, config: ConverterConfig) -
     try:
         header.put("block_count", "u32", config.depth)
         converter.keys(header, config)
-        converted_tensors.convert(header, stored, converter.reshape, flipped)
+        renamed = {new: shape for old, shape in stored.items() if (new := converter.rename(old, config))}
+        converted_tensors.convert(header, renamed, converter.reshape, flipped)
     except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
         # The converter reads keys that transformers does not, so nothing has validated their values.
         raise Unconvertible(config.last, f"it cannot use the value of {config.last}", CORRECT) from error
@@ -67,6 +69,8 @@ def predict(examined: Examined, converter: Converter, config: ConverterConfig) -
 def is_skipped(name: str, converter: Converter, config: ConverterConfig) -> bool:
     """Whether the converter leaves out a tensor that the program does not read."""
     if _SKIPPED.search(name) or (converter.skips and re.match(converter.skips, name)):
+        return True
+    if converter.rename(name, config) is None:
         return True
     layer = _LAYER.search(name) if converter.drops_drafts and not _BUFFER.search(name) else None
     return bool(layer and int(layer[1]) >= config.depth)

@@ -30,9 +30,8 @@ CASES = {
 
 def names():
     """The fixtures that have a record."""
-    return sorted(
-        path.stem for path in FOLDER.glob("*.jsonl") if path.stem not in ("schemes", "loading", "sources", "sweep")
-    )
+    others = ("schemes", "loading", "sources", "sweep", "encoders")
+    return sorted(path.stem for path in FOLDER.glob("*.jsonl") if path.stem not in others)
 
 
 def lines(name):

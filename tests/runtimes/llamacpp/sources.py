@@ -19,6 +19,11 @@ def write(line, folder):
     """Write a line's checkpoint, and return its folder."""
     tensors = {name: np.ones(shape, np.float32) for name, shape in line.get("tensors", {}).items()}
     support.copy_safetensors(line["fixture"], folder, config=line.get("set"), tensors=tensors)
+    return write_tokenizer(line, folder)
+
+
+def write_tokenizer(line, folder):
+    """Write a line's tokenizer and other files, and return the folder."""
     special = [*_NAMED.values(), *(_GLM if line.get("glm") else ())]
     size = ROWS + line.get("more", 0)
     pairs = [first + second for first in "ab" for second in string.ascii_lowercase]

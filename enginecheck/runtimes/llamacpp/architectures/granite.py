@@ -9,7 +9,7 @@ from enginecheck.runtimes.llamacpp.converters import Converter, for_classes
 def keys(h: Header, c: ConverterConfig) -> None:
     """The keys that its converter writes."""
     c.values.pop("head_dim", None)
-    if c.get("rope.rope_type") == "llama3":
+    if c.get("rope.rope_type") == "llama3" and h.architecture != "granite_swa":
         raise Unconvertible(c.last, "it cannot store Llama 3's rope factors in this family")
     llama.keys(h, c)
     scales = {"attention.scale": "attention_multiplier", "logit_scale": "logits_scaling"}

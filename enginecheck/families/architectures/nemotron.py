@@ -1,0 +1,5 @@
+"""The GGUF architecture `nemotron`."""
+
+from enginecheck.families.family import Architecture
+
+ARCHITECTURE = Architecture("nemotron", "nemotron")
