@@ -241,7 +241,7 @@ class _Walk:
         if small and last == "Routing.eps":
             return
         # llama.cpp has one GELU, a float16 table, and one epsilon, also for the inner norms that transformers fixes.
-        inner = last == "DeltaNet.eps" or any(step.startswith("LatentAttention.") for step in path)
+        inner = last in ("DeltaNet.eps", "KimiDelta.eps") or any(step.startswith("LatentAttention.") for step in path)
         near = (small and inner) or (last.endswith("activation") and {a, b} == {"gelu", "gelu_tanh"})
         near = near and self.sides[0].gguf != self.sides[1].gguf
         self.differ(code, what, a, b, keys, near, certain=not self._is_foldable(a, b, ends[1]))

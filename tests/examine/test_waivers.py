@@ -4,7 +4,7 @@ import pytest
 
 import enginecheck
 from enginecheck.examine.waivers import Waivers
-from tests.support import MODELS
+from tests.support import MODELS, read_config
 
 
 @pytest.mark.parametrize(
@@ -12,7 +12,8 @@ from tests.support import MODELS
     [("llamacpp.unverified", True), ("*", False), ("llamacpp.*", False), ("architectures", False)],
 )
 def test_what_cannot_be_verified_is_waived_by_its_code_alone(pattern, waived):
-    report = enginecheck.check(MODELS / "olmoe", "llama.cpp", ignore=[pattern])
+    config = read_config("llama") | {"architectures": ["XverseForCausalLM"]}
+    report = enginecheck.check(MODELS / "llama", "llama.cpp", config=config, ignore=[pattern])
     assert report.admitted == waived
     assert [each.code for each in (report.waived if waived else report.refusals)] == ["llamacpp.unverified"]
 

@@ -113,6 +113,7 @@ def attention(
     relative: Relative | None = None,
     gate: Gate | None = None,
     gate_activation: Literal["sigmoid", "softplus"] = "sigmoid",
+    gate_role: str = "self_attn.gate_proj",
     inner_norm: bool = False,
 ) -> TracedTensor:
     """One attention block. The output projection has a bias if the others do, unless `out_bias` says otherwise."""
@@ -131,7 +132,7 @@ def attention(
     stored_sinks = m.weight("self_attn.sinks", h.q) if sinks else None
     y = q.attend(k, v.split_heads(h.kv), scale, mask(m, window), softcap, stored_sinks, slopes, relative)
     if gate:
-        factors = m.linear(x, "self_attn.gate_proj", h.q if gate == "head" else h.q * y.size())
+        factors = m.linear(x, gate_role, h.q if gate == "head" else h.q * y.size())
         y = gated_heads(y, factors.activate(gate_activation), gate == "head")
     else:
         y = y.merge_heads()

@@ -51,7 +51,7 @@ def test_every_converted_fixture_loads(name):
 @pytest.mark.parametrize(
     ("name", "edit", "code", "words"),
     [
-        ("olmoe", {}, "llamacpp.unverified", "takes OlmoeForCausalLM, but enginecheck cannot read"),
+        ("llama", {"architectures": ["XverseForCausalLM"]}, "llamacpp.unverified", "takes XverseForCausalLM, but"),
         ("opt", {}, "llamacpp.unsupported", "does not know OPTForCausalLM"),
         ("llama", {"architectures": REMOVE}, "llamacpp.unsupported", "names no class"),
         ("gemma", {"architectures": ["LlamaForCausalLM"]}, "llamacpp.converter", "stores them in another way"),
@@ -66,7 +66,7 @@ def test_what_cannot_be_converted_or_verified(name, edit, code, words, tmp_path)
     assert words in refusal.message
 
 
-@pytest.mark.parametrize(("name", "code"), [("olmoe", "llamacpp.unverified"), ("other", "llamacpp.unsupported")])
+@pytest.mark.parametrize(("name", "code"), [("xverse", "llamacpp.unverified"), ("other", "llamacpp.unsupported")])
 def test_an_architecture_without_a_family(name, code, tmp_path):
     file = copy_gguf("llama", tmp_path, metadata={"general.architecture": name})
     assert codes(enginecheck.check(file, TARGET).refusals) == [code]

@@ -16,8 +16,19 @@ def keys(h: Header, c: ConverterConfig) -> None:
     h.put("expert_gating_func", "u32", 2)
 
 
+def solar_keys(h: Header, c: ConverterConfig) -> None:
+    """Solar Open has no dense layers, and so its config class no width for them."""
+    if "intermediate_size" not in c.given:
+        c.values.pop("intermediate_size")
+    keys(h, c)
+
+
 TOKENS = (*glm4.TOKENS, "[gMASK]", "<|observation|>")
 CONVERTERS = for_classes(
     Converter("glm4moe", keys, (tensors.stack_experts,), drops_drafts=True, named_tokens=TOKENS), "Glm4Moe"
+)
+_SOLAR_TOKENS = ("<|endoftext|>", "<unk>", "<|startoftext|>")
+CONVERTERS |= for_classes(
+    Converter("glm4moe", solar_keys, (tensors.stack_experts,), named_tokens=_SOLAR_TOKENS), "SolarOpen"
 )
 LOADING = Loading(dense_first=True)
