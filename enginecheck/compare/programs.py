@@ -52,6 +52,8 @@ _FIELDS: dict[str, tuple[str, str, Sequence[str]]] = {
     "Pool.tokens": ("structure", "pooling", ("pooling_mode", "pooling_type", "classifier_pooling")),
     "relative": ("attention", "relative positions", ("relative_attention", "pos_att_type")),
     "eps": ("epsilon", "norm epsilon", _EPS),
+    "centered": ("structure", "norm's subtraction of the mean", ("architectures",)),
+    "jitter": ("routing", "router's margin", ("router_jitter_noise",)),
     "activation": ("activation", "activation", _keys_of("activation.silu")),
     "scoring": ("routing", "router's scoring", ("scoring_func", "expert_gating_func")),
     "normalize": ("routing", "normalising of the experts' weights", _keys_of("experts.normalized")),
@@ -258,7 +260,8 @@ class _Walk:
 
         def turns(each: Rotation, side: Side, length: int) -> Any:
             name = name_of(each.divisors) if each.divisors else None
-            return frequencies(each.rope, np.array(side.read(name), np.float32) if name else None, length)
+            stored = np.array(side.read(name), np.float32)[: each.rope.dims // 2] if name else None
+            return frequencies(each.rope, stored, length)
 
         context = self.sides[0].plan.context or 1
         lengths = {min(length, context) for each in (a, b) for length in (1, each.rope.original + 1, context)}

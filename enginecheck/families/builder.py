@@ -87,6 +87,7 @@ class Builder:
         self._names = {**spelling.NAMES, **self.gguf.names} if self.gguf else {**family.names, **family.renamed}
         self._spelled: dict[str, str] = {}
         self._optional = {*spelling.OPTIONAL_BIASES, *self.gguf.optional_biases} if self.gguf else ()
+        self._optional = () if self.gguf and self.gguf.plain_qkv else self._optional
         self.body = "" if self.gguf else self._find_body()
         self.layer_prefix = f"{self.body}{self.spell('layers')}."
         for key in self.gguf.counts if self.gguf else ():

@@ -179,7 +179,7 @@ class GgufConfig(Config):
         defaults |= {keys.get(key) or key: value for key, value in {**spelling.DEFAULTS, **gguf.defaults}.items()}
         super().__init__(values, defaults, prefix, keys)
         self.layer: int | None = None  # some sizes may be lists, with one for each layer
-        self.metadata, self._types = metadata, types
+        self.metadata, self.types = metadata, types
 
     def knows(self, key: str) -> bool:
         return bool(self._keys.get(key)) or key in self.defaults
@@ -199,7 +199,7 @@ class GgufConfig(Config):
 
     def _typed(self, key: str, kind: str) -> Any:
         value = self.get(key)
-        found = self._types.get(self.path(key), kind) if self.given(key) else kind
+        found = self.types.get(self.path(key), kind) if self.given(key) else kind
         if kind == "u32" and found in ("array[u32]", "array[i32]") and self._own(key) in _BY_LAYER:
             values = self.items(key, self.size("num_hidden_layers"))
             # llama.cpp routes every layer by the first one's count, and sums only as many as the layer's own.

@@ -36,6 +36,7 @@ class Gguf:
     optional_biases: Collection[str] = ()  # projections whose bias counts if it is stored, beside Q, K and V
     head: Literal["optional", "required", "tied"] = "optional"
     permuted: bool = False  # conversion reorders the rows of Q and K, so that rope pairs are adjacent
+    plain_qkv: bool = False  # llama.cpp loads Q, K and V only apart, and without biases
     partial_rope: bool = False  # rope.dimension_count may be less than a head
     # The stored divisors that count: rope_freqs, or the "long" rope_factors_*. "either" takes those under LongRoPE.
     rope_factors: Literal["either", "freqs", "long"] | None = None

@@ -15,7 +15,7 @@ from enginecheck.lowering.units.encoder_decoder import FrameConv, match_attentio
 from enginecheck.lowering.units.ffn import Experts, FeedForward, PerLayerInput
 from enginecheck.lowering.units.hyper import Collapse, GatedBlock, GatedMean, HyperBlock, Spread, entrance
 from enginecheck.lowering.units.kimi_delta import match_delta_rule
-from enginecheck.lowering.units.parts import NORMS, Normalization
+from enginecheck.lowering.units.parts import NORMS, Normalization, is_biased_rms
 from enginecheck.lowering.units.recurrent import ShortConv
 from enginecheck.lowering.units.scans import match_scan
 from enginecheck.lowering.units.stream import (
@@ -165,7 +165,7 @@ def _match(node: Node, final: bool, last: bool) -> tuple[StreamUnit, Node]:
     if node.op == "add" and not any(each.constant for each in node.inputs):
         stream = _stream_into(node)
         return _block(_beside(node, stream), stream, residual=True), stream
-    if node.op in NORMS:
+    if node.op in NORMS or is_biased_rms(node):
         norm, source = Normalization.peel(node)
         if norm:
             return StreamNorm(norm, final), source

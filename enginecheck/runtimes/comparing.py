@@ -48,6 +48,8 @@ def _compare(examined: Examined, reading: Reading) -> ReadingResult:
 
         compared.differences += compare_tasks(examined, theirs, compared, found)
     for difference in compared.differences:
+        if reading.makes_up_for(difference):
+            continue
         if not (faults and difference.code == "diff.bias"):  # an unread bias is refused already
             found.refuse(refusal := reading.drift(difference))
             thresholds[refusal] = _thresholds(difference.code, ours.plan) | _thresholds(difference.code, plan)

@@ -52,6 +52,10 @@ class Reading(ABC):
         """The source as it is compared: without the factors that the engine multiplies into its weights."""
         return examined
 
+    def makes_up_for(self, difference: "Difference") -> bool:
+        """Whether the engine changes the weights so that this difference has no effect."""
+        return False
+
     def faults(self, theirs: Examined) -> list[Refusal]:
         """What keeps the engine from loading it, given the examined `checkpoint`."""
         return theirs.traced.findings.refusals

@@ -12,6 +12,8 @@ from tests.support import REMOVE, copy_gguf, copy_safetensors, fixture, fixture_
 ROUNDED = ("llama-q4_0", "llama-q8_0", "gpt_neox")
 # Its logits agree on a long input. On a short one, llama.cpp still takes the long factors, and transformers does not.
 BY_CONTEXT = ("phi3-longrope",)
+# Conversion reorders Q and K to suit another pairing in the rope, which only the weights show.
+REORDERED = ("glm4v",)
 
 
 def codes(found):
@@ -23,7 +25,7 @@ def test_a_conversion_is_the_same_if_llama_cpp_agrees(name):
     found = diff(fixture(name), fixture(name, "gguf"), deep=True)
     assert found.same == ((recorded(name).kept or name in ROUNDED) and name not in BY_CONTEXT), found.differences
     assert all(each.keys for each in found.differences)
-    assert diff(fixture(name, "gguf"), fixture(name)).same == found.same
+    assert diff(fixture(name, "gguf"), fixture(name), deep=name in REORDERED).same == found.same
     if recorded(name).kept:
         assert 0 <= found.tensors[0].error < 1e-6
         assert len({each.b for each in found.tensors}) >= len(read_tensors(name, "gguf")) - 2

@@ -24,7 +24,7 @@ INERT = re.compile(
 """Keys that any config may have and that do not change the logits, or that another account covers."""
 
 _OTHER_TOWERS = ("vision.", "audio.", "mm.")
-_GGUF_NAMESPACES = ("general.", "tokenizer.", "quantize.", "split.", "imatrix.")
+_GGUF_NAMESPACES = ("general.", "tokenizer.", "quantize.", "split.", "imatrix.", "xielu.")
 
 
 def stray_keys(config: Config, inert: Collection[str]) -> list[str]:

@@ -9,9 +9,15 @@ from enginecheck.families.builder import Builder
 KEYS: dict[str, str | None] = {"mrope_section": "rope.dimension_sections"}
 
 
-def sectioned_rope(m: Builder, interleaved: bool) -> Rotary:
+def has_sections(m: Builder) -> bool:
+    """Whether a GGUF turns the sections on, in an architecture that may do without."""
+    c = m.config
+    return bool(m.gguf) and c.given("mrope_section") and all(c.numbers("mrope_section", 4, least=0)[:2])
+
+
+def sectioned_rope(m: Builder, interleaved: bool, partial: bool = False) -> Rotary:
     """Plain rope, since text has one position on three axes. llama.cpp leaves the pairs of the fourth at position 0."""
-    rotary = rope(m)
+    rotary = rope(m, partial=partial)
     if not m.gguf:
         return rotary
     sections = m.config.numbers("mrope_section", 4, least=0)

@@ -5,7 +5,7 @@ from enginecheck.families.blocks.experts import experts, routing, with_shared
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.layers import patterned_window
 from enginecheck.families.blocks.rope import rope
-from enginecheck.families.blocks.stream import embedding, head, norm, sandwich
+from enginecheck.families.blocks.stream import Sublayer, embedding, head, norm, sandwich
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family
 from enginecheck.families.known import llama
@@ -28,7 +28,7 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
     return with_shared(m, x, experts(m, x, how, width, choice_bias=True), c.count("num_shared_experts") * width)
 
 
-def forward(m: Builder) -> TracedTensor:
+def forward(m: Builder, mixer: Sublayer = mixer, ffn: Sublayer = ffn) -> TracedTensor:
     x = embedding(m, scale=m.hidden**0.5 if m.config.flag("mup_enabled") else 1.0)
     for _ in m.layers():
         x = x + sandwich(m, x, mixer, "input_layernorm", "post_attention_layernorm")

@@ -1,5 +1,7 @@
 """Apertus: a QK norm, and an FFN without a gate whose activation, xIELU, has weights of its own."""
 
+from collections.abc import Callable
+
 from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.ffn import plain_ffn
 from enginecheck.families.blocks.rope import rope
@@ -14,16 +16,18 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     return attention(m, x, rope(m), bias=m.config.flag("attention_bias"), qk_norm="head")
 
 
-def xielu(m: Builder, x: TracedTensor) -> TracedTensor:
-    alpha_p, alpha_n = (m.weight(f"mlp.act_fn.{name}", 1) for name in ("alpha_p", "alpha_n"))
-    beta, eps = (m.weight(f"mlp.act_fn.{name}") for name in ("beta", "eps"))
-    return x.xielu(alpha_p.softplus(), beta + alpha_n.softplus(), beta, eps)
+def xielu_ffn(m: Builder, x: TracedTensor, parameter: Callable[..., TracedTensor]) -> TracedTensor:
+    """`parameter` gives one of xIELU's, by its name and shape."""
+    alpha_p, alpha_n = (parameter(name, 1) for name in ("alpha_p", "alpha_n"))
+    beta, y = parameter("beta"), m.linear(x, "mlp.up_proj", m.config.size("intermediate_size"))
+    y = y.xielu(alpha_p.softplus(), beta + alpha_n.softplus(), beta, parameter("eps"))
+    return m.linear(y, "mlp.down_proj", m.hidden)
 
 
 def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
     if m.config.text("hidden_act") != "xielu":
         return plain_ffn(m, x)
-    return m.linear(xielu(m, m.linear(x, "mlp.up_proj", m.config.size("intermediate_size"))), "mlp.down_proj", m.hidden)
+    return xielu_ffn(m, x, lambda name, *shape: m.weight(f"mlp.act_fn.{name}", *shape))
 
 
 _ROPE = {"rope_type": "llama3", "rope_theta": 1.2e7, "factor": 8.0, "original_max_position_embeddings": 8192}

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from enginecheck.families.blocks import sections
 from enginecheck.families.blocks.attention import attention
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.rope import rope
@@ -19,7 +20,7 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     return attention(
         m,
         x,
-        rope(m, partial=True),
+        sections.sectioned_rope(m, False, partial=True) if sections.has_sections(m) else rope(m, partial=True),
         bias=c.flag("attention_bias"),
         out_bias=False,
         fused="stacked" if fused else None,
@@ -47,7 +48,7 @@ FAMILY = Family(
     aliases=deepseek_v3.FAMILY.aliases,
     gguf=Gguf(
         draft_blocks=True,
-        keys=deepseek_v3.GGUF_KEYS,
+        keys=deepseek_v3.GGUF_KEYS | sections.KEYS,
         defaults=deepseek_v3.GGUF_DEFAULTS,
         inert=deepseek_v3.GGUF_INERT,
         names={"post_attention_layernorm": "post_attention_norm"},

@@ -58,19 +58,34 @@ class Normalization(Unit):
 
     @classmethod
     def peel(cls, node: Node) -> tuple[Self | None, Node]:
+        if is_biased_rms(node):
+            plain, added = node.inputs
+            return cls(plain.attrs["eps"], constant(plain.inputs[1]), False, added), plain.inputs[0]
         if node.op not in NORMS:
             return None, node
         x, gain, *bias = node.inputs
         return cls(node.attrs["eps"], constant(gain), bool(bias), *map(constant, bias)), x
 
     def expand(self, x: Node) -> Node:
-        return x.layer_norm(self.gain, self.bias, self.eps) if self.centered else x.rms_norm(self.gain, self.eps)
+        if self.centered:
+            return x.layer_norm(self.gain, self.bias, self.eps)
+        y = x.rms_norm(self.gain, self.eps)
+        return y + self.bias if self.bias else y
 
     def needs(self) -> Iterator[Need]:
         yield Need("norm.layer" if self.centered else "norm.rms", weight=self.gain)
+        if self.bias and not self.centered:
+            yield Need("norm.rms-bias", weight=self.bias)
 
     def describe(self) -> str:
         return "LayerNorm" if self.centered else "RMSNorm"
+
+
+def is_biased_rms(node: Node) -> bool:
+    """Whether it adds a stored vector to an RMSNorm's output."""
+    if node.op != "add" or node.inputs[0].op != "rms_norm":
+        return False
+    return bool(node.inputs[1].op == "weight" and node.inputs[1].shape == node.shape[-1:])
 
 
 def normed(norm: Normalization | None, x: Node) -> Node:

@@ -75,6 +75,7 @@ class Header:
         self.tensors: Shapes = {}
         self.generated: dict[str, list[float]] = {}  # the tensors that the converter computes
         self.folded: dict[str, Any] = {}  # the config's factors that it multiplies into weights, and what each leaves
+        self.halved = False  # it reorders the rows of Q and K from adjacent pairs into halves
         self.stored: set[str] = set()  # the names of the source's tensors
         self.has_tensors = False  # if not, `stored` has only those that the config implies
 

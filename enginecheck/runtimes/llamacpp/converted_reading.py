@@ -69,6 +69,10 @@ class ConvertedReading(Reading):
         source = replace(examined.checkpoint, config={**(examined.checkpoint.config or {}), **self._header.folded})
         return replace(examined, traced=examine_checkpoint(source, examined.options).traced)
 
+    def makes_up_for(self, difference: Difference) -> bool:
+        """Ropes that differ only in their pairs, where Q and K are reordered to suit."""
+        return self._header.halved and difference.code == "diff.rope" and not difference.certain
+
     def faults(self, theirs: Examined) -> list[Refusal]:
         """Those of tracing, other than keys that llama.cpp ignores, and llama.cpp's assertions."""
         header = self._header
@@ -120,6 +124,11 @@ class ConvertedReading(Reading):
 
     def hidden_drifts(self, plan: Plan) -> list[Refusal]:
         """Without a causal mask, llama.cpp's windows, chunks and short convolutions differ from transformers'."""
+        if self._header.halved and not self._suits_halves(plan):
+            why = "conversion would change the model: it reorders Q and K for other pairs than the rope has"
+            return [
+                Program(why, code="llamacpp.drift", key=self._config.path(f"{self._config.rope_key}.mrope_section"))
+            ]
         masks = {node.attrs["mask"] for node in plan.graph.nodes if "mask" in node.attrs}
         local = self._header.architecture in ("llama4", "lfm2", "lfm2moe")
         symmetric = self._header.architecture in ("modern-bert", "gemma-embedding")  # as in transformers
@@ -127,6 +136,11 @@ class ConvertedReading(Reading):
             return []
         why = "conversion would change the model: without a causal mask, llama.cpp's windows and convolutions differ"
         return [Program(why, code="llamacpp.drift", key=self._config.path("is_causal"))]
+
+    def _suits_halves(self, plan: Plan) -> bool:
+        """Whether the source rotates adjacent pairs, and the sections make llama.cpp rotate halves."""
+        sections = self._header.metadata.get(f"{self._header.architecture}.rope.dimension_sections", [0])
+        return all(sections[:2]) and all(node.attrs["rope"].adjacent for node in plan.graph if node.op == "rope")
 
 
 def _is_ignored_key(refusal: Refusal, architecture: str) -> bool:

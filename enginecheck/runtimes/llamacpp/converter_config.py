@@ -40,6 +40,8 @@ class ConverterConfig:
         self.family: Family = (found.own if isinstance(found, Wrapper) else None) or text_family(self.model_type)
         self.given = inner if self.prefix else dict(config)
         aliases = self.family.aliases
+        if self.family.section:
+            self.given = dict(self.family.section(self.given)[0])
         own = {**self.family.defaults, **self.given}
         own |= {aliases[key]: value for key, value in self.given.items() if key in aliases}
         self.rope_key = "rope_scaling" if own.get("rope_scaling") else "rope_parameters"
@@ -49,6 +51,8 @@ class ConverterConfig:
         if self.values.get("num_key_value_heads", 0) is None:
             self.values["num_key_value_heads"] = own.get("num_attention_heads")
         self.last = "model_type"  # the key that was read last, which is the one to blame for a failure
+        if config["model_type"] == "kimi_k2":  # transformers has no config class for it
+            self.read_as_stored()
 
     def _ropes(self, own: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         defaults, local = self.family.defaults, {}
@@ -107,7 +111,7 @@ class ConverterConfig:
         value = self.get(*keys)
         if value is None:
             key = self.last.removeprefix(self.prefix)
-            if key in _CONSUMED and key in self.family.defaults:
+            if key in self.family.aliases or (key in _CONSUMED and key in self.family.defaults):
                 raise Unconvertible(self.last, f"it needs {key}, which transformers 5 drops as it loads this config")
             null = key in self.given
             raise Unconvertible(self.last, f"{self.last} is null" if null else f"config.json has no {self.last}")

@@ -9,6 +9,7 @@ import numpy as np
 
 import enginecheck
 from enginecheck.examine.headers import examine
+from fixtures.recipe import read_recipe
 from tests import support
 from tests.support import REMOVE
 
@@ -48,6 +49,7 @@ def checkpoint(name, line, folder):
     """Write the checkpoint of a line that was not rebuilt."""
     tensors = {line["buffer"]: np.ones(4, np.float32)} if "buffer" in line else None
     rename = (lambda key: re.sub(r"^(model|transformer|backbone)\.", "", key)) if "bare" in line else None
+    rename = read_recipe(name).renamed if "renamed" in line else rename
     return support.copy_safetensors(name, folder, config=edit(line), tensors=tensors, rename=rename)
 
 
@@ -116,7 +118,7 @@ def false_admit(line, path, builtin=None):
 
 def verdict(name, line, folder, target="llama.cpp"):
     """The report on a line's checkpoint, for as many tokens as were measured. A rebuilt one has only a config."""
-    if "bare" in line or "buffer" in line:
+    if "bare" in line or "buffer" in line or "renamed" in line:
         return enginecheck.check(checkpoint(name, line, folder), target, TOKENS)
     config = support.edited(support.read_config(name), edit(line))
     return enginecheck.check(support.fixture(name), target, TOKENS, config, config_only="rebuilt" in line)

@@ -17,6 +17,7 @@ from fixtures.recipe import read_recipe
 from tests import support
 
 AS_CONVERTED = [name for name in support.fixture_names("gguf") if not read_recipe(name).gguf_attributes]
+AS_CONVERTED = [name for name in AS_CONVERTED if not read_recipe(name).gguf_names]
 
 
 @pytest.mark.parametrize("name", AS_CONVERTED)
@@ -29,7 +30,9 @@ def test_the_predicted_header_is_the_real_one(name):
     real = open_checkpoint(path)
     keys = ["general.architecture", *(key for key in real.config if key.startswith(f"{header.architecture}."))]
     keys = [key for key in keys if not key.endswith(".nextn_predict_layers")]  # one was made without --no-mtp
-    assert header.types == {key: real.types[key] for key in keys}
+    weights = {key: real.config[key] for key in real.config if key.startswith("xielu.")}  # no header shows their values
+    assert header.types == {key: real.types[key] for key in (*keys, *weights)}
+    assert [len(header.metadata.pop(key)) for key in weights] == list(map(len, weights.values()))
     assert header.metadata == {
         key: list(real.config[key]) if "[" in real.types[key] else real.config[key] for key in keys
     }

@@ -1,15 +1,20 @@
 """How `deepseek2` is converted and loaded."""
 
+import re
+
 from enginecheck.runtimes.llamacpp import converted_tensors as tensors
 from enginecheck.runtimes.llamacpp.architectures import glm4moe
 from enginecheck.runtimes.llamacpp.converted_header import ROUTED, VOCABULARY, Header, default_keys
-from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig
+from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig, Unconvertible
 from enginecheck.runtimes.llamacpp.converters import Converter, for_classes
 from enginecheck.runtimes.llamacpp.loading import Assertions, Loading, Numbers
 
 
 def keys(h: Header, c: ConverterConfig) -> None:
     """The keys that its converter writes."""
+    if name := next((name for name in sorted(h.stored) if re.search(r"model\.blocks\.\d", name)), None):
+        advice = "Rename `blocks` to `layers` in the names of the text model's tensors, as the publisher stores them."
+        raise Unconvertible(name, "it does not know the names under which transformers saves Kimi K2.5", advice)
     c.values["num_key_value_heads"] = 1
     default_keys(h, c)
     rank, rotated = c.need("kv_lora_rank"), c.need("qk_rope_head_dim")
@@ -40,6 +45,6 @@ def assertions(keys: Numbers) -> Assertions:
 CONVERTER = Converter(
     "deepseek2", keys, (tensors.stack_experts, tensors.split_latent, tensors.drop_tied_head), drops_drafts=True
 )
-CONVERTERS = for_classes(CONVERTER, "DeepseekV2 DeepseekV3 Youtu")
+CONVERTERS = for_classes(CONVERTER, "DeepseekV2 DeepseekV3 Youtu", "KimiK25")
 CONVERTERS |= for_classes(CONVERTER._replace(named_tokens=glm4moe.TOKENS), "Glm4MoeLite")
 LOADING = Loading(types={"vocab_size": "u32"}, dense_first=True, assertions=assertions)

@@ -12,6 +12,12 @@ def keys(h: Header, c: ConverterConfig) -> None:
     h.put("rope.dimension_count", "u32", int(c.head * c.rotary_factor(0.5)))
 
 
+def halving_keys(h: Header, c: ConverterConfig) -> None:
+    """Given sections, it also reorders Q and K."""
+    keys(h, c)
+    h.halved = "mrope_section" in c.rope
+
+
 TOKENS = ("<|endoftext|>", "<|user|>")
-CONVERTERS = for_classes(Converter("glm4", keys, named_tokens=TOKENS), "Glm4")
+CONVERTERS = for_classes(Converter("glm4", halving_keys, named_tokens=TOKENS), "Glm4", "Glm4v")
 LOADING = Loading(whole_drafts=True)

@@ -25,7 +25,7 @@ def solar_keys(h: Header, c: ConverterConfig) -> None:
 
 TOKENS = (*glm4.TOKENS, "[gMASK]", "<|observation|>")
 CONVERTERS = for_classes(
-    Converter("glm4moe", keys, (tensors.stack_experts,), drops_drafts=True, named_tokens=TOKENS), "Glm4Moe"
+    Converter("glm4moe", keys, (tensors.stack_experts,), drops_drafts=True, named_tokens=TOKENS), "Glm4Moe", "Glm4vMoe"
 )
 _SOLAR_TOKENS = ("<|endoftext|>", "<unk>", "<|startoftext|>")
 CONVERTERS |= for_classes(
