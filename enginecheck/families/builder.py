@@ -86,8 +86,8 @@ class Builder:
         self._traced = 0
         self._names = {**spelling.NAMES, **self.gguf.names} if self.gguf else {**family.names, **family.renamed}
         self._spelled: dict[str, str] = {}
-        self._optional = {*spelling.OPTIONAL_BIASES, *self.gguf.optional_biases} if self.gguf else ()
-        self._optional = () if self.gguf and self.gguf.plain_qkv else self._optional
+        self._optional = {*spelling.OPTIONAL_BIASES, *self.gguf.optional_biases} if self.gguf else set()
+        self._optional.difference_update(self.gguf.unbiased if self.gguf else ())
         self.body = "" if self.gguf else self._find_body()
         self.layer_prefix = f"{self.body}{self.spell('layers')}."
         for key in self.gguf.counts if self.gguf else ():

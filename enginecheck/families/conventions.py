@@ -34,9 +34,10 @@ class Gguf:
     inert: Collection[str] = ()  # GGUF keys that converters write and llama.cpp does not act on for this architecture
     names: Mapping[str, str] = field(default_factory=dict)
     optional_biases: Collection[str] = ()  # projections whose bias counts if it is stored, beside Q, K and V
+    unbiased: Collection[str] = ()  # those of Q, K and V whose bias llama.cpp does not load
     head: Literal["optional", "required", "tied"] = "optional"
     permuted: bool = False  # conversion reorders the rows of Q and K, so that rope pairs are adjacent
-    plain_qkv: bool = False  # llama.cpp loads Q, K and V only apart, and without biases
+    separate_qkv: bool = False  # llama.cpp does not load Q, K and V as one tensor
     partial_rope: bool = False  # rope.dimension_count may be less than a head
     # The stored divisors that count: rope_freqs, or the "long" rope_factors_*. "either" takes those under LongRoPE.
     rope_factors: Literal["either", "freqs", "long"] | None = None

@@ -20,7 +20,13 @@ def codes(found):
     return [each.code for each in found.differences]
 
 
-@pytest.mark.parametrize("name", fixture_names("gguf"))
+def test_a_bias_that_the_converter_centres_differs_in_its_values():
+    found = diff(fixture("sarvam_moe"), fixture("sarvam_moe", "gguf"), deep=True)
+    assert [each.keys[0] for each in found.differences] == ["model.layers.1.mlp.gate.expert_bias"]
+    assert diff(fixture("sarvam_moe"), fixture("sarvam_moe", "gguf")).same
+
+
+@pytest.mark.parametrize("name", [name for name in fixture_names("gguf") if name != "sarvam_moe"])
 def test_a_conversion_is_the_same_if_llama_cpp_agrees(name):
     found = diff(fixture(name), fixture(name, "gguf"), deep=True)
     assert found.same == ((recorded(name).kept or name in ROUNDED) and name not in BY_CONTEXT), found.differences

@@ -3,6 +3,7 @@
 from enginecheck.families.blocks.stream import decoder
 from enginecheck.families.family import Architecture, Family, Gguf
 from enginecheck.families.known import bitnet
+from enginecheck.families.spelling import OPTIONAL_BIASES
 
 FAMILY = Family(
     decoder(bitnet.mixer, bitnet.ffn),
@@ -11,7 +12,8 @@ FAMILY = Family(
         names={"self_attn.attn_sub_norm": "attn_sub_norm", "mlp.ffn_sub_norm": "ffn_sub_norm"},
         head="tied",
         partial_rope=True,
-        plain_qkv=True,
+        separate_qkv=True,
+        unbiased=OPTIONAL_BIASES,
     ),
 )
 ARCHITECTURE = Architecture("bitnet", "bitnet", family=FAMILY)

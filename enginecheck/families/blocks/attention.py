@@ -46,7 +46,7 @@ def heads(m: Builder) -> HeadSizes:
 
 def projections(m: Builder, h: HeadSizes, bias: bool = False, fused: Fused | None = None) -> list[Projection]:
     """Q, K and V. llama.cpp takes them stacked or apart in any architecture."""
-    if m.gguf and not m.gguf.plain_qkv:
+    if m.gguf and not m.gguf.separate_qkv:
         fused = (
             "stacked"
             if m.has("self_attn.qkv_proj.weight") or (fused and not m.has("self_attn.q_proj.weight"))

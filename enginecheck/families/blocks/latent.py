@@ -22,10 +22,8 @@ def yarn_score_scale(m: Builder) -> float:
     return yarn_magnitude(p.positive("factor"), weight) ** 2 if weight else 1.0
 
 
-def _gguf_rope(m: Builder, size: int, adjacent: bool) -> tuple[Rotary, float]:
+def _gguf_rope(m: Builder, size: int) -> tuple[Rotary, float]:
     """The rope and the factor on the scores. llama.cpp derives both from the magnitude and a log multiplier."""
-    if not adjacent:  # MiniCPM3 has the usual rope
-        return rope(m, size), 1.0
     c = m.config
     rotary, factor, weight = rope(m, size, adjacent=True), gguf_factor(m), c.number("rope_log_multiplier") / 0.1
     magnitude = rotary.rope.magnitude
@@ -49,10 +47,12 @@ def latent_attention(
     rotates: bool = True,
     indexer: Indexing | None = None,
     gate: str | None = None,
+    plain_rope: Rotary | None = None,
 ) -> TracedTensor:
     """One block. Unless it `rotates`, the part of the keys that all heads share has no rope.
 
-    `gate` is the role of a projection whose sigmoid multiplies each head.
+    `gate` is the role of a projection whose sigmoid multiplies each head. A GGUF architecture that does not take
+    DeepSeek's rules for YaRN and for the values' length gives its `plain_rope`.
     """
     c = m.config
     count, rank, rotated = c.size("num_attention_heads"), c.size("kv_lora_rank"), c.size("qk_rope_head_dim")
@@ -60,11 +60,12 @@ def latent_attention(
         absorbed = bool(c.count("key_length_mla") and c.count("value_length_mla"))
         plain = c.count("key_length_mla" if absorbed else "head_dim", least=rotated + 1) - rotated
         value = c.size("value_length_mla" if absorbed else "v_head_dim", m.hidden // count)
-        cached = {"head_dim": rank + rotated, "num_key_value_heads": 1} | ({"v_head_dim": rank} if rotates else {})
+        deepseek = rotates and not plain_rope
+        cached = {"head_dim": rank + rotated, "num_key_value_heads": 1} | ({"v_head_dim": rank} if deepseek else {})
         for key, wanted in (cached if absorbed else {"num_key_value_heads": count}).items():
             if c.size(key, count) != wanted:
                 raise c.invalid(key, str(wanted))
-        rotary, boost = _gguf_rope(m, rotated, adjacent) if rotates else (None, 1.0)
+        rotary, boost = _gguf_rope(m, rotated) if deepseek else (plain_rope, 1.0)
         # The inner norms have the model's epsilon in llama.cpp, and a fixed one in transformers.
         inner = m.family.norms
     else:

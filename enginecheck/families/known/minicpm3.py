@@ -2,6 +2,7 @@
 
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.latent import latent_attention
+from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import embedding, head, norm
 from enginecheck.families.builder import Builder
 from enginecheck.families.family import Family, Gguf
@@ -15,7 +16,9 @@ def forward(m: Builder) -> TracedTensor:
     residual = c.number("scale_depth", m.depth**0.5) / m.depth**0.5
     x = embedding(m, c.number("scale_emb"))
     for _ in m.layers():
-        x = x + latent_attention(m, norm(m, x, "input_layernorm"), adjacent=False, bias=bias, q_rank=rank) * residual
+        normed = norm(m, x, "input_layernorm")
+        rotary = rope(m, c.size("qk_rope_head_dim")) if m.gguf else None
+        x = x + latent_attention(m, normed, adjacent=False, bias=bias, q_rank=rank, plain_rope=rotary) * residual
         x = x + gated_ffn(m, norm(m, x, "post_attention_layernorm"), bias=c.flag("mlp_bias")) * residual
     return head(m, norm(m, x, "norm"), scale=c.positive("dim_model_base", m.hidden) / m.hidden)
 
