@@ -23,6 +23,7 @@ from enginecheck.refusals.words import listed
 # The inputs of an op that an engine reads in their stored format. It decodes every other weight once, as a vector.
 _ROLES = {
     "embed": ("embedding", (1,)),
+    "compress": ("embedding", (2,)),  # a table of positions, which quantisers treat as any other
     "patch_embed": ("matrix", (1,)),
     "linear": ("matrix", (1,)),
     "grouped_linear": ("matrix", (1,)),

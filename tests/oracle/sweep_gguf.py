@@ -59,14 +59,20 @@ _ADDED_TO_EXPERTS = (
     {"expert_group_count": 2, "expert_group_used_count": 1},
 )
 _ROUNDING = 3e-4
+SHOWN = (Outcome.CRASH, Outcome.WRONG, Outcome.LENIENT, Outcome.REFUSED)
 
 
 def sweep(name, backend="numpy", only=""):
-    """A result for each mutant of the fixture's GGUF, which is widened to F32 so that llama.cpp is exact."""
+    """A result for each mutant of the fixture's GGUF."""
     want = support.recorded(name)
+    return sweep_file(support.fixture(name, "gguf"), want.ids, want.prefix, backend, only)
+
+
+def sweep_file(file, ids, prefix, backend="numpy", only=""):
+    """The same for any GGUF, which is widened to F32 so that llama.cpp is exact."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "model.gguf"
-        stored = support.GgufFile(support.fixture(name, "gguf"))
+        stored = support.GgufFile(file)
         source = support.GgufFile(stored.write(path, tensors=stored.tensors))
         results, tolerance = [], support.LLAMA_CPP_TOLERANCE
         for metadata, tensors in [({}, {}), *mutants(source)]:
@@ -74,16 +80,16 @@ def sweep(name, backend="numpy", only=""):
             if (metadata or tensors) and only not in label:
                 continue
             source.write(path, metadata=metadata, tensors=tensors)
-            ours = judge.answer(path, want.ids, want.ids[: want.prefix + 2], want.prefix, backend)
+            ours = judge.answer(path, ids, ids[: prefix + 2], prefix, backend)
             try:
-                logits = llamacpp.logits(path, want.ids)
+                logits = llamacpp.logits(path, ids)
             except llamacpp.Failed as error:
                 results.append(judge.without_reference(label, ours, str(error).splitlines()[0].split(": ", 1)[-1]))
                 continue
             if not np.isfinite(logits).all():
                 results.append(judge.without_reference(label, ours, "llama.cpp's logits are not finite"))
                 continue
-            results.append(judge.compare(label, ours, logits, logits[want.prefix - 1 : want.prefix + 2], tolerance))
+            results.append(judge.compare(label, ours, logits, logits[prefix - 1 : prefix + 2], tolerance))
             if label == "unchanged":
                 if results[0].outcome is not Outcome.MATCH:
                     break  # the mutants would only repeat it
@@ -160,7 +166,7 @@ def main():
     failed = []
     for name in options.names or support.fixture_names("gguf"):
         results = sweep(name, options.backend, options.only)
-        print(judge.table(name, results, (Outcome.CRASH, Outcome.WRONG, Outcome.LENIENT, Outcome.REFUSED)), flush=True)
+        print(judge.table(name, results, SHOWN), flush=True)
         failed += judge.defects(results)
     return 1 if failed else 0
 

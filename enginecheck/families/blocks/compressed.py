@@ -30,6 +30,8 @@ def _spelled(m: Builder, released: str, saved: str, *others: str) -> str:
 
 def weight(m: Builder, role: str, *shape: int) -> TracedTensor:
     """A layer's tensor, by its name in a release."""
+    if m.gguf:
+        return m.weight(role, *shape)
     pieces = role.replace("indexer.compressor", "indexer").replace("gate.bias", "gate.e_score_correction_bias")
     in_memory = ".".join(_IN_MEMORY.get(piece, piece) for piece in pieces.split("."))
     return m.weight(_spelled(m, role, role.replace("kv_norm", "norm"), in_memory), *shape)
@@ -68,7 +70,7 @@ def _entries(m: Builder, x: TracedTensor, compressor: list[TracedTensor], rope: 
 
 def _picks(m: Builder, x: TracedTensor, source: TracedTensor, rope: Rope, runs: Runs) -> TracedTensor | None:
     """None where the context has no more entries than the indexer takes."""
-    top, count, size = map(m.config.size, ("index_topk", "index_n_heads", "index_head_dim"))
+    top, count, size = indexer.sizes(m)
     compressor = _compressor(m, "attn.indexer", size, runs)
     to_q = weight(m, "attn.indexer.wq_b.weight", count * size, source.size())
     to_weights = weight(m, "attn.indexer.weights_proj.weight", count, m.hidden)
@@ -122,5 +124,6 @@ def collapsed(m: Builder, streams: TracedTensor) -> TracedTensor:
     """The one stream after the last layer."""
     count, flat = streams.size(1), _flattened(m, streams)
     shapes = {"fn": (count, flat.size()), "base": (count,), "scale": (1,)}
-    gates = (m.weight(_spelled(m, f"//hc_head_{n}", f"hc_head.hc_{n}"), *shape) for n, shape in shapes.items())
+    roles = (f"hc_head_{n}" if m.gguf else _spelled(m, f"//hc_head_{n}", f"hc_head.hc_{n}") for n in shapes)
+    gates = (m.weight(role, *shape) for role, shape in zip(roles, shapes.values(), strict=True))
     return sparse.collapse(streams, flat.linear(*gates), m.config.number("hc_eps", least=0))

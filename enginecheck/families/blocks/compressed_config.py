@@ -6,7 +6,7 @@ from typing import Any
 
 from enginecheck.families.blocks.compressed import Runs
 from enginecheck.families.blocks.layers import SLIDING
-from enginecheck.families.blocks.rope import block, from_block
+from enginecheck.families.blocks.rope import block, from_block, from_gguf
 from enginecheck.families.builder import Builder
 from enginecheck.families.config import Config
 from enginecheck.program import Rope
@@ -15,6 +15,8 @@ _SPARSE, _HEAVY = "compressed_sparse_attention", "heavily_compressed_attention"
 _KINDS = {0: SLIDING, 4: _SPARSE, 128: _HEAVY}
 _RATE_KEYS = {_SPARSE: "compress_rate_csa", _HEAVY: "compress_rate_hca"}
 _ROPES = ("main", "compress")
+_LEAST_LIMIT = 1e-6  # llama.cpp takes a lower one for no clamp
+_SQRT_SOFTPLUS = 4
 
 
 def _entry(m: Builder, key: str, allowed: Sequence[Any]) -> Any:
@@ -30,6 +32,10 @@ def _entry(m: Builder, key: str, allowed: Sequence[Any]) -> Any:
 def runs(m: Builder) -> Runs | None:
     """How the current layer compresses its tokens, if it does."""
     c = m.config
+    if m.gguf:
+        c.items("compress_ratios")
+        ratio = _entry(m, "compress_ratios", [*_KINDS])
+        return Runs(ratio, _KINDS[ratio] == _SPARSE) if ratio else None
     kind = _entry(m, "layer_types", (SLIDING, _SPARSE, _HEAVY)) or _KINDS.get(_entry(m, "compress_ratios", [*_KINDS]))
     kind = kind or (_SPARSE if m.layer > 2 and m.layer % 2 else _HEAVY)
     if kind == SLIDING:
@@ -50,6 +56,9 @@ def is_hashed(m: Builder) -> bool:
 def ropes(m: Builder) -> list[Rope]:
     """That of the layers with only a window, and that of the others."""
     c = m.config
+    if m.gguf:
+        scaled = from_gguf(m, c.size("head_dim"), c.positive("compress_rope_theta")).rope
+        return [Rope(scaled.dims, c.positive("rope_theta"), True), replace(scaled, adjacent=True, magnitude=1.0)]
     key = "rope_scaling" if c.block("rope_scaling") else "rope_parameters"
     given, size, found = c.block(key), c.size("head_dim"), []
     nested = all(isinstance(given.get(name), Mapping) for name in _ROPES)
@@ -90,3 +99,34 @@ def _flat(m: Builder, key: str, given: Mapping[str, Any]) -> list[Config]:
         values.setdefault("attention_factor", 1.0)
     block(m, {name: given[name] for name in main if given.get(name, main[name]) != main[name]}, key)  # to warn of
     return [block(m, main, key, {}), block(m, values, key, given)]
+
+
+def stored_limit(m: Builder, shared: bool) -> float | None:
+    """A GGUF's clamp on the current layer's routed or shared experts. It is one number, or one for each block."""
+    c = m.config
+    key = "shared_limit" if shared and c.given("shared_limit") else "swiglu_limit"
+    limit = c.number(key) if isinstance(c.get(key), int | float) else c.numbers(key, m.depth)[m.layer]
+    return limit if limit > _LEAST_LIMIT else None
+
+
+def require_loadable(m: Builder) -> None:
+    """What llama.cpp asserts of a GGUF, beyond the shapes of its tensors."""
+    c = m.config
+    for key, wanted in {"num_key_value_heads": 1, "v_head_dim": c.size("head_dim"), "hc_mult": 4}.items():
+        if c.size(key) != wanted:
+            raise c.invalid(key, str(wanted))
+    if c.count("expert_gating_func") != _SQRT_SOFTPLUS:
+        raise c.invalid("expert_gating_func", f"{_SQRT_SOFTPLUS}, for the root of softplus")
+    if c.size("num_attention_heads") % c.size("o_groups"):
+        raise c.invalid("o_groups", "a divisor of the number of heads")
+    c.size("hc_sinkhorn_iters")
+    for key in ("index_topk", "index_n_heads", "index_head_dim"):
+        c.count(key)
+    if c.count("n_group") > 1:
+        m.refuse("ffn.unknown", "groups of experts, which no release has", "n_group")
+    if c.count("num_nextn_predict_layers"):
+        m.refuse(
+            "attention.unknown",
+            "draft blocks, which the converter writes to a file of their own",
+            "num_nextn_predict_layers",
+        )

@@ -5,6 +5,21 @@ from enginecheck.program import TracedTensor
 from enginecheck.program.sparse import select
 
 _FEW_HEADS = 16  # published models have 32 or more
+_ROTATED = 64  # llama.cpp turns queries and keys by a Hadamard matrix of at least this size, which keeps their scores
+
+GGUF_KEYS = {
+    "index_n_heads": "attention.indexer.head_count",
+    "index_head_dim": "attention.indexer.key_length",
+    "index_topk": "attention.indexer.top_k",
+}
+
+
+def sizes(m: Builder) -> tuple[int, int, int]:
+    """How many keys it picks, its heads, and their size."""
+    top, count, size = map(m.config.size, ("index_topk", "index_n_heads", "index_head_dim"))
+    if m.gguf and (size < _ROTATED or size.bit_count() > 1):
+        raise m.config.invalid("index_head_dim", f"a power of two from {_ROTATED}")
+    return top, count, size
 
 
 def picks(

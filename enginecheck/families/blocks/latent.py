@@ -28,7 +28,8 @@ def _gguf_rope(m: Builder, size: int) -> tuple[Rotary, float]:
     rotary, factor, weight = rope(m, size, adjacent=True), gguf_factor(m), c.number("rope_log_multiplier") / 0.1
     magnitude = rotary.rope.magnitude
     if rotary.rope.scaling == "yarn" and weight:
-        magnitude = c.number("rope_attn_factor")
+        own = c.number("mscale") if c.knows("mscale") else weight  # in deepseek2, the two weights cancel
+        magnitude = c.number("rope_attn_factor") * (yarn_magnitude(factor, own) / yarn_magnitude(factor, weight))
     boost = magnitude if rotary.rope.scaling == "yarn" else magnitude * yarn_magnitude(factor)
     if factor < 1:
         raise c.invalid("rope_factor", "at least 1")

@@ -64,6 +64,8 @@ GGUF_KEYS = {
     "norm_topk_prob": "expert_weights_norm",
     "expert_gating_func": "expert_gating_func",
 }
+GGUF_LATENT_KEYS = {"qk_rope_head_dim": "rope.dimension_count"}
+GGUF_LATENT_KEYS |= {key: f"attention.{key}" for key in ("key_length_mla", "value_length_mla")}
 GGUF_DEFAULTS = {"routed_scaling_factor": 0.0, "norm_topk_prob": False, "first_k_dense_replace": 0}
 GGUF_DEFAULTS |= {"expert_gating_func": 0}
 # Where all layers are of one kind, nothing acts on the keys of the other.
@@ -79,9 +81,7 @@ FAMILY = Family(
     gguf=Gguf(
         draft_blocks=True,
         fused_banks=True,
-        keys=GGUF_KEYS
-        | {"qk_rope_head_dim": "rope.dimension_count"}
-        | {key: f"attention.{key}" for key in ("key_length_mla", "value_length_mla")},
+        keys=GGUF_KEYS | GGUF_LATENT_KEYS,
         defaults=GGUF_DEFAULTS | dict.fromkeys(("key_length_mla", "value_length_mla", "q_lora_rank"), 0),
         inert=GGUF_INERT,
         names={"//output": "output"},  # spelled so, the head takes no stored scale, as in this architecture's graph

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from enginecheck.families.blocks import compressed, compressed_config
+from enginecheck.families.blocks import compressed, compressed_config, indexer
 from enginecheck.families.blocks.compressed import linear, weight
-from enginecheck.families.blocks.experts import Banks, Scoring, halves, routing
+from enginecheck.families.blocks.experts import Banks, Scoring, banks, halves, routing
 from enginecheck.families.blocks.ffn import activation
 from enginecheck.families.blocks.stream import embedding, head, norm
 from enginecheck.families.builder import Builder
-from enginecheck.families.family import Family
+from enginecheck.families.family import Family, Gguf
 from enginecheck.program import TracedTensor
 from enginecheck.program.gating import gated
 from enginecheck.program.sparse import route_by_table, spread
@@ -17,6 +17,8 @@ _SCORINGS: dict[str, Scoring] = {"sqrtsoftplus": "sqrt-softplus", "sigmoid": "si
 
 
 def _banks(m: Builder, count: int, width: int) -> Banks:
+    if m.gguf:
+        return banks(m, width)
     if m.has("mlp.experts.gate_up_proj"):
         both = m.weight("mlp.experts.gate_up_proj", count, 2 * width, m.hidden)
         return *halves(both), m.weight("mlp.experts.down_proj", count, m.hidden, width)
@@ -24,26 +26,41 @@ def _banks(m: Builder, count: int, width: int) -> Banks:
     return gate, up, m.stack("ffn.experts", count, "w2.weight", m.hidden, width)
 
 
+def _limits(m: Builder) -> list[float | None]:
+    """The clamps of the routed experts and of the shared one."""
+    if m.gguf:
+        return [compressed_config.stored_limit(m, shared) for shared in (False, True)]
+    return [m.config.number("swiglu_limit", least=0)] * 2
+
+
 def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
     c = m.config
     count, width, scoring = c.size("num_experts"), c.size("moe_intermediate_size"), c.text("scoring_func")
     if scoring not in _SCORINGS:
         m.refuse("ffn.unknown", f"routing by {scoring[:40]!r}", "scoring_func")
-    how = routing(m, _SCORINGS.get(scoring, "sigmoid"), eps=1e-20, scale=c.number("routed_scaling_factor"))
-    logits, limit, bias = linear(m, x, "ffn.gate", count), c.number("swiglu_limit", least=0), c.flag("mlp_bias")
+    scale, limits, shared_width = c.number("routed_scaling_factor"), _limits(m), width
+    if m.gguf:
+        scale, shared_width = scale or 1.0, width * c.size("n_shared_experts")
+        if m.has("ffn.gate.bias_vl"):  # for the rows of pictures
+            m.inert[m.name("ffn.gate.bias_vl")] = (count,)
+    normalize = not m.gguf or c.flag("norm_topk_prob")
+    how = routing(m, _SCORINGS.get(scoring, "sigmoid"), normalize=normalize, eps=1e-20, scale=scale)
+    logits, bias = linear(m, x, "ffn.gate", count), c.flag("mlp_bias")
     if compressed_config.is_hashed(m):
         weights = route_by_table(logits, how, m.ids, weight(m, "ffn.gate.tid2eid", m.vocabulary, how.top))
     else:
         weights = logits.route(how, weight(m, "ffn.gate.bias", count))
-    gate, up = (linear(m, x, f"ffn.shared_experts.{name}", width, bias) for name in ("w1", "w3"))
-    shared = gated(gate, up, activation(m), limit)
-    routed = x.experts(weights, _banks(m, count, width), activation=activation(m), limit=limit)
+    gate, up = (linear(m, x, f"ffn.shared_experts.{name}", shared_width, bias) for name in ("w1", "w3"))
+    shared = gated(gate, up, activation(m), limits[1])
+    routed = x.experts(weights, _banks(m, count, width), activation=activation(m), limit=limits[0])
     return routed + linear(m, shared, "ffn.shared_experts.w2", m.hidden, bias)
 
 
 def forward(m: Builder) -> TracedTensor:
     ropes = compressed_config.ropes(m)
-    released = m.has("//embed.weight") or not (m.body or m.has("embed_tokens.weight"))
+    if m.gguf:
+        compressed_config.require_loadable(m)
+    released = not m.gguf and (m.has("//embed.weight") or not (m.body or m.has("embed_tokens.weight")))
     x = m.ids.embed(m.weight("//embed.weight", m.vocabulary, m.hidden)) if released else embedding(m)
     streams = spread(x, m.config.size("hc_mult"))
     for _ in m.layers():
@@ -54,6 +71,37 @@ def forward(m: Builder) -> TracedTensor:
         streams = compressed.connected(m, streams, "ffn", ffn)
     return head(m, norm(m, compressed.collapsed(m, streams), "norm"))
 
+
+_COMPRESSOR = {"wkv": "kv", "wgate": "gate", "ape": "ape.weight", "norm": "norm"}
+_CONNECTION = ("fn", "base", "scale")
+GGUF = Gguf(
+    keys={"routed_scaling_factor": "expert_weights_scale", "norm_topk_prob": "expert_weights_norm"}
+    | {"n_shared_experts": "expert_shared_count", "expert_gating_func": "expert_gating_func"}
+    | {"swiglu_limit": "swiglu_clamp_exp", "shared_limit": "swiglu_clamp_shexp", "num_hash_layers": "hash_layer_count"}
+    | {"o_groups": "attention.output_group_count", "o_lora_rank": "attention.output_lora_rank"}
+    | {"compress_ratios": "attention.compress_ratios", "compress_rope_theta": "attention.compress_rope_freq_base"}
+    | {"hc_mult": "hyper_connection.count", "hc_eps": "hyper_connection.epsilon"}
+    | {"hc_sinkhorn_iters": "hyper_connection.sinkhorn_iterations", **indexer.GGUF_KEYS},
+    inert=("embedding_length_out", "feed_forward_length"),
+    names={"//output": "output", "embed": "token_embd", "attn.attn_sink": "attn_sinks.weight"}
+    | {"attn.wq_a": "attn_q_a", "attn.q_norm": "attn_q_a_norm", "attn.wq_b": "attn_q_b", "attn.wkv": "attn_kv"}
+    | {"attn.kv_norm": "attn_kv_a_norm", "attn.wo_a": "attn_output_a", "attn.wo_b": "attn_output_b"}
+    | {"attn.indexer.wq_b": "indexer.attn_q_b", "attn.indexer.weights_proj": "indexer.proj"}
+    | {f"attn.compressor.{role}": f"attn_compressor_{name}" for role, name in _COMPRESSOR.items()}
+    | {f"attn.indexer.compressor.{role}": f"indexer_compressor_{name}" for role, name in _COMPRESSOR.items()}
+    | {f"hc_{block}_{part}": f"hc_{block}_{part}.weight" for block in ("attn", "ffn") for part in _CONNECTION}
+    | {f"hc_head_{part}": f"output_hc_{part}.weight" for part in _CONNECTION}
+    | {"ffn.gate": "ffn_gate_inp", "ffn.gate.tid2eid": "ffn_gate_tid2eid.weight"}
+    | {"ffn.gate.bias": "exp_probs_b.bias", "ffn.gate.bias_vl": "exp_probs_b_vl.bias"}
+    | {
+        f"ffn.{module}.{role}": f"ffn_{name}_{end}"
+        for module, end in (("experts", "exps"), ("shared_experts", "shexp"))
+        for role, name in (("w1", "gate"), ("w2", "down"), ("w3", "up"))
+    },
+    head="required",
+    partial_rope=True,
+    draft_blocks=True,
+)
 
 FAMILY = Family(
     forward,
@@ -78,4 +126,5 @@ FAMILY = Family(
     heads=("head", "lm_head"),
     more_heads=("model.lm_head",),
     left_out={r"mtp\.": "the draft (MTP) head"},
+    gguf=GGUF,
 )

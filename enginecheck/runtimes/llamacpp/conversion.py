@@ -55,7 +55,10 @@ class ConversionRuntime(Runtime):
             return None
         config = ConverterConfig(self._config)
         _require_file_names(self._checkpoint)
-        require_dequantisable(self._checkpoint, self._converter.architecture, config)
+        if self._converter.require_release:
+            self._converter.require_release(self.examined, config)
+        else:
+            require_dequantisable(self._checkpoint, self._converter.architecture, config)
         header = predict(self.examined, self._converter, config)
         _, waived = self.examined.waivers.split(self.examined.findings.refusals)
         kept = [each.tensor for each in waived if isinstance(each, UnreadTensor) and self._keeps(each.tensor)]

@@ -83,7 +83,7 @@ class Header:
         """Write a key under the architecture's name, as its type holds it."""
         key = f"{self.architecture}.{key}"
         if isinstance(value, list):
-            kind = f"array[{kind}]" if kind in ("bool", "str") else "array[i32]"
+            kind = "array[i32]" if kind == "u32" else f"array[{kind}]"
         elif kind != "str":
             try:
                 (value,) = struct.unpack(_CODES[kind], struct.pack(_CODES[kind], value))

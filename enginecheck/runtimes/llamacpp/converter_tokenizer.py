@@ -77,6 +77,12 @@ def judge_tokenizer(
             f"without {_SENTENCEPIECE}, the converter would cut the embedding to {kept:,} rows and list {rows:,} tokens"
         )
         found.refuse(_unloadable(why, _TOKENIZER, f"Copy `{_SENTENCEPIECE}` from the base model."))
+    if converter.needs_bos:
+        if not tables[_TOKENIZER_CONFIG].get("add_bos_token"):
+            why, advice = "it needs add_bos_token in this family", "Set `add_bos_token` to `true` in `KEY`."
+            raise Unconvertible(_TOKENIZER_CONFIG, why, advice)
+        why = "the converter needs add_bos_token, which transformers 5 drops as it loads the tokenizer"
+        found.warn("llamacpp.old-transformers", why, _TOKENIZER_CONFIG)
     for text in converter.named_tokens:
         if text not in lexicon.added.values():
             raise Unconvertible(_TOKENIZER, f"it needs the added token {text} in this family", _RESTORE)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from enginecheck.families.registry import GGUF_FAMILIES
+from enginecheck.examine.examined import Examined
 from enginecheck.runtimes.llamacpp.converted_header import Header, default_keys
 from enginecheck.runtimes.llamacpp.converted_tensors import Reshape
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig
@@ -33,6 +34,9 @@ class Converter(NamedTuple):
     any_pad: bool = False  # it leaves out a negative pad_token_id, at which the others stop
     tasks: frozenset[str] = frozenset(("generate",))  # those of a source for which its conversion is predicted
     rename: Callable[[str, ConverterConfig], str | None] = lambda name, _: name  # None leaves a tensor out
+    needs_bos: bool = False  # it asserts that the tokenizer was loaded with `add_bos_token`
+    # For a class that takes only the publisher's own names and formats: the check that replaces the usual ones.
+    require_release: Callable[[Examined, ConverterConfig], None] | None = None
     choose: "Callable[[ConverterConfig], Converter | None] | None" = None  # the one that a config gets in its place
 
     def chosen(self, config: ConverterConfig) -> "Converter":

@@ -85,6 +85,8 @@ class GgufRuntime(Runtime):
             found.refusals += self._metadata_faults
             if (types := tensors.get("token_types.weight")) and types.format != "F32":  # it is added as it is stored
                 found.refuse(Format(types.name, types.format))
+            tables = (each for name, each in tensors.items() if name.endswith(".ffn_gate_tid2eid.weight"))
+            found.refusals += [Format(each.name, each.format) for each in tables if each.format != "I32"]
             blocks = self._metadata[f"{self._architecture}.block_count"]
             shared = self._metadata.get("gemma4.attention.shared_kv_layers", 0) if self._architecture == "gemma4" else 0
             found.refusals += scale_faults(tensors, blocks - shared)

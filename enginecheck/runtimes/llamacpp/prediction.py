@@ -49,7 +49,7 @@ def predict(examined: Examined, converter: Converter, config: ConverterConfig) -
     bare = first.startswith(("layers.", "h.", "blocks."))
     if name in _ADD_PREFIX and not bare:
         raise Unconvertible(key, f"for {name}, it expects tensor names without a prefix", SAVE_AGAIN)
-    if bare and (not converter.bare or any(".experts." in each for each in stored)):
+    if bare and not converter.require_release and (not converter.bare or any(".experts." in each for each in stored)):
         raise Unconvertible(first, "it does not know this family's tensors without a prefix to their names", SAVE_AGAIN)
     infos = examined.traced.tensors
     header.stored, header.has_tensors = {*stored, *infos}, bool(infos) and not examined.options.config_only

@@ -48,7 +48,8 @@ def draft_faults(tensors: Mapping[str, TensorInfo], depth: int, blocks: int, arc
     last = max((layer for layer, each in layers.items() if layer < depth and "attn_output" in each), default=0)
     modules = _NEEDED.union(layers.get(last, ()))
     # Where only the draft layers have experts, no other layer shows which FFN tensors to expect.
-    unchecked = () if "ffn_gate_inp" in modules or not loading(architecture).dense_first else ("ffn_",)
+    own = loading(architecture)
+    unchecked = own.optional if "ffn_gate_inp" in modules or not own.dense_first else (*own.optional, "ffn_")
     modules = frozenset(each for each in modules if not each.startswith(unchecked))
     faults: list[Refusal] = []
     for layer in range(depth, blocks):
