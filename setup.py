@@ -1,6 +1,8 @@
 """Builds the native backend's C library. Without a compiler the install goes on, and the engine runs on NumPy."""
 
+import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -18,6 +20,17 @@ class BuildLibrary(build_ext):
 
     def get_ext_filename(self, fullname):
         return str(Path(*fullname.split("."))) + ".lib.so"
+
+    def build_extension(self, extension):
+        """Each instruction set takes about half a minute to compile, so they are compiled side by side."""
+        compile_some = self.compiler.compile
+
+        def compile_all(sources, **options):
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                return list(pool.map(lambda source: compile_some([source], **options)[0], sources))
+
+        self.compiler.compile = compile_all
+        super().build_extension(extension)
 
 
 class Wheel(bdist_wheel):

@@ -105,7 +105,7 @@ class Builder:
 
     def respell(self, family: Conventions) -> None:
         """Go by another set of names for the same safetensors model. Call it before any tensor is traced."""
-        self.family, self._names, self._spelled = family, family.names, {}
+        self.family, self._names, self._spelled = family, dict(family.names), {}
         self.body = self._find_body()
         self.layer_prefix = f"{self.body}{self.spell('layers')}."
 

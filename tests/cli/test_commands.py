@@ -48,7 +48,9 @@ def test_run_classifies_an_image(cli):
 def test_run_says_why_it_is_on_numpy(cli, monkeypatch):
     monkeypatch.setattr("enginecheck.engine.backends.native.library.load", lambda: "no compiler was found")
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert "running on NumPy, which is slower than the native backend: no compiler was found" in cli("run", CHAT, "Hi").err
+    assert (
+        "running on NumPy, which is slower than the native backend: no compiler was found" in cli("run", CHAT, "Hi").err
+    )
     assert cli("run", CHAT, "Hi", "--backend", "native").code == 2
 
 

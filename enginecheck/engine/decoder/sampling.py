@@ -167,8 +167,8 @@ def highest(logits: NDArray[np.float32], count: int) -> NDArray[np.intp]:
     columns = min(max(4 * _RUN, count), logits.size)
     peaks = logits[: logits.size - logits.size % columns].reshape(-1, columns).max(axis=0)
     ids = np.flatnonzero(logits >= np.partition(peaks, -count)[-count])
-    ids = ids[logits[ids] >= np.partition(logits[ids], -count)[-count]]
-    return ids
+    kept: NDArray[np.intp] = ids[logits[ids] >= np.partition(logits[ids], -count)[-count]]
+    return kept
 
 
 def _nucleus(weights: Floats, mass: float) -> NDArray[np.intp]:

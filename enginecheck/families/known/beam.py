@@ -1,5 +1,7 @@
 """Beam: gated attention with rope or else a temperature, experts, and a stream that is the scaled sum of its terms."""
 
+import math
+
 from enginecheck.families.blocks import layer_ropes
 from enginecheck.families.blocks.attention import heads, mask, normed_heads, projections
 from enginecheck.families.blocks.experts import listed_as_sparse
@@ -43,7 +45,7 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
 
 def added(x: TracedTensor, term: TracedTensor, count: int) -> TracedTensor:
     """`x` is a sum of `count` terms over the root of that count, and the result is one of a term more."""
-    return (x + term * count**-0.5) * (count / (count + 1)) ** 0.5
+    return (x + term * math.pow(count, -0.5)) * math.sqrt(count / (count + 1))
 
 
 def forward(m: Builder, mixer: Sublayer = mixer, ffn: Sublayer = ffn) -> TracedTensor:

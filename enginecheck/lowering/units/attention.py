@@ -191,7 +191,8 @@ class SelfAttention(Unit):
         gate = Linear.match(unwrap(activated, *_GATES))[0] if activated else None
         q, x = Heads.match(unwrap(node, "attend", "sparse_attend"))
         indexer = RunIndexer.match(node.inputs[3]) if node.op == "sparse_attend" else None
-        k_node, v_node, sinks, *terms = (*node.inputs[1:3], None) if indexer else node.inputs[1:]
+        k_node, v_node = node.inputs[1:3]
+        sinks, *terms = (None,) if indexer else node.inputs[3:]
         relative = RelativePositions(node.attrs["buckets"], *map(constant, terms)) if terms else None
         k: Heads | Borrowed
         v: Heads | Borrowed

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from enginecheck.families.registry import GGUF_FAMILIES
 from enginecheck.examine.examined import Examined
+from enginecheck.families.registry import GGUF_FAMILIES
 from enginecheck.runtimes.llamacpp.converted_header import Header, default_keys
 from enginecheck.runtimes.llamacpp.converted_tensors import Reshape
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig

@@ -1,7 +1,7 @@
 """Encodes a routine once as C structs, and replays it for each step."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import groupby
 from typing import Any, cast, get_args
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from enginecheck.engine.backends.base import Keep, Segment, SessionMemory, assignment, commit, crossed, fits
 from enginecheck.engine.backends.native import words
 from enginecheck.engine.backends.native.library import Library
-from enginecheck.engine.backends.native.matrices import convert
+from enginecheck.engine.backends.native.matrices import NativeMatrix, convert
 from enginecheck.engine.backends.native.memory import NativeLayout, NativeMemory
 from enginecheck.engine.backends.native.recorder import Recorder
 from enginecheck.engine.backends.numpy.backend import count_rows, run
@@ -20,6 +20,7 @@ from enginecheck.engine.backends.readers import separate, weights
 from enginecheck.engine.backends.slots import Slots
 from enginecheck.engine.calls import Buffer, Call, Lookup, Routine
 from enginecheck.loader.formats.types import GGML_BLOCKS
+from enginecheck.loader.stored import Stored
 
 KEEP = {keep: number for number, keep in enumerate(get_args(Keep))}
 INSTRUCTION_BYTES = 16
@@ -39,7 +40,7 @@ class NativeBackend:
         if instruction_set not in library.instruction_sets:
             raise ValueError(f"this CPU runs {', '.join(library.instruction_sets)}, not {instruction_set}")
         self.detail = f"{instruction_set}, {threads} thread{'s' * (threads > 1)}"
-        converted = cache(partial(convert, formats=library.formats))
+        converted = cast(Callable[[Stored], NativeMatrix | None], cache(partial(convert, formats=library.formats)))
         parts = [part for call in routine.calls for part in separate(call, converted)]
         left = (matrix for call, native in parts if not native for matrix in weights(call))
         self.fallbacks = tuple(sorted({matrix.format for matrix in left if not converted(matrix)}))

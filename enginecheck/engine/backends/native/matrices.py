@@ -63,8 +63,8 @@ def convert(matrix: Stored, formats: Container[str]) -> NativeMatrix | None:
     if not isinstance(matrix, Scaled):
         if matrix.format not in formats or matrix.raw is None:
             return None
-        table = _grid(matrix.format) if matrix.format in _GRIDS else None
-        return NativeMatrix(np.ascontiguousarray(matrix.raw), matrix.format, table=table)
+        grid = _grid(matrix.format) if matrix.format in _GRIDS else None
+        return NativeMatrix(np.ascontiguousarray(matrix.raw), matrix.format, table=grid)
     format = native_codes(matrix.layout, matrix.parts["values"].format, matrix.columns)
     by_group = None if matrix.order is None else np.argsort(matrix.order, kind="stable").astype(np.int32)
     if matrix.order is not None and not np.array_equal(matrix.order[by_group], _runs(matrix)):

@@ -80,7 +80,7 @@ def _without_mamba(c: ConverterConfig) -> Converter | None:
 
 
 def both_kinds(keys: Numbers, mixers: Iterable[int]) -> Assertions:
-    """Of the layers that are `mixers`, one must have KV heads and one not: llama.cpp aborts on an input that is unused."""
+    """Of the layers that are `mixers`, one must have KV heads and one not: llama.cpp aborts on an unused input."""
     kinds = {bool(keys.at(KV_HEADS_KEY, layer)) for layer in mixers}
     yield KV_HEADS_KEY, len(kinds) < 2, f"{keys.architecture} must have a Mamba layer and a layer of attention"
 
