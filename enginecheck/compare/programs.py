@@ -64,6 +64,8 @@ _FIELDS: dict[str, tuple[str, str, Sequence[str]]] = {
     "limit": ("activation", "clamp in the experts", _keys_of("experts.clamped")),
     "Embedding.scale": ("scale", "embedding scale", _keys_of("embedding.scale")),
     "Branch.scale": ("scale", "residual scale", _keys_of("block.scale")),
+    "Branch.input_scale": ("scale", "input scale", ("ssm_in_multiplier", "attention_in_multiplier")),
+    "Linear.scale": ("scale", "scale on a projection", ("ssm_multipliers", "mlp_multipliers")),
     "Head.scale": ("scale", "logit scale", _keys_of("head.scale")),
     "Head.softcap": ("scale", "cap on the logits", _keys_of("head.softcap")),
     "rope_theta": ("rope", "rope's theta", ("rope_theta", "rope_parameters")),

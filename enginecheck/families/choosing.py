@@ -10,7 +10,7 @@ from enginecheck.families.config import Config, ConfigError
 from enginecheck.families.family import Family, Wrapper
 from enginecheck.families.registry import declaration, text_family
 from enginecheck.program.task import GENERATE
-from enginecheck.refusals import Findings
+from enginecheck.refusals import Findings, Program
 
 
 class Chosen(NamedTuple):
@@ -75,6 +75,9 @@ def _unwrap(wrapper: Wrapper, outer: Config, named: classes.Declared, findings: 
         family = replace(family, more_bodies=wrapper.more_bodies, more_heads=wrapper.more_heads)
         family = wrapper.adapt(family) if wrapper.adapt else family
     if outer.given("is_causal") and not outer.flag("is_causal"):
+        if not flat and inner.get("is_causal") is not False:
+            why = "is_causal is off outside text_config, and only some of transformers' classes pass it on to the text"
+            findings.refuse(Program(why, code="program.stray-key", key="is_causal"))
         inner["is_causal"] = False
     if flat and wrapper.once_flat:
         why = "there is no text_config, without which transformers 5 cannot run it; the top level is read in its place"

@@ -7,6 +7,10 @@ from typing import Literal
 
 _FLOAT32 = struct.Struct("f")
 
+# A stored distillation is matched to its model by the graph's listing. So a field that a release did not have must be
+# marked with this, which leaves it out of the listing while it has its default.
+_ADDED = {"added": True}
+
 
 def float32(value: float) -> float:
     """The nearest float32."""
@@ -26,8 +30,13 @@ class _Rounded:
             elif each.type == tuple[float, ...]:
                 object.__setattr__(self, each.name, tuple(map(float32, getattr(self, each.name))))
 
+    def __repr__(self) -> str:
+        shown = ((each, getattr(self, each.name)) for each in fields(self) if each.repr)
+        words = (f"{each.name}={value!r}" for each, value in shown if not each.metadata or value != each.default)
+        return f"{type(self).__name__}({', '.join(words)})"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Rope(_Rounded):
     """A rotation of each head's first `dims` values. Pair i turns by position * theta^(-2i / dims), then `scaling`:
 
@@ -56,8 +65,8 @@ class Rope(_Rounded):
     turning: int | None = None
     magnitude: float = 1.0
     refill: bool = field(default=False, repr=False, compare=False)
-    reverse: bool = False
-    still: tuple[int, ...] = ()
+    reverse: bool = field(default=False, metadata=_ADDED)
+    still: tuple[int, ...] = field(default=(), metadata=_ADDED)
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,7 @@ class Buckets:
     distance: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Temperature(_Rounded):
     """A factor on the query of 1 + beta * log(1 + floor(t)), where t is (position + offset) / length.
 
@@ -93,7 +102,7 @@ class Temperature(_Rounded):
     beta: float
     length: int
     offset: int = 0
-    power: bool = False
+    power: bool = field(default=False, metadata=_ADDED)
 
 
 @dataclass(frozen=True)

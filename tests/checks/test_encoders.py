@@ -91,9 +91,8 @@ def test_a_target_has_only_the_tasks_that_it_lists_or_inherits(tmp_path):
     assert "task.unlisted" in codes(bert, "minimal") & codes(bert, target('extends = "minimal"'))
     assert codes(bert, target('extends = "builtin"')) == set()
     assert codes(bert, target('extends = "builtin"\ntasks = ["generate", "classify"]')) == {"task.unlisted"}
-    assert (
-        codes(bert, target('extends = "builtin"\nruntime = "mlx"')) == codes(bert, "llama.cpp") == {"task.unmeasured"}
-    )
+    assert codes(bert, target('extends = "builtin"\nruntime = "mlx"')) == {"task.unmeasured"}
+    assert codes(bert, "llama.cpp") == set()
     report = enginecheck.check(ENCODERS / "qwen3", "minimal")
     assert (report.admitted, report.unchecked_parts) == (True, ("embedding",))
 

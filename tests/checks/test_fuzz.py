@@ -66,7 +66,7 @@ def test_any_config_gives_a_verdict(folder, data):
     assert is_well_formed(minimal)
     if minimal.admitted:  # which judges no tower
         assert report.admitted or check(folder, config=config, text_only=True).admitted
-    if key in SHAPING and config[key] != CONFIGS[folder][key]:
+    if key in SHAPING and "text_config" not in config and config[key] != CONFIGS[folder][key]:
         assert not report.admitted
     if report.admitted and examined.traced.generates and not examined.traced.task.encoder_decoder:
         assert logits(folder, config=config).shape == (1, report.model.vocabulary)

@@ -1,5 +1,8 @@
 """What a verdict says of a tower that is whole, damaged, absent, not listed or not computable."""
 
+import json
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -37,7 +40,9 @@ def test_a_damaged_tower_refuses_only_where_it_is_judged(code, tmp_path):
         enginecheck.load(folder)
     report = enginecheck.check(folder, text_only=True)
     assert report.admitted and not report.warnings and report.unchecked_parts == NOT_CHECKED
-    with enginecheck.load(folder, text_only=True) as engine, enginecheck.load(TOWERS / "gemma3") as whole:
+    # The copy is in float32, and the native kernels sum each format in an order of its own.
+    load = partial(enginecheck.load, backend="numpy")
+    with load(folder, text_only=True) as engine, load(TOWERS / "gemma3") as whole:
         np.testing.assert_array_equal(engine.logits([9, 8, 7]), whole.logits([9, 8, 7]))
         with pytest.raises(ValueError, match=r"cannot take a picture.*--text-only"):
             engine.generate(conversation())
@@ -198,3 +203,11 @@ def test_verify_against_a_model_with_another_tower(tmp_path):
     assert found.kl == 0 and not found.passed and [each.error > 0 for each in found.tower] == [False, False, True, True]
     found = enginecheck.verify(changed, TOWERS / "gemma3", max_kl=0.01, tokens=8, text_only=True)
     assert found.passed and found.unchecked == ("the vision tower",)
+
+
+@pytest.mark.parametrize("target", ["builtin", "llama.cpp"])
+def test_a_mask_that_is_lifted_outside_the_text_config_is_refused(target):
+    """transformers' Mistral 3 then attends both ways, and its Qwen3-VL does not."""
+    config = json.loads((TOWERS / "qwen3_vl" / "config.json").read_text()) | {"is_causal": False}
+    refusals = enginecheck.check(TOWERS / "qwen3_vl", target, config=config).refusals
+    assert ("program.stray-key", "is_causal") in [(each.code, each.key) for each in refusals]

@@ -9,7 +9,7 @@ from enginecheck import check, diff
 from tests.support import REMOVE, copy_gguf, copy_safetensors, fixture, fixture_names, read_tensors, recorded
 
 # llama.cpp's logits are off for these by rounding alone: of the weights, or of GELU.
-ROUNDED = ("llama-q4_0", "llama-q8_0", "gpt_neox")
+ROUNDED = ("llama-q4_0", "llama-q8_0", "gpt_neox", "mpt-gguf")
 # Its logits agree on a long input. On a short one, llama.cpp still takes the long factors, and transformers does not.
 BY_CONTEXT = ("phi3-longrope",)
 # Conversion reorders Q and K to suit another pairing in the rope, which only the weights show.

@@ -3,6 +3,7 @@
 The folder that it writes is never changed again.
 """
 
+import hashlib
 import json
 import sys
 import tempfile
@@ -10,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import enginecheck
+from enginecheck.examine.headers import examine
+from enginecheck.program.gradients import without_rule
 from tests.released import interface
 from tests.released.interface import CHAT, FIXTURES, GEMMA, LLAMA, run
 
@@ -40,6 +43,17 @@ def record_interface(folder):
             "json": interface.documents(Path(scratch)),
         }
     (folder / "interface.json").write_text(json.dumps(found, indent=1) + "\n")
+
+
+def listing(graph):
+    """A distillation resumes only if its model's graph is listed as it was."""
+    return hashlib.sha256(str(graph).encode()).hexdigest()[:16]
+
+
+def record_listings(folder):
+    graphs = {path.parent.name: examine(path).plan.graph for path in sorted(FIXTURES.glob("models/*/model.gguf"))}
+    listings = {name: listing(graph) for name, graph in graphs.items() if not without_rule(graph)}
+    (folder / "listings.json").write_text(json.dumps(listings, indent=1) + "\n")
 
 
 def record_stored(folder):
@@ -73,3 +87,4 @@ if __name__ == "__main__":
     release.mkdir()
     record_interface(release)
     record_stored(release)
+    record_listings(release)

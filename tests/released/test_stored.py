@@ -7,10 +7,11 @@ import tomllib
 import pytest
 
 import enginecheck
+from enginecheck.examine.headers import examine
 from enginecheck.refusals.features import features
 from tests.cli.documents import valid_json
 from tests.released.interface import CHAT, FIXTURES, GEMMA, LLAMA, run
-from tests.released.record import DISTILL
+from tests.released.record import DISTILL, listing
 from tests.released.test_interface import RELEASES
 from tests.support import MODELS, TOLERANCE, recorded, relative_error
 
@@ -91,6 +92,11 @@ def test_a_distillation_resumes(stored, tmp_path):
     )
     assert (result.written, result.distillation.resumed, result.distillation.steps) == (True, True, 3)
     assert "Rounding" not in stages
+
+
+def test_every_family_would_resume(stored):
+    listings = json.loads((stored / "listings.json").read_text())
+    assert {name: listing(examine(MODELS / name / "model.gguf").plan.graph) for name in listings} == listings
 
 
 def test_a_target_file_inherits_only_the_features_that_its_release_had(stored, tmp_path):

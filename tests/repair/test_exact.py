@@ -206,7 +206,7 @@ def test_the_remedies_name_fix_for_what_it_mends_and_nothing_else():
     by_option = {
         "--context N": {"attention.sliding-window", "attention.chunked", "attention.trimmed-cache", "limit.context"},
         "--approximate": {"attention.softcap", "head.softcap"}
-        | {c for c in catalogue() if c.startswith("activation.")},
+        | {c for c in catalogue() if c.startswith("activation.") and c != "activation.xielu"},  # that has weights
         "--adapter": {
             "program.adapter",
             "adapter.resized",

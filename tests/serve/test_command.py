@@ -47,7 +47,7 @@ def test_a_refused_model_is_never_served(tmp_path, capsys):
 )
 def test_what_cannot_be_served_is_named(arguments, message, capsys):
     assert invoke(["serve", *arguments, "--port", "0"]) == 2
-    assert message in capsys.readouterr().err
+    assert message in " ".join(capsys.readouterr().err.split())
 
 
 def test_a_port_in_use_and_an_empty_key_show_before_the_model_is_read(capsys, monkeypatch):

@@ -75,7 +75,10 @@ class Stream:
         try:
             if queue.empty() or self._request.lazy:
                 self._scheduler.resume(self._request)
-            return queue.get()
+            item = queue.get()
+            if self._request.lazy:  # taking an event may have ended its pause
+                self._scheduler.signal()
+            return item
         except BaseException:
             self.cancel()
             raise

@@ -42,7 +42,7 @@ FAMILY = replace(
     | {"layers": "encoder.layers", "embed_norm": "emb_ln", "attention_norm": "norm1", "ffn_output_norm": "norm2"}
     | {"self_attn.qkv_proj": "attn.Wqkv", "self_attn.o_proj": "attn.out_proj"}
     | {"mlp.up_proj": "mlp.fc11", "mlp.gate_proj": "mlp.fc12", "mlp.down_proj": "mlp.fc2"},
-    bodies=("nomic_bert.", ""),
+    bodies=("", "nomic_bert."),
     inert_tensors=(r".*inv_freq",),
     gguf=Gguf(keys=ranking.KEYS, defaults=ranking.DEFAULTS, optional_biases=("self_attn.o_proj",)),
 )

@@ -46,6 +46,8 @@ def _one_of(c: ConverterConfig, key: str, values: tuple[str, ...]) -> str | None
 def labels(c: ConverterConfig) -> list[str]:
     """The classes' names. Two that start with LABEL_0 are taken for transformers' default, and left out."""
     named = {int(number): name for number, name in (c.get("id2label") or {}).items()}
+    if not all(isinstance(name, str) for name in named.values()):
+        raise Unconvertible("id2label", "it needs a name for each class in id2label")
     if (count := c.get("num_labels")) is not None and count != len(named):
         named = {number: f"LABEL_{number}" for number in range(min(count, 1 << 16))}
     return [] if len(named) == 2 and named[0] == "LABEL_0" else [name for _, name in sorted(named.items())]

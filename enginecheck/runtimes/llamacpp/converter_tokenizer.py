@@ -20,7 +20,7 @@ _RESTORE = "Copy `KEY` from the base model."
 _RESIZE = "Call `model.resize_token_embeddings(len(tokenizer))` and save the model again."
 _NULL = "Set `KEY` to `null` in config.json."
 _KINDS = range(1, 7)  # of a SentencePiece model's pieces
-_UNIGRAM_FILES = {"xlm-roberta": ("sentencepiece.bpe.model",), "t5": (_SENTENCEPIECE, "spiece.model")}
+_UNIGRAM = "sentencepiece.bpe.model"
 _CUTS_ROWS = ("gemma3", "gemma-embedding")
 _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 
@@ -41,7 +41,7 @@ def judge_tokenizer(
     tables = {name: _table(checkpoint, name) for name in names}
     _require_token_ids(checkpoint.config or {}, converter.any_pad)
     rows = config.need("vocab_size")
-    if converter.vocabulary in _UNIGRAM_FILES and _takes_unigram_file(checkpoint, converter, tables, rows):
+    if converter.vocabulary == "xlm-roberta" and _takes_unigram_file(checkpoint, tables, rows):
         return
     source, wanted = _token_source(checkpoint, converter, tables), converter.tokenizer_type
     if wanted and (kind := _inner(tables[_TOKENIZER], "model").get("type", wanted)) != wanted:
@@ -135,18 +135,17 @@ def _token_source(checkpoint: Checkpoint, converter: Converter, tables: Mapping[
     return "exact" if byte_fallback and kind in ("llama", "byte-fallback") else "padded"
 
 
-def _takes_unigram_file(checkpoint: Checkpoint, converter: Converter, tables: Mapping[str, Any], rows: int) -> bool:
+def _takes_unigram_file(checkpoint: Checkpoint, tables: Mapping[str, Any], rows: int) -> bool:
     """Whether it reads a SentencePiece model. If not, it can do with tokenizer.json."""
-    names = _UNIGRAM_FILES[converter.vocabulary]
-    if name := next(filter(checkpoint.folder.exists, names), None):
-        model = _sentencepiece(checkpoint, name)
-        if not model.is_unigram and name != _SENTENCEPIECE:
-            raise Unconvertible(name, f"it needs {name} to be a Unigram model", _RESTORE)
+    if checkpoint.folder.exists(_UNIGRAM):
+        model = _sentencepiece(checkpoint, _UNIGRAM)
+        if not model.is_unigram:
+            raise Unconvertible(_UNIGRAM, f"it needs {_UNIGRAM} to be a Unigram model", _RESTORE)
         _require_rows({len(model.added(*_KINDS)) - 1: ""}, rows)
         return True
     mapped = isinstance(_inner(tables[_TOKENIZER], "normalizer").get("precompiled_charsmap"), str)
-    if converter.vocabulary == "t5" or not mapped or _inner(tables[_TOKENIZER], "model").get("type") != "Unigram":
-        raise Unconvertible(names[-1], f"it needs {names[-1]} for this tokenizer", _RESTORE)
+    if not mapped or _inner(tables[_TOKENIZER], "model").get("type") != "Unigram":
+        raise Unconvertible(_UNIGRAM, f"it needs {_UNIGRAM} for this tokenizer", _RESTORE)
     return False
 
 

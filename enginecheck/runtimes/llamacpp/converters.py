@@ -11,7 +11,7 @@ from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig
 from enginecheck.runtimes.llamacpp.loading import module_of
 from enginecheck.runtimes.llamacpp.pinned import converted_to
 
-Vocabulary = Literal["bpe", "sentencepiece", "either", "byte-fallback", "llama", "own-code", "xlm-roberta", "t5"]
+Vocabulary = Literal["bpe", "sentencepiece", "either", "byte-fallback", "llama", "own-code", "xlm-roberta"]
 
 
 class Converter(NamedTuple):
@@ -26,7 +26,7 @@ class Converter(NamedTuple):
     # "bpe" goes through transformers, and pads. "sentencepiece" needs tokenizer.model, and "either" prefers it.
     # "byte-fallback" needs such a tokenizer.json, and does not pad. "llama" tries tokenizer.model, that, then "bpe".
     # "own-code" needs the tokenizer class that the publisher ships with the model.
-    # "xlm-roberta" and "t5" take a Unigram model: the former also from tokenizer.json.
+    # "xlm-roberta" takes a Unigram model, from SentencePiece's file or from tokenizer.json.
     vocabulary: Vocabulary = "bpe"
     tokenizer_type: str | None = None  # the only `model.type` of tokenizer.json that its vocabulary is written for
     padding: int = 1  # it lists a multiple of so many tokens, and leaves the embedding as it is

@@ -12,7 +12,11 @@ _GROUP = 64  # values of a quantised cache that share a scale and a bias
 _RUNTIME = 256 << 20
 _BITS = {"f32": 32, "f16": 16, "bf16": 16, "int8": 8, "int4": 4}
 _EXPANDED = ("deepseek_v2", "minicpm3", "youtu")  # their latent attention caches every head
-_ROTATING = ("cohere2", "exaone4", "exaone_moe", "gemma3", "gemma4", "gpt_oss", "llama4", "mimo_v2_flash", "olmo3")
+_ROTATING = (
+    *("afmoe", "cohere2", "exaone4", "exaone_moe", "gemma3", "gemma4", "gpt_oss", "laguna", "llama4"),
+    *("mimo_v2_flash", "olmo3"),
+)
+_OWN_STATES = ("mamba", "falcon_mamba", "jamba")  # their recurrent states are in the model's type, not float32
 
 
 class MlxSizing(EngineSizing):
@@ -37,10 +41,15 @@ class MlxSizing(EngineSizing):
     def cache(self, context: int, sessions: int, devices: int) -> int:
         own, bits = _BITS[self.float_type], _BITS[self.kv_dtype]
         group = (_GROUP * bits + (2 * own if bits < 16 else 0)) // 8
-        absorbed = self.examined.traced.family not in _EXPANDED
-        indexer = 2 * indexer_size(self.examined)
+        family = self.examined.traced.family
+        absorbed = family not in _EXPANDED
+        indexer = 0 if str(family).startswith("minimax_m3") else 2 * indexer_size(self.examined)
         values = sum(self._positions(layer, context) * (layer.values(absorbed) + indexer) for layer in self.layers)
-        states = sum(own // 8 * state.convolution + 4 * state.recurrent for state in self.states)
+        if str(family).startswith("minimax_m3"):  # only its sparse layers have an indexer, which caches keys alone
+            indexed = (self.examined.setting("layer_types") or ()).count("indexed_attention")
+            values += indexed * padded(context, _GROWTH) * int(self.examined.setting("index_head_dim") or 0)
+        recurrent = own // 8 if family in _OWN_STATES else 4
+        states = sum(own // 8 * state.convolution + recurrent * state.recurrent for state in self.states)
         return sessions * (values * group // _GROUP + states)
 
     def working(self, context: int, sessions: int, devices: int) -> int:

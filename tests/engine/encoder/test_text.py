@@ -70,7 +70,11 @@ def test_a_gguf_matches_llama_cpp(name, backend):
 
 
 def test_a_gguf_tokenizes_as_its_source():
-    with load("nomic_bert") as source, enginecheck.load(ENCODERS / "nomic_bert" / "model.gguf") as converted:
+    folder = ENCODERS / "nomic_bert"  # on NumPy, whose sums have one order in any format
+    with (
+        enginecheck.load(folder / "model.safetensors", "numpy") as source,
+        enginecheck.load(folder / "model.gguf", "numpy") as converted,
+    ):
         assert np.array_equal(source.embed(TEXTS), converted.embed(TEXTS))
 
 

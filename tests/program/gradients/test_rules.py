@@ -103,6 +103,7 @@ def test_only_other_mixers_experts_and_encoders_lack_a_rule():
     lacking = {"latent_attend", "causal_conv", "delta_rule", "scan", "route", "experts", "patch_embed", "pool"}
     lacking |= {"axial_rope", "clip", "concat", "merge_patches", "neighbours", "sinusoids", "unit_length"}
     lacking |= {"patch_attend", "patch_grid", "patch_positions", "patchify", "round_int8", "xielu"}
+    lacking |= {"offset_rope", "sparse_attend"}
     assert OPS.keys() - GRADIENTS.keys() <= {"constant", *lacking, *SPARSE_OPS}
 
 

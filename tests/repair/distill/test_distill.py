@@ -215,10 +215,13 @@ def test_bad_settings(bad):
 @pytest.mark.parametrize("name", fixture_names("gguf"))
 def test_every_dense_fixture_can_be_rounded(name):
     source, stored = model(name), [each.name for each in gguf.GGUFReader(fixture(name, "gguf")).tensors]
-    if any(part in each for each in stored for part in ("_exps", ".ssm_", ".shortconv.", ".attn_kv_a")):
+    mixers = any(part in each for each in stored for part in ("_exps", ".ssm_", ".shortconv.", ".attn_kv_a"))
+    if mixers or name == "apertus":
         with pytest.raises(DistillError, match="no gradient rule"):
             quantised(source)
         return
+    if not matrices(source, "Q8_0"):
+        pytest.skip("it is narrower than a block")
     # At 8 bits, a factor that is folded into the wrong weight stands out from the rounding.
     result = quantised(source, "Q8_0", DistillSettings(steps=1, length=32, calibration=4, held_out=1))
     assert 0 < result.before.kl < 2e-3

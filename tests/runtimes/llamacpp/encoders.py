@@ -12,7 +12,7 @@ from tests.runtimes.llamacpp import conversions, sources
 
 # A really converted file of each architecture.
 GGUFS = {name: support.FIXTURES / "encoders" / name / "model.gguf" for name in ("bert", "modernbert", "nomic_bert")}
-GGUFS |= {name: conversions.FOLDER / f"{name}.gguf" for name in ("gemma-embedding", "t5encoder")}
+GGUFS |= {name: conversions.FOLDER / f"{name}.gguf" for name in ("gemma-embedding", "xlm-roberta")}
 OUTPUTS = conversions.FOLDER / "encoders.json"  # llama.cpp's embedding of TEXT, for the last two
 TEXT = " ".join(string.ascii_lowercase[at * 7 % 26 :][:3] for at in range(50))
 UNIGRAM = conversions.FOLDER / "unigram.model"
@@ -20,8 +20,7 @@ UNIGRAM = conversions.FOLDER / "unigram.model"
 
 def copy(line, folder):
     """A line's checkpoint, still with its fixture's weights and tokenizer."""
-    name = line["fixture"]
-    source = support.FIXTURES / ("encoder_decoders" if name.startswith("t5") else "encoders") / name
+    source = support.FIXTURES / "encoders" / line["fixture"]
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.gguf", "*.npz"))
     config = support.edited(json.loads((folder / "config.json").read_text()), conversions.edit(line))

@@ -17,7 +17,11 @@ MAP = "tokenizer.ggml.precompiled_charsmap"
 
 def is_faithful(line):
     """llama.cpp has only the tanh form of GELU, in a float16 table, but for ModernBERT's."""
-    exact = line["fixture"] in ("modernbert", "nomic_bert", "t5-encoder") and "gelu_" not in json.dumps(line)
+    if (line["fixture"], line.get("tokenizer")) == ("bert", "bytes"):
+        return False  # the same ids give the same result, but a text gets other ids
+    if line.get("set", {}).get("hidden_activation") == "gelu":
+        return True  # the form of GELU is only a note
+    exact = line["fixture"] in ("modernbert", "nomic_bert") and "gelu_" not in json.dumps(line)
     return line.get("error", 1) <= (conversions.FAITHFUL if exact else conversions.FAITHFUL_GELU)
 
 
@@ -32,6 +36,8 @@ def test_no_drift_is_admitted_and_no_faithful_conversion_refused(name, default, 
     wrong, folder = [], tmp_path / "model"
     for line in share([line for line in LINES if line["fixture"] == name], is_faithful, default):
         report = verdict(line, folder)
+        if "rebuilt" in line and "tokenizer" in line and is_faithful(line):
+            continue  # the copy keeps its tokenizer, and so its old tensors
         if report.admitted != is_faithful(line) and (report.admitted or verdict(line, folder, "builtin").admitted):
             wrong.append((line, *map(str, report.refusals[:1])))
     assert wrong == []
@@ -56,6 +62,6 @@ def test_dense_modules_that_conversion_drops_name_the_option_that_keeps_them():
 
 @pytest.mark.parametrize("stored", [b"\1\0", b"\xff\0\0\0" + bytes(20), b"\4\0\0\0" + bytes(8)])
 def test_a_character_map_that_llama_cpp_stops_at_is_named(stored, tmp_path):
-    path = support.GgufFile(encoders.GGUFS["t5encoder"]).write(tmp_path / "model.gguf", metadata={MAP: stored})
+    path = support.GgufFile(encoders.GGUFS["xlm-roberta"]).write(tmp_path / "model.gguf", metadata={MAP: stored})
     refusals = enginecheck.check(path, "llama.cpp", ignore=["*"]).refusals
     assert [(each.code, each.key) for each in refusals] == [("llamacpp.vocabulary", MAP)]

@@ -46,7 +46,7 @@ def test_the_predicted_header_is_the_real_one(name):
 def test_every_architecture_has_a_converter():
     declared = [each for name in GGUF_FAMILIES if module_of(name) for each in module_of(name).CONVERTERS.items()]
     assert {each.architecture for _, each in declared} >= GGUF_FAMILIES.keys() - ARCHITECTURES.keys()
-    assert all(module_of(name).CONVERTERS for name in ARCHITECTURES)
+    assert [name for name in ARCHITECTURES if not module_of(name).CONVERTERS] == ["nemotron_h_moe"]  # by `choose`
     assert dict(declared) == dict(CONVERTERS)  # each class is in the file that pinned.toml names
 
 

@@ -1,10 +1,11 @@
-"""How `gemma-embedding` is converted, without `--sentence-transformers-dense-modules`."""
+"""How `gemma-embedding` is loaded, and converted without `--sentence-transformers-dense-modules`."""
 
 from enginecheck.runtimes.llamacpp.architectures import gemma3
 from enginecheck.runtimes.llamacpp.converted_header import WINDOW, Header
 from enginecheck.runtimes.llamacpp.converted_pooling import pooling_keys
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig, Unconvertible
 from enginecheck.runtimes.llamacpp.converters import Converter
+from enginecheck.runtimes.llamacpp.loading import Assertions, Loading, Numbers
 
 
 def keys(h: Header, c: ConverterConfig) -> None:
@@ -21,7 +22,18 @@ def rename(name: str, _: ConverterConfig) -> str | None:
     return None if "/" in name else name
 
 
+def assertions(keys: Numbers) -> Assertions:
+    """It makes a mask for each kind of layer, and aborts at one that is unused."""
+    name = "attention.sliding_window_pattern"
+    period = 6 if keys.get(name) is None else keys.get(name)
+    slides = keys.listed(name) or [not period or (layer + 1) % period for layer in range(keys.depth)]
+    yield "block_count", len(set(map(bool, slides))) < 2, "llama.cpp aborts unless some layers slide and some do not"
+
+
 _TASKS = frozenset(("embed", "generate"))  # one that generates would become an encoder, which is a drift
 CONVERTERS = {
-    "Gemma3TextModel": Converter("gemma-embedding", keys, bare=True, vocabulary="either", tasks=_TASKS, rename=rename)
+    "Gemma3TextModel": Converter(
+        "gemma-embedding", keys, bare=True, vocabulary="either", tokenizer_type="BPE", tasks=_TASKS, rename=rename
+    )
 }
+LOADING = Loading(assertions=assertions)
