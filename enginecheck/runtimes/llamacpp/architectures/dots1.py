@@ -10,7 +10,8 @@ from enginecheck.runtimes.llamacpp.loading import Loading, ungrouped
 def keys(h: Header, c: ConverterConfig) -> None:
     """The keys that its converter writes."""
     qwen2moe.keys(h, c)
-    h.copy(*ROUTED, ("expert_weights_norm", "bool", "norm_topk_prob"), needed=True)
+    h.copy(*ROUTED, needed=True)
+    h.put("expert_weights_norm", "bool", bool(c.get("norm_topk_prob")))
     h.put("leading_dense_block_count", "u32", c.need("first_k_dense_replace"))
     h.origins.setdefault(f"{h.architecture}.expert_gating_func", c.path("scoring_func"))
 

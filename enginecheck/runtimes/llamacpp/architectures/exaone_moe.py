@@ -3,7 +3,7 @@
 from enginecheck.families.blocks.layers import SLIDING
 from enginecheck.runtimes.llamacpp import converted_tensors as tensors
 from enginecheck.runtimes.llamacpp import draft_layers
-from enginecheck.runtimes.llamacpp.converted_header import VOCABULARY, WINDOW, Header, default_keys
+from enginecheck.runtimes.llamacpp.converted_header import VOCABULARY, WINDOW, Header, default_keys, llama3_divisors
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig, Unconvertible
 from enginecheck.runtimes.llamacpp.converters import Converter, for_classes
 from enginecheck.runtimes.llamacpp.loading import ALWAYS, DraftLayer, Loading, Numbers
@@ -15,7 +15,7 @@ def keys(h: Header, c: ConverterConfig) -> None:
     """The keys that its converter writes, but for those of the draft layers."""
     default_keys(h, c)
     if c.get("rope.rope_type") == "llama3":
-        raise Unconvertible(c.last, "it cannot store Llama 3's rope factors in this family")
+        h.generate("rope_freqs", llama3_divisors(c))
     h.copy(VOCABULARY, WINDOW, needed=True)
     kinds = c.layer_kinds(c.get("sliding_window_pattern"))
     h.put("attention.sliding_window_pattern", "bool", [kind == SLIDING for kind in kinds])
