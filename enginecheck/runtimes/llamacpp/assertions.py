@@ -63,11 +63,9 @@ def _attention(keys: Numbers) -> Assertions:
     architecture, width = keys.architecture, keys.size("embedding_length")
     heads = keys.by_layer("attention.head_count")[0]
     head = keys.size("attention.key_length") or (width // heads if heads else 0)
-    yield (
-        "rope.dimension_sections",
-        is_read("rope.dimension_sections", architecture) and 0 < head < sum(keys.listed("rope.dimension_sections")),
-        f"the rope's sections add up to more than a head of {head}",
-    )
+    if is_read(name := "rope.dimension_sections", architecture) and keys.get(name) is not None:
+        yield name, len(keys.listed(name)) != 4, "the rope's sections must be a list of four"
+        yield name, 0 < head < sum(keys.listed(name)), f"the rope's sections add up to more than a head of {head}"
     yield (
         "attention.key_length",
         loading(architecture).square and head * heads not in (0, width),

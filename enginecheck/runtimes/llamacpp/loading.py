@@ -71,6 +71,7 @@ class Loading(NamedTuple):
     ignored: Collection[str] = ()  # sizes that it reads for every architecture, and does not use in this one
     projection: str | None = None  # an optional one after the last layer
     optional: tuple[str, ...] = ()  # starts of the modules that a draft layer may have or lack
+    draft_needs: tuple[str, ...] = ()  # further norms that a draft layer must have
     dense_first: bool = False  # a draft layer may have experts where no other has
     whole_drafts: bool = False  # a draft layer cannot be left to another file
     # From the keys, a layer's number and the vocabulary's size. By default it is like the last layer of attention.

@@ -46,9 +46,9 @@ def draft_faults(tensors: Mapping[str, TensorInfo], depth: int, blocks: int, arc
     for found in filter(None, map(_NAME.fullmatch, tensors)):
         layers.setdefault(int(found[1]), {}).update(dict.fromkeys(_FUSED.get(found[2], found.group(2, 2)), found[0]))
     last = max((layer for layer, each in layers.items() if layer < depth and "attn_output" in each), default=0)
-    modules = _NEEDED.union(layers.get(last, ()))
-    # Where only the draft layers have experts, no other layer shows which FFN tensors to expect.
     own = loading(architecture)
+    modules = _NEEDED.union(layers.get(last, ()), own.draft_needs)
+    # Where only the draft layers have experts, no other layer shows which FFN tensors to expect.
     unchecked = own.optional if "ffn_gate_inp" in modules or not own.dense_first else (*own.optional, "ffn_")
     modules = frozenset(each for each in modules if not each.startswith(unchecked))
     faults: list[Refusal] = []
@@ -61,8 +61,8 @@ def draft_faults(tensors: Mapping[str, TensorInfo], depth: int, blocks: int, arc
             for each in sorted(stored.keys() - modules - _OPTIONAL)[:1]
         ]
         # Without its projection, the layer is taken to be in another file.
-        if "nextn.eh_proj" in stored or loading(architecture).whole_drafts:
-            lacking = sorted(modules - stored.keys() - _OPTIONAL)[:1]
+        if "nextn.eh_proj" in stored or own.whole_drafts:
+            lacking = sorted(modules - stored.keys() - _OPTIONAL.difference(own.draft_needs))[:1]
             detail = "llama.cpp needs every tensor of a draft layer"
             faults += [MissingTensor(f"blk.{layer}.{each}.weight", detail=detail) for each in lacking]
     return faults
@@ -74,6 +74,7 @@ def _shape_faults(tensors: Mapping[str, TensorInfo], layer: int, like: int) -> I
     if (table := tensors.get("token_embd.weight")) and table.shape:
         width = table.shape[-1]
         shapes["nextn.eh_proj.weight"] = (width, 2 * width)
+        shapes["layer_output_norm.weight"] = (width,)
         shapes |= {f"nextn.{name}.weight": (width,) for name in ("enorm", "hnorm", "shared_head_norm")}
         shapes |= {f"nextn.{name}.weight": table.shape for name in ("embed_tokens", "shared_head_head")}
     for name, shape in shapes.items():

@@ -34,7 +34,7 @@ def verdict(line, folder, target="llama.cpp"):
 @pytest.mark.parametrize("name", sorted({line["fixture"] for line in LINES}))
 def test_no_drift_is_admitted_and_no_faithful_conversion_refused(name, default, tmp_path):
     wrong, folder = [], tmp_path / "model"
-    for line in share([line for line in LINES if line["fixture"] == name], is_faithful, default):
+    for line in share([line for line in LINES if line["fixture"] == name], default):
         report = verdict(line, folder)
         if "rebuilt" in line and "tokenizer" in line and is_faithful(line):
             continue  # the copy keeps its tokenizer, and so its old tensors

@@ -1,8 +1,6 @@
 """The target agrees with what the real converter and llama.cpp did, in both directions."""
 
 import gc
-from functools import partial
-from operator import itemgetter
 
 import pytest
 
@@ -14,7 +12,7 @@ from tests.loader.formats import twins
 from tests.runtimes.llamacpp import conversions, findings
 from tests.runtimes.llamacpp.conversions import is_faithful
 
-# To stay quick, the default run takes all that must be refused and a quarter of the rest; `-m oracle` has the others.
+# To stay quick, the default run takes every fifth line, and `-m oracle` has the others.
 SHARES = pytest.mark.parametrize("default", [True, pytest.param(False, marks=pytest.mark.oracle)])
 WITH_REMEDIES = ("llama", "gpt2", "deepseek_v3")
 
@@ -28,8 +26,8 @@ def rare_collections():
     gc.set_threshold(*usual)
 
 
-def share(lines, harmless, default):
-    return [line for place, line in enumerate(lines) if (place % 4 == 0 or not harmless(line)) == default]
+def share(lines, default):
+    return [line for place, line in enumerate(lines) if (place % 5 == 0) == default]
 
 
 @SHARES
@@ -38,7 +36,7 @@ def test_no_drift_is_admitted_and_no_faithful_conversion_refused(name, default, 
     if name not in WITH_REMEDIES:  # trying a remedy takes another comparison, and changes no verdict
         monkeypatch.setattr(trials, "compare_with_remedies", lambda runtime: compare_reading(runtime).findings)
     admitted, refused = [], []
-    for line in share(conversions.lines(name), partial(is_faithful, name), default):
+    for line in share(conversions.lines(name), default):
         report = conversions.verdict(name, line, tmp_path)
         if report.admitted and not is_faithful(name, line):
             admitted.append(line)
@@ -74,7 +72,7 @@ def of(name, lines):
 @pytest.mark.parametrize("name", sorted({line["fixture"] for line in LOADING}))
 def test_a_gguf_is_admitted_if_it_loads(name, default, tmp_path):
     source, wrong = support.GgufFile(support.fixture(name, "gguf")), []
-    for line in share(of(name, LOADING), itemgetter("loads"), default):
+    for line in share(of(name, LOADING), default):
         file = conversions.write_gguf(source, line, tmp_path / "model.gguf")
         admitted = enginecheck.check(file, "llama.cpp", ignore=["*"]).admitted
         if admitted != (line["loads"] and conversions.label(line) not in REFUSED):
@@ -86,7 +84,7 @@ def test_a_gguf_is_admitted_if_it_loads(name, default, tmp_path):
 @pytest.mark.parametrize("name", sorted({line["fixture"] for line in SWEEP}))
 def test_both_verdicts_hold_on_the_sweep(name, default, tmp_path):
     source, wrong = conversions.widened(name, tmp_path / "model.gguf"), []
-    for line in share(of(name, SWEEP), itemgetter("loads"), default):
+    for line in share(of(name, SWEEP), default):
         file, label = conversions.write_gguf(source, line, tmp_path / "model.gguf"), conversions.label(line)
         builtin, own = enginecheck.check_many([file], ["builtin", "llama.cpp"]) if line["loads"] else (None, None)
         if fault := conversions.false_admit(line, file, builtin):

@@ -21,4 +21,4 @@ def keys(h: Header, c: ConverterConfig) -> None:
 
 
 CONVERTERS = for_classes(Converter("bailingmoe2", keys, (published_names, tensors.stack_experts)), "SarvamMoE")
-LOADING = Loading(square=True, assertions=has_experts)
+LOADING = Loading(square=True, whole_drafts=True, draft_needs=("layer_output_norm",), assertions=has_experts)

@@ -5,7 +5,7 @@ from enginecheck.runtimes.llamacpp.converted_header import EXPERT_WIDTH, VOCABUL
 from enginecheck.runtimes.llamacpp.converted_layers import SHARED_WIDTH, leading_dense, published_names
 from enginecheck.runtimes.llamacpp.converter_config import CORRECT, ConverterConfig, Unconvertible
 from enginecheck.runtimes.llamacpp.converters import Converter, for_classes
-from enginecheck.runtimes.llamacpp.loading import HEADS_KEY, IF_SET, KV_HEADS_KEY, Loading
+from enginecheck.runtimes.llamacpp.loading import HEADS_KEY, IF_SET, KV_HEADS_KEY, Assertions, Loading, Numbers
 
 
 def require_gates(c: ConverterConfig) -> None:
@@ -33,5 +33,11 @@ def keys(h: Header, c: ConverterConfig) -> None:
         h.put("rope.dimension_count_swa", "u32", int(c.head * c.local_rope.get("partial_rotary_factor", 1.0)))
 
 
+def assertions(keys: Numbers) -> Assertions:
+    """The first layer never has the window."""
+    alone = keys.depth == 1 and keys.size("attention.sliding_window") > 0
+    yield "attention.sliding_window", alone, "llama.cpp aborts if a sliding window is set and no layer uses it"
+
+
 CONVERTERS = for_classes(Converter("laguna", keys, (published_names, tensors.stack_experts)), "Laguna")
-LOADING = Loading(window_cache=IF_SET, uneven=(HEADS_KEY, KV_HEADS_KEY))
+LOADING = Loading(window_cache=IF_SET, uneven=(HEADS_KEY, KV_HEADS_KEY), assertions=assertions)

@@ -17,4 +17,4 @@ def keys(h: Header, c: ConverterConfig) -> None:
 
 
 CONVERTERS = for_classes(Converter("mellum", keys, (tensors.stack_experts,)), "Mellum")
-LOADING = Loading(window_cache=IF_SET)
+LOADING = Loading(window_cache=IF_SET, draft_needs=("nextn.shared_head_norm",))
