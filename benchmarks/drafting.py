@@ -6,15 +6,12 @@ one process, and must give the same tokens. The time runs from a reply's first t
 
 import argparse
 import inspect
-import platform
-import re
 import textwrap
 from pathlib import Path
 from pydoc_data.topics import topics
-from statistics import median
 
 import enginecheck
-from benchmarks.measure import clock
+from benchmarks.measure import clock, processor, spread
 from benchmarks.serving import table
 
 PASSAGE = " ".join(" ".join(topics["objects"].split()).split()[:170])  # prose and code that come with Python
@@ -26,12 +23,6 @@ TASKS = {
     "prose": ("Write a short story about a lighthouse keeper.", {}),
     "prose, sampled": ("Why did the Roman Empire fall?", {"temperature": 0.7, "top_p": 0.9, "seed": 1}),
 }
-
-
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    return named[1] if named else platform.processor() or platform.machine()
 
 
 def counted_rows(engine: enginecheck.Engine) -> list[int]:
@@ -55,10 +46,6 @@ def reply(engine: enginecheck.Engine, prompt: str, **settings: object) -> tuple[
         began = clock()
         ids = stream.result().ids
         return ids, (len(ids) - 1) / (clock() - began)
-
-
-def spread(values: list[float], digits: int) -> str:
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def compare(engine: enginecheck.Engine, tokens: int, rounds: int) -> None:

@@ -3,6 +3,8 @@
 import ctypes
 import json
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -12,6 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,13 +44,23 @@ def seconds(work: Callable[[], object]) -> float:
     return clock() - start
 
 
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return named[1] if named else platform.processor() or platform.machine()
+
+
+def spread(values: list[float], digits: int) -> str:
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
 def peak() -> int:
     """The most bytes that this process has had resident, mapped weights included."""
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) << 10
 
 
 def some_ids(count: int) -> list[int]:
-    return np.random.default_rng(count).integers(100, 30000, count).tolist()
+    return np.random.default_rng(count).integers(100, 2000, count).tolist()
 
 
 def ceilings(threads: int) -> Figures:
@@ -143,9 +156,17 @@ def turns(threads: int, path: str, text: str, tokens: int) -> Figures:
 
 
 def start(threads: int, side: str, path: str, context: int) -> Figures:
-    """Seconds from the call that loads a model to the logits of one token."""
+    """Seconds from the call that loads a model to the text of the token that follows a short prompt."""
     model = sides.make(side)
-    return {"load": seconds(lambda: (model.load(path, threads, context), model.feed([100])))}
+    return {"load": seconds(lambda: (model.load(path, threads, context), model.next_text("The capital of France is")))}
+
+
+def on_set(threads: int, name: str, **options: Any) -> Figures:
+    """As `speed`, on one of the native instruction sets."""
+    from enginecheck.engine.backends.native import library
+
+    library.load().instruction_sets = [name]
+    return speed(threads, sides.OURS, **options)
 
 
 def filled(threads: int, path: str, context: int) -> Figures:

@@ -16,6 +16,8 @@ VOCABULARY = 32768
 
 # Where a block's float16 scales lie, and the values that give weights of about 0.02 around zero.
 SCALES = {"Q4_K": {0: 1e-4, 2: 7.5e-4}, "Q6_K": {208: 1.5e-5}}
+GRIDS = ("IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
+SCALES |= dict.fromkeys(GRIDS, {0: 2e-4})  # noqa: RUF024
 
 
 class Model(NamedTuple):
@@ -47,6 +49,7 @@ MODELS = {
     "qwen3moe-Q4_K": Model("qwen3moe", "Q4_K", 6, 2048, 32, 4, 128, 6144, EXPERTS),
     "qwen35-Q4_K": Model("qwen35", "Q4_K", 16, 2048, 8, 2, 256, 6144, DELTA_NET),
 }
+MODELS |= {f"llama-{format}": MODELS["llama-Q4_K"]._replace(format=format) for format in GRIDS}
 
 
 def attention(model: Model) -> Shapes:

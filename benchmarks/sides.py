@@ -2,17 +2,18 @@
 
 import ctypes
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
 import numpy as np
 
-OURS = "enginecheck"
+OURS, FAST = "enginecheck", "enginecheck, fast"
 PEERS = ("llama.cpp", "llama.cpp, flash attention")
 
 
 class Enginecheck:
-    def __init__(self) -> None:
-        self._load = import_module("enginecheck").load
+    def __init__(self, precision: str = "exact") -> None:
+        self._load = partial(import_module("enginecheck").load, precision=precision)
         for module in ("engine.engine", "loader.weights", "families.known.llama"):  # `load` imports these on first use
             import_module(f"enginecheck.{module}")
 
@@ -26,6 +27,10 @@ class Enginecheck:
 
     def logits(self, ids: Sequence[int]) -> np.ndarray:
         return self.engine.logits(ids)
+
+    def next_text(self, text: str) -> str:
+        codec = self.engine.tokenizer
+        return codec.decode([int(self.feed(codec.encode(text)).argmax())])
 
 
 class LlamaCpp:
@@ -48,7 +53,8 @@ class LlamaCpp:
         settings.n_threads = settings.n_threads_batch = threads
         settings.flash_attn_type = getattr(api, f"LLAMA_FLASH_ATTN_TYPE_{'ENABLED' if self._flash else 'DISABLED'}")
         self._context = api.llama_init_from_model(model, settings)
-        self._vocabulary = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model))
+        self._codec = api.llama_model_get_vocab(model)
+        self._vocabulary = api.llama_vocab_n_tokens(self._codec)
         self._batch, self._lengths = api.llama_batch_init(self.BATCH, 0, 1), [0] * sessions
 
     def feed(self, ids: Sequence[int], sessions: Sequence[int] = (0,)) -> np.ndarray:
@@ -57,6 +63,12 @@ class LlamaCpp:
 
     def logits(self, ids: Sequence[int]) -> np.ndarray:
         return self._decode([(0, token, True) for token in ids])
+
+    def next_text(self, text: str) -> str:
+        data, ids, piece = text.encode(), (ctypes.c_int32 * 256)(), ctypes.create_string_buffer(256)
+        count = self._api.llama_tokenize(self._codec, data, len(data), ids, len(ids), True, True)
+        self._api.llama_token_to_piece(self._codec, int(self.feed(ids[:count]).argmax()), piece, len(piece), 0, True)
+        return piece.value.decode(errors="replace")
 
     def _decode(self, rows: list[tuple[int, int, bool]]) -> np.ndarray:
         batch, results = self._batch, []
@@ -77,4 +89,4 @@ class LlamaCpp:
 
 
 def make(side: str) -> Enginecheck | LlamaCpp:
-    return Enginecheck() if side == OURS else LlamaCpp(flash=side == PEERS[1])
+    return LlamaCpp(flash=side == PEERS[1]) if side in PEERS else Enginecheck("fast" if side == FAST else "exact")
