@@ -69,7 +69,7 @@ def test_any_config_gives_a_verdict(folder, data):
     if key in SHAPING and "text_config" not in config and config[key] != CONFIGS[folder][key]:
         assert not report.admitted
     if report.admitted and examined.traced.generates and not examined.traced.task.encoder_decoder:
-        assert logits(folder, config=config).shape == (1, report.model.vocabulary)
+        assert logits(folder, config=config).shape == (1, examined.traced.graph.output.size())
 
 
 @fuzzing(60)

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from safetensors.numpy import save_file
 
 import enginecheck
 from tests import support
@@ -53,8 +54,13 @@ def test_a_gguf_embeds_as_in_llama_cpp(name, backend):
     assert error <= conversions.FAITHFUL_GELU
 
 
-def test_dense_modules_that_conversion_drops_name_the_option_that_keeps_them():
-    report = enginecheck.check(support.FIXTURES / "encoders" / "gemma3_text", "llama.cpp")
+def test_dense_modules_that_conversion_drops_name_the_option_that_keeps_them(tmp_path):
+    line = {"fixture": "gemma3_text", "set": {"num_hidden_layers": 6}, "remove": ["layer_types"]}
+    path = encoders.set_tokenizer(line, encoders.copy(line, tmp_path / "model")) / "model.safetensors"
+    tensors = {name: support._safetensors_values(raw) for name, raw in support._read_safetensors(path).items()}
+    tensors |= {name.replace(".0.", f".{n}."): each.copy() for name, each in tensors.items() for n in range(2, 6)}
+    save_file(tensors, path, {"format": "pt"})  # llama.cpp needs the sixth layer, which has no window
+    report = enginecheck.check(path.parent, "llama.cpp")
     dense = [each for each in report.refusals if "dense layer" in each.message]
     assert len(dense) == 2
     assert all("--sentence-transformers-dense-modules" in each.advice for each in dense)

@@ -96,8 +96,8 @@ INLINE void gather_pairs(const uint32_t *table, int size, vu indices, vu words[2
         found[i] = _mm512_permutex2var_epi16((__m512i)load(packed + 32 * i), index, (__m512i)load(packed + 32 * i + 16));
     UNROLL for (int level = 0; level < 4; level++) {
         __mmask32 upper = _mm512_movepi16_mask((__m512i)(indices << (9 - level)));
-        UNROLL for (int i = 0; i < size / 128 >> level; i++)
-            found[i] = _mm512_mask_blend_epi16(upper, found[2 * i], found[2 * i + 1]);
+        const int count = size / 128 >> level;
+        UNROLL for (int i = 0; i < count; i++) found[i] = _mm512_mask_blend_epi16(upper, found[2 * i], found[2 * i + 1]);
     }
     vu both = (vu)found[0];
     words[0] = (both & 0x0f0f) | (both << 12 & 0x0f0f0000);
