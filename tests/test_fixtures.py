@@ -63,8 +63,8 @@ def test_a_faulty_tensor_is_named(name, spelling, tmp_path):
     assert faults.unnamed(name, spelling, tmp_path, every_pattern=False) == []
 
 
-@every_file
 @pytest.mark.oracle
+@pytest.mark.parametrize(("name", "spelling"), FILES[::3])  # `python -m tests.oracle.sweep --tensors` takes them all
 def test_each_kind_of_faulty_tensor_is_named(name, spelling, tmp_path):
     assert faults.unnamed(name, spelling, tmp_path, every_pattern=True) == []
 

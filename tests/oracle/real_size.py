@@ -28,14 +28,17 @@ _UNSCALED = {"rope_parameters": {"full_attention": {"rope_type": "default", "rop
 _NEEDS = {
     "cohere_compass": {"text_config": _UNSCALED},
     "cohere_compass_text": _UNSCALED,
+    "dbrx": {"attn_config": {"rope_theta": 10000.0, "clip_qkv": 8.0}},
     "deepseek_v2": {"num_experts_per_tok": 6},
     "dots1": {"n_routed_experts": 128, "n_shared_experts": 2, "num_experts_per_tok": 6},
     "glm4_moe": {"head_dim": 128},
     "glm4v_moe": {"text_config": {"head_dim": 128}},
     "hunyuan_v1_dense": {"head_dim": 128},
     "hunyuan_v1_moe": {"head_dim": 128},
+    "kimi_k25": {"text_config": {"num_nextn_predict_layers": 0}},  # as published
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 16},
     "ministral": {"head_dim": 128},
+    "mllama": {"architectures": ["MllamaForConditionalGeneration"]},
     "nemotron": {"num_key_value_heads": 8},
     "phi4_multimodal": {"max_position_embeddings": 4096},  # past its original context, generate() loses the cache
 }

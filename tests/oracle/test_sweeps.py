@@ -18,6 +18,7 @@ NAMED = (
 )
 # For sweep 4: fixtures with nested ropes, a text_config or aliases. The first two get each rope key at every level.
 COMBINED = ("olmo3", "mimo_v2_flash", "gemma3_text", "gemma4_text", "gemma3", "llama4", "qwen3_5", "llama", "gpt2")
+SWEPT = support.fixture_names()[::3]  # all of them take a quarter of an hour: `python -m tests.oracle.sweep`
 
 
 def call(function, *arguments):
@@ -47,7 +48,7 @@ def mutants(request, workers):
     """The future results of each fixture that has a test selected, or of all if the overall share is."""
     tests = [item for item in request.session.items if "mutants" in item.fixturenames and item.module is request.module]
     selected = [item.callspec.params["name"] for item in tests if hasattr(item, "callspec")]
-    names = selected if len(selected) == len(tests) else support.fixture_names()
+    names = selected if len(selected) == len(tests) else SWEPT
     return {name: workers.submit(call, "sweep_config", name) for name in names}
 
 
@@ -67,7 +68,7 @@ def test_every_family_matches_with_other_weights(model_types):
     assert [str(each) for each in results if getattr(each, "outcome", None) is not judge.Outcome.MATCH] == []
 
 
-@pytest.mark.parametrize("name", support.fixture_names())
+@pytest.mark.parametrize("name", SWEPT)
 def test_every_config_mutant_is_refused_or_matches(name, mutants):
     unchanged, *others = mutants[name].result()
     print(judge.table(name, [unchanged, *others]))

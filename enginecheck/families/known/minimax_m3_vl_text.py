@@ -26,6 +26,8 @@ def pass_over_indexer(m: Builder, old: Config) -> None:
     count, size, block, blocks = (
         old.size(name) if old.given(name) else m.config.size(key) for key, name in _SPARSE_KEYS.items()
     )
+    if count != m.config.size("num_key_value_heads"):
+        raise m.config.invalid("index_n_heads", "the number of KV heads")
     if m.context > (most := block * blocks):
         what = f"an indexer that picks {blocks} blocks of keys; it changes nothing with a --context of at most {most}"
         m.refuse("attention.sparse-indexer", what, "index_topk_blocks", N=most)

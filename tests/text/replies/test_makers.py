@@ -36,11 +36,16 @@ MAKERS = {
 }
 
 
-@pytest.fixture(params=["marked", "spelled"])
-def maker(request):
+@pytest.fixture
+def models():
     if "LLAMA_CPP_SOURCE" not in os.environ:
         pytest.skip("LLAMA_CPP_SOURCE does not name llama.cpp's source folder")
-    folder, codec = Path(os.environ["LLAMA_CPP_SOURCE"], "models", "templates"), request.getfixturevalue(request.param)
+    return Path(os.environ["LLAMA_CPP_SOURCE"], "models")
+
+
+@pytest.fixture(params=["marked", "spelled"])
+def maker(request, models):
+    folder, codec = models / "templates", request.getfixturevalue(request.param)
     return lambda name: codec.with_template((folder / f"{name}.jinja").read_text(encoding="utf-8"))
 
 
