@@ -89,10 +89,11 @@ def settle(trials: Trials, bases: Sequence[Values], after_run: Callable[[], None
 
 
 def seed_ropes(seed: Seed) -> Ropes | None:
-    """None for a family whose config has no rope block."""
+    """None for a family whose config has no rope block, or none for its layers of full attention."""
     start = text_config(seed.config)[0]
     section = value_at(seed.config, start)
-    return Ropes(section, start, seed.older) if section.get("rope_parameters") else None
+    block = section.get("rope_parameters") or {}
+    return Ropes(section, start, seed.older) if "rope_type" in block or block.get("full_attention") else None
 
 
 def seed_changes(seed: Seed) -> list[Change]:
