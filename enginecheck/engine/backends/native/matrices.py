@@ -74,7 +74,7 @@ def convert(matrix: Stored, formats: Container[str]) -> NativeMatrix | None:
     order = by_group
     if format in ("NIBBLES", "E2M1"):
         order = _evens_first(matrix.columns) if by_group is None else by_group[_evens_first(matrix.columns)]
-    table = matrix.codebook if isinstance(matrix, Coded) and format == "CODEBOOK" else None
+    table = _with_planes(matrix.codebook) if isinstance(matrix, Coded) and format == "CODEBOOK" else None
     return NativeMatrix(_codes(matrix, format, by_group), format, scaling, table, order, format not in _FLOATS)
 
 
@@ -88,6 +88,12 @@ def _grid(format: str) -> NDArray[np.uint32]:
     ranks = np.searchsorted(kind.grid_map, kind.grid[0, 0]).astype(np.uint8)
     words = ranks[:, :4] | ranks[:, 4:] << 2 if ranks.shape[1] == 8 else ranks
     return np.concatenate([words, words[:, :2] | words[:, 2:] << 4], axis=None).view(np.uint32)
+
+
+def _with_planes(codebook: NDArray[Any]) -> Bytes:
+    """The table of look_up_nibbles in csrc/vector.h."""
+    floats = np.ascontiguousarray(codebook, np.float32).view(np.uint8).reshape(16, 4)
+    return np.concatenate([floats, floats.T], axis=None)
 
 
 @cache

@@ -62,9 +62,21 @@ INLINE void load_square(const uint8_t *from, Int stride, vu words[LANES]) {
     load_words(from + 16, stride, words + 4);
 }
 
-INLINE vf look_up_floats(const float table[16], vu indices) {
-    vf low = _mm256_permutevar8x32_ps(load(table), (__m256i)indices);
-    return _mm256_blendv_ps(low, _mm256_permutevar8x32_ps(load(table + 8), (__m256i)indices), (vf)(indices << 28));
+// Each byte of the floats is looked up by itself, since a permutation across the halves is slow on AMD.
+INLINE void look_up_nibbles(const float table[32], vu word, vf terms[8]) {
+    const __m256i by_byte = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+    vu sorted = (vu)_mm256_shuffle_epi8((__m256i)word, by_byte);
+    UNROLL for (int lower = 0; lower < 2; lower++) {
+        __m256i bytes[4], indices = (__m256i)((lower ? sorted : sorted >> 4) & 0x0f0f0f0f);
+        UNROLL for (int i = 0; i < 4; i++)
+            bytes[i] = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table + 4 + i)), indices);
+        UNROLL for (int half = 0; half < 2; half++) {
+            __m256i low = half ? _mm256_unpackhi_epi8(bytes[0], bytes[1]) : _mm256_unpacklo_epi8(bytes[0], bytes[1]);
+            __m256i high = half ? _mm256_unpackhi_epi8(bytes[2], bytes[3]) : _mm256_unpacklo_epi8(bytes[2], bytes[3]);
+            terms[4 * half + lower] = (vf)_mm256_unpacklo_epi16(low, high);
+            terms[4 * half + 2 + lower] = (vf)_mm256_unpackhi_epi16(low, high);
+        }
+    }
 }
 
 INLINE vf dot_pairs(vf sums, vu w, vu x) { return widened_dot(sums, w, x); }

@@ -77,7 +77,9 @@ INLINE vu look_up(const int8_t table[16], vu indices) {
     return (vu)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_16_bytes(table)), (__m512i)indices);
 }
 
-INLINE vf look_up_floats(const float table[16], vu indices) { return _mm512_permutexvar_ps((__m512i)indices, load(table)); }
+INLINE void look_up_nibbles(const float table[32], vu word, vf terms[8]) {
+    UNROLL for (int i = 0; i < 8; i++) terms[i] = _mm512_permutexvar_ps((__m512i)(word >> 4 * (i ^ 1)), load(table));
+}
 
 INLINE vf dot_pairs(vf sums, vu w, vu x) {
 #if defined(EMULATE_AVX512) || !HAS_BF16_ASSEMBLER

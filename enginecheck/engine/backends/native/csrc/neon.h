@@ -34,10 +34,11 @@ INLINE void load_words(const uint8_t *from, Int stride, vu words[4]) {
 
 INLINE void load_square(const uint8_t *from, Int stride, vu words[LANES]) { load_words(from, stride, words); }
 
-INLINE vf look_up_floats(const float table[16], vu indices) {
+INLINE void look_up_nibbles(const float table[32], vu word, vf terms[8]) {
     const uint8_t *bytes = (const uint8_t *)table;
     uint8x16x4_t all = {{vld1q_u8(bytes), vld1q_u8(bytes + 16), vld1q_u8(bytes + 32), vld1q_u8(bytes + 48)}};
-    return (vf)vqtbl4q_u8(all, (uint8x16_t)((indices & 15) * 0x04040404 + 0x03020100));
+    UNROLL for (int i = 0; i < 8; i++)
+        terms[i] = (vf)vqtbl4q_u8(all, (uint8x16_t)((word >> 4 * (i ^ 1) & 15) * 0x04040404 + 0x03020100));
 }
 
 INLINE vu look_up(const int8_t table[16], vu indices) { return (vu)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)indices); }

@@ -45,7 +45,9 @@ INLINE void load_words(const uint8_t *from, Int stride, vu words[4]) {
 
 INLINE void load_square(const uint8_t *from, Int stride, vu words[LANES]) { load_words(from, stride, words); }
 
-INLINE vf look_up_floats(const float table[16], vu indices) { return (vf)gather_words((const uint32_t *)table, indices & 15); }
+INLINE void look_up_nibbles(const float table[32], vu word, vf terms[8]) {
+    for (int i = 0; i < 8; i++) terms[i] = (vf)gather_words((const uint32_t *)table, word >> 4 * (i ^ 1) & 15);
+}
 
 INLINE vf dot_pairs(vf sums, vu w, vu x) { return widened_dot(sums, w, x); }
 

@@ -47,10 +47,7 @@ INLINE void widen_E4M3(vu word, const Matrix *matrix, vf *terms) {
     UNROLL for (int i = 0; i < 4; i++) terms[i] = (vf)((vu)((vi)(word << (24 - 8 * i)) >> 4) & 0x87f00000);
 }
 
-// As bitsandbytes has it, the first of two neighbours is in the upper half of their byte.
-INLINE void widen_CODEBOOK(vu word, const Matrix *matrix, vf *terms) {
-    UNROLL for (int i = 0; i < 8; i++) terms[i] = look_up_floats(matrix->table, word >> 4 * (i ^ 1));
-}
+INLINE void widen_CODEBOOK(vu word, const Matrix *matrix, vf *terms) { look_up_nibbles(matrix->table, word, terms); }
 
 // name, the bytes of thirty-two columns, and bits and parts as in BLOCK_FORMATS. Nine bits are eight with an offset.
 #define CODE_FORMATS(X) \

@@ -45,8 +45,9 @@ INLINE void load_square(const uint8_t *from, Int stride, vu words[LANES]);
 // table[i] for each byte i, which is under 16.
 INLINE vu look_up(const int8_t table[16], vu indices);
 
-// table[i] for the lowest four bits of each lane.
-INLINE vf look_up_floats(const float table[16], vu indices);
+// table[i] for the eight nibbles of each lane; as bitsandbytes has it, a byte's upper one comes first. After the sixteen
+// floats come the same by planes: all their first bytes, then all their second ones, and so on.
+INLINE void look_up_nibbles(const float table[32], vu word, vf terms[8]);
 
 // table[i % size] for the i in each half of a lane. The bytes of an entry are under 16. After the entries come the
 // same in sixteen bits, with their third and fourth bytes in the upper halves of the first two.
