@@ -9,7 +9,7 @@ import click
 from enginecheck.checks.loading import load
 from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
-from enginecheck.cli.defaults import with_defaults
+from enginecheck.cli.defaults import Defaults, with_defaults
 from enginecheck.cli.numbers import Integer
 from enginecheck.cli.output import complain, is_terminal, show, width, write
 from enginecheck.cli.progress import Meter
@@ -19,6 +19,8 @@ from enginecheck.refusals.words import visible
 
 if TYPE_CHECKING:
     from enginecheck.engine.engine import Engine
+
+_LOAD_OPTIONS = ("context", "config", "ignore", "text_only", "as_family", "precision")
 
 _MAX_INPUT_BYTES = 64 << 20
 
@@ -106,22 +108,7 @@ def run(
     piped = _standard_input() if prompt == "-" else None
     try:
         Sampler(temperature, top_k, top_p, seed)  # validates the flags before any download
-        with Meter("Loading") as meter:
-            engine = load(
-                source,
-                backend,
-                threads,
-                target=target or "builtin",
-                context=chosen.context,
-                config=chosen.config,
-                ignore=chosen.ignore,
-                text_only=chosen.text_only,
-                as_family=chosen.as_family,
-                precision=chosen.precision,
-                progress=meter,
-            )
-        with engine:
-            show_backend(engine, backend)
+        with load_engine(source, backend, threads, target, chosen) as engine:
             if task not in (None, *engine.tasks):
                 raise UsageError(f"--task is {task}, and this model can only {' or '.join(engine.tasks)}")
             if engine.task == "transcribe":
@@ -163,7 +150,16 @@ def run(
     return 0
 
 
-def show_backend(engine: "Engine", asked: str) -> None:
+def load_engine(source: str, backend: str, threads: int | None, target: str | None, chosen: Defaults) -> "Engine":
+    """Load with a progress bar, and say what runs the model."""
+    options = {name: getattr(chosen, name) for name in _LOAD_OPTIONS}
+    with Meter("Loading") as meter:
+        engine = load(source, backend, threads, target=target or "builtin", progress=meter, **options)
+    _show_backend(engine, backend)
+    return engine
+
+
+def _show_backend(engine: "Engine", asked: str) -> None:
     """Print what runs the model, and its warnings, on standard error."""
     from enginecheck.engine.backends import choice
 

@@ -7,14 +7,12 @@ from collections.abc import Sequence
 
 import click
 
-from enginecheck.checks.loading import load
 from enginecheck.cli import common
 from enginecheck.cli.common import UsageError
 from enginecheck.cli.defaults import with_defaults
 from enginecheck.cli.numbers import Integer
 from enginecheck.cli.output import complain, write
-from enginecheck.cli.progress import Meter
-from enginecheck.cli.run import show_backend
+from enginecheck.cli.run import load_engine
 from enginecheck.refusals.sizes import parse_size
 from enginecheck.refusals.words import visible
 
@@ -98,39 +96,23 @@ def serve(
     except (OSError, UnicodeError) as error:
         raise UsageError(f"cannot listen on {host}, port {port}: {error}") from None
     try:
-        with listener:
-            with Meter("Loading") as meter:
-                engine = load(
-                    source,
-                    backend,
-                    threads,
-                    target=target or "builtin",
-                    context=chosen.context,
-                    config=chosen.config,
-                    ignore=chosen.ignore,
-                    text_only=chosen.text_only,
-                    as_family=chosen.as_family,
-                    precision=chosen.precision,
-                    progress=meter,
-                )
-            with engine:
-                show_backend(engine, backend)
-                name = name or common.without_secrets(source)
-                app = create_app(
-                    engine,
-                    name,
-                    api_key=key,
-                    max_body=body,
-                    max_requests=running + waiting,
-                    checkpoint_defaults=checkpoint_defaults,
-                )
-                if "generate" in engine.tasks:
-                    engine.set_limits(memory=memory, running=running, waiting=waiting)
-                if not key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-                    complain(f"anyone who can reach {host} can use the model: set {KEY}", "warning")
-                gc.freeze()
-                gc.set_threshold(700)  # Python's own, which `main` raises for commands that end soon
-                run_app(app, listener, drain, lambda url: write(visible(f"serving {name} on {url}") + "\n"))
+        with listener, load_engine(source, backend, threads, target, chosen) as engine:
+            name = name or common.without_secrets(source)
+            app = create_app(
+                engine,
+                name,
+                api_key=key,
+                max_body=body,
+                max_requests=running + waiting,
+                checkpoint_defaults=checkpoint_defaults,
+            )
+            if "generate" in engine.tasks:
+                engine.set_limits(memory=memory, running=running, waiting=waiting)
+            if not key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+                complain(f"anyone who can reach {host} can use the model: set {KEY}", "warning")
+            gc.freeze()
+            gc.set_threshold(700)  # Python's own, which `main` raises for commands that end soon
+            run_app(app, listener, drain, lambda url: write(visible(f"serving {name} on {url}") + "\n"))
     except (ValueError, RuntimeError) as error:  # a model or tokenizer that cannot be served; a missing backend
         raise UsageError(str(error)) from None
     return 0
