@@ -74,7 +74,8 @@ def convert(matrix: Stored, formats: Container[str]) -> NativeMatrix | None:
     order = by_group
     if format in ("NIBBLES", "E2M1"):
         order = _evens_first(matrix.columns) if by_group is None else by_group[_evens_first(matrix.columns)]
-    table = _with_planes(matrix.codebook) if isinstance(matrix, Coded) and format == "CODEBOOK" else None
+    codebook = matrix.codebook if isinstance(matrix, Coded) and format == "CODEBOOK" else None
+    table = None if codebook is None else _with_planes(codebook)
     return NativeMatrix(_codes(matrix, format, by_group), format, scaling, table, order, format not in _FLOATS)
 
 
