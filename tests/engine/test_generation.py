@@ -15,7 +15,7 @@ def assert_generates_alike(name, folder, count=None):
     import torch
     import transformers
 
-    from fixtures import reference
+    from fixtures import reference, shrink  # noqa: F401  (it tells transformers how kimi_k2 stores its experts)
 
     reference.quiet()
     declared = getattr(transformers, support.read_config(name)["architectures"][0])
