@@ -75,6 +75,7 @@ class Builder:
         self.blocks: list[Config] = []  # nested blocks of the config, in which an unread key is a warning
         self.inert: dict[str, tuple[int, ...]] = {}  # stored tensors that this program does not need, with their shapes
         self.buffers: set[str] = set()  # other stored tensors that nothing computes with
+        self.indexers: list[int] = []  # the key size of each sparse indexer, even if this context leaves it idle
         self.left_out = dict(family.left_out)
         self.tied_copy: tuple[str, str] | None = None  # a stored head and the embedding that the config ties it to
         self.pipeline: Pipeline | None = None  # of a sentence-transformers folder

@@ -37,6 +37,8 @@ class Traced:
     limit: int | None = None  # the model's own context
     tied_copy: tuple[str, str] | None = None  # a stored head, and the embedding that the config ties it to
     inert: Collection[str] = ()  # stored tensors that are in no part of the model, such as buffers
+    implied: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # for a config alone, the shapes of `inert`
+    indexers: Sequence[int] = ()  # as in Builder; other engines cache their keys at any context
     parts: Sequence[Part] = ()  # the streams beside `graph` without which the model does not run, such as an encoder
     towers: Sequence[StoredTower] = ()
 
@@ -118,6 +120,7 @@ def _trace(
             m.pipeline, m.mlx = checkpoint.pipeline, checkpoint.mlx
         traced.parts = trace_parts(family, m, context)
         traced.graph = graph = Graph(family.forward(m))
+        traced.indexers = m.indexers
         traced.towers = stored_towers(m, graph, checkpoint.config or {})
         if gguf:
             keys.gguf_keys(m, checkpoint.config or {})
@@ -133,6 +136,8 @@ def _trace(
             tensors.account(m, graph, waived, checkpoint, [part.graph for part in traced.parts])
             traced.tied_copy = m.tied_copy
             traced.inert = {*m.inert, *m.buffers}
+        else:
+            traced.implied = m.inert
     except ConfigError as error:
         depths = tensors.other_depth(m) if m else ""  # a list with an entry for each layer fails first
         advice = _GGUF_CONFIG if gguf and error.code == "program.config" else ""

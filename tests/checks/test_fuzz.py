@@ -66,10 +66,11 @@ def test_any_config_gives_a_verdict(folder, data):
     assert is_well_formed(minimal)
     if minimal.admitted:  # which judges no tower
         assert report.admitted or check(folder, config=config, text_only=True).admitted
-    if key in SHAPING and "text_config" not in config and config[key] != CONFIGS[folder][key]:
+    outer = "text_config" in config and (config.get("model_type"), key) == ("paligemma", "vocab_size")  # it is unused
+    if key in SHAPING and not outer and config[key] != CONFIGS[folder][key]:
         assert not report.admitted
     if report.admitted and examined.traced.generates and not examined.traced.task.encoder_decoder:
-        assert logits(folder, config=config).shape == (1, examined.traced.graph.output.size())
+        assert logits(folder, config=config).shape == logits(folder).shape
 
 
 @fuzzing(60)

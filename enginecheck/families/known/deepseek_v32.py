@@ -40,6 +40,7 @@ def mixer(
         _require_loadable(m, size)
     if not own_indexer and not m.layer:
         raise c.invalid("indexer_types", "a list that gives the first layer an indexer")
+    m.indexers += [size] if own_indexer else []
 
     def indexer(source: TracedTensor, rotary: Rotary) -> TracedTensor:
         if own_indexer:

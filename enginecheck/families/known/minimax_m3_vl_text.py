@@ -21,11 +21,10 @@ _SPARSE_KEYS |= {"index_block_size": "sparse_block_size", "index_topk_blocks": "
 _FUNCTIONS = {1.702: "quick_gelu", 1.0: "silu"}
 
 
-def pass_over_indexer(m: Builder, old: Config) -> None:
-    """The sizes in the `old` block win over the config's own."""
-    count, size, block, blocks = (
-        old.size(name) if old.given(name) else m.config.size(key) for key, name in _SPARSE_KEYS.items()
-    )
+def pass_over_indexer(m: Builder, count: int, size: int, block: int, blocks: int) -> None:
+    m.indexers.append(size)
+    if m.config.given("is_causal") and not m.config.flag("is_causal"):
+        m.refuse("attention.unknown", "an indexer without a causal mask", "is_causal")
     if count != m.config.size("num_key_value_heads"):
         raise m.config.invalid("index_n_heads", "the number of KV heads")
     if m.context > (most := block * blocks):
@@ -45,7 +44,9 @@ def mixer(m: Builder, x: TracedTensor) -> TracedTensor:
     old = Config(c.block("sparse_attention_config"), {}, c.path("sparse_attention_config") + ".")
     indexed = c.get("layer_types") is None and old.given(key) and old.items(key, m.depth)[m.layer]
     if layer_type(m, _INDEXED if indexed else FULL, (FULL, _INDEXED, "minimax_m3_sparse")) != FULL:
-        pass_over_indexer(m, old)
+        pass_over_indexer(
+            m, *(old.size(name) if old.given(name) else c.size(key) for key, name in _SPARSE_KEYS.items())
+        )
     return attention(m, x, rope(m, partial=True), qk_norm="head")
 
 

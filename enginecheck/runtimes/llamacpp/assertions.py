@@ -5,14 +5,23 @@ from typing import Any
 
 from enginecheck.refusals import Program, Refusal
 from enginecheck.runtimes.llamacpp.extras import KEYS, LABELS, RANK, is_read
-from enginecheck.runtimes.llamacpp.loading import FFN_KEY, HEADS_KEY, KV_HEADS_KEY, Assertions, Numbers, loading
+from enginecheck.runtimes.llamacpp.loading import (
+    FFN_KEY,
+    HEADS_KEY,
+    KV_HEADS_KEY,
+    MOST_LAYERS,
+    PATTERN_KEY,
+    UNUSED_WINDOW,
+    Assertions,
+    Numbers,
+    loading,
+)
 
 # Keys that it reads from every file, whether or not the family has a use for them.
 _TYPES = {"general.name": "str", "general.file_type": "u32"}
 _OWN_TYPES = dict.fromkeys(("embedding_length_out", "attention.key_length_swa", "attention.value_length_swa"), "u32")
 _OWN_TYPES |= {name: kind for name, (kind, _) in KEYS.items()} | {"rope.section_order": "str"}
 _BY_LAYER = (FFN_KEY, HEADS_KEY, KV_HEADS_KEY, "expert_feed_forward_length", "expert_used_count")
-_MOST_LAYERS = 512
 
 
 def metadata_faults(metadata: Mapping[str, Any], types: Mapping[str, str], architecture: str) -> list[Refusal]:
@@ -44,16 +53,15 @@ def _layers(keys: Numbers) -> Assertions:
     architecture, own = keys.architecture, loading(keys.architecture)
     yield (
         "block_count",
-        keys.size("block_count") > _MOST_LAYERS >= keys.depth,
-        f"llama.cpp loads at most {_MOST_LAYERS} blocks",
+        keys.size("block_count") > MOST_LAYERS >= keys.depth,
+        f"llama.cpp loads at most {MOST_LAYERS} blocks",
     )
     for name in _BY_LAYER:
         uneven = len(set(keys.listed(name)[: keys.depth])) > 1 and name not in own.uneven
         yield name, uneven, f"{name} differs by layer, and in {architecture} llama.cpp takes the first layer's for all"
-    window, name = keys.get("attention.sliding_window"), "attention.sliding_window_pattern"
+    window = keys.get("attention.sliding_window")
     cached = own.window_cache[0 if window is None else 2 if window else 1]
-    slides = any(keys.listed(name)) if keys.listed(name) else keys.get(name) != 1
-    yield name, cached and not slides, "llama.cpp aborts if a sliding window is set and no layer uses it"
+    yield PATTERN_KEY, cached and keys.depth > 0 and not any(keys.sliding(0)), UNUSED_WINDOW
     labels, width = keys.get(LABELS), keys.size("embedding_length")
     many = isinstance(labels, Sequence) and len(labels) > width and architecture != "qwen3"
     yield LABELS, many and keys.get("pooling_type") == RANK, f"there are more labels than the {width} values to score"

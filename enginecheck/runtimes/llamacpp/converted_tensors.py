@@ -13,7 +13,7 @@ from enginecheck.families.registry import gguf_family
 from enginecheck.runtimes.llamacpp.converted_header import Header, Shapes
 from enginecheck.runtimes.llamacpp.converter_config import ConverterConfig, Unconvertible
 
-_IN_LAYER = re.compile(r"(?:^|\.)(?:layers?|h|blocks?)\.(\d+)\.")
+_IN_LAYER = re.compile(r"(?:^|\.)(?:layers?|h|blocks)\.(\d+)\.")
 _BODY = re.compile(r"^((model|language_model|transformer|gpt_neox|backbone)\.)+")
 _NESTED = re.compile(r"(model|transformer|gpt_neox|backbone)\.(\1|lm_head)\.")
 _EXPERT = re.compile(r"(?<=\.experts)\.\d+(?=\.)")
@@ -56,7 +56,7 @@ def convert(h: Header, stored: Shapes, steps: Sequence[Reshape], flipped: bool) 
         own = name[numbered.end() :] if numbered else _BODY.sub("", name)
         role = _respelled(own.replace(".#", ""), roles)
         shape = tuple(size for size in shape if size != 1) if len(shape) == 3 and "conv" in role else shape
-        part = parts.setdefault(f"{names['layers']}.{numbered[1]}." if numbered else "", {})
+        part = parts.setdefault(f"blk.{numbered[1]}." if numbered else "", {})
         part |= {_ONE_EXPERT + role: (count, *shape)} if ".#" in own else {role: shape}
     for prefix, shapes in parts.items():
         for step in steps:

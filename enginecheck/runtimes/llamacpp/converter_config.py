@@ -48,6 +48,8 @@ class ConverterConfig:
         self.rope, self.local_rope = self._ropes(own)
         consumed = (*aliases, *_CONSUMED[: 4 if "rotary_pct" in self.family.defaults else 3])
         self.values = {key: value for key, value in {**config, **own}.items() if key not in consumed}
+        if "n_embed" in self.family.defaults and own["n_embed"] is not None:  # an old name, which wins
+            self.values["hidden_size"] = own["n_embed"]
         if self.values.get("num_key_value_heads", 0) is None:
             self.values["num_key_value_heads"] = own.get("num_attention_heads")
         self.last = "model_type"  # the key that was read last, which is the one to blame for a failure

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 from enginecheck.runtimes.llamacpp.pinned import known
 
 FFN_KEY, HEADS_KEY, KV_HEADS_KEY = "feed_forward_length", "attention.head_count", "attention.head_count_kv"
+PATTERN_KEY = "attention.sliding_window_pattern"
+MOST_LAYERS = 512
+UNUSED_WINDOW = "llama.cpp aborts if a sliding window is set and no layer uses it"
 # Whether it makes a cache for windows, by its sliding_window: absent, 0, or above 0.
 NEVER, IF_SET, UNLESS_ZERO, ALWAYS = (False,) * 3, (False, False, True), (True, False, True), (True,) * 3
 
@@ -43,6 +46,12 @@ class Numbers:
     def at(self, name: str, layer: int) -> int:
         """One layer's entry in a list, or else the one integer."""
         return next(iter(self.listed(name)[layer:]), self.size(name))
+
+    def sliding(self, period: int) -> list[bool]:
+        """Whether each layer has the window. Without a pattern, the last of every `period` has none."""
+        period = period if self.get(PATTERN_KEY) is None else self.size(PATTERN_KEY)
+        usual = (not period or (layer + 1) % period for layer in range(min(self.depth, MOST_LAYERS)))
+        return list(map(bool, self.listed(PATTERN_KEY) or usual))
 
 
 class DraftLayer(NamedTuple):

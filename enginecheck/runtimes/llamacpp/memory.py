@@ -29,10 +29,17 @@ class LlamaCppSizing(EngineSizing):
         return ("weights", "cache", "working") if devices > 1 else ("working",)
 
     @cached_property
+    def layers(self) -> list[Attended]:
+        """An indexer's cache is that of one more layer with one head. It has room for values, unless the others do not."""
+        layers = super().layers
+        values = next((layer.value_size for layer in layers if not layer.rank), 0)
+        return layers + [Attended(1, size, values) for size in self.examined.traced.indexers]
+
+    @cached_property
     def kv_dtypes(self) -> Sequence[str]:
-        """A block format needs heads of whole blocks, and FP8 a model without latent attention."""
+        """A block format needs heads of whole blocks, and FP8 a model without latent attention or an indexer."""
         sizes = [size for layer in self.layers for size in self._head_sizes(layer)]
-        fp8 = () if any(layer.rank for layer in self.layers) else ("fp8",)
+        fp8 = () if self.examined.traced.indexers or any(layer.rank for layer in self.layers) else ("fp8",)
         return ("f16", "bf16", "f32", *fp8, *(() if any(size % 32 for size in sizes) else _BLOCKS))
 
     def weights(self, devices: int) -> int:

@@ -80,6 +80,9 @@ def _kept(examined: Examined, converter: Converter, config: ConverterConfig) -> 
     """The tensors that the program reads, and the others that the converter does not skip."""
     graph = examined.traced.graph
     stored = {name: tuple(map(int, shape)) for name, shape in (graph.weights if graph else {}).items()}
+    stored |= {
+        name: shape for name, shape in examined.traced.implied.items() if not is_skipped(name, converter, config)
+    }
     # A waiver does not take a tensor out of the files. A refusal that stands already explains those that are unread.
     refused = not all(map(examined.waivers.covers, examined.findings.refusals))
     unread = {each.key for each in examined.findings.refusals}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from enginecheck.lowering.caches import Attended
-from enginecheck.runtimes.sizing import EngineSizing, indexer_size, padded
+from enginecheck.runtimes.sizing import EngineSizing, padded
 
 _STEP = 2048  # tokens of a prompt at a time
 _GROWTH = 256  # a cache grows by this many positions
@@ -43,11 +43,9 @@ class MlxSizing(EngineSizing):
         group = (_GROUP * bits + (2 * own if bits < 16 else 0)) // 8
         family = self.examined.traced.family
         absorbed = family not in _EXPANDED
-        indexer = 0 if str(family).startswith("minimax_m3") else 2 * indexer_size(self.examined)
-        values = sum(self._positions(layer, context) * (layer.values(absorbed) + indexer) for layer in self.layers)
-        if str(family).startswith("minimax_m3"):  # only its sparse layers have an indexer, which caches keys alone
-            indexed = (self.examined.setting("layer_types") or ()).count("indexed_attention")
-            values += indexed * padded(context, _GROWTH) * int(self.examined.setting("index_head_dim") or 0)
+        values = sum(self._positions(layer, context) * layer.values(absorbed) for layer in self.layers)
+        copies = 2 if any(layer.rank for layer in self.layers) else 1  # beside latent attention, an indexer has values
+        values += copies * sum(self.examined.traced.indexers) * padded(context, _GROWTH)
         recurrent = own // 8 if family in _OWN_STATES else 4
         states = sum(own // 8 * state.convolution + recurrent * state.recurrent for state in self.states)
         return sessions * (values * group // _GROUP + states)

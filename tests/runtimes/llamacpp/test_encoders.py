@@ -13,6 +13,14 @@ from tests.runtimes.llamacpp.test_recorded import SHARES, share
 LINES = conversions.lines("encoders")
 OUTPUTS = json.loads(encoders.OUTPUTS.read_text())
 TOKENS = 60
+OTHER_GELU = 3e-3  # the tanh form in a float16 table, in place of the exact one, which is only a note
+# The record is of a model built anew. Our copy keeps its tokenizer, and with it the old head.
+WITHOUT_ITS_HEAD = {
+    "fixture": "roberta",
+    "set": {"architectures": ["RobertaModel"]},
+    "tokenizer": "bytes",
+    "rebuilt": True,
+}
 MAP = "tokenizer.ggml.precompiled_charsmap"
 
 
@@ -21,7 +29,7 @@ def is_faithful(line):
     if (line["fixture"], line.get("tokenizer")) == ("bert", "bytes"):
         return False  # the same ids give the same result, but a text gets other ids
     if line.get("set", {}).get("hidden_activation") == "gelu":
-        return True  # the form of GELU is only a note
+        return line.get("error", 1) <= OTHER_GELU
     exact = line["fixture"] in ("modernbert", "nomic_bert") and "gelu_" not in json.dumps(line)
     return line.get("error", 1) <= (conversions.FAITHFUL if exact else conversions.FAITHFUL_GELU)
 
@@ -37,9 +45,9 @@ def test_no_drift_is_admitted_and_no_faithful_conversion_refused(name, default, 
     wrong, folder = [], tmp_path / "model"
     for line in share([line for line in LINES if line["fixture"] == name], default):
         report = verdict(line, folder)
-        if "rebuilt" in line and "tokenizer" in line and is_faithful(line):
-            continue  # the copy keeps its tokenizer, and so its old tensors
-        if report.admitted != is_faithful(line) and (report.admitted or verdict(line, folder, "builtin").admitted):
+        if line.items() >= WITHOUT_ITS_HEAD.items():
+            assert [each.message for each in report.refusals if "would hold lm_head." not in each.message] == []
+        elif report.admitted != is_faithful(line) and (report.admitted or verdict(line, folder, "builtin").admitted):
             wrong.append((line, *map(str, report.refusals[:1])))
     assert wrong == []
 

@@ -15,6 +15,8 @@ from tests.runtimes.llamacpp.conversions import is_faithful
 # To stay quick, the default run takes every fifth line, and `-m oracle` has the others.
 SHARES = pytest.mark.parametrize("default", [True, pytest.param(False, marks=pytest.mark.oracle)])
 WITH_REMEDIES = ("llama", "gpt2", "deepseek_v3")
+# Its context_length becomes 0. llama.cpp then runs only if it is given a context, as it was for the record.
+WITHOUT_A_CONTEXT = ("falcon_h1", ["max_position_embeddings"])
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -48,7 +50,7 @@ def test_no_drift_is_admitted_and_no_faithful_conversion_refused(name, default, 
         ):
             refused.append((line, str(report.refusals[0])))
     assert admitted == []
-    assert [each for each in refused if "context_length is 0" not in each[1]] == []  # which loads, and is no context
+    assert [each for each in refused if (name, each[0].get("remove")) != WITHOUT_A_CONTEXT] == []
 
 
 @pytest.mark.parametrize("line", conversions.lines("schemes"), ids=lambda line: line["scheme"])

@@ -13,8 +13,6 @@ from enginecheck.runtimes.llamacpp.loading import Loading
 
 def keys(h: Header, c: ConverterConfig) -> None:
     """The keys that its converter writes."""
-    if c.given.get("n_embed") is not None:
-        c.values["hidden_size"] = c.given["n_embed"]
     h.copy(("context_length", "u32", "seq_length hidden_size"), SIZES[1], needed=True)
     h.copy(*((key, "u32", "n_head") for key in (SIZES[3][0], KV_HEADS[0])), needed=True)
     h.copy((*LAYER_EPS[:2], "layer_norm_epsilon"), needed=True)

@@ -13,8 +13,6 @@ from enginecheck.runtimes.llamacpp.loading import Loading
 
 def keys(h: Header, c: ConverterConfig) -> None:
     """The keys that its converter writes."""
-    if c.given.get("n_embed") is not None:
-        c.values["hidden_size"] = c.given["n_embed"]
     h.copy(SIZES[1], SIZES[3], (*LAYER_EPS[:2], "layer_norm_epsilon"), needed=True)
     h.put("context_length", "u32", 2048)
     h.put("tensor_data_layout", "str", "jploski")

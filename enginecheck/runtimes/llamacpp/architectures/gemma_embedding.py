@@ -24,10 +24,7 @@ def rename(name: str, _: ConverterConfig) -> str | None:
 
 def assertions(keys: Numbers) -> Assertions:
     """It makes a mask for each kind of layer, and aborts at one that is unused."""
-    name = "attention.sliding_window_pattern"
-    period = 6 if keys.get(name) is None else keys.get(name)
-    slides = keys.listed(name) or [not period or (layer + 1) % period for layer in range(keys.depth)]
-    yield "block_count", len(set(map(bool, slides))) < 2, "llama.cpp aborts unless some layers slide and some do not"
+    yield "block_count", len(set(keys.sliding(6))) < 2, "llama.cpp aborts unless some layers slide and some do not"
 
 
 _TASKS = frozenset(("embed", "generate"))  # one that generates would become an encoder, which is a drift

@@ -5,7 +5,15 @@ from enginecheck.runtimes.llamacpp.converted_header import EXPERT_WIDTH, VOCABUL
 from enginecheck.runtimes.llamacpp.converted_layers import SHARED_WIDTH, leading_dense, published_names
 from enginecheck.runtimes.llamacpp.converter_config import CORRECT, ConverterConfig, Unconvertible
 from enginecheck.runtimes.llamacpp.converters import Converter, for_classes
-from enginecheck.runtimes.llamacpp.loading import HEADS_KEY, IF_SET, KV_HEADS_KEY, Assertions, Loading, Numbers
+from enginecheck.runtimes.llamacpp.loading import (
+    HEADS_KEY,
+    IF_SET,
+    KV_HEADS_KEY,
+    UNUSED_WINDOW,
+    Assertions,
+    Loading,
+    Numbers,
+)
 
 
 def require_gates(c: ConverterConfig) -> None:
@@ -36,7 +44,7 @@ def keys(h: Header, c: ConverterConfig) -> None:
 def assertions(keys: Numbers) -> Assertions:
     """The first layer never has the window."""
     alone = keys.depth == 1 and keys.size("attention.sliding_window") > 0
-    yield "attention.sliding_window", alone, "llama.cpp aborts if a sliding window is set and no layer uses it"
+    yield "attention.sliding_window", alone, UNUSED_WINDOW
 
 
 CONVERTERS = for_classes(Converter("laguna", keys, (published_names, tensors.stack_experts)), "Laguna")
