@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from enginecheck.loader.formats.blocks import Rows
 from enginecheck.loader.formats.coded import Coded
 from enginecheck.loader.formats.scaled import Scaled
+from enginecheck.loader.formats.stacked import Stacked
 from enginecheck.loader.formats.types import FLOATS
 from enginecheck.loader.stored import Stored
 
@@ -59,6 +60,11 @@ def rounding(item: Stored, rows: Rows, values: Floats, other: Floats | None, ori
         return Rounding(bound, bound, True)
     if isinstance(item, Scaled):
         return _scaled(item, rows, values, other if original else None)
+    if isinstance(item, Stacked):  # E2M1's steps are at most half of a value, and no less than a half
+        codes = item.values(rows)
+        steps = np.maximum(np.abs(codes) / 2, 0.5) if item.layout.floats else _step(codes, item.parts["values"].format)
+        steps = np.asarray(steps * np.abs(item.scales(rows)), np.float32)
+        return Rounding(steps * np.float32(1.15 * _UNIFORM) + np.float32(_TINY), None, False)
     block = 256 if item.format.startswith("TQ") else 32
     sizes = np.abs(values) if other is None else np.maximum(np.abs(values), np.abs(other))
     peaks = sizes.reshape(-1, block).max(1).repeat(block).reshape(values.shape)

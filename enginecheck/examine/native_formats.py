@@ -7,6 +7,7 @@ from math import prod
 from enginecheck.loader import TensorInfo
 from enginecheck.loader.formats.layout import Layout, Parts
 from enginecheck.loader.formats.parts import tiles
+from enginecheck.loader.formats.types import STACKED
 
 _INTEGERS = ("GPTQ", "AWQ", "PACKED_INT", "MLX", "BNB_INT8")
 
@@ -29,6 +30,8 @@ def native_codes(layout: Layout, values: str, columns: int) -> str | None:
 
 def native_bytes(layout: Layout, shape: tuple[int, ...]) -> int:
     """Its codes, widened to 4 or 8 bits, with a scale and any offset for each group of each row; 0 without a kernel."""
+    if layout.name in STACKED:
+        layout, shape = layout._replace(tile=layout.tile[::-1]), (*shape[:-2], shape[-1], shape[-2])
     codes = layout.format != "MXFP4" and native_codes(layout, "F8_E4M3", shape[-1])
     if not codes:
         return 0

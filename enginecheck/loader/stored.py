@@ -32,7 +32,7 @@ class Stored(Protocol):
         """Some consecutive rows, without a copy."""
 
     def transposed(self) -> "Stored":
-        """A copy with rows and columns swapped, no wider than the original. Only F32, F16, BF16 and F64 have one."""
+        """A copy with rows and columns swapped, no wider than the original. Only floats and STACKED have one."""
 
     def release(self) -> None:
         """Give the mapped pages back to the system, after a backend has made its own copy. The tensor stays usable."""

@@ -21,6 +21,8 @@ from enginecheck.loader.formats.coded import coded
 from enginecheck.loader.formats.layout import Parts
 from enginecheck.loader.formats.mxfp4 import Mxfp4
 from enginecheck.loader.formats.scaled import Scaled
+from enginecheck.loader.formats.stacked import Stacked
+from enginecheck.loader.formats.types import STACKED
 from enginecheck.loader.sources.folders import HEAD, FileStart, Folder, LocalFolder
 from enginecheck.loader.stored import Stored
 from enginecheck.refusals import CheckpointError
@@ -56,6 +58,8 @@ class Weights:
         if info.format == "MXFP4":
             return Mxfp4.of(parts, info.shape)
         layout, expert = info.parts.layout, info.parts.expert
+        if info.format in STACKED:
+            return Stacked.of(layout, parts, info.shape)
         if not (layout.floats or layout.format in ("BNB_4BIT", "BNB_INT8", "MLX")):
             return Scaled.of(info.name, layout, parts, info.shape)
         if expert is None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import gcd
 
 from enginecheck.loader import TensorInfo
-from enginecheck.loader.formats.types import FLOATS
+from enginecheck.loader.formats.types import FLOATS, STACKED
 from enginecheck.lowering.descent import Step
 from enginecheck.lowering.listing import feature_lines, format_lines, listing
 from enginecheck.lowering.target import FORMATS, Target
@@ -183,13 +183,18 @@ def is_transposed(node: Node) -> bool:
     return flipped
 
 
+def readable_formats(target: Target, role: str, transposed: bool) -> frozenset[str]:
+    """Those that a target reads in a role. Quantised blocks must run along a product's input."""
+    listed = target.formats[role]
+    return listed.intersection((*FLOATS, *STACKED)) if transposed else listed.difference(STACKED)
+
+
 def format_refusals(graph: Graph, tensors: Mapping[str, TensorInfo], target: Target, fold: int = 8) -> list[Refusal]:
     """The tensors in a format that the target does not read in their role. More than `fold` of a format are one."""
     unread: dict[str, dict[str, None]] = {}
     unlisted: dict[str, set[str]] = {}  # the roles in which listing a format would admit it
     for role, names, flipped in roles(graph):
-        # Blocks of a quantised row cannot be cut into columns without widening them.
-        allowed = target.formats[role].intersection(FLOATS) if flipped else target.formats[role]
+        allowed = readable_formats(target, role, flipped)
         for name in names:
             info = tensors.get(name)
             # A format that starts with "?" belongs to a scheme that is refused as a whole.

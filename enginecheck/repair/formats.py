@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from enginecheck.loader.formats.schemes import CONFIG_KEYS
-from enginecheck.loader.formats.types import DECODABLE, FLOATS
+from enginecheck.loader.formats.types import DECODABLE
 from enginecheck.lowering import Target
-from enginecheck.lowering.admission import roles
+from enginecheck.lowering.admission import readable_formats, roles
 from enginecheck.refusals.sizes import in_bytes
 from enginecheck.refusals.words import counted
 from enginecheck.repair.distill import quantize
@@ -29,7 +29,7 @@ def readable(draft: Draft, target: Target) -> dict[str, frozenset[str]]:
     found: dict[str, frozenset[str]] = {}
     plan = draft.examined.plan
     for role, names, flipped in roles(plan.graph) if plan else ():
-        allowed = target.formats[role].intersection(FLOATS) if flipped else target.formats[role]
+        allowed = readable_formats(target, role, flipped)
         for name in names:
             found[name] = found.get(name, allowed) & allowed
     return found

@@ -46,12 +46,19 @@ def test_the_cache_is_what_the_engine_allocates(engine, case, tmp_path):
     options = {key: case[key] for key in ("context", "sessions", "kv_dtype") if key in case}
     report = enginecheck.check(source, replace(BUILTIN, runtime=engine.removesuffix("-4")), **options)
     if "cache" not in case:
-        assert (report.memory, "limit.kv-dtype" in limits(report)) == (None, True)
+        code = "limit.sessions" if case["kv_dtype"] in ("f16", "f32") else "limit.kv-dtype"
+        assert (report.memory, code in limits(report)) == (None, True)
         return
     memory, rounding = report.memory, case.get("rounding", 0)  # of the engine's log
     most = 1.5 * case["cache"] if "cache" in memory.bounds else case["cache"]
     assert case["cache"] - rounding <= memory.cache <= most + rounding
     assert memory.working - (64 << 20) >= case.get("working", 0)
+
+
+def test_minimax_m3_gets_no_more_sessions_than_the_graph_of_llama_cpp_holds():
+    """llama.cpp takes 19 with this file, and aborts at 20."""
+    model = MODELS / "minimax_m3_vl-gguf" / "model.gguf"
+    assert [limits(enginecheck.check(model, "llama.cpp", sessions=n)) for n in (12, 20)] == [[], ["limit.sessions"]]
 
 
 @pytest.mark.parametrize("target", ENGINES)

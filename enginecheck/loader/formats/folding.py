@@ -89,7 +89,7 @@ class Folding:
         key = (id(layouts), stacked, *module, *map(_FORMAT_AND_SHAPE, module.values()))
         fit = self._fits.get(key)
         # Other makers' banks keep their scales in layouts of their own.
-        if fit is None and layouts and (not stacked or layouts[0].format == "MXFP4" or "_inv" in layouts[0].scale):
+        if fit is None and layouts and (not stacked or _has_banks(layouts[0])):
             fit = self._fits[key] = best_fit(layouts, module, stacked)
         self._quantised.append(name)
         if fit is None or fit.faults:
@@ -156,10 +156,15 @@ class Folding:
                 self._findings.refusals += [refusal for _, refusal in faults]
 
 
+def _has_banks(layout: Layout) -> bool:
+    return bool(layout.banks) or layout.format == "MXFP4" or "_inv" in layout.scale
+
+
 def _refusal(fault: Fault, fit: Fit, weight: str, module: Module, stacked: bool) -> Refusal:
     scheme, info = fit.layout.name, module.get(fault.piece)
     if info is None:
-        name = f"{weight}_{fault.piece.removeprefix('weight_')}" if stacked else weight[: -len("weight")] + fault.piece
+        piece = fault.piece if fit.layout.banks else fault.piece.removeprefix("weight_")
+        name = f"{weight}_{piece}" if stacked else weight[: -len("weight")] + fault.piece
         name = weight if fault.piece == "weight" else name
         return MissingTensor(name, code="quant.missing-part", detail=f"{scheme} needs it")
     if fault.what == "stray":

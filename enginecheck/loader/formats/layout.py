@@ -28,6 +28,7 @@ class Layout(NamedTuple):
     floats: bool = False  # the bit fields are E2M1 or E4M3
     values: str = ""  # the last piece of their name, where the format does not settle it
     overall: str = ""  # that of one more scale, for the whole matrix
+    banks: str = ""  # the `label` of a bank of experts, if its maker stores those [experts, in, out]
     # What a module of bitsandbytes states about itself:
     state: str = ""  # the piece that does so
     shape: tuple[int, ...] = ()

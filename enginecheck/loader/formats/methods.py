@@ -161,11 +161,14 @@ def _listed(block: QuantConfig, kept: Matcher) -> Callable[[str], Layouts]:
 def _modelopt_layouts(block: QuantConfig) -> Layouts:
     algorithm = block.word("quant_algo", "")
     if algorithm in _MODELOPT_TILES:
-        return (Layout("FP8", _MODELOPT_TILES[algorithm], squeezed=True, scale_bytes=4),)
+        banks = "STACKED_FP8" if algorithm == "fp8" else ""
+        return (Layout("FP8", _MODELOPT_TILES[algorithm], squeezed=True, scale_bytes=4, banks=banks),)
     if algorithm not in _MODELOPT_SMALL:
         block.cannot_decode(algorithm.upper() if "fp4" in algorithm else f"ModelOpt {algorithm.upper()}")
     if small := next((name for name in ("nvfp4", "mxfp4", "mxfp8") if name in algorithm), None):
-        layout = microscaled(small)._replace(overall="weight_scale_2" if small == "nvfp4" else "")
+        layout = microscaled(small)
+        if small == "nvfp4":
+            layout = layout._replace(overall="weight_scale_2", banks="STACKED_NVFP4")
         if (group := block.group("group_size", layout.tile[1])) != layout.tile[1]:
             block.cannot_decode(f"{algorithm.upper()} in groups of {group}")
         return (layout,)

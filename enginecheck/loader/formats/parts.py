@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from enginecheck.loader.checkpoint import TensorInfo
 from enginecheck.loader.formats.layout import BY_TENSOR, Layout, Layouts
-from enginecheck.loader.formats.types import FLOATS, FP8_TYPES, SAFETENSORS_BITS
+from enginecheck.loader.formats.types import FLOATS, FP8_TYPES, SAFETENSORS_BITS, STACKED
 
 Dims = tuple[int, ...]
 Module = Mapping[str, TensorInfo]
@@ -75,7 +75,9 @@ def _fit(layout: Layout, module: Module, stacked: bool) -> Fit:
         return Fit(layout, stored, (), (Fault("rank", piece),))
     if layout.format == "BNB_4BIT" and not layout.shape:
         return Fit(layout, stored, (), (Fault("state" if layout.state in module else "missing", layout.state),))
-    shape, expected = _EXPECTED.get(layout.format, _row_major)(layout, stored, module)
+    if stacked and layout.banks:
+        layout = layout._replace(label=layout.banks, tile=layout.tile[::-1])
+    shape, expected = (_EXPECTED.get(layout.name) or _EXPECTED.get(layout.format, _row_major))(layout, stored, module)
     expected[piece] = expected[piece]._replace(formats=values.formats)
     faults = [Fault("stray", name) for name in module if name not in expected]
     for name, part in expected.items():
@@ -96,7 +98,7 @@ def _badly_ragged(layout: Layout, shape: Dims) -> bool:
     ragged = [side for size, side in zip(shape[-2:], layout.tile, strict=True) if side and size % side]
     if layout.scale in _DEEPSEEK_SCALES:  # their kernels take only powers of two, and other code spreads tiles evenly
         return any(side.bit_count() > 1 for side in ragged)
-    return bool(ragged) and layout.tile[0] == 1 and layout.format not in ("GPTQ", "BNB_4BIT")
+    return bool(ragged) and 1 in layout.tile and layout.format not in ("GPTQ", "BNB_4BIT")
 
 
 def _row_major(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, StoredPart]]:
@@ -170,6 +172,17 @@ def _mxfp4(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str
     return (experts, rows, blocks * 32), expected
 
 
+def _stacked(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, StoredPart]]:
+    """One scale serves a whole bank. NVFP4 also has its groups, which run down the columns, as do its bytes' halves."""
+    experts, rows, columns = stored
+    expected = {"weight": StoredPart("values", (), (stored,))}
+    expected[layout.overall or layout.scale] = StoredPart("overall" if layout.overall else "scales", FLOATS, ((), (1,)))
+    if not layout.floats:
+        return stored, expected
+    expected[layout.scale] = StoredPart("scales", ("F8_E4M3",), ((experts, tiles(2 * rows, layout.tile[0]), columns),))
+    return (experts, 2 * rows, columns), expected
+
+
 def _mlx(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, dict[str, StoredPart]]:
     *outer, words = stored
     groups = tiles(words * 32 // layout.bits, layout.tile[1])
@@ -197,6 +210,7 @@ def _bitsandbytes(layout: Layout, stored: Dims, module: Module) -> tuple[Dims, d
 
 
 _EXPECTED = {"GPTQ": _column_major, "AWQ": _column_major, "MXFP4": _mxfp4, "MLX": _mlx, "BNB_4BIT": _bitsandbytes}
+_EXPECTED |= dict.fromkeys(STACKED, _stacked)
 
 
 def tiles(size: int, side: int) -> int:

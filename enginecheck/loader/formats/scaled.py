@@ -100,12 +100,7 @@ class Scaled:
 
     def index(self, rows: Rows) -> Index:
         """The chosen rows' numbers in the parts."""
-        if isinstance(rows, slice):
-            return np.arange(*rows.indices(self.rows)) + self.start
-        index = np.asarray(rows, np.intp)
-        if index.size and not (-self.rows <= index.min() and index.max() < self.rows):
-            raise IndexError(f"a row lies outside a matrix of {self.rows} rows")
-        return index % max(self.rows, 1) + self.start
+        return row_numbers(rows, self.rows) + self.start
 
     def values(self, index: Index) -> NDArray[np.float32]:
         """Those rows before zeros and scales are applied."""
@@ -162,6 +157,16 @@ class Scaled:
             operation(tiles, by_tile[:, :, None], out=tiles)
         else:
             operation(values, by_tile.repeat(self.layout.tile[1], axis=1)[:, : self.columns], out=values)
+
+
+def row_numbers(rows: Rows, count: int) -> Index:
+    """The chosen ones of `count` rows, from 0."""
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(count))
+    index = np.asarray(rows, np.intp)
+    if index.size and not (-count <= index.min() and index.max() < count):
+        raise IndexError(f"a row lies outside a matrix of {count} rows")
+    return index % max(count, 1)
 
 
 def _regrid(part: Blocks, across: int) -> Blocks:

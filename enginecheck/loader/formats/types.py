@@ -75,7 +75,10 @@ GGML_BLOCKS = (
 SCHEMES = ("FP8", "GPTQ", "AWQ", "PACKED_INT", "MXFP4")
 """The safetensors quantisation schemes that can be decoded. MXFP4 holds the same values as the ggml type."""
 
-SPECIALISED = ("PACKED_NVFP4", "PACKED_MXFP4", "MXFP8", "BNB_4BIT", "BNB_INT8", "MLX", "AUTO_ROUND")
+STACKED = ("STACKED_FP8", "STACKED_NVFP4")
+"""ModelOpt's banks of experts, which are stored [experts, in, out] and can be multiplied only that way round."""
+
+SPECIALISED = ("PACKED_NVFP4", "PACKED_MXFP4", "MXFP8", "BNB_4BIT", "BNB_INT8", "MLX", "AUTO_ROUND", *STACKED)
 """Further schemes that can be decoded, but that no twin is written in. An engine that reads the same values in another
 layout need not read these, so each has a name of its own."""
 

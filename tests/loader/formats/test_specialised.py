@@ -21,7 +21,7 @@ from enginecheck.runtimes.measured.runtime import MeasuredRuntime
 from enginecheck.runtimes.twins.originals import read_original
 from enginecheck.runtimes.twins.refusals import NoTwin
 from tests.loader.formats.files import Raw, folded, judged, recorded, write
-from tests.support import FIXTURES, TOLERANCE, read_config, relative_error
+from tests.support import FIXTURES, TOLERANCE, read_config, read_tensors, relative_error
 
 IDS = [1, 17, 5, 60, 33, 8, 41]
 UP = "model.layers.0.mlp.up_proj."
@@ -104,7 +104,7 @@ def test_a_scheme_beside_a_lone_config_is_held_to_the_target_too(tmp_path):
     assert "PACKED_NVFP4" in runtime.unmeasured_storage()[0].message
 
 
-@pytest.mark.parametrize("name", ["mlx_qwen3_moe", "mlx_qwen3_5_moe", "mlx_gpt_oss", "mlx_deepseek_v3", "nvfp4_gemma4"])
+@pytest.mark.parametrize("name", [path.parent.name for path in sorted(FIXTURES.glob("formats/*/logits.npy"))])
 def test_exported_experts_give_their_makers_logits(name, tmp_path):
     model = FIXTURES / "formats" / name
     assert enginecheck.check(model, deep=True).refusals == ()
@@ -112,6 +112,34 @@ def test_exported_experts_give_their_makers_logits(name, tmp_path):
     assert stored_names(tmp_path / "kept") == stored_names(model)
     for source in (model, tmp_path / "kept"):
         assert relative_error(logits(source), np.load(model / "logits.npy")) < TOLERANCE
+
+
+@pytest.mark.parametrize(("name", "format"), [("nvfp4_gpt_oss", "STACKED_NVFP4"), ("fp8_llama4", "STACKED_FP8")])
+def test_stacked_experts_are_widened_for_a_target_that_lacks_them(name, format, tmp_path):
+    model, builtin = FIXTURES / "formats" / name, enginecheck.load_target("builtin")
+    target = replace(builtin, formats={role: own - {format} for role, own in builtin.formats.items()})
+    assert {(each.code, each.format) for each in enginecheck.check(model, target).refusals} == {
+        ("tensor.format", format)
+    }
+    enginecheck.fix(model, tmp_path / "wide", target)
+    assert relative_error(logits(tmp_path / "wide"), np.load(model / "logits.npy")) < TOLERANCE
+    assert enginecheck.diff(model, tmp_path / "wide", deep=True).differences == ()
+    assert "vllm.unverified" in [each.code for each in enginecheck.check(model, VLLM_RULES).refusals]
+
+
+def test_stacked_experts_are_refused_where_a_family_has_them_the_other_way_round(tmp_path):
+    config = read_config("qwen3_moe") | {"quantization_config": {"quant_method": "modelopt", "quant_algo": "FP8"}}
+    count, width, hidden = (config[key] for key in ("num_local_experts", "moe_intermediate_size", "hidden_size"))
+    tensors = {name: values for name, values in read_tensors("qwen3_moe").items() if ".experts." not in name}
+    for layer in range(config["num_hidden_layers"]):
+        for bank, shape in {"gate_up": (count, 2 * width, hidden), "down": (count, hidden, width)}.items():
+            name = f"model.layers.{layer}.mlp.experts.{bank}_proj"
+            tensors |= {
+                name: Raw("F8_E4M3", shape, bytes(np.ones(shape, "u1"))),
+                f"{name}_weight_scale": np.ones((), "f4"),
+            }
+    refusals = enginecheck.check(write(tmp_path, tensors, config)).refusals
+    assert {(each.code, each.format) for each in refusals} == {("tensor.format", "STACKED_FP8")}
 
 
 def stored_names(folder):
