@@ -22,7 +22,7 @@ def native_codes(layout: Layout, values: str, columns: int) -> str | None:
     if columns % 32 or (0 < group < columns and (group & group - 1 or group < (16 if small else 32))):
         return None
     if layout.floats:
-        return "E2M1" if small else "E4M3"
+        return "E4M3" if not small else "SPLIT_E2M1" if group == 16 else "E2M1"
     if layout.format in _INTEGERS:
         return "NIBBLES" if layout.bits <= 4 and not has_signed_bytes(layout) else "BYTES"
     return "CODEBOOK" if layout.format == "BNB_4BIT" else "E4M3" if values == "F8_E4M3" else None
@@ -37,7 +37,7 @@ def native_bytes(layout: Layout, shape: tuple[int, ...]) -> int:
         return 0
     scale = 4 if layout.format.startswith("BNB") or (layout.format == "FP8" and layout.scale_bytes == 4) else 2
     offset = 2 * (layout.zeros or (layout.format == "MLX" and not layout.floats))
-    row = shape[-1] // (2 if codes in ("NIBBLES", "E2M1", "CODEBOOK") else 1)
+    row = shape[-1] // (2 if codes not in ("BYTES", "E4M3") else 1)
     return prod(shape[:-1]) * (row + tiles(shape[-1], layout.tile[1]) * (scale + offset))
 
 

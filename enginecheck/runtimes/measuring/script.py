@@ -32,7 +32,12 @@ def start(options: dict[str, Any]) -> Any:
 def load(checkpoint: str, length: int) -> Any:
     if os.path.isdir(checkpoint):
         _state["kind"] = json.loads(Path(checkpoint, "config.json").read_bytes())["model_type"]
-    return _state["load"](checkpoint, length)
+    try:
+        return _state["load"](checkpoint, length)
+    except ChildProcessError as error:
+        if not str(error).startswith("ModuleNotFoundError"):
+            raise
+        raise RuntimeError(str(error)) from None  # a package that one family needs; the others can be measured
 
 
 def run(model: Any, ids: list[int], prefix: int) -> Any:

@@ -47,7 +47,8 @@ def answer(script: dict[str, Any], facts: dict[str, str], job: dict[str, Any]) -
             finally:
                 script.get("unload", id)(model)
     except CRASHES as error:
-        sys.exit(f"{type(error).__name__}: {error}")
+        print(f"{type(error).__name__}: {error}", flush=True)
+        os._exit(1)  # what an engine prints as it shuts down would hide that line
     except (Exception, SystemExit) as error:  # some engines exit where they should raise
         traceback.print_exc()
         said = str(error) if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"

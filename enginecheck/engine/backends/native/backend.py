@@ -1,7 +1,7 @@
 """Encodes a routine once as C structs, and replays it for each step."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import groupby
 from typing import Any, cast, get_args
@@ -11,16 +11,15 @@ from numpy.typing import NDArray
 from enginecheck.engine.backends.base import Keep, Segment, SessionMemory, assignment, commit, crossed, fits
 from enginecheck.engine.backends.native import words
 from enginecheck.engine.backends.native.library import Library
-from enginecheck.engine.backends.native.matrices import NativeMatrix, convert
+from enginecheck.engine.backends.native.matrices import convert
 from enginecheck.engine.backends.native.memory import NativeLayout, NativeMemory
-from enginecheck.engine.backends.native.recorder import Recorder
+from enginecheck.engine.backends.native.recorder import Converted, Recorder
 from enginecheck.engine.backends.numpy.backend import count_rows, run
 from enginecheck.engine.backends.numpy.step import NumpyStep
 from enginecheck.engine.backends.readers import separate, weights
 from enginecheck.engine.backends.slots import Slots
 from enginecheck.engine.calls import Buffer, Call, Lookup, Routine
 from enginecheck.loader.formats.types import GGML_BLOCKS
-from enginecheck.loader.stored import Stored
 
 KEEP = {keep: number for number, keep in enumerate(get_args(Keep))}
 INSTRUCTION_BYTES = 16
@@ -40,13 +39,13 @@ class NativeBackend:
         if instruction_set not in library.instruction_sets:
             raise ValueError(f"this CPU runs {', '.join(library.instruction_sets)}, not {instruction_set}")
         self.detail = f"{instruction_set}, {threads} thread{'s' * (threads > 1)}"
-        converted = cast(Callable[[Stored], NativeMatrix | None], cache(partial(convert, formats=library.formats)))
+        fast = routine.precision == "fast"
+        converted = cast(Converted, cache(partial(convert, formats=library.formats, fast=fast)))
         parts = [part for call in routine.calls for part in separate(call, converted)]
         left = (matrix for call, native in parts if not native for matrix in weights(call))
         self.fallbacks = tuple(sorted({matrix.format for matrix in left if not converted(matrix)}))
         products = (call for call, native in parts if native and not isinstance(call, Lookup))
         formats = {matrix.format for call in products for matrix in weights(call)}
-        fast = routine.precision == "fast"
         rounded, pairs = fast or not formats.isdisjoint(GGML_BLOCKS), fast and instruction_set == library.bf16_set
         self.detail += ", in BF16" * (pairs and "BF16" in formats)
 

@@ -22,9 +22,11 @@ LIMBS = 3
 
 _GRIDS = ("IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
 _FLOATS = ("E4M3", "CODEBOOK")  # the codes that are not multiplied as integers
+_NIBBLES = ("NIBBLES", "E2M1", "SPLIT_E2M1", "BYTE_CODEBOOK")  # those that are, and have four bits
+_ZEROS = {"E2M1": 12, "SPLIT_E2M1": 12, "BYTE_CODEBOOK": 128}  # what the kernels' tables add to a value
 _PANEL = 32  # the most rows that a kernel reads at once
 _WHOLE_ROW = 62  # a shift that leaves no column but the first
-_E4M3_UNIT = 2.0**120  # see widen_E4M3
+_UNITS = {"E2M1": 0.5, "SPLIT_E2M1": 0.5, "BYTE_CODEBOOK": 1 / 127, "E4M3": 2.0**120}  # see widen_E4M3
 _VALUES_AT_ONCE = 1 << 21
 
 
@@ -58,24 +60,30 @@ class NativeMatrix(NamedTuple):
     in_limbs: bool = False  # its input can be split into LIMBS, and so lose nothing by being rounded to bytes
 
 
-def convert(matrix: Stored, formats: Container[str]) -> NativeMatrix | None:
-    """None if none of the kernels' `formats` can hold it. ggml's formats and floats are not copied."""
+def convert(matrix: Stored, formats: Container[str], fast: bool = False) -> NativeMatrix | None:
+    """None if none of the kernels' `formats` can hold it. ggml's formats and floats are not copied.
+
+    With `fast`, a codebook is rounded to bytes.
+    """
     if not isinstance(matrix, Scaled):
         if matrix.format not in formats or matrix.raw is None:
             return None
         grid = _grid(matrix.format) if matrix.format in _GRIDS else None
         return NativeMatrix(np.ascontiguousarray(matrix.raw), matrix.format, table=grid)
     format = native_codes(matrix.layout, matrix.parts["values"].format, matrix.columns)
+    codebook = matrix.codebook if isinstance(matrix, Coded) and format == "CODEBOOK" else None
+    if fast and codebook is not None and np.abs(codebook).max() == 1:
+        format = "BYTE_CODEBOOK"
     by_group = None if matrix.order is None else np.argsort(matrix.order, kind="stable").astype(np.int32)
     if matrix.order is not None and not np.array_equal(matrix.order[by_group], _runs(matrix)):
         return None  # its groups are not all of one size
     if not (format and matrix.rows and (scaling := _scaling(matrix, format))):
         return None
     order = by_group
-    if format in ("NIBBLES", "E2M1"):
-        order = _evens_first(matrix.columns) if by_group is None else by_group[_evens_first(matrix.columns)]
-    codebook = matrix.codebook if isinstance(matrix, Coded) and format == "CODEBOOK" else None
-    table = None if codebook is None else _with_planes(codebook)
+    if format in _NIBBLES:
+        low_first = _low_nibbles_first(matrix.columns, int(codebook is not None))
+        order = low_first if by_group is None else by_group[low_first]
+    table = None if codebook is None else _with_planes(codebook) if format == "CODEBOOK" else _in_bytes(codebook)
     return NativeMatrix(_codes(matrix, format, by_group), format, scaling, table, order, format not in _FLOATS)
 
 
@@ -97,10 +105,16 @@ def _with_planes(codebook: NDArray[Any]) -> Bytes:
     return np.concatenate([floats, floats.T], axis=None)
 
 
+def _in_bytes(codebook: NDArray[Any]) -> Bytes:
+    """The table of codes_BYTE_CODEBOOK in csrc/schemes.h."""
+    signed = np.rint(codebook * 127).astype(np.int8).view(np.uint8)
+    return np.concatenate([signed ^ np.uint8(128), signed])
+
+
 @cache
-def _evens_first(columns: int) -> NDArray[np.int32]:
-    """One array for all matrices of a width, so that they share their prepared input."""
-    return np.arange(columns, dtype=np.int32).reshape(-1, 4, 2).transpose(0, 2, 1).ravel()
+def _low_nibbles_first(columns: int, low: int) -> NDArray[np.int32]:
+    """A byte has column `low` of a pair in its low half. Matrices that share this array share their prepared input."""
+    return (np.arange(columns, dtype=np.int32) ^ low).reshape(-1, 4, 2).transpose(0, 2, 1).ravel()
 
 
 def _runs(matrix: Scaled) -> NDArray[np.intp]:
@@ -171,19 +185,19 @@ def _scaling(matrix: Scaled, format: str) -> Scaling | None:
         return None  # times the unit, it would be beyond float32
     # What is to be taken from a code, as the kernels unpack it, to give the value that `Scaled.values` has.
     middle = 128 if has_signed_bytes(layout) else (layout.format == "PACKED_INT") << layout.bits - 1
-    zero = 12 if format == "E2M1" else middle
-    overall *= {"E2M1": 0.5, "E4M3": _E4M3_UNIT}.get(format, 1)
+    zero = _ZEROS.get(format, middle)
+    overall *= _UNITS.get(format, 1)
     if "biases" in matrix.parts:
         return Scaling(_plane(scales, shift), _plane(matrix.parts["biases"].decode(index), shift), False, overall)
     zeros = matrix.zeros(index)
     offsets = np.full((1, 1), -zero, np.float32) if zeros is None else -zeros - np.float32(zero)
-    return Scaling(_plane(scales, shift), _plane(offsets, shift), True, overall)
+    return Scaling(_plane(scales, shift, once=format != "SPLIT_E2M1"), _plane(offsets, shift), True, overall)
 
 
-def _plane(values: Floats, shift: int) -> Plane:
-    """[rows, groups] in the narrowest type that holds them exactly, and only once if all are the same."""
+def _plane(values: Floats, shift: int, once: bool = True) -> Plane:
+    """[rows, groups] in the narrowest type that holds them exactly, and only `once` if all are the same."""
     values = np.ascontiguousarray(values)
-    if (values == values[0, 0]).all():
+    if once and (values == values[0, 0]).all():
         return Plane(np.full(BAND, values[0, 0]), F32, _WHOLE_ROW, 0, 0)
     narrow: NDArray[np.generic]
     if not (halves := values.view(np.uint16))[:, ::2].any():

@@ -12,6 +12,7 @@ FLOATS = ["F32", "F16", "BF16"]
 SMALL_BLOCKS = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "MXFP4"]
 LARGE_BLOCKS = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 COLUMNS = dict.fromkeys(FLOATS, 296) | dict.fromkeys(SMALL_BLOCKS, 352) | dict.fromkeys(LARGE_BLOCKS, 512)
+COLUMNS |= {"NVFP4": 320}
 
 
 def exact_in_bytes(bench, rows, columns):
@@ -48,6 +49,14 @@ def test_mxfp4_scales_down_to_subnormal(bench):
     (ids,), (out,) = bench.buffers(1, integer=True), bench.buffers(32)
     got = bench.run(Lookup(out, ids, Blocks("MXFP4", raw, 32)), {ids: np.arange(250)[:, None]})
     np.testing.assert_array_equal(got, dequantize(raw, GGMLQuantizationType.MXFP4))
+
+
+def test_every_scale_of_nvfp4(bench):
+    raw = bench.random.integers(0, 256, (64, 36), np.uint8)
+    raw[:, :4] = np.arange(256).reshape(64, 4)
+    (ids,), (out,) = bench.buffers(1, integer=True), bench.buffers(64)
+    got = bench.run(Lookup(out, ids, Blocks("NVFP4", raw, 64)), {ids: np.arange(64)[:, None]})
+    np.testing.assert_array_equal(got, dequantize(raw, GGMLQuantizationType.NVFP4))
 
 
 @pytest.mark.parametrize("format", COLUMNS)

@@ -130,6 +130,23 @@ def test_fast_precision_rounds_an_input_to_bytes_once(bench, native, name):
     assert 1e-3 < np.linalg.norm(multiply(noise, [8]) - want) / np.linalg.norm(want) < 0.01
 
 
+def test_fast_precision_rounds_a_codebook_to_bytes(bench, native):
+    matrix, levels = random_matrix(bench, LAYOUTS["nf4"]), np.sinh(np.linspace(-2, 1.9, 16, dtype=np.float32))
+    given, rounded = (
+        replace(matrix, parts={**matrix.parts, "codebook": Blocks("F32", each.view(np.uint8)[None], 16)})
+        for each in (levels / -levels[0], np.rint(levels / -levels[0] * 127) / 127)
+    )
+    multiply, x = multiplier(bench, given, precision="fast"), exact_in_bytes(bench, 8, COLUMNS)
+    assert_close(multiply(x, [1, 7]), x @ values_of(rounded).T)
+    np.testing.assert_array_equal(multiply(x, [1] * 8), multiply(x, [8]))
+
+
+def test_nvfp4_whose_scales_are_all_the_same(bench, native):
+    matrix, x = random_matrix(bench, LAYOUTS["nvfp4"]), bench.normal(3, COLUMNS)
+    matrix.parts["scales"].raw[:] = 60
+    assert_close(multiplier(bench, matrix)(x, [1, 2]), x @ values_of(matrix).T)
+
+
 @pytest.mark.parametrize("columns", [1, 259, 296, 512])
 def test_fast_precision_rounds_an_input_to_bf16_where_there_is_an_instruction(bench, native, way, columns):
     matrix, values = bench.matrix("BF16", 70, columns)

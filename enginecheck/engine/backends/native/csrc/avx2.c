@@ -81,15 +81,21 @@ INLINE void look_up_nibbles(const float table[32], vu word, vf terms[8]) {
 
 INLINE vf dot_pairs(vf sums, vu w, vu x) { return widened_dot(sums, w, x); }
 
-INLINE void gather_pairs(const uint32_t *table, int size, vu indices, vu words[2]) {
-    UNROLL for (int i = 0; i < 2; i++)
-        words[i] = (vu)_mm256_i32gather_epi32((const int *)table, (__m256i)(indices >> 16 * i & (size - 1)), 4);
+INLINE __m128i gather_four(const uint32_t *table, const uint16_t *indices) {
+    __m128i words = _mm_insert_epi32(_mm_cvtsi32_si128(table[indices[0]]), table[indices[2]], 1);
+    return _mm_insert_epi32(_mm_insert_epi32(words, table[indices[4]], 2), table[indices[6]], 3);
 }
 
-INLINE vu spread_bits(vu x, int i) {
+// The gather instruction is slower than these loads.
+INLINE void gather_pairs(const uint32_t *table, int size, const Pairs *indices, vu words[2]) {
+    UNROLL for (int i = 0; i < 2; i++)
+        words[i] = (vu)_mm256_set_m128i(gather_four(table, indices->each + LANES + i), gather_four(table, indices->each + i));
+}
+
+INLINE vu spread_bits(vu x, int i, int value) {
     vu order = ((vu){0, 4, 8, 12, 0, 4, 8, 12} + i / 2) * 0x01010101;
     vu repeated = (vu)_mm256_shuffle_epi8((__m256i)(i % 2 ? x : x << 4), (__m256i)order);
-    return (vu)_mm256_min_epu8((__m256i)(repeated & 0x80402010), _mm256_set1_epi8(16));
+    return (vu)_mm256_min_epu8((__m256i)(repeated & 0x80402010), _mm256_set1_epi8(value));
 }
 
 INLINE __m256i add_pairs(__m256i x) { return _mm256_madd_epi16(x, _mm256_set1_epi16(1)); }

@@ -91,7 +91,8 @@ INLINE vf dot_pairs(vf sums, vu w, vu x) {
 }
 
 // Each permutation covers 64 entries, and the higher bits of an index choose among them. A gather is much slower.
-INLINE void gather_pairs(const uint32_t *table, int size, vu indices, vu words[2]) {
+INLINE void gather_pairs(const uint32_t *table, int size, const Pairs *pairs, vu words[2]) {
+    const vu indices = pairs->all;
     const float *packed = (const float *)table + size;
     __m512i found[16], index = (__m512i)indices;
     UNROLL for (int i = 0; i < size / 64; i++)
@@ -106,10 +107,10 @@ INLINE void gather_pairs(const uint32_t *table, int size, vu indices, vu words[2
     words[1] = (both >> 16 & 0x0f0f) | (both >> 4 & 0x0f0f0000);
 }
 
-INLINE vu spread_bits(vu x, int i) {
+INLINE vu spread_bits(vu x, int i, int value) {
     vu order = ((vu){0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12} + i / 2) * 0x01010101;
     vu repeated = (vu)_mm512_shuffle_epi8((__m512i)(i % 2 ? x : x << 4), (__m512i)order);
-    return (vu)_mm512_min_epu8((__m512i)(repeated & 0x80402010), _mm512_set1_epi8(16));
+    return (vu)_mm512_min_epu8((__m512i)(repeated & 0x80402010), _mm512_set1_epi8(value));
 }
 
 INLINE vi dot_bytes(vi sums, vu w, vu x, int bits) {

@@ -26,7 +26,8 @@ typedef struct { vu q[8]; vf scale[2], offset[2]; } Group;
     X(Q6_K, 256, 210, 6, 2) \
     X(IQ4_NL, 32, 18, 8, 1) \
     X(IQ4_XS, 256, 136, 8, 1) \
-    X(MXFP4, 32, 17, 5, 1)
+    X(MXFP4, 32, 17, 5, 1) \
+    X(NVFP4, 64, 36, 5, 2)
 
 // One of the four words at `from`. All sixteen bytes must lie within the block.
 INLINE vu word(const uint8_t *from, Int stride, int index) {
@@ -83,7 +84,7 @@ INLINE void coded_nibbles(const uint8_t *from, Int stride, const int8_t values[1
 
 // Bit i is the fifth bit of column i.
 INLINE void fifth_bits(vu bits, Group *group) {
-    UNROLL for (int i = 0; i < 8; i++) group->q[i] |= spread_bits(bits, i);
+    UNROLL for (int i = 0; i < 8; i++) group->q[i] |= spread_bits(bits, i, 16);
 }
 
 INLINE void unpack_Q4_0(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
@@ -136,6 +137,18 @@ INLINE void unpack_MXFP4(const uint8_t *block, Int stride, int g, const Matrix *
     vu e = word(block, stride, 0) & 255;
     set_scale(group, 0, choose((vi)e < 2, (vf)((e + 1) << 21), (vf)((e - 1) << 23)), 12);
     coded_nibbles(block + 1, stride, E2M1_VALUES, group);
+}
+
+// Four scales in E4M3 without a sign, of which NaN counts as 0. Then each sixteen columns have eight bytes.
+INLINE void unpack_NVFP4(const uint8_t *block, Int stride, int g, const Matrix *matrix, Group *group) {
+    vu words[4], scales = word(block, stride, 0);
+    load_words(block + 4 + 16 * g, stride, words);
+    UNROLL for (int i = 0; i < 8; i++) group->q[i] = look_up(E2M1_VALUES, field(words[i / 4 * 2 + i % 2], i / 2 % 2 * 4, 4, 0));
+    UNROLL for (int part = 0; part < 2; part++) {
+        vi byte = (vi)(scales >> 8 * (2 * g + part) & 255), code = byte & 127;
+        vf halved = choose(code < 8, floats(code) * 0x1p-10f, (vf)((code << 20) + (119 << 23)));
+        set_scale(group, part, choose(byte == 127, splat(0), halved), 12);
+    }
 }
 
 // From each of thirty-two bytes, the `count` bits from bit `from` go to bit `to` of its column.

@@ -102,12 +102,19 @@ static void round_to_bf16(const float *x, Int count, uint16_t *out) {
     }
 }
 
-// Each limb rounds what the ones before it left.
+// Each limb rounds what the ones before it left. The first gets the sums of all, which saves work on offsets.
 static void round_to_limbs(const float *x, Int count, Int limbs, Rounded *out) {
     float rest[CHUNK];
     for (Int limb = 0; limb < limbs; limb++, x = rest)
         for (Int g = 0; g < count / 32; g++)
             round_to_bytes(x + 32 * g, out + limb * GROUPS + g, limb + 1 < limbs ? rest + 32 * g : NULL);
+    for (Int limb = 1; limb < limbs; limb++)
+        for (Int g = 0; g < count / 32; g++) {
+            Rounded *later = &out[limb * GROUPS + g];
+            out[g].sum += later->sum;
+            for (int part = 0; part < 2; part++) out[g].part_sums[part] += later->part_sums[part];
+            later->sum = later->part_sums[0] = later->part_sums[1] = 0;
+        }
 }
 
 static void prepare_row(const void *context, Int task, Int thread) {

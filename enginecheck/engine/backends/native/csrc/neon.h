@@ -43,13 +43,14 @@ INLINE void look_up_nibbles(const float table[32], vu word, vf terms[8]) {
 
 INLINE vu look_up(const int8_t table[16], vu indices) { return (vu)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)indices); }
 
-INLINE void gather_pairs(const uint32_t *table, int size, vu indices, vu words[2]) {
-    UNROLL for (int i = 0; i < 2; i++) words[i] = gather_words(table, indices >> 16 * i & (size - 1));
+INLINE void gather_pairs(const uint32_t *table, int size, const Pairs *indices, vu words[2]) {
+    const uint16_t *at = indices->each;
+    UNROLL for (int i = 0; i < 2; i++) words[i] = (vu){table[at[i]], table[at[i + 2]], table[at[i + 4]], table[at[i + 6]]};
 }
 
-INLINE vu spread_bits(vu x, int i) {
+INLINE vu spread_bits(vu x, int i, int value) {
     uint8x16_t repeated = vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(((vu){0, 4, 8, 12} + i / 2) * 0x01010101));
-    return (vu)vtstq_u8(repeated, (uint8x16_t)vdupq_n_u32(0x08040201u << i % 2 * 4)) & 0x10101010;
+    return (vu)vtstq_u8(repeated, (uint8x16_t)vdupq_n_u32(0x08040201u << i % 2 * 4)) & 0x01010101 * value;
 }
 
 INLINE int dot_run(int bits) { return 8; }

@@ -26,15 +26,16 @@ typedef void Single(const Matrix *matrix, Int row, const char *x, float *out);
 #define STEP_BYTES(terms, scaled) (scaled ? 32 / terms * 4 * BAND : SQUARE)
 
 // `use` takes each term w[j] of each word i in a step, as far as the `columns` go from `c`.
-#define EACH_TERM(name, terms, wide, scaled, at, row, first, use) \
+#define EACH_TERM(name, terms, wide, scaled, at, first, use) \
     vu words[LANES]; \
-    vf w[terms], scale = scaled ? scale_at(&scaling, row, first + c) : splat(1); \
-    if (!scaled) load_square(at, stride, words); \
+    vf w[terms]; \
+    if (scaled) scale_at(&scales, first + c, false, 0); \
+    else load_square(at, stride, words); \
     UNROLL for (int i = 0; i < STEP(terms, wide, scaled) / terms / wide; i++) { \
         if (!scaled && c + i * terms * wide >= columns) break; \
         widen_##name(scaled ? band_word(at, i) : words[i % LANES], matrix, w); \
         UNROLL for (int j = 0; j < terms; j++) { \
-            if (scaled) w[j] *= scale; \
+            if (scaled) w[j] *= scales.scale; \
             use; \
         } \
     }
@@ -43,32 +44,31 @@ typedef void Single(const Matrix *matrix, Int row, const char *x, float *out);
 #define FLOAT_WALKS(name, terms, wide, scaled, chains) \
     static void panel_##name(const Span *span, const uint8_t *ahead, void *restrict panel) { \
         const Matrix *matrix = span->matrix; \
-        const Scaling scaling = scaled ? *matrix->scaling : (Scaling){0}; \
         const Int stride = span->stride, columns = span->columns; \
         for (int a = 0; a < ACROSS; a++) { \
             const uint8_t *at = span->rows + a * LANES * stride; \
             if (scaled) at = band_at(matrix, span->row + a * LANES, span->first * 4 / terms); \
+            ScaleWalk scales = walk_scales(matrix, span->row + a * LANES, span->first); \
             for (Int c = 0; c < columns; c += STEP(terms, wide, scaled), at += STEP_BYTES(terms, scaled)) { \
                 float *to = (float *)panel + c / wide * PANEL + a * LANES; \
                 ahead = fetch(ahead, STEP(terms, wide, scaled) / terms / wide * SQUARE / 2); \
-                EACH_TERM(name, terms, wide, scaled, at, span->row + a * LANES, span->first, \
-                          store(to + (i * terms + j) * PANEL, w[j])) \
+                EACH_TERM(name, terms, wide, scaled, at, span->first, store(to + (i * terms + j) * PANEL, w[j])) \
             } \
         } \
     } \
     static void single_##name(const Matrix *matrix, Int row, const char *x, float *out) { \
-        const Scaling scaling = scaled ? *matrix->scaling : (Scaling){0}; \
         const Int stride = matrix->stride, columns = matrix->columns; \
         for (int a = 0; a < ACROSS; a++, row += LANES) { \
             const uint8_t *at = scaled ? band_at(matrix, row, 0) : matrix->data + row * stride; \
             const uint8_t *ahead = matrix->data + (row + (scaled ? BAND : LANES)) * stride; \
+            ScaleWalk scales = walk_scales(matrix, row, 0); \
             vf total = splat(0); \
             for (Int c = 0; c < columns;) { \
                 vf sums[chains] = {0}; \
                 for (Int end = least(c + CHUNK, columns); c < end; \
                      c += STEP(terms, wide, scaled), at += STEP_BYTES(terms, scaled)) { \
                     const float *token = (const float *)x + (size_t)c / wide; \
-                    EACH_TERM(name, terms, wide, scaled, at, row, 0, { \
+                    EACH_TERM(name, terms, wide, scaled, at, 0, { \
                         vf *sum = &sums[(i * terms + j) % chains]; \
                         if (!j && i * SQUARE % 64 == 0) ahead = fetch(ahead, 64); \
                         *sum = add_term(*sum, w[j], token + i * terms + j, wide > 1); \
@@ -84,17 +84,32 @@ typedef void Single(const Matrix *matrix, Int row, const char *x, float *out);
         float_tiles(panel, columns, x, tokens, out, next, bytes, wide, chains); \
     }
 
-#define BLOCK_WALKS(name, block, bytes, bits, parts) \
+// Unpack each group of the block `at` into `group`, and `use` it. It fetches `pace` bytes a group.
+#define BLOCK_GROUPS(name, block, matrix, pace, group, use) \
+    UNROLL for (int g = 0; g < block / 32; g++) { \
+        ahead = fetch(ahead, pace); \
+        unpack_##name(at, stride, g, matrix, group); \
+        use; \
+    }
+
+#define GRID_GROUPS(name, block, matrix, pace, group, use) \
+    Points points[block / 32]; \
+    UNROLL for (int g = 0; g < block / 32; g++) points_##name(at, stride, g, &points[g]); \
+    _Pragma("GCC unroll 1") for (int g = 0; g < block / 32; g++) { \
+        ahead = fetch(ahead, pace); \
+        unpack_##name(&points[g], matrix, group); \
+        use; \
+    }
+
+#define GROUP_WALKS(EACH_GROUP, name, block, bytes, bits, parts) \
     static void panel_##name(const Span *span, const uint8_t *ahead, void *restrict panel) { \
         const Int stride = span->stride; \
         for (int a = 0; a < ACROSS; a++) { \
             const uint8_t *restrict at = span->rows + a * LANES * stride; \
             Group *group = (Group *)panel + a * GROUPS; \
-            for (Int c = 0; c < span->columns; c += block, at += bytes) \
-                UNROLL for (int g = 0; g < block / 32; g++, group++) { \
-                    ahead = fetch(ahead, bytes * LANES * 16 / block); \
-                    unpack_##name(at, stride, g, span->matrix, group); \
-                } \
+            for (Int c = 0; c < span->columns; c += block, at += bytes) { \
+                EACH_GROUP(name, block, span->matrix, bytes * LANES * 16 / block, group, group++) \
+            } \
         } \
     } \
     static void single_##name(const Matrix *matrix, Int row, const char *x, float *out) { \
@@ -105,30 +120,31 @@ typedef void Single(const Matrix *matrix, Int row, const char *x, float *out);
             vf total = splat(0); \
             for (Int c = 0; c < columns;) { \
                 vf sums[1][ACROSS] = {0}; \
-                for (Int end = least(c + CHUNK, columns); c < end; c += block, at += bytes) \
-                    UNROLL for (int g = 0; g < block / 32; g++) { \
-                        Group group; \
-                        ahead = fetch(ahead, bytes * LANES * 32 / block); \
-                        unpack_##name(at, stride, g, matrix, &group); \
-                        add_group(sums, &group, 1, token++, 1, bits, parts); \
-                    } \
+                for (Int end = least(c + CHUNK, columns); c < end; c += block, at += bytes) { \
+                    Group group; \
+                    EACH_GROUP(name, block, matrix, bytes * LANES * 32 / block, &group, \
+                               add_group(sums, &group, 1, token++, 1, 1, bits, parts)) \
+                } \
                 total += sums[0][0]; \
             } \
             store(out + a * LANES, total); \
         } \
     }
 
-#define UNPACK_CODES(name, bytes, bits, parts, row, column, group) \
-    const uint8_t *at = band_at(&matrix, row, (size_t)column / 32 * bytes); \
-    UNROLL for (int i = 0; i < 8; i++) (group)->q[i] = codes_##name(at, i); \
-    scale_codes(&scaling, row, column, bits, parts, group);
+#define BLOCK_WALKS(...) GROUP_WALKS(BLOCK_GROUPS, __VA_ARGS__)
+#define GRID_WALKS(...) GROUP_WALKS(GRID_GROUPS, __VA_ARGS__)
+
+#define UNPACK_CODES(name, bytes, bits, parts, group) \
+    UNROLL for (int i = 0; i < 8; i++) (group)->q[i] = codes_##name(at, i, &matrix); \
+    scale_codes(&scales, c, bits, parts, group); \
+    at += bytes * BAND;
 
 #define CODE_SINGLE(function, name, bytes, bits, parts, limbs) \
     static void function(const Matrix *given, Int row, const char *x, float *out) { \
         const Matrix matrix = *given; \
-        const Scaling scaling = *matrix.scaling; \
         for (int a = 0; a < ACROSS; a++, row += LANES) { \
-            const uint8_t *ahead = matrix.data + (row + BAND) * matrix.stride; \
+            const uint8_t *at = band_at(&matrix, row, 0), *ahead = matrix.data + (row + BAND) * matrix.stride; \
+            ScaleWalk scales = walk_scales(&matrix, row, 0); \
             const Rounded *token = (const Rounded *)x; \
             vf totals[limbs] = {0}; \
             for (Int c = 0; c < matrix.columns; token += (limbs - 1) * GROUPS) { \
@@ -136,8 +152,8 @@ typedef void Single(const Matrix *matrix, Int row, const char *x, float *out);
                 for (Int end = least(c + CHUNK, matrix.columns); c < end; c += 32) { \
                     Group group; \
                     ahead = fetch(ahead, bytes * LANES); \
-                    UNPACK_CODES(name, bytes, bits, parts, row, c, &group) \
-                    add_group(sums, &group, 1, token++, limbs, bits, parts); \
+                    UNPACK_CODES(name, bytes, bits, parts, &group) \
+                    add_group(sums, &group, 1, token++, limbs, 1, bits, parts); \
                 } \
                 UNROLL for (int t = 0; t < limbs; t++) totals[t] += sums[t][0]; \
             } \
@@ -148,12 +164,13 @@ typedef void Single(const Matrix *matrix, Int row, const char *x, float *out);
 #define CODE_WALKS(name, bytes, bits, parts) \
     static void panel_##name(const Span *span, const uint8_t *ahead, void *restrict panel) { \
         const Matrix matrix = *span->matrix; \
-        const Scaling scaling = *matrix.scaling; \
         for (int a = 0; a < ACROSS; a++) { \
+            const uint8_t *at = band_at(&matrix, span->row + a * LANES, span->first / 32 * bytes); \
+            ScaleWalk scales = walk_scales(&matrix, span->row + a * LANES, span->first); \
             Group *group = (Group *)panel + a * GROUPS; \
             for (Int c = span->first; c < span->first + span->columns; c += 32, group++) { \
                 ahead = fetch(ahead, bytes * LANES / 2); \
-                UNPACK_CODES(name, bytes, bits, parts, span->row + a * LANES, c, group) \
+                UNPACK_CODES(name, bytes, bits, parts, group) \
             } \
         } \
     } \
@@ -162,7 +179,7 @@ typedef void Single(const Matrix *matrix, Int row, const char *x, float *out);
 
 FLOAT_FORMATS(FLOAT_WALKS)
 BLOCK_FORMATS(BLOCK_WALKS)
-GRID_FORMATS(BLOCK_WALKS)
+GRID_FORMATS(GRID_WALKS)
 CODE_FORMATS(CODE_WALKS)
 
 // The forms in which a product takes its input.

@@ -46,7 +46,8 @@ INLINE void load_words(const uint8_t *from, Int stride, vu words[4]) {
 INLINE void load_square(const uint8_t *from, Int stride, vu words[LANES]) { load_words(from, stride, words); }
 
 INLINE void look_up_nibbles(const float table[32], vu word, vf terms[8]) {
-    for (int i = 0; i < 8; i++) terms[i] = (vf)gather_words((const uint32_t *)table, word >> 4 * (i ^ 1) & 15);
+    for (int i = 0; i < 8; i++)
+        for (int lane = 0; lane < LANES; lane++) terms[i][lane] = table[word[lane] >> 4 * (i ^ 1) & 15];
 }
 
 INLINE vf dot_pairs(vf sums, vu w, vu x) { return widened_dot(sums, w, x); }
@@ -59,11 +60,12 @@ INLINE vu look_up(const int8_t table[16], vu indices) {
     return indices;
 }
 
-INLINE void gather_pairs(const uint32_t *table, int size, vu indices, vu words[2]) {
-    UNROLL for (int i = 0; i < 2; i++) words[i] = gather_words(table, indices >> 16 * i & (size - 1));
+INLINE void gather_pairs(const uint32_t *table, int size, const Pairs *indices, vu words[2]) {
+    const uint16_t *at = indices->each;
+    UNROLL for (int i = 0; i < 2; i++) words[i] = (vu){table[at[i]], table[at[i + 2]], table[at[i + 4]], table[at[i + 6]]};
 }
 
-INLINE vu spread_bits(vu x, int i) { return (x >> 4 * i & 15) * 0x02040810 & 0x10101010; }
+INLINE vu spread_bits(vu x, int i, int value) { return ((x >> 4 * i & 15) * 0x00204081 & 0x01010101) * value; }
 
 INLINE shorts even_bytes(vu x) { return (shorts)((unsigned_shorts)x << 8) >> 8; }
 INLINE vi add_pairs(vi x) { return ((vi)((vu)x << 16) >> 16) + (x >> 16); }

@@ -11,16 +11,41 @@ INLINE const uint8_t *band_at(const Matrix *matrix, size_t row, Int offset) {
 
 INLINE vu band_word(const uint8_t *at, int index) { return (vu)load((const float *)at + index * BAND); }
 
-// The values of LANES rows from `row`, at a column.
-INLINE vf plane_at(const Plane *plane, Int row, Int column) {
-    Int at = (size_t)row / BAND * plane->band + (size_t)row % BAND + (column >> plane->shift) * plane->step;
-    if (plane->type == PLANE_F32) return load((const float *)plane->data + at);
-    const uint16_t *from = (const uint16_t *)plane->data + at;
-    return plane->type == PLANE_F16 ? load_halves(from) : load_bf16(from);
+// A walk along LANES rows of a Plane. `step` is in bytes.
+typedef struct { const char *at; Int step, type; } PlaneWalk;
+
+INLINE PlaneWalk walk_plane(const Plane *plane, size_t row, Int column) {
+    Int size = plane->type == PLANE_F32 ? 4 : 2;
+    Int at = row / BAND * plane->band + row % BAND + (column >> plane->shift) * plane->step;
+    return (PlaneWalk){plane->data + at * size, plane->step * size, plane->type};
 }
 
-INLINE vf scale_at(const Scaling *scaling, Int row, Int column) {
-    return plane_at(&scaling->scales, row, column) * (float)scaling->overall;
+INLINE vf next_in_plane(PlaneWalk *walk) {
+    const void *at = walk->at;
+    walk->at += walk->step;
+    return walk->type == PLANE_F32 ? load(at) : walk->type == PLANE_F16 ? load_halves(at) : load_bf16(at);
+}
+
+// The same for a Scaling. `scale` and `offset` hold up to the column `end`.
+typedef struct { PlaneWalk scales, offsets; Int end, group; bool relative; vf overall, scale, offset; } ScaleWalk;
+
+INLINE ScaleWalk walk_scales(const Matrix *matrix, Int row, Int column) {
+    const Scaling *scaling = matrix->scaling;
+    if (!scaling) return (ScaleWalk){0};
+    Int group = (Int)1 << least(scaling->scales.shift, scaling->offsets.shift);
+    return (ScaleWalk){walk_plane(&scaling->scales, row, column), walk_plane(&scaling->offsets, row, column),
+                       column & -group, group, scaling->relative, splat(scaling->overall)};
+}
+
+// Go on to a column in the same group or the next. The codes are unpacked `zero` too low.
+INLINE void scale_at(ScaleWalk *walk, Int column, bool offsets, float zero) {
+    if (column < walk->end) return;
+    walk->end += walk->group;
+    walk->scale = next_in_plane(&walk->scales) * walk->overall;
+    if (!offsets) return;
+    walk->offset = next_in_plane(&walk->offsets);
+    if (walk->relative) walk->offset *= walk->scale;
+    if (zero) walk->offset = multiply_add(walk->scale, splat(zero), walk->offset);
 }
 
 // name, terms in a word, columns in a term, whether it has scales, and the chains among which a sum's terms take turns
@@ -52,20 +77,30 @@ INLINE void widen_CODEBOOK(vu word, const Matrix *matrix, vf *terms) { look_up_n
 // name, the bytes of thirty-two columns, and bits and parts as in BLOCK_FORMATS. Nine bits are eight with an offset.
 #define CODE_FORMATS(X) \
     X(NIBBLES, 16, 4, 1) \
-    X(E2M1, 16, 5, 2) \
-    X(BYTES, 32, 9, 1)
+    X(E2M1, 16, 5, 1) \
+    X(SPLIT_E2M1, 16, 5, 2) \
+    X(BYTES, 32, 9, 1) \
+    X(BYTE_CODEBOOK, 16, 9, 1)
 
 // A function here gives Group.q[i]. Of each eight nibbles the even ones come first, and `matrix->order` says so.
-INLINE vu codes_NIBBLES(const uint8_t *at, int i) { return field(band_word(at, i / 2), i % 2 * 4, 4, 0); }
-INLINE vu codes_E2M1(const uint8_t *at, int i) { return look_up(E2M1_VALUES, codes_NIBBLES(at, i)); }
-INLINE vu codes_BYTES(const uint8_t *at, int i) { return band_word(at, i) ^ 0x80808080 * !UNSIGNED_WEIGHTS; }
+INLINE vu codes_NIBBLES(const uint8_t *at, int i, const Matrix *matrix) { return field(band_word(at, i / 2), i % 2 * 4, 4, 0); }
+INLINE vu codes_E2M1(const uint8_t *at, int i, const Matrix *matrix) { return look_up(E2M1_VALUES, codes_NIBBLES(at, i, matrix)); }
+INLINE vu codes_BYTES(const uint8_t *at, int i, const Matrix *matrix) { return band_word(at, i) ^ 0x80808080 * !UNSIGNED_WEIGHTS; }
 
-// The scales and offsets of a group of codes.
-INLINE void scale_codes(const Scaling *scaling, Int row, Int column, int bits, int parts, Group *group) {
-    UNROLL for (int part = 0; part < parts; part++) {
-        vf scale = scale_at(scaling, row, column + 16 * part), offset = plane_at(&scaling->offsets, row, column + 16 * part);
-        if (scaling->relative) offset *= scale;
-        group->scale[part] = scale;
-        group->offset[part] = bits == 9 && !UNSIGNED_WEIGHTS ? multiply_add(scale, splat(128), offset) : offset;
+// The table has sixteen unsigned bytes, and then the same less 128.
+INLINE vu codes_BYTE_CODEBOOK(const uint8_t *at, int i, const Matrix *matrix) {
+    return look_up((const int8_t *)matrix->table + 16 * !UNSIGNED_WEIGHTS, codes_NIBBLES(at, i, matrix));
+}
+
+INLINE vu codes_SPLIT_E2M1(const uint8_t *at, int i, const Matrix *matrix) { return codes_E2M1(at, i, matrix); }
+
+// The scales and offsets of a group of codes. Only NVFP4 has two parts: each has a scale in BF16, and 12 is its zero.
+INLINE void scale_codes(ScaleWalk *walk, Int column, int bits, int parts, Group *group) {
+    if (parts == 1) {
+        scale_at(walk, column, true, bits == 9 && !UNSIGNED_WEIGHTS ? 128 : 0);
+        group->scale[0] = walk->scale, group->offset[0] = walk->offset;
+        return;
     }
+    UNROLL for (int part = 0; part < parts; part++, walk->scales.at += walk->scales.step)
+        set_scale(group, part, load_bf16((const uint16_t *)walk->scales.at) * walk->overall, 12);
 }

@@ -105,9 +105,9 @@ INLINE void round_to_bytes(const float *x, Rounded *out, float *rest) {
         if (rest) store(rest + i * LANES, multiply_add(ROUNDER - rounded.parts[i], splat(out->scale), load(x + i * LANES)));
 }
 
-// sums[t][a] += w[a * GROUPS] · x[t * GROUPS].
-INLINE void add_group(vf sums[][ACROSS], const Group *w, int across, const Rounded *x, int tokens, int bits,
-                      int parts) {
+// sums[t][a] += w[a * GROUPS] · x[t * GROUPS]. The sums of x are 0 from the token `summed` on.
+INLINE void add_group(vf sums[][ACROSS], const Group *w, int across, const Rounded *x, int tokens, int summed,
+                      int bits, int parts) {
     const bool offsets = bits != 8 || UNSIGNED_WEIGHTS;
     bits = bits > 8 ? 8 : bits;
     const int words = 8 / parts, run = dot_run(bits) < words ? dot_run(bits) : words;
@@ -127,7 +127,7 @@ INLINE void add_group(vf sums[][ACROSS], const Group *w, int across, const Round
             const Rounded *token = &x[t * GROUPS];
             vf sum = multiply_add(floats(whole[t][a]), group->scale[part] * token->scale, sums[t][a]);
             float total = parts == 1 ? token->sum : token->part_sums[part];
-            sums[t][a] = offsets ? multiply_add(group->offset[part], splat(total), sum) : sum;
+            sums[t][a] = offsets && t < summed ? multiply_add(group->offset[part], splat(total), sum) : sum;
         }
     }
 #undef EACH
@@ -141,7 +141,7 @@ INLINE void integer_tile(const Group *panel, Int groups, const Rounded *x, float
         ahead->at = fetch(ahead->at, ahead->pace);
         for (Int i = 0; i < tokens * (Int)sizeof *x; i += 64)
             __builtin_prefetch((const char *)(x + tokens * (GROUPS + g)) + i);
-        add_group(sums, panel + g, ACROSS, x + g, tokens, bits, parts);
+        add_group(sums, panel + g, ACROSS, x + g, tokens, tokens, bits, parts);
     }
     UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int a = 0; a < ACROSS; a++)
         store(out + t * PANEL + a * LANES, load(out + t * PANEL + a * LANES) + sums[t][a]);

@@ -49,16 +49,17 @@ INLINE vu look_up(const int8_t table[16], vu indices);
 // floats come the same by planes: all their first bytes, then all their second ones, and so on.
 INLINE void look_up_nibbles(const float table[32], vu word, vf terms[8]);
 
-// table[i % size] for the i in each half of a lane. The bytes of an entry are under 16. After the entries come the
-// same in sixteen bits, with their third and fourth bytes in the upper halves of the first two.
-INLINE void gather_pairs(const uint32_t *table, int size, vu indices, vu words[2]);
+// table[i] for the i in each half of a lane. It has `size` entries, whose bytes are under 16. After them come the same
+// in sixteen bits, with their third and fourth bytes in the upper halves of the first two.
+typedef union { vu all; uint16_t each[2 * LANES]; } Pairs;
+INLINE void gather_pairs(const uint32_t *table, int size, const Pairs *indices, vu words[2]);
 
 // Add to each lane of `sums` the two products of its BF16 values in `w` and `x`. Only a set that
 // ec_bf16_set() names has an instruction for it, and may run that only then.
 INLINE vf dot_pairs(vf sums, vu w, vu x);
 
-// Bits 4i to 4i + 3 of each lane, one in each of its bytes, as 0 or 16.
-INLINE vu spread_bits(vu x, int i);
+// Bits 4i to 4i + 3 of each lane, one in each of its bytes, as 0 or `value`, which is 8 or 16.
+INLINE vu spread_bits(vu x, int i, int value);
 
 // Add to each lane of `sums` the four products of its bytes in `w` and `x`. The bytes of `x` are signed, and not -128.
 // Those of `w` are under 2^bits, or signed if `bits` is 8 and UNSIGNED_WEIGHTS is 0. The sums start at zero and may be
@@ -99,15 +100,13 @@ INLINE void store_some(float *to, vf x, Int count) {
 }
 
 INLINE vf load_bf16(const uint16_t *from) {
+#if LANES == 8  // GCC would widen each half by itself
+    return (vf)((vu)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i_u *)from)) << 16);
+#else
     uint16_t __attribute__((vector_size(2 * LANES))) values;
     memcpy(&values, from, sizeof values);
     return (vf)(__builtin_convertvector(values, vu) << 16);
-}
-
-INLINE vu gather_words(const uint32_t *table, vu indices) {
-    vu words;
-    UNROLL for (int i = 0; i < LANES; i++) words[i] = table[indices[i]];
-    return words;
+#endif
 }
 
 // dot_pairs without an instruction for it.
