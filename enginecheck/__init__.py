@@ -85,7 +85,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module 'enginecheck' has no attribute {name!r}")
-        return getattr(import_module(f"enginecheck.{_MODULES[name]}"), name)
+        with import_module("enginecheck.collector").collecting_rarely():
+            return getattr(import_module(f"enginecheck.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -1,10 +1,11 @@
-"""The tokenizer's checks, put off until a loaded engine's report or tokenizer is first read."""
+"""The tokenizer's checks, put off until a loaded engine's report is first read."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from enginecheck.checks.judging import judge
+from enginecheck.collector import collecting_rarely
 from enginecheck.examine.examined import Examined
 from enginecheck.loader import Progress
 from enginecheck.loader.checkpoint import Files, T
@@ -68,33 +69,36 @@ class DeferredText:
     def __init__(self, examined: Examined, target: Target) -> None:
         checkpoint = examined.checkpoint
         self._checkpoint = replace(checkpoint, folder=_Copied(checkpoint.folder, checkpoint.container == "gguf"))
-        self._state: Examined | tuple[Report, Codec | None] = examined
+        self._state: Examined | Report = examined
+        self._codec = examined.codec
         self._target = target
         if target.runtime:  # its verdict reads the checkpoint's folder
             self.report()
 
     def report(self) -> Report:
-        """The verdict, with what the tokenizer's checks add to it."""
-        return self._checked()[0]
+        """The verdict, with what the tokenizer's checks add to it.
+
+        It works on a copy and takes no lock, so that Ctrl-C or a fork in the middle leaves nothing half done.
+        """
+        state = self._state
+        if isinstance(state, Examined):
+            examined = replace(state, findings=Findings(), codec=self._codec)
+            examined.findings.extend(state.findings)
+            self._codec = examined.check_tokenizer(self._checkpoint) or self._codec
+            self._state = state = judge(examined, self._target)
+        return state
 
     def codec(self) -> "Codec":
-        """Raises TextError if there is no usable tokenizer."""
-        from enginecheck.text.codec import Codec
+        """Raises TextError if there is no usable tokenizer. Its checks, which need Jinja, wait for the report."""
+        if self._codec is None:
+            with collecting_rarely():
+                from enginecheck.text.codec import Codec
 
-        return self._checked()[1] or Codec(self._checkpoint)
+                self._codec = Codec(self._checkpoint)
+        return self._codec
 
     def defaults(self) -> "CheckpointDefaults":
         """The checkpoint's own settings for generating."""
         from enginecheck.engine.serving.defaults import checkpoint_defaults
 
         return checkpoint_defaults(self._checkpoint)
-
-    def _checked(self) -> "tuple[Report, Codec | None]":
-        """Works on a copy and takes no lock, so that Ctrl-C or a fork in the middle leaves nothing half done."""
-        state = self._state
-        if isinstance(state, Examined):
-            examined = replace(state, findings=Findings())
-            examined.findings.extend(state.findings)
-            codec = examined.check_tokenizer(self._checkpoint)
-            self._state = state = judge(examined, self._target), codec
-        return state

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from enginecheck.checks.deferred import DeferredText
 from enginecheck.checks.judging import judge
 from enginecheck.checks.verdict import examine_fully
+from enginecheck.collector import collecting_rarely
 from enginecheck.examine.examined import Examined, examine_checkpoint
 from enginecheck.examine.options import ConfigLike, Options, Source
 from enginecheck.examine.towers import VISION
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from enginecheck.loader.weights import Weights
 
 
+@collecting_rarely()
 def load(
     source: Source,
     backend: str | None = "auto",

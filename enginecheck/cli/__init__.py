@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from io import StringIO
 
+from enginecheck.collector import RARELY
+
 COMMANDS = {
     "check": "Give the verdict; this is what happens with no command.",
     "run": "Load a model, and generate text or classify an image.",
@@ -28,7 +30,7 @@ INTERRUPTED = 130
 
 def main() -> None:
     """The entry point."""
-    gc.set_threshold(200_000)  # what imports and a check allocate lives until the end, so collecting it is wasted
+    gc.set_threshold(RARELY)  # what imports and a check allocate lives until the end, so collecting it is wasted
     code = invoke(sys.argv[1:])
     gc.freeze()
     if code == INTERRUPTED:

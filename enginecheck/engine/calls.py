@@ -30,7 +30,7 @@ Activation = Literal[
 ]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Lookup:
     """out = table[ids]. `ids` has width 1."""
 
@@ -39,7 +39,7 @@ class Lookup:
     table: Stored
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Product:
     """One result of a MatMul: out = x @ matrix.T + bias."""
 
@@ -48,7 +48,7 @@ class Product:
     bias: Floats | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class MatMul:
     """Several products of one input, so that a backend prepares `x` once. The matrices' formats may differ."""
 
@@ -56,7 +56,7 @@ class MatMul:
     products: tuple[Product, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class BankMatMul:
     """out[t, j] = x[t, j] @ bank[e].T + bias[e], where e = ids[t, j], or e = j if `ids` is None.
 
@@ -71,7 +71,7 @@ class BankMatMul:
     bias: Floats | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Normalize:
     """For each run of `size` values: subtract their mean if `centered`, and divide by sqrt(mean(x²) + eps).
 
@@ -87,7 +87,7 @@ class Normalize:
     bias: Floats | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Activate:
     """out = f(x) * times.
 
@@ -103,7 +103,7 @@ class Activate:
     times: Buffer | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Xielu:
     """out = beta * x + (positive * x² if x > 0, else negative * (expm1(min(x, eps)) - x))."""
 
@@ -115,7 +115,7 @@ class Xielu:
     eps: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class RoundInt8:
     """out = round(x * s) / s, where s = 127 / max(the row's largest magnitude, 1e-5). Halves round to even."""
 
@@ -123,7 +123,7 @@ class RoundInt8:
     x: Buffer
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Combine:
     """out = x + y or x * y. If `y` is narrower, each of its values serves x.width / y.width consecutive ones."""
 
@@ -133,7 +133,7 @@ class Combine:
     op: Literal["add", "mul"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Affine:
     """out = x * scale + shift. Both are as wide as a whole row."""
 
@@ -143,7 +143,7 @@ class Affine:
     shift: Floats | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Gather:
     """out = concatenate(sources, axis=1)[:, index]. There are one or two sources."""
 
@@ -152,7 +152,7 @@ class Gather:
     index: Indices
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Rotate:
     """Rotate the first table.width values of each head of `size` values, and copy the rest.
 
@@ -167,7 +167,7 @@ class Rotate:
     adjacent: bool
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Attend:
     """Append `k` and `v` to the cache, then attend over it. Both are None where an earlier call filled this cache.
 
@@ -209,7 +209,7 @@ class Attend:
     cross: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Convolve:
     """out[t, c] = bias[c] + sum over i of taps[i, c] * x[t - (n - 1) + i, c], for n taps.
 
@@ -223,7 +223,7 @@ class Convolve:
     state: State
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class DeltaRule:
     """The gated delta rule. `q` and `k` have `key_heads` heads; `v`, `decay` and `beta` have beta.width.
 
@@ -242,7 +242,7 @@ class DeltaRule:
     state: State
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Scan:
     """The selective scan. `x`, `dt`, `a` and `d` have dt.width heads; `b` and `c` have `groups`.
 
@@ -263,7 +263,7 @@ class Scan:
     by_column: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Softmax:
     """The softmax of each row."""
 
@@ -271,7 +271,7 @@ class Softmax:
     x: Buffer
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Route:
     """out = the ids of each row's out.width highest values of scores + bias, highest first; the lower id wins a tie.
 
@@ -287,7 +287,7 @@ class Route:
     group_top: int = 1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Pick:
     """out[t, j] = x[t, ids[t, j]], divided by the sum over j plus `eps` if `normalize`."""
 
@@ -298,7 +298,7 @@ class Pick:
     eps: float = 0.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class SparseMix:
     """out[t, j] = the share of p = x[t, ids[t, j]] in a softmax of the values near it, without those of earlier ids.
 
@@ -311,7 +311,7 @@ class SparseMix:
     reach: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Mix:
     """out[t] = the sum over j of weights[t, j] * x[t, j], where `x` is [tokens, picks, out.width]. None is all ones."""
 
@@ -320,7 +320,7 @@ class Mix:
     weights: Buffer | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class KeepRows:
     """Copy the rows whose logits the step asks for. Later calls work on those alone, and none of them has a state."""
 
@@ -354,7 +354,7 @@ Call = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Routine:
     """The calls of one step, in order. Slot i is [tokens, widths[i]] of four-byte values."""
 

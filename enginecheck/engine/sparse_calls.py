@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enginecheck.engine.buffers import Buffer, Cache, Floats, Indices, State
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Select:
     """Append `k` to the cache, which has one head and no values. Then out = the best entries so far, best first.
 
@@ -20,7 +20,7 @@ class Select:
     cache: Cache
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class SparseAttend:
     """Append `entries` to `cache` and `recent` to `recent_cache`, then attend over some of both. Either may be None.
 
@@ -46,7 +46,7 @@ class SparseAttend:
     sinks: Floats | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Compress:
     """In each column, out = the mean of x over the run of `ratio` positions so far, weighted by softmax(gates + bias).
 
@@ -64,7 +64,7 @@ class Compress:
     state: State
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Sinkhorn:
     """Make each row, seen as [size, size], nearly doubly stochastic.
 
@@ -79,7 +79,7 @@ class Sinkhorn:
     eps: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class MixStreams:
     """out[j] = gates[j] * y + the sum over i of weights[i, j] * x[i], where `x` is [gates.width, y.width]."""
 
@@ -90,7 +90,7 @@ class MixStreams:
     gates: Buffer
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class LookupIds:
     """out = table[ids], in integers. `ids` has width 1, and lies within the table."""
 

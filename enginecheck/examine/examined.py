@@ -61,9 +61,8 @@ class Examined:
     def check_tokenizer(self, checkpoint: Checkpoint | None = None) -> "Codec | None":
         """Parse and try the tokenizer, if that is still to do. `checkpoint` is a copy that has its files."""
         if not self.tokenizer_checked:
-            self.codec = check_text(
-                checkpoint or self.checkpoint, self.traced.vocabulary or 0, self.findings, self.traced.generates
-            )
+            source, traced = checkpoint or self.checkpoint, self.traced
+            self.codec = check_text(source, traced.vocabulary or 0, self.findings, traced.generates, self.codec)
             self.tokenizer_checked = True
             self.unchecked = [what for what in self.unchecked if what != TOKENIZER_UNCHECKED]
         return self.codec

@@ -29,6 +29,7 @@ _NUMBERS = {
 }
 _SHORT = 1024  # an array with a value for each layer is a plain list
 _EAGER = 1 << 20  # but only so many values in a file, since a list is up to 40 times the size of its bytes
+_RAW = "surrogateescape"
 _length_at = struct.Struct("<Q").unpack_from
 
 
@@ -63,14 +64,10 @@ def _numbers(data: bytes, code: str, count: int) -> list[Any]:
     return list(struct.unpack(f"<{count}{code}", data))
 
 
-def _strings(data: bytes) -> list[str]:
-    items, position = [], 0
-    while position < len(data):
-        start = position + 8
-        position = start + _length_at(data, position)[0]
-        # Some vocabularies hold bytes that are not UTF-8, and llama.cpp takes them as they are.
-        items.append(data[start:position].decode(errors="surrogateescape"))
-    return items
+def _strings(data: bytes, count: int) -> list[str]:
+    """Some vocabularies hold bytes that are not UTF-8, and llama.cpp takes them as they are."""
+    end, length_at = 0, _length_at
+    return [data[end + 8 : (end := end + 8 + length_at(data, end)[0])].decode("utf-8", _RAW) for _ in range(count)]
 
 
 class Cursor:
@@ -142,7 +139,7 @@ class Cursor:
         kind, count = self.unpack("IQ")
         what = f"the array length of {count:,} in {shown(key)}"
         if kind == _STRING:
-            return LazyArray(count, partial(_strings, self._step_over(count, what))), "array[str]"
+            return LazyArray(count, partial(_strings, self._step_over(count, what), count)), "array[str]"
         name, code = _number_type(kind, key)
         decode = partial(_numbers, self.take(count * struct.calcsize(f"<{code}"), what), code, count)
         if count > _SHORT or self._eager > _EAGER:

@@ -14,7 +14,7 @@ from enginecheck.program.sparse import offset_rope, run_mean, select, sparse_att
 _GATES = ("sigmoid", "softplus")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Heads(Unit):
     """The way from a block's input to its queries, keys or values, in the order of the fields."""
 
@@ -74,7 +74,7 @@ class Heads(Unit):
         return self.projection.width // self.count
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Borrowed(Unit):
     """The keys or values that an earlier attention unit made and cached."""
 
@@ -92,7 +92,7 @@ class Borrowed(Unit):
         return self.node.size(-2)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class RelativePositions(Unit):
     """Terms on the scores by the distance between query and key, as in `Relative`."""
 
@@ -115,7 +115,7 @@ class RelativePositions(Unit):
         return f"{self.buckets.count} buckets" + (f" up to {self.buckets.distance}" if self.buckets.distance else "")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class RunIndexer(Unit):
     """Picks the `top` runs of `ratio` tokens for each query. A run's key is the mean of its tokens', at the first."""
 
@@ -154,7 +154,7 @@ def _mask_needs(mask: Mask) -> Iterator[Need]:
         yield Need("attention.chunked", mask.chunk)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class SelfAttention(Unit):
     """Grouped-query attention. Before `out`, the heads are multiplied by the activated `gate`, then take `inner_norm`.
 
@@ -268,7 +268,7 @@ class SelfAttention(Unit):
         return f"{text}, {self.indexer.describe()}" if self.indexer else text
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Indexer(Unit):
     """Picks the `top` keys for each query, by small queries and keys of its own."""
 
@@ -292,7 +292,7 @@ class Indexer(Unit):
         return f"indexer of {self.top} keys"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class SharedPicks(Borrowed):
     """The keys that an earlier layer's indexer picked."""
 
@@ -303,7 +303,7 @@ class SharedPicks(Borrowed):
         return "an earlier layer's picks"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class LatentAttention(Unit):
     """Attention whose keys and values come from one low-rank vector a token, beside a shared rotated key."""
 

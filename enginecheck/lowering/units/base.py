@@ -1,7 +1,7 @@
 """What all units have in common, and the small steps that their `match` methods are made of."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import FrozenInstanceError, dataclass, fields
 from typing import Any, NamedTuple
 
 from enginecheck.program import TracedTensor as Node
@@ -25,11 +25,16 @@ class Mismatch(Exception):
         self.code = code
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Unit:
     """A piece of an engine. Its fields are weights, settings and smaller units."""
 
-    # These three are written once, since generating them for each unit slows every start of the command.
+    # These four are written once, since generating them for each unit slows every start of the command.
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self.__dict__:
+            raise FrozenInstanceError(f"cannot assign to field {name!r}")
+        self.__dict__[name] = value
+
     def __eq__(self, other: object) -> bool:
         return type(self) is type(other) and vars(self) == vars(other)
 

@@ -11,7 +11,7 @@ from enginecheck.program import TracedTensor as Node
 from enginecheck.program.sparse import compress, compressed_attend, grouped_linear, select, trailing_rope
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Compressor(Unit):
     """One entry of `size` values for each run of tokens, rotated by the position of the run's first."""
 
@@ -44,7 +44,7 @@ class Compressor(Unit):
         return f"an entry for {self.ratio} tokens"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class EntryIndexer(Unit):
     """Picks the `top` entries for each query, by small queries and compressed keys of its own."""
 
@@ -69,7 +69,7 @@ class EntryIndexer(Unit):
         return f"indexer of {self.top} entries"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class CompressedAttention(Unit):
     """All heads share one vector as key and value. Their results are rotated back, and projected in groups."""
 

@@ -10,7 +10,7 @@ from enginecheck.program import ACTIVATIONS
 from enginecheck.program import TracedTensor as Node
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Dense(Unit):
     """A projection of the stream itself, and an activation: a pooler, a head's first layer, or a wider embedding."""
 
@@ -36,7 +36,7 @@ class Dense(Unit):
         return f"dense layer of {self.projection.width}" + (f", {self.activation}" if self.activation else "")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class UnitLength(Unit):
     """An embedding scaled to a length of 1."""
 
@@ -50,7 +50,7 @@ class UnitLength(Unit):
         return "scaling to unit length"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class NeighbourConv(Unit):
     """Adds a convolution over the neighbouring tokens of an earlier point of the stream, `source`."""
 

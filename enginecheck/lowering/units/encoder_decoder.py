@@ -12,7 +12,7 @@ from enginecheck.program import TracedTensor as Node
 from enginecheck.program.task import SOURCE
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class CrossAttention(Unit):
     """The queries are the stream's, and see all the keys and values that are made of the input SOURCE."""
 
@@ -53,7 +53,7 @@ def match_attention(node: Node) -> tuple[SelfAttention | CrossAttention, Node]:
     return CrossAttention(unit.q.projection, k, v, unit.q.count, unit.scale, unit.out), x
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class FrameConv(Unit):
     """An activated convolution over the frames of a sound, at every `stride`-th, plus a row for each position."""
 

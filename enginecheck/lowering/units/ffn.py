@@ -23,7 +23,7 @@ from enginecheck.program.gating import gated
 from enginecheck.program.sparse import route_by_table
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class FeedForward(Unit):
     """down(activation(gate) * up), or down(activation(up)) without a gate. Then times sigmoid(`output_gate`).
 
@@ -97,7 +97,7 @@ class FeedForward(Unit):
         return f"{'gated' if self.gate else 'plain'} FFN of {self.up.width}, {self.activation}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Experts(Unit):
     """A router and a bank of FFNs. A router with a norm of its own reads the residual stream, not the block's input.
 
@@ -183,7 +183,7 @@ class Experts(Unit):
         return f"{self.routing.top} of {self.router.width} experts of {self.banks[1].size(1)}, {self.activation}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class PerLayerInput(Unit):
     """A gated FFN whose `up` half is this layer's own embedding of the token, plus a projection of the first one."""
 

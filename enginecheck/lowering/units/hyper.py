@@ -21,7 +21,7 @@ def entrance(node: Node) -> Node:
     return inner
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class StreamLogits(Linear):
     """A projection of all streams, whose bias and stored scale are part of the connection."""
 
@@ -29,7 +29,7 @@ class StreamLogits(Linear):
         return iter(())
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Spread(Unit):
     """Copies the stream `count` times. The units that read the copies have the need."""
 
@@ -42,7 +42,7 @@ class Spread(Unit):
         return f"{self.count} streams"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Collapse(Unit):
     """A gated sum of the streams. The gates read them all, through one RMSNorm without a gain."""
 
@@ -71,7 +71,7 @@ class Collapse(Unit):
         return f"gated sum of {self.gates.width} streams"
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class HyperBlock(Block):
     """A block that reads the streams' sum `before`. Its result goes through `gates` to a `mix` of the streams."""
 
@@ -98,7 +98,7 @@ class HyperBlock(Block):
         return f"{super().describe()}, on {self.gates.width} streams"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class GatedMean(Unit):
     """The mean of the normalised streams. Each value has a gate, from a narrow FFN that reads them all."""
 
@@ -130,7 +130,7 @@ class GatedMean(Unit):
         return f"gated mean of {self.count} streams"
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class GatedBlock(Block):
     """A block that reads the streams' mean `before`. Its result is added to each stream through one of the `gates`."""
 

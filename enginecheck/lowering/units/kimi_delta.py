@@ -10,7 +10,7 @@ from enginecheck.lowering.units.recurrent import Convolved, DeltaNet, nearest
 from enginecheck.program import TracedTensor as Node
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Factored(Unit):
     """A projection that may pass through a low rank."""
 
@@ -26,7 +26,7 @@ class Factored(Unit):
         return self.up.expand(self.down.expand(x) if self.down else x)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class KimiDelta(Unit):
     """The log of a channel's decay is `rate` * softplus(`step`); if `bounded`, `bound` * sigmoid(`rate` * `step`)."""
 

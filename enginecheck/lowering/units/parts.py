@@ -11,7 +11,7 @@ from enginecheck.program import TracedTensor as Node
 NORMS = ("rms_norm", "layer_norm")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Linear(Unit):
     """A projection by a stored matrix. A `rounded` one first rounds its input to 8 bits, as in BitNet."""
 
@@ -47,7 +47,7 @@ def bias_needs(code: str, *projections: Linear | None) -> Iterator[Need]:
         yield Need(code, weight=bias)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Normalization(Unit):
     """RMSNorm, or LayerNorm if `centered`."""
 
@@ -109,7 +109,7 @@ def activation_need(function: str) -> Need:
     return Need(f"activation.{function.replace('_', '-')}")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Rotation(Unit):
     """Rope on [tokens, heads, size]."""
 

@@ -19,7 +19,7 @@ def nearest(node: Node, op: str) -> Node:
     return node
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Convolved(Unit):
     """A projection, a causal convolution and an activation, split into heads."""
 
@@ -50,7 +50,7 @@ class Convolved(Unit):
         return self.projection.width // self.count
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class DeltaNet(Unit):
     """Gated DeltaNet. The log of a head's decay is `rate` * softplus(`step`)."""
 
@@ -105,7 +105,7 @@ class DeltaNet(Unit):
         return f"Gated DeltaNet, {self.v.count} heads of {self.k.size}×{self.v.size}, {self.k.count} key heads"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Mamba2(Unit):
     """Mamba-2. The gated output is normalised in `norm_groups` runs; None is one run."""
 
@@ -164,7 +164,7 @@ class Mamba2(Unit):
         return f"Mamba-2, {self.x.count} heads of {self.x.size}, state {self.b.size}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class ShortConv(Unit):
     """A causal convolution with a gate before it and one after."""
 

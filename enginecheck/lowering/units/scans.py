@@ -11,7 +11,7 @@ from enginecheck.program import ACTIVATIONS
 from enginecheck.program import TracedTensor as Node
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Selection(Unit):
     """A projection of Mamba 1's convolved channels, and its norm."""
 
@@ -27,7 +27,7 @@ class Selection(Unit):
         return normed(self.norm, self.projection.expand(x))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Mamba1(Unit):
     """Mamba 1. Each channel is a head of one value, with a rate for each value of its state."""
 
@@ -74,7 +74,7 @@ class Mamba1(Unit):
         return f"Mamba, {self.x.projection.width} channels, state {self.b.projection.width}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class LightningAttention(Unit):
     """Linear attention whose state decays by exp(`rate`) at each token. All heads are normalised together."""
 

@@ -23,7 +23,7 @@ Mixer = SelfAttention | CrossAttention | LatentAttention | CompressedAttention |
 Core = Mixer | FeedForward | Experts | PerLayerInput
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Embedding(Unit):
     """The token embedding, its scale, learned positions, and a row for each token's type."""
 
@@ -85,7 +85,7 @@ def is_learned_positions(node: Node) -> bool:
     return node.op == "embed" and node.inputs[0].op == "positions"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Branch(Unit):
     """One mixer or FFN with the norms and scales around it, in the order of the fields."""
 
@@ -115,7 +115,7 @@ class Branch(Unit):
         return " → ".join(each.describe() for each in (self.before, self.core, self.after) if each)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Block(Unit):
     """x + scale * norm(the sum of the branches). Several branches are a parallel block, or shared experts."""
 
@@ -153,7 +153,7 @@ class Block(Unit):
         return f"({text}) → {self.norm.describe()}" if self.norm else text
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class StreamNorm(Unit):
     """A norm on the stream itself. A `final` one comes after the last block."""
 
@@ -171,7 +171,7 @@ class StreamNorm(Unit):
         return self.norm.describe()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class StreamScale(Unit):
     """A factor on the whole stream: a number, or a stored one."""
 
@@ -187,7 +187,7 @@ class StreamScale(Unit):
         return "scale on the stream"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Head(Unit):
     """The projection to logits, their scale and their cap."""
 

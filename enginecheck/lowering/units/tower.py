@@ -11,7 +11,7 @@ from enginecheck.program import ACTIVATIONS, towers
 from enginecheck.program import TracedTensor as Node
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class TowerEmbedding(TowerUnit):
     """A projection of each patch, a class token, learned positions and a norm."""
 
@@ -63,7 +63,7 @@ class TowerEmbedding(TowerUnit):
         return f"patches of {self.patch_size} × {self.patch_size} pixels as {self.weight.size(0)} values{token}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Clipped(Unit):
     """A projection. If it has `limits`, its input is kept between the first two and its output between the others."""
 
@@ -84,7 +84,7 @@ class Clipped(Unit):
         return towers.clip(self.projection.expand(towers.clip(x, *self.limits[:2])), *self.limits[2:])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class PatchHeads(Unit):
     """The way from a block's input to its queries, keys or values."""
 
@@ -109,7 +109,7 @@ class PatchHeads(Unit):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class TowerBlock(TowerUnit):
     """Attention without a mask, then an MLP. Each has a norm before it, may have one after it, and a residual add."""
 
@@ -182,7 +182,7 @@ def _residual(node: Node) -> tuple[Normalization | None, Clipped, Node, Node]:
     return norm, *Clipped.match(branch), stream
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Merge(Unit):
     """Squares of patches as one token each."""
 
@@ -201,7 +201,7 @@ class Merge(Unit):
         return f"{size} × {size} patches {'averaged' if self.merging == 'mean' else 'joined'}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Pointwise(Unit):
     """An activation, a factor, or a stored vector that is added or multiplied."""
 
@@ -215,7 +215,7 @@ class Pointwise(Unit):
         return {"add": "shift", "mul": "scale"}.get(self.op, self.op)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Tap(Unit):
     """The stream after a layer. Layer -1 is the embedding."""
 
@@ -229,7 +229,7 @@ class Tap(Unit):
 Stage = Normalization | Linear | Merge | Pointwise
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Projector(TowerUnit):
     """From the stream to the language model's rows: `stages` in turn, on a tap or on other projectors side by side."""
 

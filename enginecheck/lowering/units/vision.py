@@ -21,7 +21,7 @@ _ALLOWED = {
 _REQUIRED = {"attention.bidirectional", "attention.no-rope", "norm.layer"}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class PatchEmbedding(Unit):
     """An image as tokens: a class token, a projection of each patch, and learned positions."""
 
@@ -55,7 +55,7 @@ class PatchEmbedding(Unit):
         return f"{self.grid[0]} × {self.grid[1]} patches of {self.weight.size(2)} × {self.weight.size(3)} pixels"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class ViTBlock(Unit):
     """LayerNorm and attention without a mask, then LayerNorm and an MLP; each with its layer scale and residual add."""
 
@@ -111,7 +111,7 @@ def _half(node: Node, match: Callable[[Node], tuple[Core, Node]]) -> tuple[Norma
     return norm, core, scale, x
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Pool(Unit):
     """One row for a whole image or text."""
 

@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 __all__ = ["check_text", "check_text_headers"]
 
 
-def check_text(checkpoint: Checkpoint, vocabulary: int, findings: Findings, generates: bool = True) -> "Codec | None":
-    """Parse the tokenizer and add what `check_text_headers` cannot see. Gives the Codec, if there is one."""
+def check_text(
+    checkpoint: Checkpoint, vocabulary: int, findings: Findings, generates: bool = True, codec: "Codec | None" = None
+) -> "Codec | None":
+    """Add what `check_text_headers` cannot see. Gives the Codec, which it parses unless it is given one."""
     from enginecheck.text.checks.conversation import check_conversation
     from enginecheck.text.checks.ids import check_ids, check_stops
     from enginecheck.text.checks.round_trip import check_round_trip
@@ -23,9 +25,9 @@ def check_text(checkpoint: Checkpoint, vocabulary: int, findings: Findings, gene
 
     if safe_obstacle(checkpoint):
         return None
-    found, codec = Findings(), None
+    found = Findings()
     try:
-        codec = Codec(checkpoint)
+        codec = codec or Codec(checkpoint)
         for name, why in sorted(codec.lexicon.damaged.items()):
             found.warn("text.file-damaged", why, name)
         if generates:  # an encoder never stops, and its tokenizer may well lose case and accents
