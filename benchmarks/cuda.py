@@ -73,8 +73,9 @@ def measure(load: Callable[[], Any], start: Callable[[Any], Feed], prompt: list[
     return Times(*np.min(rounds, axis=0), first)
 
 
-def ours(model: Path, prompt: list[int], steps: int) -> Times:
-    return measure(partial(enginecheck.load, model, "cuda"), lambda engine: engine.session().feed, prompt, steps)
+def ours(model: Path, prompt: list[int], steps: int, precision: str = "exact") -> Times:
+    load = partial(enginecheck.load, model, "cuda", precision=precision)
+    return measure(load, lambda engine: engine.session().feed, prompt, steps)
 
 
 def theirs(model: Path, prompt: list[int], steps: int, device: str = "cuda") -> Times:
@@ -125,14 +126,16 @@ def report(model: Path, length: int, steps: int, peer: Callable[..., Times] | No
             raise SystemExit(f"the host multiplies by {', '.join(engine.fallbacks)}, so this would not measure the GPU")
         detail, size = engine.detail, weight_bytes(engine)
         prompt = np.random.default_rng(0).integers(engine.vocabulary, size=length).tolist()
-    sides = {"enginecheck": ours(model, prompt, steps)} | ({"transformers": peer(model, prompt, steps)} if peer else {})
+    sides = {"enginecheck": ours(model, prompt, steps), "enginecheck, fast": ours(model, prompt, steps, "fast")}
+    sides |= {"transformers": peer(model, prompt, steps)} if peer else {}
     print(f"{detail}; a prompt of {length} tokens, then {steps} more\n")
     print("| Engine | Load, s | Prefill, tokens/s | Decode, tokens/s |\n|---|---|---|---|")
     for name, times in sides.items():
         print(f"| {name} | {times.load:.2f} | {length / times.prefill:,.0f} | {steps / times.decode:.1f} |")
     own, peak = sides["enginecheck"], peak_bandwidth(Device())
     if other := sides.get("transformers"):
-        print("| times as fast |", *(f"{b / a:.2f} |" for a, b in zip(own[:3], other[:3], strict=True)))
+        for name, times in (("times as fast", own), ("with fast", sides["enginecheck, fast"])):
+            print(f"| {name} |", *(f"{b / a:.2f} |" for a, b in zip(times[:3], other[:3], strict=True)))
         error = np.linalg.norm(own.logits - other.logits) / np.linalg.norm(other.logits)
         print(f"\nThe logits differ by {error:.1e}; transformers rounds its activations to BF16.")
     rate = size * steps / own.decode

@@ -21,7 +21,7 @@ def test_a_load_puts_the_threshold_back_also_when_it_fails(threshold):
     with enginecheck.load(fixture("llama-chat")) as engine:
         assert engine.tokenizer.encode("a")
     with pytest.raises(enginecheck.Refused):
-        enginecheck.load(fixture("qwen3"), target="minimal")
+        enginecheck.load(fixture("mamba2"), target="minimal")
     assert gc.get_threshold()[0] == threshold
 
 

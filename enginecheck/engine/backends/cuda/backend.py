@@ -40,6 +40,8 @@ class CudaBackend:
     def __init__(self, routine: Routine, device: Device) -> None:
         self.detail = f"{device.name}, CuPy {device.cupy.__version__}"
         self._device, self._tokens = device, routine.tokens
+        self._tensor_cores = routine.precision == "fast" and device.has_tensor_cores
+        self.detail += ", on tensor cores" * self._tensor_cores
         self._calls = [part for call in routine.calls for part, _ in separate(call, module_of)]
         queued = [call for call in self._calls if on_device(call)]
         unread = {matrix.format for call in self._calls for matrix in weights(call) if not module_of(matrix)}
@@ -85,7 +87,8 @@ class CudaBackend:
             orders = device.pinned(16 * picks * self._tokens).view(np.int64)
         for buffer in (*self._inputs, *(self._written[slot] for slot in self._results)):
             self._mirrors[buffer]  # made now, since a capture must not allocate
-        self._launcher = Launcher(device, self._placement, self._workspace, self._mirrors, self._layout, orders)
+        memory = (self._placement, self._workspace, self._mirrors, self._layout)
+        self._launcher = Launcher(device, *memory, orders, self._tensor_cores)
 
     def array(self, buffer: Buffer) -> NDArray[Any]:
         self._open()

@@ -50,6 +50,7 @@ class Device:
             raise Unusable(f"the cuda backend needs an NVIDIA GPU, and NVIDIA's driver installed: {error}") from error
         self.name: str = properties["name"].decode(errors="replace")
         self.processors: int = properties["multiProcessorCount"]
+        self.has_tensor_cores: bool = properties["major"] >= 8  # for BF16 and TF32
         self._pool = self._cuda.MemoryPool()
         self._modules: dict[str, dict[str, Kernel]] = {}
         self._factors = np.array([1, 0], np.float32)
@@ -113,8 +114,13 @@ class Device:
         arguments = tuple(convert(value) for convert, value in zip(types, values, strict=True))
         kernel(grid, (threads,), arguments, shared_mem=4 * floats)
 
-    def multiply(self, out: int, stride: int, x: int, weights: int, tokens: int, rows: int, columns: int) -> None:
-        """out[:, :rows] = x @ weights.T in float32, where a row of `out` is `stride` long. CuPy cannot capture this."""
+    def multiply(
+        self, out: int, stride: int, x: int, weights: int, tokens: int, rows: int, columns: int, factors: str = "F32"
+    ) -> None:
+        """out[:, :rows] = x @ weights.T, where a row of `out` is `stride` long. CuPy cannot capture this.
+
+        Sums are float32. The `factors` are stored as "F32" or "BF16", or are float32 that is rounded to "TF32".
+        """
         cublas = self._cuda.cublas
         if not self._handle:
             # A new handle is in the default mode, which never rounds to TF32, whatever is done to CuPy's own.
@@ -123,7 +129,14 @@ class Device:
         one, zero = self._factors.ctypes.data, self._factors.ctypes.data + 4
         # cuBLAS reads by columns, and so sees each matrix transposed.
         shape = (cublas.CUBLAS_OP_T, cublas.CUBLAS_OP_N, rows, tokens, columns)
-        cublas.sgemm(self._handle, *shape, one, weights, columns, x, columns, zero, out, stride)
+        if factors == "F32":
+            cublas.sgemm(self._handle, *shape, one, weights, columns, x, columns, zero, out, stride)
+            return
+        floats = self._runtime.CUDA_R_32F
+        kind = self._runtime.CUDA_R_16BF if factors == "BF16" else floats
+        sums = cublas.CUBLAS_COMPUTE_32F if factors == "BF16" else cublas.CUBLAS_COMPUTE_32F_FAST_TF32
+        operands = (one, weights, kind, columns, x, kind, columns, zero, out, floats, stride)
+        cublas.gemmEx(self._handle, *shape, *operands, sums, cublas.CUBLAS_GEMM_DEFAULT)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """A function that queues, as one graph, what `work` would. `work` neither waits nor allocates."""

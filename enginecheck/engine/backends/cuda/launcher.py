@@ -33,6 +33,7 @@ class Launcher:
     mirrors: Mirrors
     layout: CudaLayout
     orders: NDArray[np.int64]  # pinned, for the order of a bank's picks
+    tensor_cores: bool  # cuBLAS may round its factors
 
     def launch(self, name: str, grid: tuple[int, ...], threads: int, *values: Any, floats: int = 0) -> None:
         """Queue a kernel of the general module. Buffers, constants and None stand for their addresses."""

@@ -95,7 +95,7 @@ def _reduce(to: Launcher, name: str, blocks: int, size: int, *values: object) ->
 
 def _attend(to: Launcher, call: calls.Attend, shape: StepShape) -> None:
     cache, rows, offset = call.cache, shape.rows, to.layout.caches[call.cache.index]
-    sizes = (cache.heads, cache.key_size, cache.value_size)
+    sizes = (cache.heads, cache.key_size, cache.value_size, cache in to.layout.halved)
     if call.k:
         to.across("append", rows, cache.heads * padded(cache), shape.table, call.k, call.v, offset, *sizes)
     splits = min(MOST_SPLITS, ceil(WARPS_A_PROCESSOR * to.device.processors, rows * call.heads))

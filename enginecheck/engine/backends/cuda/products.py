@@ -14,7 +14,7 @@ from enginecheck.engine.backends.cuda.source import BAND, TILE, WARP
 from enginecheck.engine.backends.readers import weights
 from enginecheck.loader.stored import Stored
 
-FEW = 16  # up to this many tokens our kernels multiply by the stored weights; beyond, cuBLAS by float32 copies
+FEW = 16  # up to this many tokens our kernels multiply by the stored weights; beyond, cuBLAS does
 BUSY = 8  # from this many picks a matrix, on average, a bank's picks are sorted by matrix
 WIDENED_BYTES = 256 << 20  # the most weights that are held as float32 at once
 PARTS = 3  # the products in one launch
@@ -30,11 +30,13 @@ class Operands(NamedTuple):
 
 
 def scratch_bytes(call: calls.Call, tokens: int) -> int:
-    """Widened weights, and before them a bank's order, inputs and results."""
+    """Widened weights or inputs in BF16, and before them a bank's order, inputs and results."""
     if tokens <= FEW or not isinstance(call, calls.MatMul | calls.BankMatMul):
         return 0
     widened = max((4 * _widened_rows(each) * each.columns for each in weights(call) if each.format != "F32"), default=0)
-    return widened + (sum(_sorted_sizes(call, tokens)) if isinstance(call, calls.BankMatMul) else 0)
+    if isinstance(call, calls.MatMul):
+        return max(widened, 2 * tokens * call.x.width)
+    return max(widened, 2 * tokens * picks_of(call) * call.bank[0].columns) + sum(_sorted_sizes(call, tokens))
 
 
 def picks_of(call: calls.BankMatMul) -> int:
@@ -115,11 +117,15 @@ def _by_cublas(to: Launcher, operands: Operands, x: int, tokens: int, scratch: i
     matrix, bias, out = operands
     if matrix.format == "F32":
         to.device.multiply(out, matrix.rows, x, to.placement[matrix], tokens, matrix.rows, matrix.columns)
+    elif matrix.format == "BF16" and to.tensor_cores:
+        to.across("round_bf16", tokens, matrix.columns, scratch, x, matrix.columns)
+        to.device.multiply(out, matrix.rows, scratch, to.placement[matrix], tokens, matrix.rows, matrix.columns, "BF16")
     else:
+        factors = "TF32" if to.tensor_cores else "F32"  # TF32 has the digits of float16
         for first in range(0, matrix.rows, _widened_rows(matrix)):
             count = min(_widened_rows(matrix), matrix.rows - first)
             _expand(to, scratch, matrix, first, count)
-            to.device.multiply(out + 4 * first, matrix.rows, x, scratch, tokens, count, matrix.columns)
+            to.device.multiply(out + 4 * first, matrix.rows, x, scratch, tokens, count, matrix.columns, factors)
     if bias:
         to.across("affine", tokens, matrix.rows, out, out, None, bias, matrix.rows)
 

@@ -1,6 +1,7 @@
 """Tests each module of kernels against the NumPy backend, once in a process, before a model runs on it."""
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any, get_args
 
 import numpy as np
@@ -20,22 +21,22 @@ from enginecheck.loader.formats.scaled import Scaled
 from enginecheck.loader.formats.types import FLOATS, FP8_TYPES, GGML_BY_NAME
 from enginecheck.loader.stored import Stored
 
-TOLERANCE = 2e-5  # TF32 errs by 20 times as much
+TOLERANCES = {"exact": 2e-5, "fast": 1e-2}  # TF32 errs by 4e-4, and BF16 by 2e-3
 
 # (session, position, tokens) for each segment of each step: a prefill, a graph, and that graph with other contents.
 STEPS = ([(0, 0, FEW + 1)], [(1, 0, 2), (0, FEW + 1, 1)], [(0, FEW + 2, 1)], [(1, 2, 1)])
 
-_passed: set[tuple[Any, int, str]] = set()
+_passed: set[tuple[Any, int, str, str]] = set()
 
 
 def tested_backend(routine: Routine) -> CudaBackend:
     """A backend with its weights on the device. Raises Unusable, or Refused if the device is too small."""
     device = Device()
     backend = CudaBackend(routine, device)
-    for module in backend.modules:
-        if (key := (device.cupy, device.number, module)) not in _passed:
+    for module, precision in product(backend.modules, dict.fromkeys(("exact", routine.precision))):
+        if (key := (device.cupy, device.number, module, precision)) not in _passed:
             try:
-                fault = _fault(module, device)
+                fault = _fault(module, device, precision)
             except MemoryError:
                 raise
             except Exception as error:  # CuPy's errors have no common base, and it finds NVRTC and cuBLAS only now
@@ -164,12 +165,12 @@ def _matrix_calls(s: _Sample, module: str) -> Iterator[Call]:
     yield calls.BankMatMul(s.out(12), s.x(columns), s.ids(2, 2), (a, b), s.floats(2, 6))
 
 
-def _fault(module: str, device: Device) -> str | None:
+def _fault(module: str, device: Device, precision: str) -> str | None:
     """The first call whose result differs from NumPy's."""
     sample = _Sample()
     sequence = tuple(_general_calls(sample) if module == GENERAL else _matrix_calls(sample, module))
     steps = (*STEPS, [(1, 3, PAGE)], [(1, PAGE + 3, 1)]) if module == GENERAL else STEPS  # over the end of a page
-    routine = Routine(sequence, tuple(sample.widths), tuple(sample.caches), tuple(sample.states), PAGE)
+    routine = Routine(sequence, tuple(sample.widths), tuple(sample.caches), tuple(sample.states), PAGE, precision)
     ours, reference = CudaBackend(routine, device), NumpyBackend(routine)
     ours.start()
     try:
@@ -184,7 +185,7 @@ def _fault(module: str, device: Device) -> str | None:
                 for out in outputs(call):
                     got, want = ours.array(out)[:rows], reference.array(out)[:rows]
                     error = np.linalg.norm(got.astype(np.float64) - want) / np.linalg.norm(want)
-                    if not error <= TOLERANCE:
+                    if not error <= TOLERANCES[precision]:
                         return f"{type(call).__name__} ({module}, {rows} rows) differs from NumPy by {error:.1e}"
         return None
     finally:

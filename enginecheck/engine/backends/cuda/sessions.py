@@ -9,19 +9,26 @@ from enginecheck.engine.backends.base import crossed
 from enginecheck.engine.backends.cuda.device import Allocation, Device
 from enginecheck.engine.backends.cuda.source import PAGE, SLIDING
 from enginecheck.engine.backends.paging import Pages, Paging
-from enginecheck.engine.calls import Cache, Routine
+from enginecheck.engine.calls import Attend, Cache, Routine
 
 
 def padded(cache: Cache) -> int:
-    """The floats that one head takes for one position."""
+    """The values that one head takes for one position."""
     return sum(-(-size // 4) * 4 for size in (cache.key_size, cache.value_size))
 
 
 class CudaLayout:
-    """Each cache's `offset` as the kernels take it, and where each state starts in a session's states, in floats."""
+    """Each cache's `offset` as the kernels take it, and where each state starts in a session's states, in floats.
+
+    The `halved` caches hold float16: those of dense attention, in fast precision.
+    """
 
     def __init__(self, routine: Routine) -> None:
-        self.paging = Paging(routine, PAGE, lambda cache: 4 * cache.heads * padded(cache))
+        fast = routine.precision == "fast" and not crossed(routine)
+        self.halved = {call.cache for call in routine.calls if fast and isinstance(call, Attend)}
+        self.paging = Paging(
+            routine, PAGE, lambda cache: (2 if cache in self.halved else 4) * cache.heads * padded(cache)
+        )
         places = zip(self.paging.offsets, routine.caches, strict=True)
         self.caches = [offset // 4 + SLIDING * (cache.window > 0) for offset, cache in places]
         *self.states, states = accumulate((state.size for state in routine.states), initial=0)

@@ -16,6 +16,7 @@ void __syncthreads();
 void __syncwarp();
 float __shfl_xor_sync(unsigned mask, float value, int lanes);
 float half_value(unsigned bits);
+unsigned short half_bits(float value);
 void fault(const char *message);
 float expf(float), tanhf(float), erfcf(float), log1pf(float), sqrtf(float), fabsf(float), fmaxf(float, float);
 float expm1f(float), rintf(float), fminf(float, float);
@@ -30,6 +31,7 @@ template <class T> T __ldg(const T *address) {
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 
 inline unsigned long both(unsigned low, unsigned high) { return (unsigned long)high << 32 | low; }

@@ -21,6 +21,7 @@ import numpy as np
 
 GUARD = 256
 TO_DEVICE, TO_HOST, ON_DEVICE = 1, 2, 3
+R_32F, R_16BF, COMPUTE_32F, COMPUTE_TF32, GEMM_DEFAULT = 0, 14, 68, 77, -1
 
 
 class CUDARuntimeError(RuntimeError):
@@ -129,19 +130,34 @@ class Gpu:
         self.device, self.pinned = Space(), Space()
         self.streams, self.thread, self.lock = weakref.WeakValueDictionary(), Current(), threading.Lock()
         self.counts, self.handles = Counter(), set()
+        self.major = 8
         runtime = SimpleNamespace(
             getDeviceCount=self._device_count,
             getDevice=lambda: 0,
-            getDeviceProperties=lambda device: {"name": b"Emulated GPU", "multiProcessorCount": self.processors},
+            getDeviceProperties=lambda device: {
+                "name": b"Emulated GPU",
+                "multiProcessorCount": self.processors,
+                "major": self.major,
+            },
             memGetInfo=lambda: (self.capacity - self.device.used(), self.capacity),
             memcpyAsync=self._copy,
             memsetAsync=self._set,
             memcpyHostToDevice=TO_DEVICE,
             memcpyDeviceToHost=TO_HOST,
             memcpyDeviceToDevice=ON_DEVICE,
+            CUDA_R_32F=R_32F,
+            CUDA_R_16BF=R_16BF,
         )
         cublas = SimpleNamespace(
-            create=self._create, destroy=self.handles.remove, sgemm=self._sgemm, CUBLAS_OP_N=0, CUBLAS_OP_T=1
+            create=self._create,
+            destroy=self.handles.remove,
+            sgemm=self._sgemm,
+            gemmEx=self._gemm,
+            CUBLAS_OP_N=0,
+            CUBLAS_OP_T=1,
+            CUBLAS_COMPUTE_32F=COMPUTE_32F,
+            CUBLAS_COMPUTE_32F_FAST_TF32=COMPUTE_TF32,
+            CUBLAS_GEMM_DEFAULT=GEMM_DEFAULT,
         )
         self.cupy = ModuleType("cupy")
         self.cupy.__version__, self.cupy.RawModule = "fake", self._module
@@ -221,22 +237,58 @@ class Gpu:
         return handle
 
     def _sgemm(self, handle, transa, transb, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc):
+        operands = (alpha, A, R_32F, lda, B, R_32F, ldb, beta, C, R_32F, ldc)
+        self._gemm(handle, transa, transb, m, n, k, *operands, COMPUTE_32F, GEMM_DEFAULT)
+
+    def _gemm(
+        self,
+        handle,
+        transa,
+        transb,
+        m,
+        n,
+        k,
+        alpha,
+        A,
+        Atype,
+        lda,
+        B,
+        Btype,
+        ldb,
+        beta,
+        C,
+        Ctype,
+        ldc,
+        computeType,
+        algo,
+    ):
+        name = {(R_32F, COMPUTE_32F): "sgemm", (R_32F, COMPUTE_TF32): "TF32", (R_16BF, COMPUTE_32F): "BF16"}[
+            Atype, computeType
+        ]
+        require((Btype, Ctype, algo) == (Atype, R_32F, GEMM_DEFAULT), "CUBLAS_STATUS_NOT_SUPPORTED")
+        require(name == "sgemm" or self.major >= 8, "CUBLAS_STATUS_ARCH_MISMATCH")
         if self._stream().captured is not None:
             raise NotImplementedError("calling cuBLAS API during stream capture is currently unsupported")
         require(handle in self.handles, "CUBLAS_STATUS_NOT_INITIALIZED")
         alpha, beta = (ctypes.c_float.from_address(each).value for each in (alpha, beta))  # pointers to the host
-        self.counts["sgemm"] += 1
+        self.counts[name] += 1
 
-        def matrix(address, rows, columns, leading, transposed=False):
+        def matrix(address, rows, columns, leading, size=4):
+            require(leading >= rows and address % size == 0, "CUBLAS_STATUS_INVALID_VALUE")
+            values = self.device.view(address, size * (leading * (columns - 1) + rows)).view(f"u{size}")
+            return np.lib.stride_tricks.as_strided(values, (rows, columns), (size, size * leading))
+
+        def factor(address, rows, columns, leading, transposed):
             if transposed:
-                return matrix(address, columns, rows, leading).T
-            require(leading >= rows and address % 4 == 0, "CUBLAS_STATUS_INVALID_VALUE")
-            values = self.device.view(address, 4 * (leading * (columns - 1) + rows)).view(np.float32)
-            return np.lib.stride_tricks.as_strided(values, (rows, columns), (4, 4 * leading))
+                return factor(address, columns, rows, leading, False).T
+            if name == "BF16":
+                return (matrix(address, rows, columns, leading, 2).astype("u4") << 16).view("f4")
+            bits = matrix(address, rows, columns, leading)
+            return (bits + 0x1000 & 0xFFFFE000 if name == "TF32" else bits).view("f4")
 
         def run():
-            out = matrix(C, m, n, ldc)
+            out = matrix(C, m, n, ldc).view("f4")
             with np.errstate(all="ignore"):
-                out[:] = alpha * matrix(A, m, k, lda, transa) @ matrix(B, k, n, ldb, transb) + (beta and beta * out)
+                out[:] = alpha * factor(A, m, k, lda, transa) @ factor(B, k, n, ldb, transb) + (beta and beta * out)
 
         self._stream().put(run)

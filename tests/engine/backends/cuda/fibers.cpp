@@ -101,6 +101,14 @@ float half_value(unsigned bits) {
     return __uint_as_float(sign | rest) * 0x1p112f;
 }
 
+// To the nearest, and ties to even.
+unsigned short half_bits(float value) {
+    unsigned sign = __float_as_uint(value) >> 16 & 0x8000, bits = __float_as_uint(value) & 0x7FFFFFFF;
+    if (bits >= 0x47800000) return sign | (bits > 0x7F800000 ? 0x7FFF : 0x7C00);
+    if (bits < 0x38800000) return sign | (unsigned)rintf(fabsf(value) * 0x1p24f);
+    return sign | (bits - 0x38000000 + 0xFFF + (bits >> 13 & 1)) >> 13;
+}
+
 // Gives what went wrong, or null. Shared memory starts as NaN in each block.
 const char *launch(void (*call)(void **), void **values, int x, int y, int z, int threads, int shared_bytes) {
     static bool reversed;

@@ -12,6 +12,7 @@ PARAMETERS = {
     "runtime.memsetAsync": "ptr value size stream",
     "runtime.getDeviceProperties": "device",
     "runtime.memGetInfo": "",
+    "cublas.gemmEx": "handle transa transb m n k alpha A Atype lda B Btype ldb beta C Ctype ldc computeType algo",
     "MemoryPool.malloc": "self size",
     "MemoryPool.free_all_blocks": "self stream",
     "PinnedMemory": "size flags",
@@ -41,8 +42,9 @@ def test_parameters(cupy, name):
 def test_names_and_errors(cupy):
     fake = Gpu(emulator=None).cupy.cuda
     assert [name for name in vars(fake) if name != "cublas" and not hasattr(cupy.cuda, name)] == []
-    for name, value in vars(fake.runtime).items():
-        real = getattr(cupy.cuda.runtime, name)
-        assert callable(real) if callable(value) else real == value, name
+    for module in ("runtime", "cublas"):
+        for name, value in vars(getattr(fake, module)).items():
+            real = getattr(getattr(cupy.cuda, module), name)
+            assert callable(real) if callable(value) else real == value, name
     assert issubclass(cupy.cuda.runtime.CUDARuntimeError, RuntimeError)
     assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)

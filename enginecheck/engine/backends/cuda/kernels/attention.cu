@@ -1,6 +1,7 @@
 // Attention over a paged cache. Each PAGE positions have a page of the full caches and one of the sliding caches, which
 // is dropped once no query reads it. Within its page a cache starts at `offset`, to which a sliding one adds SLIDING. It
-// has its keys as [heads, PAGE, key size] and then its values. Both sizes are padded with zeros to whole float4s.
+// has its keys as [heads, PAGE, key size] and then its values. Both sizes are padded with zeros to whole fours.
+// With `halved`, the values are float16; offsets still count floats.
 
 // One row of a step, in a segment that ends before position `end`.
 struct Row {
@@ -14,29 +15,40 @@ INLINE float *in_page(Row row, i64 offset, i64 position) {
     return row.pages[position / PAGE * 2 + (offset >= SLIDING)] + (offset & (SLIDING - 1));
 }
 
-INLINE float *cached(Row row, i64 offset, int head, int position, int size) {
-    return in_page(row, offset, position) + ((i64)head * PAGE + position % PAGE) * padded(size);
+INLINE float *cached(Row row, i64 offset, int head, int position, int size, int halved) {
+    return in_page(row, offset, position) + (((i64)head * PAGE + position % PAGE) * padded(size) >> halved);
+}
+
+template <bool HALVED> INLINE float4 four_at(const float *cache, int index) {
+    if constexpr (!HALVED) return __ldg((const float4 *)cache + index);
+    else {
+        uint2 bits = __ldg((const uint2 *)cache + index);
+        return {half_value(bits.x), half_value(bits.x >> 16), half_value(bits.y), half_value(bits.y >> 16)};
+    }
 }
 
 // The grid is rows by the padded values of a position.
-KERNEL append(const Row *rows, const float *k, const float *v, i64 offset, int heads, int key_size, int value_size) {
+KERNEL append(const Row *rows, const float *k, const float *v, i64 offset, int heads, int key_size, int value_size,
+              int halved) {
     int c = column(), size = key_size, keys = heads * padded(key_size);
-    if (c >= keys) c -= keys, k = v, size = value_size, offset += (i64)keys * PAGE;
+    if (c >= keys) c -= keys, k = v, size = value_size, offset += (i64)keys * PAGE >> halved;
     int head = c / padded(size), place = c % padded(size);
     if (head >= heads) return;
     Row row = rows[blockIdx.x];
     float value = place < size ? k[((i64)blockIdx.x * heads + head) * size + place] : 0;
-    cached(row, offset, head, row.position, size)[place] = value;
+    float *to = cached(row, offset, head, row.position, size, halved);
+    if (halved) ((unsigned short *)to)[place] = half_bits(value);
+    else to[place] = value;
 }
 
 // Lane i gets the product of `query` with key i of 32, of which those from `first` to `last` are filled. Eight lanes
 // share a key, so that each read is 128 consecutive bytes, and each lane has eight reads under way.
-INLINE float tile_scores(const float4 *query, const float4 *keys, int fours, int first, int last) {
+template <bool HALVED> INLINE float tile_scores(const float4 *query, const float *keys, int fours, int first, int last) {
     float sums[8] = {}, score = 0;
     for (int c = lane() % 8; c < fours; c += 8) {
         float4 q = query[c];
         UNROLL for (int i = 0; i < 8; i++) {
-            float4 k = __ldg(keys + min(max(lane() / 8 * 8 + i, first), last) * fours + c);
+            float4 k = four_at<HALVED>(keys, min(max(lane() / 8 * 8 + i, first), last) * fours + c);
             sums[i] += q.x * k.x + q.y * k.y + q.z * k.z + q.w * k.w;
         }
     }
@@ -48,13 +60,13 @@ INLINE float tile_scores(const float4 *query, const float4 *keys, int fours, int
 }
 
 // sums = sums * kept + weights @ values. Each lane keeps to its own columns.
-INLINE void add_values(float4 *sums, float kept, const float *weights, const float4 *values, int fours, int first,
-                       int last) {
+template <bool HALVED>
+INLINE void add_values(float4 *sums, float kept, const float *weights, const float *values, int fours, int first, int last) {
     for (int c = lane(); c < fours; c += WARP) {
         float4 sum = {sums[c].x * kept, sums[c].y * kept, sums[c].z * kept, sums[c].w * kept};
 #pragma unroll 8
         for (int j = first; j <= last; j++) {
-            float4 v = __ldg(values + j * fours + c);
+            float4 v = four_at<HALVED>(values, j * fours + c);
             sum.x += weights[j] * v.x, sum.y += weights[j] * v.y, sum.z += weights[j] * v.z, sum.w += weights[j] * v.w;
         }
         sums[c] = sum;
@@ -66,13 +78,13 @@ INLINE void add_values(float4 *sums, float kept, const float *weights, const flo
 // `out` is [rows, heads, splits, value size + 2], for `merge`: the weighted sum, the peak score and the total weight.
 // Takes the padded sizes and 32 floats more of shared memory for each warp.
 KERNEL attend(float *out, const float *q, const Row *rows, const int *span, const float *sinks, const float *slopes,
-              i64 offset, int heads, int cache_heads, int key_size, int value_size, int window, int chunk, int causal,
-              float scale, float softcap, const int *buckets, int reach, const float *bias, const float *query_bias,
-              const float *key_bias, int bucket_count, int cross) {
+              i64 offset, int heads, int cache_heads, int key_size, int value_size, int halved, int window, int chunk,
+              int causal, float scale, float softcap, const int *buckets, int reach, const float *bias,
+              const float *query_bias, const float *key_bias, int bucket_count, int cross) {
     int head = blockIdx.y * warps() + warp(), splits = gridDim.z;
     if (head >= heads) return;
     int source = head / (heads / cache_heads);
-    i64 index = (i64)blockIdx.x * heads + head, values = offset + (i64)cache_heads * PAGE * padded(key_size);
+    i64 index = (i64)blockIdx.x * heads + head, values = offset + ((i64)cache_heads * PAGE * padded(key_size) >> halved);
     float *query = shared + warp() * (padded(key_size) + padded(value_size) + WARP);
     float *sums = query + padded(key_size), *weights = sums + padded(value_size);
     for (int c = lane(); c < padded(key_size); c += WARP) query[c] = c < key_size ? q[index * key_size + c] : 0;
@@ -94,8 +106,9 @@ KERNEL attend(float *out, const float *q, const Row *rows, const int *span, cons
     if (sinks && blockIdx.z == 0) peak = fmaxf(peak, sinks[head]), total = expf(sinks[head] - peak);
     for (int tile = begin; tile < min(begin + share, high / WARP + 1); tile++) {
         int start = tile * WARP, first = max(low - start, 0), last = min(high - start, WARP - 1);
-        const float4 *keys = (const float4 *)cached(row, offset, source, start, key_size);
-        float score = scale * tile_scores((const float4 *)query, keys, padded(key_size) / 4, first, last);
+        const float *keys = cached(row, offset, source, start, key_size, halved);
+        float score = scale * (halved ? tile_scores<true>((const float4 *)query, keys, padded(key_size) / 4, first, last)
+                                      : tile_scores<false>((const float4 *)query, keys, padded(key_size) / 4, first, last));
         if (softcap != 0) score = softcap * tanhf(score / softcap);
         int apart = start + lane() - position;
         if (slopes) score -= slopes[head] * max(apart, -apart);
@@ -111,8 +124,9 @@ KERNEL attend(float *out, const float *q, const Row *rows, const int *span, cons
         peak = higher, total = total * kept + over_warp<Sum>(weight);
         weights[lane()] = weight;
         __syncwarp();
-        const float4 *tile_values = (const float4 *)cached(row, values, source, start, value_size);
-        add_values((float4 *)sums, kept, weights, tile_values, padded(value_size) / 4, first, last);
+        const float *tile_values = cached(row, values, source, start, value_size, halved);
+        if (halved) add_values<true>((float4 *)sums, kept, weights, tile_values, padded(value_size) / 4, first, last);
+        else add_values<false>((float4 *)sums, kept, weights, tile_values, padded(value_size) / 4, first, last);
         __syncwarp();
     }
 

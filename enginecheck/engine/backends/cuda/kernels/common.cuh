@@ -20,6 +20,12 @@ INLINE float half_value(word bits) {
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)bits));
     return value;
 }
+
+INLINE unsigned short half_bits(float value) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
 #endif
 
 INLINE float infinity() { return __uint_as_float(0x7F800000); }

@@ -75,6 +75,13 @@ KERNEL combine(float *out, const float *x, const float *y, int y_width, int add,
 }
 
 // `out` may be `x`.
+// To the nearest, and ties to even.
+KERNEL round_bf16(unsigned short *out, const float *x, int width) {
+    EACH_VALUE(width);
+    word bits = __float_as_uint(x[i]);
+    out[i] = x[i] == x[i] ? (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 : 0x7FC0;
+}
+
 KERNEL affine(float *out, const float *x, const float *scale, const float *shift, int width) {
     EACH_VALUE(width);
     out[i] = scale_and_shift(x[i], scale, shift, c);
