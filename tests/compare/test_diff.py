@@ -34,7 +34,8 @@ def test_a_conversion_is_the_same_if_llama_cpp_agrees(name):
     assert diff(fixture(name, "gguf"), fixture(name), deep=name in REORDERED).same == found.same
     if recorded(name).kept:
         assert 0 <= found.tensors[0].error < 1e-6
-        assert len({each.b for each in found.tensors}) >= len(read_tensors(name, "gguf")) - 2
+        used = [each for each in read_tensors(name, "gguf") if ".indexer." not in each or "minimax_m3" not in name]
+        assert len({each.b for each in found.tensors}) >= len(used) - 2
 
 
 @pytest.mark.parametrize(

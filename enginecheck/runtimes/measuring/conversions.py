@@ -26,6 +26,7 @@ def measure_architecture(engine: MeasuredEngine, architecture: str, is_suspect: 
     """Its table for GGUF. Raises EngineError."""
     trials, seed = Trials(engine, Record(), is_suspect), seeds()[ARCHITECTURES[architecture]][0]
     starts = [(source, header) for source in _starts(seed) if (header := converted(source))]
+    starts = [(source, header) for source, header in starts if header["general.architecture"] == architecture]
     if error := settle(trials, [header for _, header in starts]):
         return finished(trials.record, error, set())
     start = next(source for source, header in starts if header is trials.base)
@@ -42,6 +43,7 @@ def measure_architecture(engine: MeasuredEngine, architecture: str, is_suspect: 
 def _starts(seed: Seed) -> Iterator[Values]:
     """The seed without draft layers; then with what published checkpoints have, and a converter or an engine needs."""
     base = {**seed.config, **{key: 0 for key in ("num_nextn_predict_layers",) if key in seed.config}}
+    base = changes.applied(base, [{tuple(key.split(".")): value for key, value in seed.for_gguf.items()}])
     yield base
     yield {**base, "rotary_pct": base.get("rope_parameters", {}).get("partial_rotary_factor", 1.0)}
     yield {**base, "attention_bias": True}

@@ -38,6 +38,7 @@ class Seed(NamedTuple):
     older: Mapping[str, str] = _NONE  # transformers 4's names for keys of a rope block
     scalings: Sequence[str] = ()  # the kinds of rope scaling to try
     quantisation: Values = _NONE  # the `quantization_config` of a family that is published in MXFP4
+    for_gguf: Values = _NONE  # by dotted keys, what its conversion needs
 
 
 @cache

@@ -24,7 +24,8 @@ _text_of = _checkpoints["text_of"]
 _NAME = "twin"
 _PREFILLS = 12  # each takes a pass over the whole prompt
 _MOST_DRAWS = 20
-_ERROR_LINE = re.compile(r"error loading model|GGML_ASSERT|^panic: |\.c(pp)?:\d+: ")
+_ABORT = re.compile(r"^(panic|SIG(ABRT|BUS|FPE|SEGV)): ", re.MULTILINE)
+_ERROR_LINE = re.compile(rf"error loading model|GGML_ASSERT|{_ABORT.pattern}|\.c(pp)?:\d+: ")
 _STARVED = re.compile(r"more system memory|out of memory|signal: killed|unable to allocate|timed out waiting")
 
 
@@ -164,11 +165,11 @@ def _blamed(error: RuntimeError) -> Exception:
     try:
         server.ask("version")
     except RuntimeError:
-        if not reason.startswith("panic: "):
+        if not _ABORT.search(said):
             return ChildProcessError(f"`ollama serve` stopped answering: {reason}")
         server.process.kill()
         server.process.wait()
-        server.start()  # its converter's panic ends the whole server
+        server.start()  # it converts and reads vocabularies in its own process, so a checkpoint can end it
     if not server.has_run:
         try:
             with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,5 @@
 """The target agrees with what the real converter and llama.cpp did, in both directions."""
 
-import gc
-
 import pytest
 
 import enginecheck
@@ -17,15 +15,6 @@ SHARES = pytest.mark.parametrize("default", [True, pytest.param(False, marks=pyt
 WITH_REMEDIES = ("llama", "gpt2", "deepseek_v3")
 # Its context_length becomes 0. llama.cpp then runs only if it is given a context, as it was for the record.
 WITHOUT_A_CONTEXT = ("falcon_h1", ["max_position_embeddings"])
-
-
-@pytest.fixture(autouse=True, scope="module")
-def rare_collections():
-    """Each trace allocates many objects, and each full collection would walk all of pytest's as well."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000)
-    yield
-    gc.set_threshold(*usual)
 
 
 def share(lines, default):

@@ -20,9 +20,9 @@ def note(**facts):
 
 
 def generate(request):
-    if FAULT == "broken" or (FAULT in ("refuses", "panics", "starved") and IS_TWIN.exists()):
-        if FAULT == "panics":
-            print("panic: index out of range", flush=True)
+    if FAULT == "broken" or (FAULT in ("refuses", "panics", "traps", "starved") and IS_TWIN.exists()):
+        if FAULT in ("panics", "traps"):
+            print("panic: index out of range" if FAULT == "panics" else "SIGFPE: floating-point exception", flush=True)
             os._exit(2)
         if FAULT == "starved":
             return {"error": "model requires more system memory"}

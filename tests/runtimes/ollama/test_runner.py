@@ -67,7 +67,12 @@ def test_the_server_is_private_and_leaves_nothing(mock, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("fault", "said"), [("refuses", "error loading model: invalid n_rot"), ("panics", "panic: index out of range")]
+    ("fault", "said"),
+    [
+        ("refuses", "error loading model: invalid n_rot"),
+        ("panics", "panic: index out of range"),
+        ("traps", "SIGFPE: floating-point exception"),
+    ],
 )
 def test_an_objection_is_quoted_from_the_log_and_the_next_checkpoint_runs(mock, tmp_path, fault, said):
     (tmp_path / "plain").mkdir()
