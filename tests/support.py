@@ -27,6 +27,13 @@ _NUMPY_TYPES = {
 }
 
 
+def oracle_unless(default, *values):
+    """A case that the default run leaves to `-m oracle`, to stay quick, unless `default`."""
+    import pytest
+
+    return pytest.param(*values, marks=() if default else pytest.mark.oracle)
+
+
 def fixture(name, spelling="safetensors"):
     """The path of a fixture's `model.safetensors` or `model.gguf`."""
     return MODELS / name / f"model.{spelling}"

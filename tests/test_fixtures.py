@@ -6,10 +6,15 @@ import pytest
 import enginecheck
 from fixtures.recipe import read_recipe, recipe_names
 from tests import faults, support
-from tests.support import decode, fixture, fixture_names, load_for, recorded, relative_error
+from tests.support import decode, fixture, fixture_names, load_for, oracle_unless, recorded, relative_error
 
 FILES = [(name, spelling) for spelling in support.SPELLINGS for name in fixture_names(spelling)]
 every_file = pytest.mark.parametrize(("name", "spelling"), FILES)
+
+
+def is_plain(name, spelling):
+    """A family's first fixture, in safetensors."""
+    return "-" not in name and spelling == "safetensors"
 
 
 def references(name, spelling, backend):
@@ -37,8 +42,10 @@ def test_admitted_without_warnings(name, spelling):
     assert report.admitted
 
 
-@every_file
-@pytest.mark.parametrize("backend", support.BACKENDS)
+@pytest.mark.parametrize(
+    ("backend", "name", "spelling"),
+    [oracle_unless(each != "numpy" or is_plain(*file), each, *file) for each in support.BACKENDS for file in FILES],
+)
 def test_logits(name, spelling, backend):
     want = recorded(name)
     with load_for(fixture(name, spelling), len(want.ids), backend=backend) as engine:
@@ -58,7 +65,7 @@ def test_logits_of_an_input_of_several_steps(name, backend):
             assert relative_error(decode(engine, ids, int(want["prefix"])), want["decoded"]) <= tolerance
 
 
-@every_file
+@pytest.mark.parametrize(("name", "spelling"), [oracle_unless(at % 3 == 1, *file) for at, file in enumerate(FILES)])
 def test_a_faulty_tensor_is_named(name, spelling, tmp_path):
     assert faults.unnamed(name, spelling, tmp_path, every_pattern=False) == []
 

@@ -13,6 +13,7 @@ from enginecheck.families.family import Family
 from enginecheck.families.registry import ARCHITECTURES, ENCODERS, FAMILIES, declaration, gguf_family
 from enginecheck.loader import Checkpoint
 from enginecheck.program import Graph, ShapeError
+from enginecheck.program.graph import stored
 from enginecheck.refusals import Program, Refusal
 from enginecheck.refusals.words import listed
 
@@ -148,19 +149,19 @@ def _nearest(checkpoint: Checkpoint, name: str, patterns: set[str]) -> str | Non
     config = checkpoint.config or {}
     inner = config.get("text_config")
     config = inner if isinstance(inner, Mapping) else config
-    stored = {_without_prefix(each) for each in patterns}
+    given = {_without_prefix(each) for each in patterns}
     rated = []
     for each in ARCHITECTURES if checkpoint.container == "gguf" else FAMILIES | ENCODERS:
         model_type = ARCHITECTURES[each] if checkpoint.container == "gguf" else each
         family = gguf_family(each) if checkpoint.container == "gguf" else declaration(model_type)
         if isinstance(family, Family):
-            tensors = _overlap(stored, _read_patterns(checkpoint, family, config, name)) if stored else 0
+            tensors = _overlap(given, _read_patterns(checkpoint, family, config, name)) if given else 0
             keys = _overlap(set(config), set(family.defaults))
             similarity = SequenceMatcher(None, name, each).ratio()
             popularity = -_COMMONEST.index(model_type) if model_type in _COMMONEST else -len(_COMMONEST)
             rated.append((round(tensors, 2), similarity if similarity > 0.7 else 0, round(keys, 1), popularity, each))
     best = max(rated)
-    return best[-1] if best[0] >= 0.25 or (not stored and (best[1] or best[2] >= 0.2)) else None
+    return best[-1] if best[0] >= 0.25 or (not given and (best[1] or best[2] >= 0.2)) else None
 
 
 def _without_prefix(name: str) -> str:
@@ -180,6 +181,8 @@ def _read_patterns(checkpoint: Checkpoint, family: Family, values: Mapping[str, 
     try:
         m = Builder(family, config, checkpoint.tensors, vocabulary=1)
         m.most_layers = 6
-        return {_without_prefix(pattern(each)) for each in Graph(family.forward(m)).weights}
+        leaves = (node for node in Graph(family.forward(m)) if node.op in ("weight", "stack"))
+        names = {pattern(stored(node)[0][0]) for node in leaves}  # of a stack, one expert stands for all
+        return set(map(_without_prefix, names))
     except (ConfigError, ShapeError):
         return set()

@@ -4,7 +4,7 @@ import pytest
 
 import enginecheck
 from enginecheck.families.claims import transformers_types
-from tests.support import REMOVE, copy_safetensors, fixture, recorded, relative_error
+from tests.support import REMOVE, copy_safetensors, fixture, oracle_unless, recorded, relative_error
 
 NOVEL = {"model_type": "novel", "architectures": ["NovelForCausalLM"]}
 OWN_CODE = {"auto_map": {"AutoModelForCausalLM": "modeling_novel.NovelForCausalLM"}}
@@ -33,7 +33,9 @@ def test_an_unknown_type_is_one_of_three(tmp_path, name, config, words, claim):
     assert (f"`--as-family {claim}`" in refusal.remedy) if claim else ("--as-family" not in refusal.remedy)
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3_moe", "gemma3_text", "gpt2"])
+@pytest.mark.parametrize(
+    "name", [oracle_unless(each == "llama", each) for each in ("llama", "qwen3_moe", "gemma3_text", "gpt2")]
+)
 @pytest.mark.parametrize("config", [NOVEL, NOVEL | OWN_CODE, OWN_CODE, {"model_type": REMOVE}])
 def test_a_true_claim_gives_the_model_and_is_reported(tmp_path, name, config):
     source, want = copy_safetensors(name, tmp_path, config=config), recorded(name)

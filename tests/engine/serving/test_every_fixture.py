@@ -10,7 +10,7 @@ from tests.engine.serving.support import (
     assert_forks_and_truncates,
     assert_requests_are_independent,
 )
-from tests.support import fixture, fixture_names, recorded, relative_error
+from tests.support import fixture, fixture_names, oracle_unless, recorded, relative_error
 
 # A window, recurrent states beside attention, latent attention, and each rope that changes with the length.
 SOME = ("gemma2", "qwen3_next", "deepseek_v3", "llama-dynamic", "llama-longrope", "phi3-longrope")
@@ -18,11 +18,11 @@ LONG = 300  # more than a page of any backend, and than two steps
 
 
 def cases(everywhere):
-    for name in fixture_names():
+    for at, name in enumerate(fixture_names()):
         for backend in ("native", "numpy"):
             native = backend == "native"
-            quick = (native and everywhere) or name in (SOME if native or everywhere else SOME[:1])
-            yield pytest.param(name, backend, marks=() if quick else pytest.mark.oracle)
+            quick = (native and everywhere and at % 3 == 0) or name in (SOME if native or everywhere else SOME[:1])
+            yield oracle_unless(quick, name, backend)
 
 
 @pytest.mark.parametrize(("name", "backend"), list(cases(everywhere=True)))

@@ -9,7 +9,7 @@ from enginecheck.repair.distill import DistillError, DistillSettings, Network, d
 from enginecheck.repair.distill.grids import nearest
 from enginecheck.repair.distill.student import Student
 from tests.repair.distill.models import matrices, model, plainly_rounded, text, written
-from tests.support import fixture, fixture_names, recorded
+from tests.support import fixture, fixture_names, oracle_unless, recorded
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -212,7 +212,7 @@ def test_bad_settings(bad):
         DistillSettings(**bad)
 
 
-@pytest.mark.parametrize("name", fixture_names("gguf"))
+@pytest.mark.parametrize("name", [oracle_unless(at % 3 == 0, name) for at, name in enumerate(fixture_names("gguf"))])
 def test_every_dense_fixture_can_be_rounded(name):
     source, stored = model(name), [each.name for each in gguf.GGUFReader(fixture(name, "gguf")).tensors]
     mixers = any(part in each for each in stored for part in ("_exps", ".ssm_", ".shortconv.", ".attn_kv_a"))

@@ -10,7 +10,7 @@ from tests.loader.formats import twins
 from tests.runtimes.llamacpp import conversions, findings
 from tests.runtimes.llamacpp.conversions import is_faithful
 
-# To stay quick, the default run takes every fifth line, and `-m oracle` has the others.
+# To stay quick, the default run takes every twelfth line, and `-m oracle` has the others.
 SHARES = pytest.mark.parametrize("default", [True, pytest.param(False, marks=pytest.mark.oracle)])
 WITH_REMEDIES = ("llama", "gpt2", "deepseek_v3")
 # Its context_length becomes 0. llama.cpp then runs only if it is given a context, as it was for the record.
@@ -18,7 +18,7 @@ WITHOUT_A_CONTEXT = ("falcon_h1", ["max_position_embeddings"])
 
 
 def share(lines, default):
-    return [line for place, line in enumerate(lines) if (place % 5 == 0) == default]
+    return [line for place, line in enumerate(lines) if (place % 12 == 0) == default]
 
 
 @SHARES

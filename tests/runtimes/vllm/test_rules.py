@@ -9,7 +9,7 @@ import enginecheck
 from fixtures.vllm.cases import GPTQ, SCHEMES, SMALL, cases, family
 from fixtures.vllm.record import recorded
 from tests.loader.formats.files import Raw, write
-from tests.support import MODELS, fixture
+from tests.support import MODELS, fixture, oracle_unless
 
 RULES_ALONE = replace(enginecheck.load_target("builtin"), runtime="vllm")  # without the slower, measured tables
 CASES, OUTCOMES = cases(), recorded()
@@ -30,7 +30,7 @@ def checked(config, **options):
     return enginecheck.check(MODELS / "llama", RULES_ALONE, config=config, config_only=True, **options)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [oracle_unless(at % 3 == 0, name) for at, name in enumerate(CASES)])
 def test_the_verdict_and_the_sizes_are_vllms(name):
     case, outcome = CASES[name], OUTCOMES[name]
     options = {key: case[key] for key in ("tensor_parallel", "kv_dtype") if key in case}
