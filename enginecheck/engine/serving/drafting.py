@@ -21,7 +21,7 @@ _PRIOR_WEIGHT = 6  # those count as so many trials
 _FADING = 0.97  # of a trial's weight, at each later one
 _CLASSES = np.searchsorted(_LENGTHS, np.arange(_LENGTHS[-1] + LONGEST)).clip(max=len(_LENGTHS) - 1)
 
-_FIXED_ROWS = 3  # a step of several rows unpacks the weights, which costs about as much as so many rows
+_FIXED_ROWS = 1  # a step of several rows unpacks the weights, which costs about as much as so many rows
 _ROW_COST, _LEAST_COST, _MOST_COST = 0.15, 0.04, 0.5  # of a row, in plain steps: at first, and its bounds
 
 
