@@ -228,8 +228,8 @@ def _experts(
     late_limit: bool = False,
 ) -> Array:
     def project(y: Array, which: int, expert: int) -> Array:
-        bank, bias = tensors[which], tensors[which + 3]
-        return _affine(y @ bank[expert].T, None, None if bias is None else bias[expert])
+        bias, *factor = (None if each is None else each[expert] for each in tensors[which + 3 :: 3])
+        return _affine(y @ tensors[which][expert].T, factor[0] if factor else None, bias)
 
     bound = np.inf if limit is None else limit
     out = np.zeros_like(x)

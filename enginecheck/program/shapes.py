@@ -193,11 +193,12 @@ def _route(logits: Dims, bias: Dims | None, scales: Dims | None, *listed: Dims, 
 
 
 def _experts(
-    x: Dims, weights: Dims, gate: Dims | None, up: Dims, down: Dims, *biases: Dims | None, **attrs: Any
+    x: Dims, weights: Dims, gate: Dims | None, up: Dims, down: Dims, *terms: Dims | None, **attrs: Any
 ) -> Dims:
     _require(x and len(up) == 3 and up[2] == x[-1] and gate in (None, up), "a bank is not [experts, out, in]")
     _require(down == (up[0], up[2], up[1]) and weights == (*x[:-1], up[0]), "the banks and the weights do not agree")
-    wanted = (gate and gate[:2], up[:2], down[:2])
+    wanted, biases, factors = (gate and gate[:2], up[:2], down[:2]), terms[:3], terms[3:]
+    _require(set(factors) <= {None, up[:1]} and not (factors and any(biases)), "a factor does not fit")
     _require(all(bias in (None, want) for bias, want in zip(biases, wanted, strict=True)), "a bias does not fit")
     _require(attrs["activation"] in ACTIVATIONS, f"there is no activation {attrs['activation']!r}")
     return x

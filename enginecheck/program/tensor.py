@@ -406,15 +406,17 @@ class TracedTensor:
         up_shift: float = 0.0,
         weigh_input: bool = False,
         late_limit: bool = False,
+        factors: Sequence[TracedTensor | None] = (None, None, None),
     ) -> TracedTensor:
         """The weighted sum of a bank of FFNs. `banks` and `biases` are (gate, up, down), with no gate in a plain FFN.
 
         A `limit` bounds the gate from above and `up` from both sides, and then `up_shift` is added to `up`.
-        A `late_limit` bounds the gate after its activation.
+        A `late_limit` bounds the gate after its activation. Banks without biases may have `factors`, one an expert.
         """
         attrs = {"limit": None if limit is None else float32(limit), "up_shift": float32(up_shift)}
         attrs |= {"late_limit": True} if late_limit and limit is not None else {}
-        return self._op("experts", weights, *banks, *biases, activation=activation, **attrs, weigh_input=weigh_input)
+        inputs = (weights, *banks, *biases, *(factors if any(factors) else ()))
+        return self._op("experts", *inputs, activation=activation, **attrs, weigh_input=weigh_input)
 
 
 def _is_number(value: object) -> TypeGuard[float]:

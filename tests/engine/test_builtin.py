@@ -109,6 +109,11 @@ def clamped(x):
     return early + late + x.experts(weights, banks, limit=0.3, late_limit=True)
 
 
+def scaled_experts(x):
+    banks = weight(x, 4, 6, 8), weight(x, 4, 6, 8), weight(x, 4, 8, 6)
+    return x.experts(linear(x, 4).route(Routing(2)), banks, factors=[weight(x, 4) for _ in banks])
+
+
 def model(*cores):
     def program(t):
         x = t.input("ids", ("tokens",)).embed(t.weight("table", (11, 8)))
@@ -123,7 +128,7 @@ NUMBERS = count()
 PROGRAMS = {
     "activations": model(*(partial(ffn, function=each) for each in ("sigmoid", "tanh", "softplus", "quick_gelu"))),
     **{core.__name__: model(core) for core in (delta_net, mamba2, short_conv, attention, latent_attention)},
-    **{core.__name__: model(core) for core in (gated_heads, xielu, clamped)},
+    **{core.__name__: model(core) for core in (gated_heads, xielu, clamped, scaled_experts)},
     **{core.__name__: model(core) for core in (mamba, lightning_attention, kimi_delta)},
 }
 

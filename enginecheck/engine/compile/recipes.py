@@ -189,7 +189,14 @@ def _experts(e: Emitter, node: Node) -> Buffer:
     x, weights = _buffers(e, node, 2)
     ids, attrs = e.shared[node.inputs[1]], node.attrs
     to_gate, to_up, to_down = (each and e.views.matrices(each) for each in node.inputs[2:5])
-    gate_bias, up_bias, down_bias = map(e.views.optional, node.inputs[5:])
+    gate_bias, up_bias, down_bias = map(e.views.optional, node.inputs[5:8])
+
+    def scaled(product: Buffer, which: int) -> Buffer:
+        if (factors := e.views.optional(node.inputs[8 + which]) if node.inputs[8:] else None) is None:
+            return product
+        each = e.affine(e.values[node.inputs[1].inputs[0]], 0.0, factors)  # a row of them, for each of the router's
+        return e.call(calls.Combine, product.width, product, e.call(calls.Pick, ids.width, each, ids, False), "mul")
+
     if attrs["weigh_input"]:
         copies = e.gather(x, np.tile(np.arange(x.width), ids.width))
         x = e.call(calls.Combine, copies.width, copies, weights, "mul")
@@ -198,6 +205,7 @@ def _experts(e: Emitter, node: Node) -> Buffer:
         gate, up = (e.gather(both, each.rows, ids.width) for each in (to_gate, to_up))
     else:
         gate, up = to_gate and e.bank(x, ids, to_gate, gate_bias), e.bank(x, ids, to_up, up_bias)
+    gate, up = gate and scaled(gate, 0), scaled(up, 1)
     if (limit := attrs["limit"]) is not None:
         up = e.call(calls.Activate, up.width, up, "clamp", -limit, limit)
     up = e.affine(up, None, attrs["up_shift"] or None)
@@ -208,7 +216,7 @@ def _experts(e: Emitter, node: Node) -> Buffer:
         hidden = activate(e, gate, attrs["activation"], up)
     else:
         hidden = activate(e, up, attrs["activation"])
-    down = e.bank(hidden, ids, to_down, down_bias)
+    down = scaled(e.bank(hidden, ids, to_down, down_bias), 2)
     return e.call(calls.Mix, width(node), down, None if attrs["weigh_input"] else weights)
 
 

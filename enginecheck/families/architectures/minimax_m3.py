@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from enginecheck.families.blocks.attention import attention
-from enginecheck.families.blocks.experts import banks, routing, stored_scoring
+from enginecheck.families.blocks.experts import bank_factors, banks, routing, stored_scoring
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.rope import rope
 from enginecheck.families.blocks.stream import decoder
@@ -40,7 +40,10 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
     scale = c.number("routed_scaling_factor") or 1.0
     how = routing(m, stored_scoring(m), normalize=c.flag("norm_topk_prob"), scale=scale)
     weights = m.linear(x, "mlp.gate", count).route(how, m.weight("mlp.gate.e_score_correction_bias", count))
-    routed = x.experts(weights, banks(m, width), activation=_FUNCTION, limit=_LIMIT, up_shift=1.0)
+    stored = banks(m, width)
+    routed = x.experts(
+        weights, stored, activation=_FUNCTION, limit=_LIMIT, up_shift=1.0, factors=bank_factors(m, stored)
+    )
     module, width = "mlp.shared_experts", width * c.size("n_shared_experts")
     return routed + gated_ffn(m, x, module=module, width=width, function=_FUNCTION, limit=_LIMIT, up_shift=1.0)
 

@@ -1,7 +1,7 @@
 """The GGUF architecture `step35`. The layers without a window rotate half as many values, and only they are scaled."""
 
 from enginecheck.families.blocks.attention import attention
-from enginecheck.families.blocks.experts import banks, routing, stored_scoring
+from enginecheck.families.blocks.experts import bank_factors, banks, routing, stored_scoring
 from enginecheck.families.blocks.ffn import gated_ffn
 from enginecheck.families.blocks.layers import window_if
 from enginecheck.families.blocks.rope import Rotary, from_gguf, head_size
@@ -55,7 +55,8 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
     count, scale = c.size("num_experts"), c.number("routed_scaling_factor") or 1.0
     how = routing(m, stored_scoring(m, "sigmoid"), normalize=c.flag("norm_topk_prob"), scale=scale)
     weights = m.linear(x, "mlp.gate", count).route(how, m.optional("mlp.gate.e_score_correction_bias", count))
-    routed = x.experts(weights, banks(m, width), limit=routed_limit, late_limit=True)
+    stored = banks(m, width)
+    routed = x.experts(weights, stored, limit=routed_limit, late_limit=True, factors=bank_factors(m, stored))
     width = shared or c.size("share_expert_dim")
     return routed + gated_ffn(m, x, module="mlp.shared_experts", width=width, limit=dense_limit, late_limit=True)
 

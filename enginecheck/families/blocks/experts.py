@@ -85,6 +85,16 @@ def banks(m: Builder, width: int, module: str = "mlp.experts", gated: bool = Tru
     return bank("gate", width, outer) if gated else None, bank("up", width, outer), down
 
 
+def bank_factors(m: Builder, stored: Banks) -> list[TracedTensor | None]:
+    """The `.scale` that a GGUF may have beside each bank, as one from NVFP4 does. Fused gate and up share theirs."""
+
+    def factor(bank: TracedTensor) -> TracedTensor | None:
+        name = (bank.inputs[0] if bank.inputs else bank).attrs["name"].removesuffix("weight") + "scale"
+        return m.tracer.weight(name, [bank.size(0)]) if name in m.tensors else None
+
+    return [factor(bank) if m.gguf and bank else None for bank in stored]
+
+
 def halves(bank: TracedTensor) -> tuple[TracedTensor, TracedTensor]:
     """Gate and up, from a bank in which each expert has its gate rows, then its up rows."""
     width = bank.size(1) // 2
@@ -117,9 +127,8 @@ def experts(
         choice_bias = m.weight(f"{module}.gate.e_score_correction_bias", count)
     weights = m.linear(x, f"{module}.gate", count).route(how, choice_bias or None)
     x = latent or x
-    return x.experts(
-        weights, banks(m, width, f"{module}.experts", gated, x.size()), activation=function or activation(m)
-    )
+    stored = banks(m, width, f"{module}.experts", gated, x.size())
+    return x.experts(weights, stored, activation=function or activation(m), factors=bank_factors(m, stored))
 
 
 def _left_empty(m: Builder, module: str) -> None:

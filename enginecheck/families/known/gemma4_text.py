@@ -1,6 +1,6 @@
 """Gemma 4: Gemma 3's layers with shared keys and values, experts beside the FFN, and an input for each layer."""
 
-from enginecheck.families.blocks.experts import Banks, banks, halves, routing
+from enginecheck.families.blocks.experts import Banks, bank_factors, banks, halves, routing
 from enginecheck.families.blocks.ffn import activation, gated_ffn
 from enginecheck.families.blocks.layers import FULL, SLIDING, slides
 from enginecheck.families.blocks.shared_kv import first_borrower, sharing_attention
@@ -36,7 +36,8 @@ def routed(m: Builder, x: TracedTensor) -> TracedTensor:
     source = x.rms_norm(m.weight("router.scale", m.hidden) * m.hidden**-0.5, epsilon(m))
     weights = m.linear(source, "router.proj", count).route(routing(m), scales=scales)
     stored = _banks(m, count, width)
-    return norm(m, x, "pre_feedforward_layernorm_2").experts(weights, stored, activation=activation(m))
+    factors = (*bank_factors(m, stored)[:2], None)  # the last bank's is the router's `scales`
+    return norm(m, x, "pre_feedforward_layernorm_2").experts(weights, stored, activation=activation(m), factors=factors)
 
 
 def _banks(m: Builder, count: int, width: int) -> Banks:

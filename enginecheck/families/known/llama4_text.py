@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from enginecheck.families.blocks.attention import heads, mask, projections
-from enginecheck.families.blocks.experts import Banks, banks, halves, routing_by_logits, with_shared
+from enginecheck.families.blocks.experts import Banks, bank_factors, banks, halves, routing_by_logits, with_shared
 from enginecheck.families.blocks.ffn import activation, gated_ffn
 from enginecheck.families.blocks.layers import CHUNKED, FULL, layer_type, slides
 from enginecheck.families.blocks.rope import from_gguf, rope, stored_factor
@@ -60,7 +60,8 @@ def ffn(m: Builder, x: TracedTensor) -> TracedTensor:
         return gated_ffn(m, x, width=c.size("intermediate_size_mlp"))
     count, width = c.size("num_experts"), c.size("intermediate_size")
     weights = m.linear(x, "mlp.gate", count).route(routing_by_logits(m, "sigmoid", normalize=False))
-    routed = x.experts(weights, stored_banks(m, count, width), activation=activation(m), weigh_input=True)
+    stored = stored_banks(m, count, width)
+    routed = x.experts(weights, stored, activation=activation(m), weigh_input=True, factors=bank_factors(m, stored))
     return with_shared(m, x, routed, width)
 
 

@@ -120,18 +120,20 @@ class Experts(Unit):
     late_limit: bool = False
     ids: Node | None = None
     table: Node | None = None  # of each token id's experts, which then need no ranking
+    factors: tuple[Node | None, ...] = (None, None, None)
 
     @classmethod
     def match(cls, node: Node) -> tuple[Self, Node]:
         out, node = Linear.match(node) if node.op == "linear" else (None, node)
         into, x = Linear.match(unwrap(node, "experts")) if out else (None, unwrap(node, "experts"))
-        route, gate, up, down, *biases = node.inputs[1:]
+        route, gate, up, down, *terms = node.inputs[1:]
         router, source = Linear.match(unwrap(route, "route"))
         router_norm = None if source is x else Normalization.peel(source)[0]
         choice = (route.attrs["routing"], constant(route.inputs[1]), constant(route.inputs[2]))
-        weights = ((gate and view(gate), view(up), view(down)), tuple(map(constant, biases)))
+        weights = ((gate and view(gate), view(up), view(down)), tuple(map(constant, terms[:3])))
         settings = {name: node.attrs[name] for name in ("activation", "limit", "up_shift", "weigh_input")}
         settings["late_limit"] = "late_limit" in node.attrs
+        settings |= {"factors": tuple(map(constant, terms[3:]))} if terms[3:] else {}
         if route.inputs[3:]:
             ids, table = route.inputs[3:]
             if (ids.op, table.op) != ("input", "weight"):
@@ -148,7 +150,7 @@ class Experts(Unit):
             weights = logits.route(self.routing, self.choice_bias, self.scales)
         y = self.into.expand(x) if self.into else x
         settings = (self.activation, self.limit, self.up_shift, self.weigh_input, self.late_limit)
-        y = y.experts(weights, self.banks, self.biases, *settings)
+        y = y.experts(weights, self.banks, self.biases, *settings, self.factors)
         return self.out.expand(y) if self.out else y
 
     def needs(self) -> Iterator[Need]:
@@ -162,6 +164,7 @@ class Experts(Unit):
             "latent": self.into and self.into.weight,
             "plain": self.banks[0] is None,
             "bias": bias,
+            "weight-scale": next(filter(None, self.factors), None),
             "hash": self.table,
             "choice-bias": self.choice_bias,
             "biased-logits": self.routing.biased_logits,

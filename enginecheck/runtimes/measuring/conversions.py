@@ -42,7 +42,7 @@ def measure_architecture(engine: MeasuredEngine, architecture: str, is_suspect: 
 
 def _starts(seed: Seed) -> Iterator[Values]:
     """The seed without draft layers; then with what published checkpoints have, and a converter or an engine needs."""
-    base = {**seed.config, **{key: 0 for key in ("num_nextn_predict_layers",) if key in seed.config}}
+    base: Values = {**seed.config, **{key: 0 for key in ("num_nextn_predict_layers",) if key in seed.config}}
     base = changes.applied(base, [{tuple(key.split(".")): value for key, value in seed.for_gguf.items()}])
     yield base
     yield {**base, "rotary_pct": base.get("rope_parameters", {}).get("partial_rotary_factor", 1.0)}

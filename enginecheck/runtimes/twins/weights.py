@@ -141,7 +141,7 @@ class _Run:
 
     def experts(self, node: Node, size: float) -> list[Array | None]:
         x, weights = (self.live[each] for each in node.inputs[:2])
-        gate, up, down, *biases = node.inputs[2:]
+        gate, up, down, *biases = node.inputs[2:8]
         inner = (node.attrs["limit"] or 2) / 2
         # The size of an expert's activations, from one expert that is one value wide.
         sample, unit = self.random.normal(0, inner, (256, 2)), np.eye(2)[:, None, None]
@@ -153,7 +153,8 @@ class _Run:
             self.matrix(up, inner / _norm(x)),
             self.matrix(down, deviation),
         ]
-        return [x, weights, *matrices, *map(self.bias, biases, (inner, inner, size))]
+        factors = [self.vector(each, 0.5, 1.5) for each in node.inputs[8:]]
+        return [x, weights, *matrices, *map(self.bias, biases, (inner, inner, size)), *factors]
 
     def matrix(self, node: Node | None, deviation: float, again: bool = False) -> Array | None:
         return None if node is None else self.constant(node, lambda name, _: self.store.matrix(name, deviation), again)

@@ -104,7 +104,7 @@ def test_a_scheme_beside_a_lone_config_is_held_to_the_target_too(tmp_path):
     assert "PACKED_NVFP4" in runtime.unmeasured_storage()[0].message
 
 
-@pytest.mark.parametrize("name", [path.parent.name for path in sorted(FIXTURES.glob("formats/*/logits.npy"))])
+@pytest.mark.parametrize("name", [path.parent.name for path in sorted(FIXTURES.glob("formats/*/config.json"))])
 def test_exported_experts_give_their_makers_logits(name, tmp_path):
     model = FIXTURES / "formats" / name
     assert enginecheck.check(model, deep=True).refusals == ()
@@ -140,6 +140,16 @@ def test_stacked_experts_are_refused_where_a_family_has_them_the_other_way_round
             }
     refusals = enginecheck.check(write(tmp_path, tensors, config)).refusals
     assert {(each.code, each.format) for each in refusals} == {("tensor.format", "STACKED_FP8")}
+
+
+@pytest.mark.parametrize(("backend", "most"), [("numpy", TOLERANCE), ("native", 0.0154)])
+def test_nvfp4_experts_that_llama_cpp_converted(backend, most):
+    """llama.cpp rounds activations as the native backend does, and is 0.0103 off. It is allowed 1.5 times that."""
+    model = FIXTURES / "formats" / "nvfp4_gguf"
+    assert enginecheck.check(model, "llama.cpp").refusals == ()
+    with enginecheck.load(model, backend) as engine:
+        assert relative_error(engine.logits(IDS), np.load(model / "logits.npy")) < most
+        assert engine.fallbacks == ()
 
 
 def stored_names(folder):
