@@ -6,7 +6,7 @@ from typing import Any
 from enginecheck.examine.examined import Examined
 from enginecheck.families.config import Config, ConfigError
 from enginecheck.loader import Checkpoint
-from enginecheck.loader.vocabulary import GENERATION, SideFiles, token_ids
+from enginecheck.loader.vocabulary import GENERATION, SideFiles, declared_stops, token_ids
 from enginecheck.program.generation import Framing, Generation, GenerationSettings, Speech, T
 from enginecheck.program.shapes import Dims
 from enginecheck.program.task import FEATURES
@@ -21,12 +21,20 @@ _NOT_FOLLOWED = {
     **dict.fromkeys(("exponential_decay_length_penalty", "watermarking_config", "stop_strings", "max_time")),
     **dict.fromkeys(("no_speech_threshold", "logprob_threshold", "compression_ratio_threshold")),
 }
+_GGUF_BOS = "tokenizer.ggml.bos_token_id"
+_T5_EOS = 1  # llama.cpp's, where a GGUF names none
 _MOST_SAMPLES = 1 << 24  # in a window
 
 
 def generation_config(checkpoint: Checkpoint) -> Config:
-    """generation_config.json, or without that file config.json."""
+    """generation_config.json, or without that file config.json. A GGUF has only its first token and its stops."""
     files = SideFiles(checkpoint.folder)
+    if checkpoint.container == "gguf":
+        metadata = checkpoint.config or {}
+        prefix = f"{metadata['general.architecture']}."
+        starts = {"decoder_start_token_id": f"{prefix}decoder_start_token_id", "bos_token_id": _GGUF_BOS}
+        ids = {name: metadata[key] for name, key in starts.items() if key in metadata}
+        return Config(ids | {"eos_token_id": list(declared_stops(checkpoint, files)) or _T5_EOS}, {}, prefix)
     values, name = files.table(GENERATION), GENERATION
     if files.damaged:
         raise ConfigError(GENERATION, files.damaged[GENERATION])

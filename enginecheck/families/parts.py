@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from enginecheck.families.builder import Builder
-from enginecheck.families.config import Config
+from enginecheck.families.config import Config, GgufConfig
 from enginecheck.families.family import Family
 from enginecheck.program import Graph
 from enginecheck.program.task import GENERATE
@@ -40,8 +40,11 @@ def trace_parts(family: Family, m: Builder, context: int | None) -> list[Part]:
     """The family's further streams. What they read, find and leave out goes to the accounts of the main builder."""
     parts = []
     for name, own in family.parts.items():
-        config = Config(m.config.values, own.defaults, m.config.prefix, own.keys, own.aliases)
-        builder = Builder(own, config, m.tensors, context)
+        if isinstance(c := m.config, GgufConfig):
+            config: Config = GgufConfig(c.metadata, c.types, c.prefix.removesuffix("."), own)
+        else:
+            config = Config(c.values, own.defaults, c.prefix, own.keys, own.aliases)
+        builder = Builder(own, config, m.tensors, context, m.vocabulary if m.gguf else None)
         builder.findings, builder.inert, builder.buffers = m.findings, m.inert, m.buffers
         parts.append(Part.of(name, builder, Graph(own.forward(builder))))
         m.config.read.update(config.read)

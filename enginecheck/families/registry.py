@@ -79,7 +79,7 @@ ARCHITECTURES: Mapping[str, str] = _ModelTypes(_generates)
 """The `model_type` whose module has each GGUF `general.architecture` that generates text."""
 
 GGUF_FAMILIES: Mapping[str, str] = _ModelTypes(lambda _: True)
-"""The same with the encoders. RoBERTa, XLM-RoBERTa and DistilBERT are converted to `bert`."""
+"""The same with the encoders and T5. RoBERTa, XLM-RoBERTa and DistilBERT are converted to `bert`."""
 
 
 def declaration(model_type: str) -> Family | Wrapper:

@@ -53,6 +53,8 @@ def for_gguf(family: Family, checkpoint: Checkpoint, embed: bool) -> Family:
     if family.task == GENERATE:
         wanted = embed and asks_to_embed(checkpoint)
         return replace(family, task=EMBED, left_out={r"output\.": "the head"}) if wanted else family
+    if family.task.encoder_decoder:
+        return family
     pooling = _pooling(checkpoint)
     ranks = pooling == RANK or (pooling is None and "cls.output.weight" in checkpoint.tensors)
     return replace(family, task=CLASSIFY) if ranks else family

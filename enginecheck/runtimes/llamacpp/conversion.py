@@ -37,7 +37,8 @@ class ConversionRuntime(Runtime):
         """Those that its class's conversion is predicted for. `reads` refuses an encoder that has no conversion."""
         if converter := CONVERTERS.get(self._class or ""):
             return self.target.tasks & converter.tasks
-        return self.target.tasks if self.examined.traced.encodes else self.target.tasks & {"generate"}
+        encodes = self.examined.traced.encodes
+        return self.target.tasks - {"encoder-decoder"} if encodes else self.target.tasks & {"generate"}
 
     def answers(self, need: Refusal | Notice) -> Findings | None:
         """The converter needs a tokenizer, and keeps most tensors whether or not the model reads them."""

@@ -32,6 +32,8 @@ class GgufRuntime(Runtime):
         own = load_target("llama.cpp").formats
         formats = {role: names & own[role] - {"F64"} for role, names in self.target.formats.items()}
         formats["vector"] &= {"F32"}  # the CPU has no kernel that adds or multiplies by another type
+        if self._architecture == "t5":  # it looks its biases up as rows, and `rules` holds its norms to F32
+            formats["vector"] = formats["embedding"]
         return replace(self.target, formats=formats)
 
     def sets_aside(self) -> SetAside | None:
@@ -83,8 +85,9 @@ class GgufRuntime(Runtime):
         found, tensors, depth = Findings(), self._checkpoint.tensors, self._traced.layers
         if self._traced.graph:
             found.refusals += self._metadata_faults
-            if (types := tensors.get("token_types.weight")) and types.format != "F32":  # it is added as it is stored
-                found.refuse(Format(types.name, types.format))
+            ending = "_norm.weight" if self._architecture == "t5" else "token_types.weight"  # applied as it is stored
+            plain = (each for name, each in tensors.items() if name.endswith(ending))
+            found.refusals += [Format(each.name, each.format) for each in plain if each.format != "F32"]
             tables = (each for name, each in tensors.items() if name.endswith(".ffn_gate_tid2eid.weight"))
             found.refusals += [Format(each.name, each.format) for each in tables if each.format != "I32"]
             blocks = self._metadata[f"{self._architecture}.block_count"]
@@ -92,6 +95,8 @@ class GgufRuntime(Runtime):
             found.refusals += scale_faults(tensors, blocks - shared)
             if depth and depth < blocks:
                 found.refusals += self._draft_faults(depth, blocks)
+        if self._traced.task and self._traced.task.encoder_decoder:
+            found.warn("llamacpp.no-server", "llama-server does not run an encoder-decoder's encoder")
         unread = [each for each in self.accounted.refusals if isinstance(each, UnreadTensor)]
         if waived := [each.tensor for each in filter(self.examined.waivers.covers, unread)]:
             why = f"llama.cpp does not load a file with unused tensors, even waived ones: {listed(waived, 1)}"

@@ -37,6 +37,8 @@ class LlamaCppSizing(EngineSizing):
     def layers(self) -> list[Attended]:
         """An indexer's cache is that of one more layer with one head. It has values where the others do."""
         layers = super().layers
+        for encoder in self.examined.traced.parts:  # the decoder's cache has as many layers as the encoder
+            layers = layers + layers[:1] * (encoder.layers - len(layers))
         values = next((layer.value_size for layer in layers if not layer.rank), 0)
         return layers + [Attended(1, size, values) for size in self.examined.traced.indexers]
 

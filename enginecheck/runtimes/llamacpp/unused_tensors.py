@@ -33,9 +33,13 @@ def scale_faults(names: Iterable[str], cached: int) -> list[Refusal]:
     """The first activation or KV-cache scale that llama.cpp does not load. `cached` layers have their own cache."""
     for name in names:
         found = _NAME.fullmatch(name) if name.endswith("_scale") else None
-        if not found or found[2].startswith("nextn."):
-            continue
-        if found[2] not in _INPUT_SCALED if found[4] == "input_scale" else found[4] and int(found[1]) >= cached:
+        if not found:
+            unused = name.endswith(".input_scale") and name != "output.input_scale"
+        elif found[4] == "input_scale":
+            unused = found[2] not in _INPUT_SCALED
+        else:
+            unused = bool(found[4]) and int(found[1]) >= cached
+        if unused and ".nextn." not in name:
             return [UnreadTensor(name, detail="llama.cpp does not load this scale", advice=_REMOVE)]
     return []
 

@@ -44,8 +44,9 @@ def test_the_predicted_header_is_the_real_one(name):
 
 
 def test_every_architecture_has_a_converter():
+    """But for the encoder-decoder, whose conversion is refused as unmeasured."""
     declared = [each for name in GGUF_FAMILIES if module_of(name) for each in module_of(name).CONVERTERS.items()]
-    assert {each.architecture for _, each in declared} >= GGUF_FAMILIES.keys() - ARCHITECTURES.keys()
+    assert {each.architecture for _, each in declared} >= GGUF_FAMILIES.keys() - ARCHITECTURES.keys() - {"t5"}
     assert [name for name in ARCHITECTURES if not module_of(name).CONVERTERS] == ["nemotron_h_moe"]  # by `choose`
     assert dict(declared) == dict(CONVERTERS)  # each class is in the file that pinned.toml names
 
