@@ -88,6 +88,7 @@ def other_buckets(source):
 @pytest.mark.oracle
 @pytest.mark.parametrize("name", CASES)
 def test_an_admitted_mutant_has_the_logits_of_llama_cpp(name, tmp_path):
+    pytest.importorskip("llama_cpp")
     source, path, admitted, wrong = GgufFile(FOLDER / f"{name}.gguf"), tmp_path / "a.gguf", 0, []
     length = 200  # within half the context, and past the buckets' distance
 

@@ -43,6 +43,7 @@ def test_every_byte_of_fp8(bench, element):
     np.testing.assert_array_equal(got, codes.decode(slice(None)))
 
 
+@pytest.mark.parametrize("precision", selftest.TOLERANCES)
 @pytest.mark.parametrize("module", MODULES)
-def test_every_module_passes_its_self_test(anywhere, module):
-    assert selftest._fault(module, Device()) is None
+def test_every_module_passes_its_self_test(anywhere, module, precision):
+    assert selftest._fault(module, Device(), precision) is None
