@@ -12,7 +12,8 @@ from enginecheck.loader.formats.bits import unpack
 from enginecheck.loader.formats.blocks import Blocks, Rows, byte_values
 from enginecheck.loader.formats.layout import Layout
 from enginecheck.loader.formats.mxfp4 import E2M1
-from enginecheck.loader.formats.scaled import Index, Scaled
+from enginecheck.loader.formats.scaled import Scaled
+from enginecheck.loader.formats.scheme_rows import Index
 
 Floats = NDArray[np.float32]
 

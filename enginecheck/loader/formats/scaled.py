@@ -1,7 +1,7 @@
 """Matrices that are (value - zero) * scale: FP8, GPTQ, AWQ and the integers of compressed-tensors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from typing import NoReturn, Self
 
@@ -9,18 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginecheck.loader.formats.bits import pick, unpack
-from enginecheck.loader.formats.blocks import Blocks, Rows, require_rows
+from enginecheck.loader.formats.blocks import Blocks, Rows
 from enginecheck.loader.formats.layout import Layout
+from enginecheck.loader.formats.scheme_rows import Index, SchemeRows
 from enginecheck.refusals import CheckpointError
-
-Index = NDArray[np.intp]
 
 AWQ_PLACES = np.array([0, 4, 1, 5, 2, 6, 3, 7])  # the field of its word that holds each of eight rows
 _BY_COLUMN = ("GPTQ", "AWQ")  # these store the transposed matrix
 
 
 @dataclass(frozen=True, eq=False)
-class Scaled:
+class Scaled(SchemeRows):
     """A `Stored` over the rows from `start` of a matrix or bank. Each matrix of a bank is `height` rows."""
 
     layout: Layout
@@ -51,16 +50,6 @@ class Scaled:
             parts = {role: _regrid(part, across) if role in gridded else part for role, part in parts.items()}
         return cls(layout, parts, None if np.array_equal(order, runs) else order, height, 0, prod(shape[:-1]), columns)
 
-    @property
-    def format(self) -> str:
-        """The name of the scheme."""
-        return self.layout.name
-
-    @property
-    def raw(self) -> None:
-        """ggml has no such layout."""
-        return None
-
     def decode(self, rows: Rows) -> NDArray[np.float32]:
         """The chosen rows as [count, columns]."""
         index = self.index(rows)
@@ -81,11 +70,6 @@ class Scaled:
         """Those rows' scales, with any factor that is stored once for the whole matrix left apart."""
         return self._scales(index), 1.0
 
-    def narrow(self, start: int, count: int) -> "Scaled":
-        """Some consecutive rows, without a copy."""
-        require_rows(self.rows, start, count)
-        return replace(self, start=self.start + start, rows=count)
-
     def transposed(self) -> NoReturn:
         """There is none."""
         raise ValueError(f"a matrix in {self.format} cannot be transposed")
@@ -97,10 +81,6 @@ class Scaled:
             values.narrow(self.start, self.rows).release()
         elif self.start + self.rows == self.height:  # every page holds a little of each row, so wait for the last
             values.release()
-
-    def index(self, rows: Rows) -> Index:
-        """The chosen rows' numbers in the parts."""
-        return row_numbers(rows, self.rows) + self.start
 
     def values(self, index: Index) -> NDArray[np.float32]:
         """Those rows before zeros and scales are applied."""
@@ -157,16 +137,6 @@ class Scaled:
             operation(tiles, by_tile[:, :, None], out=tiles)
         else:
             operation(values, by_tile.repeat(self.layout.tile[1], axis=1)[:, : self.columns], out=values)
-
-
-def row_numbers(rows: Rows, count: int) -> Index:
-    """The chosen ones of `count` rows, from 0."""
-    if isinstance(rows, slice):
-        return np.arange(*rows.indices(count))
-    index = np.asarray(rows, np.intp)
-    if index.size and not (-count <= index.min() and index.max() < count):
-        raise IndexError(f"a row lies outside a matrix of {count} rows")
-    return index % max(count, 1)
 
 
 def _regrid(part: Blocks, across: int) -> Blocks:

@@ -1,21 +1,22 @@
 """ModelOpt's banks of experts, as Llama 4 and gpt-oss have them: [experts, in, out], quantised along the input."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from typing import Self
 
 import numpy as np
 
-from enginecheck.loader.formats.blocks import Blocks, Rows, require_rows
+from enginecheck.loader.formats.blocks import Blocks, Rows
 from enginecheck.loader.formats.coded import Coded, Floats
 from enginecheck.loader.formats.layout import Layout
 from enginecheck.loader.formats.mxfp4 import E2M1
-from enginecheck.loader.formats.scaled import Index, Scaled, row_numbers
+from enginecheck.loader.formats.scaled import Scaled
+from enginecheck.loader.formats.scheme_rows import SchemeRows
 
 
 @dataclass(frozen=True, eq=False)
-class Stacked:
+class Stacked(SchemeRows):
     """A `Stored` over the rows from `start` of a bank."""
 
     layout: Layout
@@ -29,16 +30,6 @@ class Stacked:
         """`shape` is the float weight's."""
         return cls(layout, parts, 0, prod(shape[:-1]), shape[-1])
 
-    @property
-    def format(self) -> str:
-        """The name of the scheme."""
-        return self.layout.name
-
-    @property
-    def raw(self) -> None:
-        """ggml has no such layout."""
-        return None
-
     def decode(self, rows: Rows) -> Floats:
         """The chosen rows as [count, columns]."""
         with np.errstate(all="ignore"):
@@ -46,7 +37,7 @@ class Stacked:
 
     def values(self, rows: Rows) -> Floats:
         """Those rows before they are scaled."""
-        index, values = self._index(rows), self.parts["values"]
+        index, values = self.index(rows), self.parts["values"]
         if not self.layout.floats:
             return values.decode(index)
         return E2M1.take(values.raw[index // 2] >> (index % 2 * 4).astype(np.uint8)[:, None] & 15)
@@ -55,13 +46,8 @@ class Stacked:
         """The scale of each value in those rows, or the one that all share."""
         if not self.layout.floats:
             return self.parts["scales"].decode(slice(None))
-        groups = self.parts["scales"].decode(self._index(rows) // self.layout.tile[0])
+        groups = self.parts["scales"].decode(self.index(rows) // self.layout.tile[0])
         return groups * self.parts["overall"].decode(slice(None))
-
-    def narrow(self, start: int, count: int) -> "Stacked":
-        """Some consecutive rows, without a copy."""
-        require_rows(self.rows, start, count)
-        return replace(self, start=self.start + start, rows=count)
 
     def transposed(self) -> Scaled:
         """A copy of one expert, in the layout of ModelOpt's other matrices."""
@@ -79,6 +65,3 @@ class Stacked:
         """The rows of bytes that hold these rows."""
         heights = {"values": 2, "scales": self.layout.tile[0]} if self.layout.floats else {"values": 1}
         return {role: self.parts[role].narrow(self.start // n, self.rows // n) for role, n in heights.items()}
-
-    def _index(self, rows: Rows) -> Index:
-        return row_numbers(rows, self.rows) + self.start
